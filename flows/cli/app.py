@@ -1,0 +1,61 @@
+"""The `boltzflow` command."""
+
+import importlib
+import logging
+import sys
+
+import typer
+
+from flows.cli.console import err, printable
+from flows.errors import JobError
+from learners.errors import LearnerError
+from producers.errors import InputError
+
+COMMANDS = (
+    "demo",
+    "train",
+    "backtest",
+    "replay",
+    "check",
+    "run",
+    "monitor",
+    "explain",
+    "estimate",
+    "resend",
+    "state",
+    "ember",
+    "simulate",
+)
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Keep a classifier's decisions good under drift, from delayed labels on Kafka.",
+        no_args_is_help=True,
+        add_completion=False,
+        # Its tracebacks can show local variables, secrets among them.
+        pretty_exceptions_enable=False,
+    )
+    app.callback()(lambda: None)
+    for name in COMMANDS:
+        try:
+            module = importlib.import_module(f"flows.cli.{name}")
+        except ModuleNotFoundError:  # SCAFFOLD
+            continue
+        command = getattr(module, name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(message)s")
+    for package in ("flows", "learners", "producers"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        build_app()(prog_name="boltzflow")
+    except (JobError, LearnerError, InputError, OSError) as error:
+        err.print(f"error: {printable(str(error))}")
+        sys.exit(1)

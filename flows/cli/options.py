@@ -1,0 +1,48 @@
+"""Flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Config = Annotated[Path | None, Option("--config", metavar="FILE", help="Settings, as TOML.")]
+Table = Annotated[Path, Argument(metavar="TABLE", help="Parquet, CSV or JSON Lines.")]
+Models = Annotated[
+    Path | None, Option("--models", metavar="DIR", help="A folder of LightGBM text models.")
+]
+Brokers = Annotated[
+    str | None,
+    Option("--brokers", metavar="HOST:PORT", help="Kafka's bootstrap servers (localhost:9092)."),
+]
+State = Annotated[
+    Path | None, Option("--state", metavar="DIR", help="The job's state folder (boltzflow-state).")
+]
+LabelDelay = Annotated[
+    str | None,
+    Option(
+        "--label-delay",
+        metavar="DELAY",
+        help="Labels come this late, such as 7d, or spread at random, such as 1d..14d.",
+    ),
+]
+Shards = Annotated[
+    int | None, Option("--shards", help="Split each key into this many learners, by id.")
+]
+FalsePositiveCost = Annotated[
+    float | None, Option("--fp-cost", metavar="X", help="The cost of a false positive (1).")
+]
+FalseNegativeCost = Annotated[
+    float | None, Option("--fn-cost", metavar="Y", help="The cost of a false negative (1).")
+]
+Feedback = Annotated[
+    str | None,
+    Option("--feedback", metavar="full|selective|bandit", help="What comes back (full)."),
+]
+Audit = Annotated[
+    float | None,
+    Option("--audit", metavar="SHARE", help="Mark this share of allowed events for labelling."),
+]
+MaxFpr = Annotated[
+    float | None, Option("--max-fpr", metavar="RATE", help="A ceiling on the false-positive rate.")
+]
+Seed = Annotated[int | None, Option("--seed", help="Fixes the random draws.")]

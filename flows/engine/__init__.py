@@ -1,0 +1,1 @@
+"""The decider and its ledger, shared by the job and the backtest."""

@@ -1,0 +1,30 @@
+"""What became of every message. These names are stored, and exported as metrics."""
+
+LABEL_FATES = (
+    "labels_matched",
+    "labels_corrected",
+    "labels_retracted",
+    "labels_duplicate",
+    "labels_early_waiting",
+    "labels_early_matched",
+    "labels_expired",
+    "labels_unmatched",
+    "labels_unknown_value",
+    "labels_malformed",
+)
+"""Each label read is counted under exactly one of these. Only `early_waiting` can fall."""
+
+OTHER_COUNTS = (
+    "events_decided",
+    "events_dead",
+    "events_fallback",
+    "events_repeated",
+    "events_over_key_limit",
+    "labels_assumed",
+    "labels_unsolicited",
+    "decisions_expired",
+    "decisions_evicted",
+    "messages_out_of_order",
+)
+
+COUNTS = LABEL_FATES + OTHER_COUNTS

@@ -1,0 +1,109 @@
+"""The messages that the job writes. Their formats are kept forever; fields may be added."""
+
+from typing import Any, Literal
+
+import msgspec
+
+VERSION = 1
+DEAD_LETTER_BYTES = 64 * 1024
+"""How much of a message its dead letter keeps, so that the letter always fits."""
+
+
+class Versions(msgspec.Struct, frozen=True, gc=False):
+    models: str
+    settings: str
+    job: str
+    """Names the state folder that made the decision."""
+
+
+class Offsets(msgspec.Struct, gc=False):
+    partition: int
+    event: int
+    label: int
+    """Exactly the labels below this offset had been read."""
+
+
+class Decision(msgspec.Struct, omit_defaults=True, gc=False):
+    version: int
+    id: str
+    key: str
+    time: int
+    action: str
+    probabilities: Any
+    """An object with the probability of each action, after any guard."""
+    scores: list[float]
+    baseline: str
+    """What the static threshold does."""
+    decided_by: str
+    """The learner's leading member, or a guard."""
+    versions: Versions
+    offsets: Offsets
+    proposed: str | None = None
+    """In shadow mode, what would have been done."""
+    audit: bool = False
+    label_chance: float = 1.0
+
+
+class Superseded(msgspec.Struct, gc=False):
+    """What the previous revision said, so that a reader can take it back without a memory."""
+
+    label: str | None
+    cost: float | None
+    baseline_cost: float | None
+    proposed_cost: float | None
+
+
+class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
+    version: int
+    id: str
+    key: str
+    time: int
+    label_time: int
+    revision: int
+    """0 at first, and one more with each correction."""
+    sequence: int
+    """Counts the partition's outcomes. It steps back where a restart repeats some."""
+    status: Literal["labelled", "assumed", "corrected", "retracted"]
+    label: str | None
+    """None after a retraction, or when only a cost came."""
+    action: str
+    probabilities: Any
+    scores: list[float]
+    cost: float | None
+    baseline: str
+    baseline_cost: float | None
+    """None when the feedback does not tell."""
+    weight: float
+    """One over the chance of being labelled; 0 for a label that nobody asked for."""
+    proposed: str | None = None
+    proposed_cost: float | None = None
+    previous: Superseded | None = None
+
+
+class DeadLetter(msgspec.Struct, gc=False):
+    version: int
+    kind: str
+    """One of a few fixed words, for counting."""
+    reason: str
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    """Of the record, which is the message's time unless it carries its own."""
+    length: int
+    key: bytes | None
+    message: bytes
+    """The first DEAD_LETTER_BYTES. Like `key`, it travels as base64."""
+
+
+class Progress(msgspec.Struct):
+    """A partition's counts, kept as the metadata of the group's offset in the events topic."""
+
+    version: int
+    time: int
+    """The wall clock at the checkpoint."""
+    waiting: int
+    """Decisions without a label."""
+    keys: int
+    counts: dict[str, int]
+    """By the names in `flows.engine.counts`."""

@@ -1,0 +1,1 @@
+"""One typed tree of settings, from a TOML file, variables and flags."""

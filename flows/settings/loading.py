@@ -1,0 +1,133 @@
+"""Settings from a TOML file, overridden by `BOLTZFLOW_*` variables, overridden by flags."""
+
+import difflib
+import logging
+import os
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from flows.errors import JobError
+from flows.settings.tree import Settings
+from producers.errors import InputError
+from producers.messages.times import duration
+
+_PREFIX = "BOLTZFLOW_"
+_CONFIG_VARIABLE = "BOLTZFLOW_CONFIG"
+_DURATIONS = (
+    "kafka.connect_timeout",
+    "ledger.label_window",
+    "ledger.early_window",
+    "ledger.assume_after",
+    "ledger.max_clock_jump",
+    "job.label_grace",
+    "job.checkpoint_interval",
+    "job.broker_patience",
+)
+_KEYS = {
+    section.name: section.type.__struct_fields__
+    for section in msgspec.structs.fields(Settings)
+    if section.name != "learner"
+}
+_PATHS = [f"{section}.{key}" for section, keys in _KEYS.items() for key in keys]
+
+Tables = dict[str, dict[str, Any]]
+log = logging.getLogger(__name__)
+
+
+def load_settings(
+    config: Path | None = None,
+    flags: Mapping[str, Any] = {},
+    environment: Mapping[str, str] = os.environ,
+) -> Settings:
+    """`flags` maps a path such as "job.state" to a value, or to None if it was not given."""
+    config = config or (Path(name) if (name := environment.get(_CONFIG_VARIABLE)) else None)
+    tables = _read(config) if config else {}
+    for path, value in (_variables(environment) | dict(flags)).items():
+        if value is not None:
+            section, key = path.split(".")
+            tables.setdefault(section, {})[key] = str(value) if isinstance(value, Path) else value
+    try:
+        settings = msgspec.convert(tables, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        cause, _, place = str(error).partition(" - at `$.")
+        raise JobError(f"setting {place.rstrip('`')}: {cause}") from None
+    _check_durations(settings)
+    if len(set(settings.topics.names)) < len(settings.topics.names):
+        raise JobError("settings [topics]: the five topics need five different names")
+    return settings
+
+
+def suggestion(unknown: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(unknown, list(known), n=1)
+    return f"; did you mean {nearest[0]}?" if nearest else ""
+
+
+def _read(config: Path) -> Tables:
+    try:
+        document = tomllib.loads(config.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise JobError(f"{config} is not TOML in UTF-8: {error}") from None
+    tables: Tables = {}
+    for name, table in document.items():
+        section = _spelled(name)
+        if not isinstance(table, dict):
+            hint = _home_of(section) or suggestion(section, _PATHS)
+            raise JobError(f"{config}: {name} stands outside any [table]{hint}")
+        if section not in Settings.__struct_fields__:
+            hint = suggestion(section, Settings.__struct_fields__)
+            raise JobError(f"{config}: unknown table [{name}]{hint}")
+        tables.setdefault(section, {}).update({_spelled(key): table[key] for key in table})
+        for key in tables[section]:
+            if section in _KEYS and key not in _KEYS[section]:
+                hint = _home_of(key) or suggestion(key, _KEYS[section])
+                raise JobError(f"{config}: unknown setting {section}.{key}{hint}")
+    return tables
+
+
+def _spelled(name: str) -> str:
+    return re.sub(r"[-. ]", "_", name.lower())
+
+
+def _home_of(key: str) -> str:
+    homes = [f"[{section}]" for section, keys in _KEYS.items() if key in keys]
+    return f"; it belongs under {' or '.join(homes)}" if homes else ""
+
+
+def _variables(environment: Mapping[str, str]) -> dict[str, Any]:
+    found = {}
+    for name, text in environment.items():
+        if not name.startswith(_PREFIX) or name == _CONFIG_VARIABLE or not text:
+            continue
+        path = name.removeprefix(_PREFIX).lower().replace("_", ".", 1)
+        if path in _PATHS or path.startswith("learner."):
+            found[path] = _variable_value(path, text)
+        else:
+            # Only a warning: Kubernetes adds BOLTZFLOW_PORT and more for a service of that name.
+            names = (_PREFIX + known.upper().replace(".", "_") for known in _PATHS)
+            log.warning("%s is not a setting and is ignored%s", name, suggestion(name, names))
+    return found
+
+
+def _variable_value(path: str, text: str) -> Any:
+    """Lists and tables are written as in TOML. Anything else is converted by its type."""
+    if text[0] in "[{" and not path.startswith("kafka."):
+        try:
+            return tomllib.loads(f"value = {text}")["value"]
+        except tomllib.TOMLDecodeError as error:
+            raise JobError(f"setting {path}: the variable is not a TOML value: {error}") from None
+    return text
+
+
+def _check_durations(settings: Settings) -> None:
+    for path in _DURATIONS:
+        section, key = path.split(".")
+        if (text := getattr(getattr(settings, section), key)) is not None:
+            try:
+                duration(text)
+            except InputError as error:
+                raise JobError(f"setting {path}: {error}") from None

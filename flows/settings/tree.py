@@ -1,0 +1,97 @@
+"""Every setting, with its type and default. Durations are text, such as "7d"."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from producers.kafka.settings import KafkaSettings, TopicSettings
+from producers.tables.settings import TableSettings
+
+Cost = Annotated[float, Meta(ge=-1e100, le=1e100)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class ModelSettings(Section, frozen=True):
+    path: str | None = None
+    """A folder of LightGBM text models. Without one, events carry their scores."""
+    precomputed: Annotated[int, Meta(ge=1, le=1000)] | None = None
+    """Without models: how many classifiers' scores an event carries."""
+    leaf_model: str | None = None
+    threads: Annotated[int, Meta(ge=1, le=256)] = 1
+
+
+class CostSettings(Section, frozen=True):
+    false_positive: Annotated[float, Meta(ge=0, le=1e100)] | None = None
+    false_negative: Annotated[float, Meta(ge=0, le=1e100)] | None = None
+    matrix: tuple[tuple[Cost, ...], ...] | None = None
+    """A row per label and a column per action."""
+
+
+class DecisionSettings(Section, frozen=True):
+    labels: tuple[str | int, ...] | None = None
+    actions: tuple[str, ...] | None = None
+    contexts: tuple[str | int, ...] = ()
+    """The values of the events' `context` field that learners tell apart."""
+    fallback: str | None = None
+    """The action for an event that cannot be scored."""
+    seed: int | str | None = None
+
+
+class FeedbackSettings(Section, frozen=True):
+    kind: Literal["full", "selective", "bandit"] = "full"
+    audit: Share = 0.0
+    labelled_actions: tuple[str, ...] | None = None
+    """With selective feedback, the actions that always get a label: all but the first."""
+
+
+class LedgerSettings(Section, frozen=True):
+    label_window: str = "90d"
+    early_window: str = "1d"
+    assume_label: str | int | None = None
+    assume_after: str | None = None
+    max_entries: Annotated[int, Meta(ge=1, le=500_000_000)] = 20_000_000
+    max_keys: Annotated[int, Meta(ge=1, le=10_000_000)] = 10_000
+    max_clock_jump: str = "1d"
+
+
+class GuardSettings(Section, frozen=True):
+    shadow: bool = False
+    freeze: bool = False
+    allow_below: Share | None = None
+    block_above: Share | None = None
+    max_fpr: Annotated[float, Meta(gt=0, le=1)] | None = None
+    capacity_per_hour: dict[str, Annotated[int, Meta(ge=0, le=1_000_000)]] = {}
+
+
+class JobSettings(Section, frozen=True):
+    state: str = "boltzflow-state"
+    start: str = "earliest"
+    """Where a new state folder starts: "earliest", "latest" or a time."""
+    warm_start: str | None = None
+    take_over: bool = False
+    until_end: bool = False
+    label_grace: str = "0s"
+    checkpoint_interval: str = "10s"
+    broker_patience: str = "5m"
+    metrics_address: str | None = None
+    log_format: Literal["text", "json"] = "text"
+
+
+class Settings(Section, frozen=True):
+    kafka: KafkaSettings = KafkaSettings()
+    topics: TopicSettings = TopicSettings()
+    table: TableSettings = TableSettings()
+    models: ModelSettings = ModelSettings()
+    decisions: DecisionSettings = DecisionSettings()
+    costs: CostSettings = CostSettings()
+    learner: dict[str, Any] = {}
+    """`name`, and the options of that learner."""
+    feedback: FeedbackSettings = FeedbackSettings()
+    ledger: LedgerSettings = LedgerSettings()
+    guards: GuardSettings = GuardSettings()
+    job: JobSettings = JobSettings()

@@ -1,0 +1,1 @@
+"""Features to action: classifiers, costs and learners. Nothing here knows of Kafka."""

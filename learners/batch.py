@@ -1,0 +1,85 @@
+"""A micro-batch as arrays, so that one compiled loop plays it in exact order."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from learners.arrays import Array, Bools, Floats, Ints
+from learners.compiled import inlined
+
+NO_LABEL = -1
+COST_ONLY = -2
+"""The label of a lesson that tells only what the chosen action cost."""
+
+
+class Rows(NamedTuple):
+    """The batch's events, then earlier decisions that its labels refer to.
+
+    All arrays are C-contiguous. An earlier decision comes back exactly as it was left.
+    """
+
+    slot: Ints
+    """Which key's state the row uses."""
+    time: Ints
+    """The stream clock at the decision, in milliseconds. It never runs backwards."""
+    scores: Floats
+    """[row, model, label]: class probabilities, also for binary models."""
+    leaves: NDArray[np.uint16]
+    """[row, tree], as `Problem.leaves` describes. No trees unless the learner uses them."""
+    has_leaves: Bools
+    """False where the event came with precomputed scores."""
+    context: Ints
+    """The event's finite context, below `Problem.contexts`."""
+    baseline: Ints
+    """The static threshold's action."""
+    draw: Floats
+    """Uniform on [0, 1), fixed by the seed, the key and the id."""
+    probabilities: Floats
+    """[row, action]. Written by the learner, then perhaps by a guard."""
+    action: Ints
+    """Written by the learner, then perhaps by a guard."""
+    member: Ints
+    """Written by the learner: which of its `members` had most say."""
+    mark: Floats
+    """The learner's note of when it learned this row's label, for a later correction."""
+
+
+class Lessons(NamedTuple):
+    """The batch's labels, each matched to its row."""
+
+    row: Ints
+    label: Ints
+    """NO_LABEL retracts `previous`."""
+    previous: Ints
+    """The label that this one corrects, or NO_LABEL."""
+    costs: Floats
+    """[lesson, action]. A bandit may read only the entry of the row's action."""
+    weight: Floats
+    """One over the chance of being labelled, unclipped; 1 with full feedback."""
+    time: Ints
+    """The stream clock at the label."""
+
+
+class Batch(NamedTuple):
+    steps: Ints
+    """The order of play: `step >= 0` decides that row, any other learns lesson `~step`."""
+    rows: Rows
+    lessons: Lessons
+    memo: dict[str, Array]
+    """By row, what the learner saves with a decision; see `Learner.memo_fields`."""
+    events: int
+    """The first `events` rows are decided in this batch, in row order."""
+
+
+@inlined
+def drawn_action(probabilities: Floats, draw: float) -> int:
+    """The action that a uniform draw selects, never one of probability zero."""
+    chosen = 0
+    for action in range(len(probabilities)):
+        if probabilities[action] > 0.0:
+            chosen = action
+            draw -= probabilities[action]
+            if draw < 0.0:
+                break
+    return chosen

@@ -1,0 +1,1 @@
+"""LightGBM models: training, loading and scoring."""

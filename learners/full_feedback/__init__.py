@@ -1,0 +1,1 @@
+"""Learners for labels that reveal the cost of every action."""

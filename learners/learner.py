@@ -1,0 +1,50 @@
+"""What every learner offers the decider."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import msgspec
+import numpy as np
+
+from learners.arrays import Floats
+from learners.batch import Batch
+from learners.keyed_state import KeyedState
+from learners.problem import Feedback, Problem
+
+
+class LearnerOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The keys that a learner takes from the `[learner]` table."""
+
+
+class Learner(ABC):
+    """One learner per key, all played by one loop.
+
+    A subclass is built as `Subclass(problem, options)`. All that it learns lives in `state`.
+    The state outlasts a change of costs, so it should be free of them where it can be.
+    """
+
+    Options: ClassVar[type[LearnerOptions]] = LearnerOptions
+    feedback: ClassVar[tuple[Feedback, ...]] = ("full",)
+    """The kinds of feedback that it can learn from."""
+    backtest_only: ClassVar[bool] = False
+
+    problem: Problem
+    state: KeyedState
+    members: tuple[str, ...]
+    """The names behind `Rows.member`."""
+    memo_fields: Mapping[str, np.dtype[Any]] = {}
+    """What is saved with each decision, such as `{"votes": np.dtype((np.uint8, (12,)))}`."""
+    uses_leaves: bool = False
+
+    @abstractmethod
+    def play(self, batch: Batch) -> None:
+        """Take the batch's steps in order. `state` has room for every slot in the batch."""
+
+    def member_weights(self, slot: int) -> Floats:
+        """Each member's present share of a key's decisions."""
+        return np.full(len(self.members), 1 / len(self.members))
+
+    def describe(self, slot: int) -> dict[str, Any]:
+        """Plain values about one key, such as its regret, for summaries and operators."""
+        return {}

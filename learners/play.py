@@ -1,0 +1,61 @@
+"""Play a stream that fits in memory through a bare learner, for simulations and tests."""
+
+import numpy as np
+
+from learners.arrays import Array, Floats, Ints
+from learners.batch import NO_LABEL, Batch, Lessons, Rows
+from learners.learner import Learner
+
+
+def stream_batch(
+    learner: Learner,
+    scores: Floats,
+    labels: Ints,
+    *,
+    times: Ints | None = None,
+    label_times: Ints | None = None,
+    leaves: Array | None = None,
+    contexts: Ints | None = None,
+    slots: Ints | None = None,
+    costs: Floats | None = None,
+    seed: int = 0,
+) -> Batch:
+    """A whole stream as one batch, in which events win ties and NO_LABEL never arrives.
+
+    Events are a second apart and labelled at once, unless times are given. `costs[event,
+    action]` replaces the cost matrix.
+    """
+    problem, events = learner.problem, len(labels)
+    zeros = np.zeros(events, np.int64)
+    times = 1000 * np.arange(events) if times is None else times
+    label_times = times if label_times is None else label_times
+    leaves = leaves if learner.uses_leaves else None
+    rows = Rows(
+        slot=zeros if slots is None else np.ascontiguousarray(slots, np.int64),
+        time=np.ascontiguousarray(times, np.int64),
+        scores=np.ascontiguousarray(scores, np.float64),
+        leaves=np.ascontiguousarray(np.empty((events, 0)) if leaves is None else leaves, np.uint16),
+        has_leaves=np.full(events, leaves is not None),
+        context=zeros if contexts is None else np.ascontiguousarray(contexts, np.int64),
+        baseline=problem.static_actions(scores),
+        draw=np.random.default_rng(seed).random(events),
+        probabilities=np.zeros((events, problem.actions)),
+        action=zeros.copy(),
+        member=zeros.copy(),
+        mark=np.zeros(events),
+    )
+    labelled = np.flatnonzero(labels != NO_LABEL)
+    labelled = labelled[np.argsort(label_times[labelled], kind="stable")]
+    lessons = Lessons(
+        row=labelled,
+        label=labels[labelled].astype(np.int64),
+        previous=np.full(len(labelled), NO_LABEL),
+        costs=problem.costs[labels[labelled]] if costs is None else costs[labelled],
+        weight=np.ones(len(labelled)),
+        time=label_times[labelled].astype(np.int64),
+    )
+    steps = np.concatenate([np.arange(events), ~np.arange(len(labelled))])
+    steps = steps[np.argsort(np.concatenate([rows.time, lessons.time]), kind="stable")]
+    memo = {name: np.zeros(events, kind) for name, kind in learner.memo_fields.items()}
+    learner.state.grow(int(rows.slot.max(initial=0)) + 1)
+    return Batch(steps, rows, lessons, memo, events)

@@ -1,0 +1,1 @@
+"""What makes the job's input: messages, the client, tables, EMBER and simulations."""

@@ -1,0 +1,1 @@
+"""Reaching Kafka with kafka-python: connection, topics, the client and replay."""

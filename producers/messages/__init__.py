@@ -1,0 +1,1 @@
+"""The event and label messages, whose formats are kept forever."""

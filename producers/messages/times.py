@@ -1,0 +1,58 @@
+"""Times and durations, which count in milliseconds everywhere."""
+
+import re
+import time
+from datetime import UTC, datetime, timedelta
+
+from producers.errors import InputError
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+EARLIEST = (datetime.min.replace(tzinfo=UTC) - _EPOCH) // _MILLISECOND
+LATEST = (datetime.max.replace(tzinfo=UTC) - _EPOCH) // _MILLISECOND
+
+_UNITS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+_SPELLINGS = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hr": "h", "hour": "h"}
+_SPELLINGS |= {"day": "d", "week": "w", "millisecond": "ms"}
+_DURATION = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*")
+
+Time = int | float | str | datetime
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def milliseconds(moment: Time) -> int:
+    """Epoch milliseconds, from those or from ISO 8601. A time without a zone is UTC."""
+    try:
+        if isinstance(moment, str):
+            text = moment.strip().upper()
+            # Eight digits are ISO 8601's basic form of a date.
+            numeric = text.isdecimal() and len(text) != 8
+            moment = int(text) if numeric else datetime.fromisoformat(text)
+        if isinstance(moment, datetime):
+            zoned = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+            return (zoned - _EPOCH) // _MILLISECOND
+        if EARLIEST <= moment <= LATEST:
+            return int(moment)
+    except ValueError:
+        pass
+    raise InputError(f"time {moment!r:.60} is neither ISO 8601 nor epoch milliseconds")
+
+
+def iso_time(epoch_milliseconds: int) -> str:
+    moment = _EPOCH + epoch_milliseconds * _MILLISECOND
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def duration(text: str) -> int:
+    """Milliseconds in a duration such as `7d`, `1.5h` or `30 minutes`."""
+    if found := _DURATION.fullmatch(text.lower()):
+        amount, word = float(found[1]), found[2]
+        unit = word if word in _UNITS else _SPELLINGS.get(word.removesuffix("s"), "")
+        if amount == 0 and not word:
+            return 0
+        if unit and amount * _UNITS[unit] <= LATEST:
+            return round(amount * _UNITS[unit])
+    raise InputError(f"{text!r} is not a duration: write it like 500ms, 30s, 15m, 12h or 7d")

@@ -1,0 +1,1 @@
+"""Users' tables, read as a stream of events and delayed labels."""
