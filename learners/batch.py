@@ -35,6 +35,8 @@ class Rows(NamedTuple):
     """The static threshold's action."""
     draw: Floats
     """Uniform on [0, 1), fixed by the seed, the key and the id."""
+    belief: Floats
+    """[row, label]. The models' mean score, unless the learner writes a better estimate."""
     probabilities: Floats
     """[row, action]. Written by the learner, then perhaps by a guard."""
     action: Ints

@@ -5,6 +5,7 @@ import numpy as np
 from learners.arrays import Array, Floats, Ints
 from learners.batch import NO_LABEL, Batch, Lessons, Rows
 from learners.learner import Learner
+from learners.problem import mean_scores
 
 
 def stream_batch(
@@ -37,8 +38,9 @@ def stream_batch(
         leaves=np.ascontiguousarray(np.empty((events, 0)) if leaves is None else leaves, np.uint16),
         has_leaves=np.full(events, leaves is not None),
         context=zeros if contexts is None else np.ascontiguousarray(contexts, np.int64),
-        baseline=problem.static_actions(scores),
+        baseline=problem.cheapest_actions(mean_scores(scores)),
         draw=np.random.default_rng(seed).random(events),
+        belief=mean_scores(scores),
         probabilities=np.zeros((events, problem.actions)),
         action=zeros.copy(),
         member=zeros.copy(),

@@ -38,16 +38,20 @@ class Problem:
     def actions(self) -> int:
         return int(self.costs.shape[1])
 
-    def static_actions(self, scores: Floats) -> Ints:
-        """The static threshold: the action of least expected cost under the mean score.
+    def cheapest_actions(self, belief: Floats) -> Ints:
+        """The action of least expected cost for each row of class probabilities; first wins ties.
 
-        The sums run element by element, since a matrix product may round a row differently in
-        batches of different sizes. The first action wins a tie.
+        Not a matrix product, which may round a row differently in batches of different sizes.
         """
-        total = scores[:, 0].copy()
-        for model in range(1, self.models):
-            total += scores[:, model]
-        expected = total[:, :1] * self.costs[0]
+        expected = belief[:, :1] * self.costs[0]
         for label in range(1, self.labels):
-            expected += total[:, label : label + 1] * self.costs[label]
+            expected += belief[:, label : label + 1] * self.costs[label]
         return np.asarray(expected.argmin(axis=1), np.int64)
+
+
+def mean_scores(scores: Floats) -> Floats:
+    """The mean over models of scores[row, model, label], which the static threshold acts on."""
+    total = scores[:, 0].astype(np.float64, order="C")
+    for model in range(1, scores.shape[1]):
+        total += scores[:, model]
+    return total / scores.shape[1]

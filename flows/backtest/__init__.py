@@ -1,0 +1,1 @@
+"""The job's scorer and decider over history, and what they would have saved."""
