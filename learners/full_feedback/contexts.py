@@ -1,0 +1,59 @@
+"""What Boltzmann learning sees of an event: a distribution over classes, or one class."""
+
+from typing import Literal
+
+import numpy as np
+
+from learners.arrays import Floats, Ints
+from learners.batch import Rows
+from learners.compiled import inlined
+from learners.errors import LearnerError
+from learners.problem import Problem, mean_scores
+
+Context = Literal["joint", "bins", "event"]
+
+MAX_JOINT_CLASSES = 1024
+BINS = 20
+
+
+def class_count(context: Context, problem: Problem) -> int:
+    if context == "event":
+        return problem.contexts
+    if context == "bins":
+        return BINS * (1 if problem.labels == 2 else problem.labels)
+    classes: int = problem.labels**problem.models
+    if classes > MAX_JOINT_CLASSES:
+        raise LearnerError(
+            f"{problem.models} models of {problem.labels} labels make more than "
+            f'{MAX_JOINT_CLASSES:,} joint classes; use learner boltzmann with context = "bins", '
+            "or learner adaptive"
+        )
+    return classes
+
+
+def finite_classes(context: Context, rows: Rows) -> Ints:
+    """Each row's one class. The joint context has none."""
+    if context == "joint":
+        return np.empty(0, np.int64)
+    if context == "event":
+        return rows.context
+    mean = mean_scores(rows.scores)
+    if mean.shape[1] == 2:
+        return _bins(mean[:, 1])
+    return np.asarray(BINS * mean.argmax(axis=1) + _bins(mean.max(axis=1)), np.int64)
+
+
+def _bins(probability: Floats) -> Ints:
+    return np.minimum((probability * BINS).astype(np.int64), BINS - 1)
+
+
+@inlined
+def write_joint(scores: Floats, row: int, joint: Floats) -> None:
+    """The joint distribution of the models' verdicts, taken as independent (section 6.2)."""
+    joint[0], size = 1.0, 1
+    for model in range(scores.shape[1]):
+        # Backwards, so that the first block is read before it is overwritten.
+        for label in range(scores.shape[2] - 1, -1, -1):
+            for earlier in range(size):
+                joint[label * size + earlier] = joint[earlier] * scores[row, model, label]
+        size *= scores.shape[2]

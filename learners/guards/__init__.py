@@ -1,0 +1,1 @@
+"""Limits that an operator puts on any learner."""

@@ -1,0 +1,75 @@
+"""A ceiling on the false-positive rate, held from late labels.
+
+`tail[rank]` is the discounted weight of the labelled negatives that the learner wanted to block
+at that rank of belief or above, and `tail[0]` that of all negatives. A block stands if blocking
+from its rank up would have kept to the ceiling lately. Drift and delay still let mistakes
+through, so `debt` counts false positives beyond the allowance and tightens the ceiling until
+they are paid back.
+"""
+
+import math
+
+import numpy as np
+
+from learners.arrays import Array, Floats
+from learners.compiled import inlined
+
+UNSEEN = 0
+"""The rank of a decision made while the ceiling was off."""
+UNWANTED = 1
+"""The rank of an event that nothing wanted to block."""
+TOP = 255
+EVEN_ODDS = 96
+RANKS_PER_LOGIT = 8
+
+# In false positives, so that they suit any ceiling.
+MEMORY = 50.0
+"""The tail remembers as many negatives as allow this many."""
+RESERVE = 10.0
+"""The credit that is kept in hand against a burst."""
+PAYBACK = 20.0
+"""Each shortfall of this size tightens the ceiling by a factor of e."""
+MAX_CREDIT = 30.0
+"""A quiet year does not pay for a bad month."""
+
+MEMO_FIELDS = {"ceiling_rank": np.dtype(np.uint8), "ceiling_blocked": np.dtype(np.uint8)}
+
+
+def initial_state() -> dict[str, Array]:
+    return {"ceiling_tail": np.zeros(TOP + 1), "ceiling_debt": np.array(0.0)}
+
+
+@inlined
+def rank_of(negative: float) -> float:
+    """Where an event with this chance of being negative lies, on a scale of log-odds."""
+    negative = min(max(negative, 1e-15), 1 - 1e-15)
+    rank = EVEN_ODDS + RANKS_PER_LOGIT * math.log((1 - negative) / negative)
+    return min(max(rank, UNWANTED + 1.0), float(TOP))
+
+
+@inlined
+def forbids(tail: Floats, debt: Floats, slot: int, negative: float, ceiling: float) -> bool:
+    negatives = tail[slot, 0]
+    # Too few labels to show so small a rate: assume calibrated beliefs, evenly spread.
+    if negatives * ceiling < 1.0 and negative * negative > ceiling:
+        return True
+    rank = rank_of(negative)
+    below, above = tail[slot, int(rank)], tail[slot, min(int(rank) + 1, TOP)]
+    mistakes = below + (above - below) * (rank - int(rank))
+    allowed = ceiling * math.exp(-max(debt[slot] + RESERVE, 0.0) / PAYBACK)
+    return bool(mistakes > allowed * negatives)
+
+
+@inlined
+def count_negative(
+    tail: Floats, debt: Floats, slot: int, rank: int, blocked: int, weight: float, ceiling: float
+) -> None:
+    """A negative weight takes a label back."""
+    debt[slot] = max(debt[slot] + weight * (blocked - ceiling), -MAX_CREDIT)
+    fading = math.exp(-weight * ceiling / MEMORY)
+    for each in range(TOP + 1):
+        added = weight if each <= rank else 0.0
+        if weight > 0.0:
+            tail[slot, each] = tail[slot, each] * fading + added
+        else:
+            tail[slot, each] = max(tail[slot, each] + added, 0.0) * fading

@@ -1,0 +1,119 @@
+"""The guards in their order: hard bounds, shadow, capacity, ceiling, and only then the learner."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from learners.arrays import Array, Ints
+from learners.batch import Batch, Rows
+from learners.errors import LearnerError
+from learners.guards import capacity, ceiling, loop
+from learners.guards.loop import ALLOW, BLOCK, NONE
+from learners.keyed_state import KeyedState
+from learners.problem import Problem, mean_scores
+
+
+@dataclass(frozen=True)
+class GuardOptions:
+    shadow: bool = False
+    allow_below: float | None = None
+    block_above: float | None = None
+    max_fpr: float | None = None
+    capacity_per_hour: Mapping[int, int] = field(default_factory=dict)
+    """By the action's index."""
+
+
+class Guards:
+    """Rewrites a learner's decisions. The first label is negative, and the second action blocks."""
+
+    names: tuple[str, ...] = loop.NAMES
+
+    def __init__(self, problem: Problem, options: GuardOptions) -> None:
+        _check(problem, options)
+        self._options = options
+        self._costs = np.ascontiguousarray(problem.costs, np.float64)
+        self._certain = np.eye(problem.actions)
+        self._bounded = options.allow_below is not None or options.block_above is not None
+        self.memo_fields: Mapping[str, np.dtype[Any]] = {}
+        initial: dict[str, Array] = {}
+        if options.max_fpr:
+            self.memo_fields = ceiling.MEMO_FIELDS
+            initial |= ceiling.initial_state()
+        if options.capacity_per_hour:
+            initial |= capacity.initial_state(problem.actions)
+        self.state = KeyedState(initial)
+
+    def apply(self, batch: Batch) -> tuple[Ints, Ints]:
+        """Rewrite the actions and probabilities of a batch that the learner has played.
+
+        Returns, by event, the guard that changed the learner's action (an index into `names`, or
+        -1), and the action that would have been taken outside shadow mode.
+        """
+        rows, events = batch.rows, batch.events
+        guard, action = np.full(events, NONE), rows.action[:events]
+        if not (self._bounded or self._options.shadow or self.state.initial):
+            return guard, action.copy()
+
+        chosen = action.copy()
+        forced = self._forced_actions(rows, events)
+        self._impose(rows, forced != NONE, forced)
+        guard[forced == ALLOW], guard[forced == BLOCK] = loop.ALLOW_BELOW, loop.BLOCK_ABOVE
+        if self.state.initial:
+            self.state.grow(int(rows.slot.max(initial=-1)) + 1)
+            limits = self._ceiling(batch), self._capacity()
+            loop.ration(batch.steps, rows, batch.lessons, self._costs, forced, *limits, guard)
+        proposed = action.copy()
+        if self._options.shadow:
+            self._impose(rows, forced == NONE, rows.baseline[:events])
+            guard[forced == NONE] = loop.SHADOW
+        guard[action == chosen] = NONE
+        return guard, proposed
+
+    def _forced_actions(self, rows: Rows, events: int) -> Ints:
+        forced = np.full(events, NONE)
+        if self._bounded:
+            # The models' own scores: labels move the learner's belief, and may be poisoned.
+            positive = mean_scores(rows.scores[:events])[:, 1:].sum(axis=1)
+            if self._options.allow_below is not None:
+                forced[positive < self._options.allow_below] = ALLOW
+            if self._options.block_above is not None:
+                forced[positive > self._options.block_above] = BLOCK
+        return forced
+
+    def _impose(self, rows: Rows, where: Array, actions: Ints) -> None:
+        events = np.flatnonzero(where)
+        rows.action[events] = actions[events]
+        rows.probabilities[events] = self._certain[actions[events]]
+
+    def _ceiling(self, batch: Batch) -> loop.Ceiling:
+        if not self._options.max_fpr:
+            no_memo = np.empty(0, np.uint8)
+            return loop.Ceiling(0.0, np.empty((0, 0)), np.empty(0), no_memo, no_memo)
+        return loop.Ceiling(
+            float(self._options.max_fpr),
+            self.state["ceiling_tail"],
+            self.state["ceiling_debt"],
+            batch.memo["ceiling_rank"],
+            batch.memo["ceiling_blocked"],
+        )
+
+    def _capacity(self) -> loop.Capacity:
+        if not (given := self._options.capacity_per_hour):
+            nothing = np.empty(0, np.int64)
+            return loop.Capacity(nothing, np.empty((0, 0, 0), np.int32), nothing)
+        limits = [given.get(action, capacity.UNLIMITED) for action in range(len(self._certain))]
+        return loop.Capacity(
+            np.array(limits), self.state["capacity_used"], self.state["capacity_minute"]
+        )
+
+
+def _check(problem: Problem, options: GuardOptions) -> None:
+    low, high = options.allow_below, options.block_above
+    if low is not None and high is not None and low > high:
+        raise LearnerError(f"[guards] allow_below ({low}) must not exceed block_above ({high})")
+    if len(options.capacity_per_hour) >= problem.actions:
+        raise LearnerError(
+            "[guards] capacity_per_hour limits every action; leave one free to take the overflow"
+        )
