@@ -1,0 +1,75 @@
+"""One order of features, and one code for each category, for models that each have their own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from learners.arrays import Floats32, Ints
+from learners.classifiers.model import Model
+from learners.errors import LearnerError
+
+
+class FeatureLayout:
+    def __init__(self, models: Sequence[Model]) -> None:
+        widest = max(models, key=lambda model: (model.width, model.feature_names is not None))
+        named = (name for model in (widest, *models) for name in model.feature_names or ())
+        place = {name: column for column, name in enumerate(dict.fromkeys(named))}
+        _check_unnamed(models, widest)
+        self.names = tuple(place) or None
+        self.width = len(place) or widest.width
+        self.columns: list[Ints] = [
+            np.array([place[name] for name in model.feature_names or ()] or range(self.width))
+            for model in models
+        ]
+        """For each model, where its features are in the rows that `extend` returns."""
+        self.categories: dict[int, tuple[str, ...]] = {}
+        for model, columns in zip(models, self.columns, strict=True):
+            for own, values in model.categories.items():
+                known = self.categories.get(int(columns[own]), ())
+                self.categories[int(columns[own])] = tuple(dict.fromkeys(known + values))
+        self._recodings: list[tuple[int, Floats32]] = []
+        for model, columns in zip(models, self.columns, strict=True):
+            self._recode(model, columns)
+
+    @property
+    def extended_width(self) -> int:
+        return self.width + len(self._recodings)
+
+    def extend(self, features: Floats32) -> Floats32:
+        """Append a column wherever a model numbers some categories differently from the layout."""
+        if not self._recodings:
+            return features
+        extended = np.empty((len(features), self.extended_width), np.float32)
+        extended[:, : self.width] = features
+        for place, (column, codes) in enumerate(self._recodings, self.width):
+            shared = features[:, column]
+            known = (shared > -1) & (shared < len(codes) - 1)
+            extended[:, place] = codes[np.where(known, shared, -1).astype(np.int64)]
+        return extended
+
+    def _recode(self, model: Model, columns: Ints) -> None:
+        for own, column in enumerate(columns.tolist()):
+            values, shared = model.categories.get(own, ()), self.categories.get(column, ())
+            if values and values != shared:
+                code = {value: number for number, value in enumerate(values)}
+                codes = [code.get(value, np.nan) for value in shared]
+                columns[own] = self.extended_width
+                self._recodings.append((column, np.array([*codes, np.nan], np.float32)))
+
+
+def _check_unnamed(models: Sequence[Model], widest: Model) -> None:
+    """A model without names reads by position, which needs all models to agree on positions."""
+    unnamed = next((model for model in models if model.feature_names is None), None)
+    if unnamed is None:
+        return
+    for model in models:
+        if model.width != unnamed.width:
+            raise LearnerError(
+                f"{model.file} needs {model.width:,} features, but {unnamed.file} needs "
+                f"{unnamed.width:,} and has no feature names to match them by"
+            )
+        if model.feature_names not in (None, widest.feature_names):
+            raise LearnerError(
+                f"{unnamed.file} has no feature names, and {widest.file} and {model.file} "
+                "disagree on the features' order"
+            )
