@@ -1,4 +1,14 @@
+import os
+import uuid
+from types import SimpleNamespace
+
+import pytest
 from hypothesis import HealthCheck, settings
+
+from producers.kafka.embedded import embedded_broker
+from producers.kafka.settings import KafkaSettings
+from tests.support.brokers import ApacheKafka, missing_for_apache_kafka, unique_topics
+from tests.support.tools import unavailable
 
 # No deadline: a first example waits for numba's compiler.
 settings.register_profile(
@@ -10,3 +20,38 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def secured_kafka(tmp_path_factory):
+    """An ApacheKafka that listens with and without TLS and SASL."""
+    if missing := missing_for_apache_kafka():
+        unavailable(f"needs Apache Kafka, which needs {missing}")
+    with ApacheKafka(tmp_path_factory.mktemp("kafka"), secured=True) as broker:
+        yield broker
+
+
+@pytest.fixture(scope="session")
+def apache_kafka(request):
+    """The broker that all tests share, at `.address`. A test that stops one starts its own."""
+    if address := os.environ.get("TEST_KAFKA"):
+        return SimpleNamespace(address=address)
+    return request.getfixturevalue("secured_kafka")
+
+
+@pytest.fixture(scope="session")
+def kafka(request):
+    """Settings for Apache Kafka or, where that cannot run, for the embedded broker."""
+    if missing_for_apache_kafka() and "TEST_KAFKA" not in os.environ:
+        with embedded_broker() as embedded:
+            yield embedded
+    else:
+        address = request.getfixturevalue("apache_kafka").address
+        group = f"tests-{uuid.uuid4().hex[:10]}"
+        yield KafkaSettings(bootstrap_servers=address, group=group, connect_timeout="30s")
+
+
+@pytest.fixture
+def topics():
+    """Five names that no other test uses. The topics do not exist yet."""
+    return unique_topics()

@@ -1,0 +1,184 @@
+"""The client with which a service sends events and labels."""
+
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from numpy.typing import ArrayLike
+
+from producers.errors import InputError
+from producers.kafka.connection import kafka_errors, open_producer
+from producers.kafka.settings import KafkaSettings, TopicSettings
+from producers.kafka.topics import common_count, partition_counts
+from producers.messages.formats import (
+    DEFAULT_KEY,
+    MAX_MESSAGE_BYTES,
+    MAX_NAME_LENGTH,
+    Event,
+    Header,
+    Label,
+    binary_event,
+    sharded_key,
+)
+from producers.messages.times import Time, milliseconds
+
+_TOPICS = TopicSettings()
+_BACKLOG_BYTES = 32 * 2**20
+
+
+class Client:
+    """Sends in the background; a failed delivery raises InputError from a later call.
+
+        with Client("localhost:9092") as client:
+            client.event("file-1", [0.3, 12.0, 7.5])
+            client.label("file-1", 1)
+
+    `kafka` takes the settings of the `[kafka]` table, such as `security_protocol`.
+    An event and its label need the same `key` and the same number of `shards`.
+    """
+
+    def __init__(
+        self,
+        bootstrap_servers: str = "localhost:9092",
+        *,
+        events_topic: str = _TOPICS.events,
+        labels_topic: str = _TOPICS.labels,
+        shards: int = 1,
+        **kafka: Any,
+    ) -> None:
+        if shards < 1:
+            raise InputError(f"shards must be at least 1, not {shards}")
+        settings = KafkaSettings(bootstrap_servers=bootstrap_servers, **kafka)
+        self._events, self._labels, self._shards = events_topic, labels_topic, shards
+        counts = partition_counts(settings, (events_topic, labels_topic))
+        for topic in (events_topic, labels_topic):
+            if topic not in counts:
+                raise InputError(f"Kafka has no topic {topic}: create it, or start the job first")
+        common_count(counts)
+        self._failures: list[str] = []
+        self._backlog = 0
+        self._producer = open_producer(settings, linger_ms=1, batch_size=2**18)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def event(
+        self,
+        id: str | int,
+        features: ArrayLike | Mapping[str, Any] | None = None,
+        *,
+        scores: ArrayLike | None = None,
+        key: str = DEFAULT_KEY,
+        time: Time | None = None,
+        context: str | int | None = None,
+    ) -> None:
+        """Send features, in the models' order or by name, or the scores of your own classifiers."""
+        if (features is None) == (scores is None):
+            raise InputError(f"event {id}: give either features or scores")
+        fields = self._fields(id, key, time) | {"context": _plain(context)}
+        try:
+            if features is None:
+                message = msgspec.json.encode(Event(**fields, scores=_plain(scores)))
+            elif isinstance(features, Mapping):
+                named = {name: _in_json(_plain(value)) for name, value in features.items()}
+                encoded = msgspec.Raw(msgspec.json.encode(named))
+                message = msgspec.json.encode(Event(**fields, features=encoded))
+            else:
+                row = np.asarray(features, dtype="<f4")
+                if not row.ndim or not 0 < row.size == row.shape[-1]:
+                    raise ValueError(f"features must be one row, not of shape {row.shape}")
+                message = binary_event(Header(**fields), row.tobytes())
+        except (TypeError, ValueError) as error:
+            raise InputError(f"event {id}: {error}") from None
+        self._send(self._events, fields, message)
+
+    def label(
+        self, id: str | int, label: str | int, *, key: str = DEFAULT_KEY, time: Time | None = None
+    ) -> None:
+        """Say what the event really was, or correct what was said. `time` is when that was known."""
+        if not isinstance(label := _plain(label), str | int | float) or label != label:
+            raise InputError(f"event {id}: a label is a name or a number, not {label!r}")
+        self._feedback(self._fields(id, key, time), label=label)
+
+    def retract(self, id: str | int, *, key: str = DEFAULT_KEY, time: Time | None = None) -> None:
+        """Withdraw the event's label."""
+        self._feedback(self._fields(id, key, time), retract=True)
+
+    def cost(
+        self, id: str | int, cost: float, *, key: str = DEFAULT_KEY, time: Time | None = None
+    ) -> None:
+        """With bandit feedback, say what the action taken cost."""
+        if not math.isfinite(cost):
+            raise InputError(f"event {id}: a cost must be finite, not {cost}")
+        self._feedback(self._fields(id, key, time), cost=float(cost))
+
+    def flush(self) -> None:
+        """Wait until the broker has everything sent so far."""
+        self._backlog = 0
+        with kafka_errors("deliver"):
+            self._producer.flush()
+        self._raise_failures()
+
+    def close(self) -> None:
+        try:
+            self.flush()
+        finally:
+            self._producer.close()
+
+    def _fields(self, id: str | int, key: str, time: Time | None) -> dict[str, Any]:
+        for what, name in (("id", id), ("key", key)):
+            if type(_plain(name)) not in (str, int) or not 0 < len(str(name)) <= MAX_NAME_LENGTH:
+                raise InputError(
+                    f"{what} {name!r:.60} must be a whole number, or text "
+                    f"of 1 to {MAX_NAME_LENGTH:,} characters"
+                )
+        return {
+            "id": str(id),
+            "key": sharded_key(str(key), str(id), self._shards),
+            "time": None if time is None else milliseconds(time),
+        }
+
+    def _feedback(self, fields: dict[str, Any], **content: Any) -> None:
+        self._send(self._labels, fields, msgspec.json.encode(Label(**fields, **content)))
+
+    def _send(self, topic: str, fields: dict[str, Any], message: bytes) -> None:
+        name = fields["id"]
+        if len(message) > MAX_MESSAGE_BYTES:
+            raise InputError(
+                f"event {name}: {len(message):,} bytes, but the limit is {MAX_MESSAGE_BYTES:,}"
+            )
+        with kafka_errors(f"send {name} to {topic}"):
+            delivery = self._producer.send(topic, message, key=fields["key"].encode())
+        delivery.add_errback(lambda error: self._failures.append(f"{name} to {topic}: {error}"))
+        # kafka-python's buffer has no bound of its own.
+        self._backlog += len(message)
+        if self._backlog > _BACKLOG_BYTES:
+            self.flush()
+        self._raise_failures()
+
+    def _raise_failures(self) -> None:
+        if count := len(self._failures):
+            first = self._failures[0]
+            # In place, since the producer's thread may be adding to it.
+            del self._failures[:count]
+            raise InputError(f"{count:,} message(s) not delivered; the first was {first}")
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's arrays and numbers as Python's."""
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
+def _in_json(value: Any) -> Any:
+    """JSON would turn an infinity into null, which means missing."""
+    if isinstance(value, float) and math.isinf(value):
+        return math.copysign(sys.float_info.max, value)
+    return value

@@ -1,0 +1,148 @@
+"""Connections for both Kafka libraries, from one `[kafka]` table."""
+
+import logging
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka.errors import KafkaError
+
+from producers.errors import InputError
+from producers.kafka.security import secret, tls_context, tls_files
+from producers.kafka.settings import KafkaSettings
+from producers.messages.times import duration
+
+_CLIENT_ID = "boltzflow"
+_EMBEDDED_VERSION = (2, 3)
+_ADDRESS = re.compile(r"(?:\w+://)?(\[[0-9a-fA-F:.]+\]|[\w.-]+)(?::(\d{1,5}))?/?")
+_HINTS = (
+    ("SaslAuthenticationFailed", "it refused the user name or password"),
+    ("UnsupportedSaslMechanism", "it does not offer this sasl_mechanism"),
+    ("IllegalSaslState", "it does not expect SASL; check security_protocol"),
+    ("mismatch", "its certificate is for another host"),
+    ("CERTIFICATE_VERIFY_FAILED", "its certificate is not trusted; check ssl_ca_location"),
+    ("ALERT_BAD_CERTIFICATE", "it wants a client certificate that it trusts"),
+    ("ALERT_CERTIFICATE", "it wants a client certificate that it trusts"),
+    ("Handshake failed", "the TLS handshake failed; check security_protocol"),
+    ("refused", "nothing listens there"),
+    ("DNS", "the host name is unknown"),
+    ("disconnected", "it hung up; check security_protocol"),
+    ("reset by peer", "it hung up; check security_protocol"),
+)
+_connecting = threading.Lock()
+
+
+def open_producer(kafka: KafkaSettings, **overrides: Any) -> KafkaProducer:
+    defaults = {
+        # A mistyped name must not become a topic with the broker's default partition count.
+        "allow_auto_create_topics": kafka.embedded,
+        "metrics_enabled": False,
+        "max_block_ms": duration(kafka.connect_timeout),
+    }
+    return _open(KafkaProducer, kafka, defaults | overrides)
+
+
+def open_consumer(kafka: KafkaSettings, **overrides: Any) -> KafkaConsumer:
+    """By default it joins no group and commits nothing: assign it partitions."""
+    defaults = {
+        "allow_auto_create_topics": kafka.embedded,
+        "metrics_enabled": False,
+        "enable_auto_commit": False,
+        # The embedded broker always waits this out, even when messages arrive meanwhile.
+        "fetch_max_wait_ms": 20 if kafka.embedded else 200,
+        "reconnect_backoff_max_ms": 2000,
+    }
+    return _open(KafkaConsumer, kafka, defaults | overrides)
+
+
+def open_admin(kafka: KafkaSettings) -> KafkaAdminClient:
+    return _open(KafkaAdminClient, kafka, {})
+
+
+def librdkafka_config(kafka: KafkaSettings) -> dict[str, Any]:
+    """Connection and security keys for confluent-kafka. It holds secrets: never log it."""
+    authorities, certificate, key = tls_files(kafka)
+    config = {
+        "bootstrap.servers": ",".join(_servers(kafka)),
+        "client.id": _CLIENT_ID,
+        "security.protocol": kafka.protocol,
+        "sasl.mechanism": kafka.sasl_mechanism and kafka.sasl_mechanism.upper(),
+        "sasl.username": kafka.sasl_username,
+        "sasl.password": secret(kafka, "sasl_password"),
+        "ssl.ca.location": authorities,
+        "ssl.certificate.location": certificate,
+        "ssl.key.location": key,
+        "ssl.key.password": secret(kafka, "ssl_key_password"),
+    }
+    return {name: value for name, value in config.items() if value}
+
+
+@contextmanager
+def kafka_errors(doing: str) -> Iterator[None]:
+    """Turn kafka-python's errors into one line that starts "cannot `doing`"."""
+    try:
+        yield
+    except KafkaError as error:
+        raise InputError(f"cannot {doing}: {error}") from None
+
+
+def _servers(kafka: KafkaSettings) -> list[str]:
+    found = [_ADDRESS.fullmatch(part) for part in kafka.bootstrap_servers.replace(",", " ").split()]
+    servers = [
+        f"{each[1]}:{each[2] or 9092}" for each in found if each and int(each[2] or 0) < 2**16
+    ]
+    if not servers or len(servers) < len(found):
+        # Not quoted, since an address such as user:password@host holds a secret.
+        raise InputError("setting kafka.bootstrap_servers: write HOST:PORT, with commas between")
+    return servers
+
+
+def _open(client_class: Any, kafka: KafkaSettings, overrides: dict[str, Any]) -> Any:
+    config = {
+        "bootstrap_servers": _servers(kafka),
+        "bootstrap_timeout_ms": duration(kafka.connect_timeout),
+        "client_id": _CLIENT_ID,
+        "api_version": _EMBEDDED_VERSION if kafka.embedded else None,
+        "security_protocol": kafka.protocol,
+        "ssl_context": tls_context(kafka) if kafka.uses_tls else None,
+        "sasl_mechanism": kafka.sasl_mechanism and kafka.sasl_mechanism.upper(),
+        "sasl_plain_username": kafka.sasl_username,
+        "sasl_plain_password": secret(kafka, "sasl_password"),
+    }
+    with _library_complaints() as complaints:
+        try:
+            return client_class(**config | overrides)
+        except KafkaError as error:
+            complaints.append(str(error))
+    causes = (hint for sign, hint in _HINTS for line in complaints if sign in line)
+    cause = next(causes, f"no answer in {kafka.connect_timeout} ({complaints[0]})")
+    raise InputError(f"cannot connect to Kafka at {','.join(_servers(kafka))}: {cause}")
+
+
+class _Collector(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.lines: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append(record.getMessage())
+
+
+@contextmanager
+def _library_complaints() -> Iterator[list[str]]:
+    """kafka-python raises a bare timeout whatever went wrong, and tells only its log why."""
+    logger, collector = logging.getLogger("kafka"), _Collector()
+    with _connecting:
+        level, propagate = logger.level, logger.propagate
+        logger.setLevel(logging.WARNING)
+        logger.propagate = False
+        logger.addHandler(collector)
+        try:
+            yield collector.lines
+        finally:
+            logger.removeHandler(collector)
+            logger.setLevel(level)
+            logger.propagate = propagate
