@@ -1,6 +1,6 @@
-"""The `[table]` table of the settings: what a user's columns are called."""
+"""The `[table]` table of the settings: what columns are called, and how values are spelled."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -11,7 +11,16 @@ class TableSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     label: str = "label"
     key: str = "key"
     label_time: str = "label_time"
+    scores: str = "scores"
+    """For each of these, "" says that the table has no such column."""
     context: str | None = None
     features: tuple[str, ...] | None = None
+    categories: tuple[str, ...] = ()
+    """Features that are categories although they look like numbers."""
     ignore: tuple[str, ...] = ()
     shards: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 1
+    date_format: str | None = None
+    """Either "day-first", "month-first" or a `strptime` pattern."""
+    time_unit: Literal["s", "ms", "us", "ns", "spreadsheet"] | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: str = "utf-8"

@@ -1,0 +1,101 @@
+"""Cells as text: ids, keys, labels and categories."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+from uuid import UUID
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from producers.messages.formats import MAX_NAME_LENGTH
+
+BLANKS = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "\\n", "<na>")
+"""How programs write a missing value, in lower case."""
+
+_WHOLE_NUMBER = re.compile(r"\+?(-?\d+)[.,]0{1,2}")
+
+
+class BadCell(Exception):
+    """The reader adds the file, the column and the row."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        self.index = index
+        self.problem = problem
+
+
+def refuse(bad: pa.Array, values: pa.Array, problem: str) -> None:
+    """Raise for the first value that `bad` marks."""
+    if (index := pc.index(bad, True).as_py()) >= 0:
+        value = values[index].as_py()
+        raise BadCell(index, "it is empty" if value in (None, "") else f"{value!r:.60} {problem}")
+
+
+def is_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return is_text(kind.value_type)
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_list(kind: pa.DataType) -> bool:
+    types = pa.types
+    return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
+
+
+def null_where(condition: pa.Array, values: pa.Array) -> pa.Array:
+    return pc.if_else(condition, pa.scalar(None, values.type), values)
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Null where empty. Whole numbers have no fraction, whatever type holds them."""
+    if pa.types.is_floating(values.type):
+        return map_distinct(values.cast(pa.float64()), _float_text)
+    if isinstance(values.type, pa.UuidType):
+        return map_distinct(values.storage, lambda raw: str(UUID(bytes=raw)))
+    text = values.cast(pa.string())
+    return null_where(pc.equal(text, ""), text)
+
+
+def as_names(values: pa.Array, default: str | None = None) -> pa.Array:
+    """Ids or keys."""
+    text = as_text(values).fill_null(pa.scalar(default, pa.string()))
+    too_long = pc.greater(pc.utf8_length(text), MAX_NAME_LENGTH).fill_null(True)
+    refuse(too_long, text, f"is longer than {MAX_NAME_LENGTH:,} characters")
+    return text
+
+
+def as_labels(values: pa.Array) -> pa.Array:
+    return map_distinct(as_text(values), _label)
+
+
+def canonical(text: str) -> str:
+    """One spelling for 1, 1.0 and true."""
+    text = text.strip()
+    if whole := _WHOLE_NUMBER.fullmatch(text):
+        return whole[1]
+    return {"true": "1", "false": "0"}.get(text.lower(), text)
+
+
+def map_distinct(
+    values: pa.Array, convert: Callable[[Any], Any], kind: pa.DataType | None = None
+) -> pa.Array:
+    """Call `convert` once for each distinct value. Its `ValueError` is blamed on the cell."""
+    encoded = values.dictionary_encode()
+    converted = []
+    for code, value in enumerate(encoded.dictionary.to_pylist()):
+        try:
+            converted.append(convert(value))
+        except ValueError as error:
+            raise BadCell(pc.index(encoded.indices, code).as_py(), str(error)) from None
+    return pa.array(converted, kind or pa.string()).take(encoded.indices)
+
+
+def _label(text: str) -> str | None:
+    label = canonical(text)
+    return None if label == "-1" or label.lower() in BLANKS else label
+
+
+def _float_text(number: float) -> str | None:
+    if number != number:
+        return None
+    return str(int(number)) if number.is_integer() else repr(number)

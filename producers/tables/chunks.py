@@ -1,0 +1,54 @@
+"""What a table is asked for, and the pieces in which it answers."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+Times = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class FeatureSpec:
+    """The features that the models need."""
+
+    width: int
+    names: tuple[str, ...] | None = None
+    categories: dict[int, tuple[str, ...]] = field(default_factory=dict)
+    """For each categorical feature, its values in the order of their codes."""
+
+
+@dataclass(frozen=True)
+class EventChunk:
+    ids: list[str]
+    keys: list[str]
+    times: Times
+    labels: list[str | None]
+    label_times: Times
+    contexts: list[str | None] | None = None
+    features: NDArray[np.float32] | None = None
+    scores: NDArray[np.float64] | None = None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True)
+class LabelChunk:
+    ids: list[str]
+    keys: list[str]
+    times: Times
+    values: list[str]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive messages of the stream."""
+
+    events: EventChunk
+    labels: LabelChunk
+    labels_before: NDArray[np.int64]
+    """For each event, how many of this stretch's labels precede it."""

@@ -1,0 +1,172 @@
+"""A table's features or scores as a matrix of numbers."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from producers.errors import InputError
+from producers.tables.cells import BadCell, as_text, canonical, is_text, map_distinct
+from producers.tables.chunks import FeatureSpec
+from producers.tables.columns import Columns
+from producers.tables.numerals import Numerals, holds_lists, list_items, list_lengths
+from producers.tables.scan import Page, pages
+from producers.tables.sources import Source
+
+MAX_CATEGORIES = 100_000
+_TRANSPOSED_ROWS = 256
+
+
+class Matrix:
+    def __init__(
+        self, source: Source, columns: Columns, decimal: str | None, wanted: FeatureSpec | None
+    ) -> None:
+        self.holds_scores = not columns.features
+        self.columns = columns.features or (columns.roles["scores"],)
+        self._source = source
+        self._numerals = Numerals(decimal, self._text_cells)
+        self._text_columns = [
+            name
+            for place, name in enumerate(self.columns)
+            if is_text(source.schema.field(name).type)
+            and name not in columns.categories
+            and not (wanted and place in wanted.categories)
+        ]
+        first = next(pages(source, self.columns[:1], 16))
+        self._packed = len(self.columns) == 1 and first.read(self.columns[0], holds_lists)
+        self.width = len(self.columns)
+        self.names: tuple[str, ...] | None = None
+        self.categories: dict[int, tuple[str, ...]] = {}
+        if self._packed:
+            self.width = first.read(self.columns[0], _first_length)
+        elif wanted:
+            self.names, self.categories = wanted.names or self.columns, wanted.categories
+        elif not self.holds_scores:
+            self.names, self.categories = self.columns, self._find_categories(columns.categories)
+        if wanted and self.width != wanted.width:
+            hint = "" if self._packed else "; choose them with table.features or table.ignore"
+            raise InputError(
+                f"it has {self.width:,} features, but the models need {wanted.width:,}{hint}"
+            )
+        self._converters = [self._numerals.read] * len(self.columns)
+        for place, values in self.categories.items() if not self._packed else ():
+            self._converters[place] = _Codes(values).read
+
+    def read(self, page: Page) -> NDArray[Any]:
+        """float32 features or float64 scores, a row per event."""
+        kind = np.float64 if self.holds_scores else np.float32
+        with np.errstate(over="ignore"):
+            if self._packed:
+                items = page.read(self.columns[0], partial(list_items, width=self.width))
+                matrix = np.asarray(_plain(items), kind).reshape(len(page), self.width)
+            else:
+                matrix = self._from_columns(page, kind)
+        if self.holds_scores:
+            page.read(self.columns[0], lambda _: _check_probabilities(matrix))
+        return matrix
+
+    def _from_columns(self, page: Page, kind: type[np.floating[Any]]) -> NDArray[Any]:
+        arrays = map(page.read, self.columns, self._converters)
+        by_column = np.stack([_plain(array) for array in arrays])
+        matrix = np.empty((len(page), self.width), kind)
+        # In strips that stay in the processor's cache.
+        for start in range(0, len(page), _TRANSPOSED_ROWS):
+            strip = slice(start, start + _TRANSPOSED_ROWS)
+            matrix[strip] = by_column[:, strip].copy().T
+        return matrix
+
+    def _text_cells(self) -> Iterator[list[pa.Array]]:
+        for page in pages(self._source, self._text_columns):
+            yield [page.batch.column(name) for name in self._text_columns]
+
+    def _find_categories(self, declared: frozenset[str]) -> dict[int, tuple[str, ...]]:
+        schema = self._source.schema
+        chosen = {n for n in self.columns if pa.types.is_dictionary(schema.field(n).type)}
+        chosen |= declared.intersection(self.columns)
+        censuses = {name: _Census(self._numerals) for name in self._text_columns}
+        for page in pages(self._source, censuses) if censuses else ():
+            for name, census in censuses.items():
+                page.read(name, partial(census.count, start=page.start))
+        chosen |= {n for n, census in censuses.items() if n not in chosen and census.is_words(n)}
+        values: dict[str, set[str]] = {name: set() for name in chosen}
+        for page in pages(self._source, values) if values else ():
+            for name, seen in values.items():
+                seen.update(page.read(name, as_text).drop_null().unique().to_pylist())
+                if len(seen) > MAX_CATEGORIES:
+                    raise InputError(
+                        f"column {name} has over {MAX_CATEGORIES:,} different values, "
+                        "too many for a category: leave it out with table.ignore"
+                    )
+        return {
+            place: tuple(sorted(values[name]))
+            for place, name in enumerate(self.columns)
+            if name in values
+        }
+
+
+@dataclass
+class _Census:
+    """Whether a column of text holds numbers or words."""
+
+    numerals: Numerals
+    numbers: int = 0
+    words: int = 0
+    first_word: str = field(default="", init=False)
+
+    def count(self, values: pa.Array, start: int) -> None:
+        read = self.numerals.attempt(values)
+        if read.null_count:
+            # $5 and 5% are numbers in a form that we do not read, not categories.
+            dressed = pc.match_substring_regex(values.cast(pa.string()), _DRESSED_NUMBER)
+            odd = pc.and_(read.is_null(), dressed).true_count
+            self.numbers, self.words = self.numbers + odd, self.words + read.null_count - odd
+            if not self.first_word:
+                index = pc.index(read.is_null(), True).as_py()
+                self.first_word = f"row {start + index + 1:,} has {values[index].as_py()!r:.60}"
+        self.numbers += pc.invert(pc.is_nan(read)).true_count
+
+    def is_words(self, name: str) -> bool:
+        if self.first_word and self.numbers > self.words:
+            raise InputError(
+                f"column {name} holds numbers, but {self.first_word}: correct it, "
+                "or list the column in table.categories or table.ignore"
+            )
+        return self.words > 0
+
+
+_DRESSED_NUMBER = r"^[-+(\s\p{Sc}\p{Zs}]*\d[\d.,'\p{Zs}]*[-)%\s\p{Sc}]*$"
+
+
+class _Codes:
+    def __init__(self, values: tuple[str, ...]) -> None:
+        self._exact = {value: code for code, value in enumerate(values)}
+        self._canonical = {canonical(value): code for value, code in self._exact.items()}
+
+    def read(self, values: pa.Array) -> pa.Array:
+        return map_distinct(as_text(values), self._code, pa.float32())
+
+    def _code(self, value: str) -> int | None:
+        return self._exact.get(value, self._canonical.get(canonical(value)))
+
+
+def _plain(numbers: pa.Array) -> NDArray[Any]:
+    """With NaN for null."""
+    return np.asarray(numbers.to_numpy(zero_copy_only=False))
+
+
+def _first_length(values: pa.Array) -> int:
+    if not (length := int(list_lengths(values)[0][0].as_py())):
+        raise BadCell(0, "it is empty")
+    return length
+
+
+def _check_probabilities(scores: NDArray[np.float64]) -> None:
+    rows, places = np.nonzero(~((scores >= 0) & (scores <= 1)))
+    if len(rows):
+        score = scores[rows[0], places[0]]
+        raise BadCell(int(rows[0]), f"the score {score:g} is not a probability from 0 to 1")

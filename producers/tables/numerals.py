@@ -1,0 +1,119 @@
+"""Numbers from cells of any type, among them text with either decimal mark."""
+
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from producers.tables.cells import BLANKS, BadCell, is_list, is_text, null_where, refuse
+
+_SPACERS = " \u00a0\u202f'’"
+_NUMBER = {
+    mark: rf"^[-+]?(\d+|[1-9]\d{{0,2}}([{other}{_SPACERS}]\d{{2,3}})*[{other}{_SPACERS}]\d{{3}})?"
+    rf"([{mark}]\d*)?(e[-+]?\d+)?$"
+    for mark, other in (".,", ",.")
+}
+_WORDS = dict.fromkeys((*BLANKS, "none", "-", "?"), "nan")
+_WORDS |= {"true": "1", "false": "0", "inf": "inf", "infinity": "inf", "+inf": "inf"}
+_WORDS |= {"-inf": "-inf", "-infinity": "-inf"}
+_SPELLED, _MEANT = pa.array(_WORDS.keys()), pa.array(_WORDS.values())
+_ANY_MARK = re.compile(rb"[.,]")
+
+
+class Numerals:
+    def __init__(self, decimal: str | None, cells: Callable[[], Iterable[list[pa.Array]]]) -> None:
+        """`cells` goes through the table's text that may hold numbers, should the mark matter."""
+        self._decimal = decimal
+        self._cells = cells
+
+    def read(self, values: pa.Array) -> pa.Array:
+        """An array of some numeric type, with null or NaN where a value is missing."""
+        if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+            return values
+        if not is_text(values.type):
+            return values.cast(pa.float64(), safe=False)
+        numbers = self.attempt(values)
+        problem = "is not a number" + (" with a decimal comma" if self._comma(values) else "")
+        refuse(numbers.is_null(), values, problem)
+        return numbers
+
+    def attempt(self, values: pa.Array) -> pa.Array:
+        """From text: NaN where a value is missing, and null where it is not a number."""
+        text = values.cast(pa.string())
+        comma = self._comma(text)
+        if not comma:
+            with suppress(pa.ArrowInvalid):
+                return text.cast(pa.float64()).fill_null(float("nan"))
+        text = _tidied(text)
+        fits = _fits(text, "," if comma else ".")
+        if comma is None:
+            unsure = pc.and_(fits, pc.match_substring(text, ","))
+            refuse(unsure, values, 'is ambiguous: set table.decimal to "." or ","')
+        digits = pc.replace_substring_regex(text, f"[{'.' if comma else ','}{_SPACERS}]", "")
+        digits = null_where(pc.invert(fits), pc.replace_substring(digits, ",", "."))
+        return pc.coalesce(digits, _MEANT.take(pc.index_in(text, _SPELLED))).cast(pa.float64())
+
+    def _comma(self, values: pa.Array) -> bool | None:
+        """Whether a comma is the decimal mark. None if nothing in the table tells."""
+        content = values.cast(pa.string()).buffers()[2]
+        if content is None or not _ANY_MARK.search(content):
+            return False
+        return None if self._mark is None else self._mark == ","
+
+    @cached_property
+    def _mark(self) -> str | None:
+        if self._decimal:
+            return self._decimal
+        for columns in self._cells():
+            text = _tidied(
+                pa.concat_arrays([cells.cast(pa.string()) for cells in columns]).unique()
+            )
+            # Numbers that fit both marks, such as 1,234, cancel out.
+            if lead := _fits(text, ".").true_count - _fits(text, ",").true_count:
+                return "." if lead > 0 else ","
+        return None
+
+
+def _tidied(text: pa.Array) -> pa.Array:
+    plain = pc.replace_substring(pc.utf8_trim_whitespace(text.fill_null("")), "−", "-")
+    return pc.utf8_lower(plain)
+
+
+def _fits(text: pa.Array, mark: str) -> pa.Array:
+    has_digits = pc.match_substring_regex(text, r"^[^e]*\d")
+    return pc.and_(pc.match_substring_regex(text, _NUMBER[mark]), has_digits)
+
+
+def holds_lists(values: pa.Array) -> bool:
+    if is_text(values.type):
+        return bool(pc.starts_with(values.cast(pa.string()), "[").true_count)
+    return is_list(values.type)
+
+
+def list_lengths(values: pa.Array) -> tuple[pa.Array, pa.Array]:
+    """How many numbers each cell's list holds, lists within it included, and all those numbers."""
+    if is_text(values.type):
+        inner = pc.utf8_trim(values.cast(pa.string()), "[] \t\r\n")
+        separator = r"[\s\[\]]*,[\s\[\]]*|[\s\[\]]+"
+        values = pc.split_pattern_regex(null_where(pc.equal(inner, ""), inner), separator)
+    lengths, items = pc.list_value_length(values).fill_null(0), values.flatten()
+    if is_list(items.type):
+        inner_lengths, items = list_lengths(items)
+        totals = np.bincount(pc.list_parent_indices(values), inner_lengths, len(values))
+        lengths = pa.array(totals.astype(np.int64))
+    return lengths, items
+
+
+def list_items(values: pa.Array, width: int) -> pa.Array:
+    """The numbers of all cells, each of which must hold a list of `width`."""
+    lengths, items = list_lengths(values)
+    if (index := pc.index(pc.not_equal(lengths, width), True).as_py()) >= 0:
+        raise BadCell(index, f"it holds {lengths[index].as_py():,} numbers, not {width:,}")
+    try:
+        return Numerals(".", tuple).read(items)
+    except BadCell as error:
+        raise BadCell(error.index // width, error.problem) from None

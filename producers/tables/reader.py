@@ -1,0 +1,173 @@
+"""A user's table as events in time order, in bounded memory."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from producers.errors import InputError
+from producers.messages.formats import DEFAULT_KEY, sharded_key
+from producers.messages.times import EARLIEST
+from producers.tables.cells import as_labels, as_names, as_text, refuse
+from producers.tables.chunks import EventChunk, FeatureSpec
+from producers.tables.columns import assign_columns
+from producers.tables.features import Matrix
+from producers.tables.formats import open_source
+from producers.tables.moments import Moments
+from producers.tables.scan import Page, pages, rows_per_page
+from producers.tables.settings import TableSettings
+from producers.tables.sorting import sorted_by_time
+from producers.tables.sources import Source
+
+__all__ = ["EventChunk", "FeatureSpec", "Table", "open_table"]
+
+MAX_LABEL_VALUES = 10_000
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def open_table(
+    path: Path | str, settings: TableSettings, wanted: FeatureSpec | None = None
+) -> Iterator["Table"]:
+    """Without `wanted`, the table gives its scores if it has any, else all its features."""
+    with closing(open_source(Path(path), settings)) as source:
+        with _blaming(Path(path)):
+            table = Table(Path(path), source, settings, wanted)
+        yield table
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if str(error).startswith(str(path)):
+            raise
+        raise InputError(f"{path}: {error}") from None
+
+
+class Table:
+    def __init__(
+        self, path: Path, source: Source, settings: TableSettings, wanted: FeatureSpec | None
+    ) -> None:
+        if not source.rows:
+            raise InputError("it has no rows")
+        columns = assign_columns(source.schema.names, settings, wanted)
+        self._source = source
+        self._roles = columns.roles
+        self._shards = settings.shards
+        self._moments = Moments(settings, self._time_cells)
+        self._in_order, self.label_values = self._survey()
+        self._matrix = Matrix(source, columns, settings.decimal, wanted)
+
+        self.path = path
+        self.rows = source.rows
+        self.feature_names = self._matrix.names
+        self.categories = self._matrix.categories
+        self.width = 0 if self._matrix.holds_scores else self._matrix.width
+        self.score_width = self._matrix.width - self.width
+        self.synthetic = (source.schema.metadata or {}).get(b"boltzflow.synthetic") == b"true"
+        if settings.time and "time" not in self._roles:
+            log.warning("%s has no column time (table.time): its rows are a second apart", path)
+
+    def chunks(self) -> Iterator[EventChunk]:
+        """Rows of equal time keep the file's order. Each call starts again."""
+        size = rows_per_page(self._matrix.width)
+        needed = [*self._roles.values(), *self._matrix.columns]
+        batches = map(self._converted, pages(self._source, needed, size))
+        with _blaming(self.path):
+            for batch in batches if self._in_order else sorted_by_time(batches):
+                for start in range(0, len(batch), size):
+                    yield self._chunk(batch.slice(start, size))
+
+    def _survey(self) -> tuple[bool, tuple[str, ...]]:
+        """Whether the rows are in time order, and their labels. Finds most mistakes early."""
+        in_order, latest, undated = True, EARLIEST, 0
+        labels: set[str] = set()
+        needed = [column for role, column in self._roles.items() if role != "scores"]
+        for page in pages(self._source, needed) if needed else ():
+            fields = self._fields(page)
+            times = fields["time"].to_numpy()
+            in_order = in_order and bool((np.diff(times, prepend=latest) >= 0).all())
+            latest = times[-1]
+            undated += fields["label_time"].filter(fields["label"].is_valid()).null_count
+            labels.update(fields["label"].drop_null().unique().to_pylist())
+            if len(labels) > MAX_LABEL_VALUES:
+                raise InputError(
+                    f"column {self._roles['label']} has over {MAX_LABEL_VALUES:,} different "
+                    "values; set table.label to the column of classes"
+                )
+        if undated:
+            log.warning("%s labels have no label time and take their events'", f"{undated:,}")
+        return in_order, tuple(sorted(labels, key=_numbers_first))
+
+    def _fields(self, page: Page) -> dict[str, pa.Array]:
+        rows = np.arange(page.start, page.start + len(page))
+        readers = {
+            "id": as_names,
+            "key": partial(as_names, default=DEFAULT_KEY),
+            "time": self._event_times,
+            "label": as_labels,
+            "label_time": self._moments.read,
+            "context": as_text,
+        }
+        fields = {
+            role: page.read(self._roles[role], reader)
+            for role, reader in readers.items()
+            if role in self._roles
+        }
+        times = fields.get("time", pa.array(rows * 1000))
+        defaults = {
+            "row": pa.array(rows),
+            "id": pa.array(rows + 1).cast(pa.string()),
+            "key": pa.repeat(DEFAULT_KEY, len(page)),
+            "time": times,
+            "label": pa.nulls(len(page), pa.string()),
+            "label_time": times,
+        }
+        return defaults | fields
+
+    def _event_times(self, values: pa.Array) -> pa.Array:
+        times = self._moments.read(values)
+        refuse(times.is_null(), values, "is not a time")
+        return times
+
+    def _time_cells(self) -> Iterator[pa.Array]:
+        names = [self._roles[role] for role in ("time", "label_time") if role in self._roles]
+        for page in pages(self._source, names):
+            yield from map(page.batch.column, names)
+
+    def _converted(self, page: Page) -> pa.RecordBatch:
+        numbers = pa.array(self._matrix.read(page).reshape(-1))
+        rows = pa.FixedSizeListArray.from_arrays(numbers, self._matrix.width)
+        return pa.record_batch(self._fields(page) | {"numbers": rows})
+
+    def _chunk(self, batch: pa.RecordBatch) -> EventChunk:
+        ids, keys = _strings(batch["id"]), _strings(batch["key"])
+        if self._shards > 1:
+            keys = list(map(partial(sharded_key, shards=self._shards), keys, ids))
+        # Writable, because numba compiles a second version of a kernel for read-only arrays.
+        numbers = batch["numbers"].flatten().to_numpy(zero_copy_only=False, writable=True)
+        numbers = numbers.reshape(len(batch), -1)
+        return EventChunk(
+            ids=ids,
+            keys=keys,
+            times=np.array(batch["time"]),
+            labels=batch["label"].to_pylist(),
+            label_times=np.array(batch["label_time"].fill_null(batch["time"])),
+            contexts=batch["context"].to_pylist() if "context" in self._roles else None,
+            features=numbers if self.width else None,
+            scores=numbers if self.score_width else None,
+        )
+
+
+def _strings(values: pa.Array) -> list[str]:
+    return list(values.to_numpy(zero_copy_only=False))
+
+
+def _numbers_first(label: str) -> tuple[int, int, str]:
+    return (0, len(label), label) if label.isdecimal() else (1, 0, label)

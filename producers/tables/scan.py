@@ -1,0 +1,53 @@
+"""Passes over a source that can say where a bad cell is."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import pyarrow as pa
+
+from producers.errors import InputError
+from producers.tables.cells import BadCell
+from producers.tables.sources import Source
+
+_MAX_ROWS = 8192
+_MAX_NUMBERS = 6 << 20
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Page:
+    """Consecutive rows of the file."""
+
+    batch: pa.RecordBatch
+    start: int
+
+    def __len__(self) -> int:
+        return len(self.batch)
+
+    def read(self, column: str, convert: Callable[[pa.Array], Result]) -> Result:
+        values = self.batch.column(column)
+        try:
+            return convert(values)
+        except BadCell as error:
+            row = self.start + error.index + 1
+            raise InputError(f"row {row:,}, column {column}: {error.problem}") from None
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
+            raise InputError(
+                f"column {column} holds {values.type}, which does not suit its part: "
+                "convert it, or leave it out with table.ignore"
+            ) from None
+
+
+def rows_per_page(width: int) -> int:
+    return max(1, min(_MAX_ROWS, _MAX_NUMBERS // max(width, 1)))
+
+
+def pages(source: Source, columns: Iterable[str], rows: int | None = None) -> Iterator[Page]:
+    distinct = list(dict.fromkeys(columns))
+    start = 0
+    for batch in source.batches(distinct, rows or rows_per_page(len(distinct))):
+        if len(batch):
+            yield Page(batch, start)
+            start += len(batch)

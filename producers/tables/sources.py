@@ -1,0 +1,76 @@
+"""A file as named columns that can be read many times, a batch at a time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from producers.errors import InputError
+from producers.tables.spool import Spool
+
+
+class Source(Protocol):
+    schema: pa.Schema
+    rows: int
+
+    def batches(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+        """In file order, of at most `rows` rows each."""
+
+    def close(self) -> None: ...
+
+
+class ParquetSource:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            # With the defaults a whole row group is read at once, and that can be the whole file.
+            self._file = pq.ParquetFile(pa.OSFile(str(path)), buffer_size=1 << 16, pre_buffer=False)
+        except (pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from None
+        self.schema = self._file.schema_arrow
+        self.rows: int = self._file.metadata.num_rows
+
+    def batches(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+        try:
+            for group in range(self._file.num_row_groups):
+                yield from self._file.iter_batches(rows, [group], columns, use_threads=False)
+        except (pa.ArrowException, OSError) as error:
+            raise self._damaged(error) from None
+
+    def close(self) -> None:
+        self._file.close(force=True)
+
+    def _damaged(self, error: Exception) -> InputError:
+        cause = str(error).partition("\n")[0]
+        return InputError(f"{self._path} is a damaged or cut-off Parquet file: {cause}")
+
+
+class TextSource:
+    """The cells of a text file, parsed once. A batch may lack columns that others have."""
+
+    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
+        self._spool = Spool()
+        self.rows = 0
+        names: dict[str, None] = {}
+        try:
+            for batch in batches:
+                names |= dict.fromkeys(batch.schema.names)
+                self.rows += len(batch)
+                self._spool.append(batch)
+        except BaseException:
+            self.close()
+            raise
+        self.schema = pa.schema([(name, pa.string()) for name in names])
+
+    def batches(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+        for index in range(len(self._spool)):
+            batch = self._spool.read(index, columns)
+            for name in set(columns).difference(batch.schema.names):
+                batch = batch.append_column(name, pa.nulls(len(batch), pa.string()))
+            for start in range(0, len(batch), rows):
+                yield batch.slice(start, rows)
+
+    def close(self) -> None:
+        self._spool.close()

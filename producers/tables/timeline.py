@@ -1,0 +1,130 @@
+"""A table's events and delayed labels as one stream, the same for `backtest` and `replay`."""
+
+import heapq
+import itertools
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from hashlib import blake2b
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from producers.errors import InputError
+from producers.messages.times import LATEST, duration
+from producers.tables.chunks import EventChunk, LabelChunk, Stretch, Times
+from producers.tables.reader import Table
+
+__all__ = ["LabelChunk", "Stretch", "delay_range", "timeline"]
+
+_LABELS_PER_STRETCH = 16_384
+log = logging.getLogger(__name__)
+
+
+def delay_range(delay: str) -> tuple[int, int]:
+    """The shortest and longest delay in milliseconds, from `7d` or `1d..14d`."""
+    shortest, spread, longest = delay.partition("..")
+    low, high = duration(shortest), duration(longest if spread else shortest)
+    if low > high:
+        raise InputError(f"the label delay {delay} must name its shorter end first")
+    return low, high
+
+
+def timeline(
+    table: Table, delay: str | None = None, *, missing_share: float = 0.0, seed: int = 0
+) -> Iterator[Stretch]:
+    """`delay` replaces the table's label times. A `missing_share` of the labels never come."""
+    if not 0 <= missing_share <= 1:
+        raise InputError(f"the share of missing labels is {missing_share}, not from 0 to 1")
+    return _stretches(table, None if delay is None else delay_range(delay), missing_share, seed)
+
+
+def _stretches(
+    table: Table, delays: tuple[int, int] | None, missing_share: float, seed: int
+) -> Iterator[Stretch]:
+    waiting = _WaitingLabels()
+    premature = 0
+    for events in table.chunks():
+        if missing_share:
+            lost = (_draws(events, seed, b"missing") < missing_share).tolist()
+            kept = [
+                None if gone else label for gone, label in zip(lost, events.labels, strict=True)
+            ]
+            events = replace(events, labels=kept)
+        label_times = _label_times(events, delays, seed)
+        premature += sum(
+            events.labels[row] is not None for row in np.flatnonzero(label_times < events.times)
+        )
+        events = replace(events, label_times=np.clip(label_times, events.times, LATEST))
+        waiting.add(events)
+        # A label at the last event's time must wait: the next chunk may hold events that tie.
+        labels = _label_chunk(waiting.take_before(int(events.times[-1])))
+        yield Stretch(events, labels, np.searchsorted(labels.times, events.times, "left"))
+    if premature:
+        log.warning(
+            "%s labels are dated before their events and count as on time", f"{premature:,}"
+        )
+    rest = waiting.take_before(LATEST + 1)
+    for start in range(0, len(rest), _LABELS_PER_STRETCH):
+        labels = _label_chunk(rest.slice(start, _LABELS_PER_STRETCH))
+        yield Stretch(_no_events(events), labels, np.empty(0, np.int64))
+
+
+def _label_times(events: EventChunk, delays: tuple[int, int] | None, seed: int) -> Times:
+    if delays is None:
+        return events.label_times
+    low, high = delays
+    if low == high:
+        return events.times + low
+    return events.times + low + (_draws(events, seed, b"delay") * (high - low)).astype(np.int64)
+
+
+def _draws(events: EventChunk, seed: int, purpose: bytes) -> NDArray[np.float64]:
+    """Uniform on [0, 1), and a function of the seed, key and id alone."""
+    digests = b"".join(
+        blake2b(f"{seed}\0{key}\0{event_id}".encode(), digest_size=8, person=purpose).digest()
+        for key, event_id in zip(events.keys, events.ids, strict=True)
+    )
+    return (np.frombuffer(digests, "<u8") >> 11) / float(1 << 53)
+
+
+class _WaitingLabels:
+    """A sorted run of labels for each chunk, so that a long delay costs no repeated sorting."""
+
+    _SCHEMA = pa.schema(
+        {"id": pa.string(), "key": pa.string(), "time": pa.int64(), "value": pa.string()}
+    )
+
+    def __init__(self) -> None:
+        self._runs: list[tuple[int, int, pa.RecordBatch]] = []
+        self._numbers = itertools.count()
+
+    def add(self, events: EventChunk) -> None:
+        columns = [events.ids, events.keys, events.label_times, events.labels]
+        run = pa.record_batch(columns, schema=self._SCHEMA).drop_null().sort_by("time")
+        self._push(next(self._numbers), run)
+
+    def take_before(self, time: int) -> pa.Table:
+        due = {}
+        while self._runs and self._runs[0][0] < time:
+            _, number, run = heapq.heappop(self._runs)
+            count = int(np.searchsorted(run["time"].to_numpy(), time, "left"))
+            due[number] = run.slice(0, count)
+            self._push(number, run.slice(count))
+        in_event_order = [due[number] for number in sorted(due)]
+        return pa.Table.from_batches(in_event_order, self._SCHEMA).sort_by("time")
+
+    def _push(self, number: int, run: pa.RecordBatch) -> None:
+        if len(run):
+            heapq.heappush(self._runs, (run["time"][0].as_py(), number, run))
+
+
+def _label_chunk(labels: pa.Table) -> LabelChunk:
+    ids, keys, values = (labels[name].to_pylist() for name in ("id", "key", "value"))
+    return LabelChunk(ids, keys, np.array(labels["time"], np.int64), values)
+
+
+def _no_events(like: EventChunk) -> EventChunk:
+    columns = {name: None if column is None else column[:0] for name, column in vars(like).items()}
+    return replace(like, **columns)  # type: ignore[arg-type]
