@@ -101,7 +101,7 @@ class Client:
     def label(
         self, id: str | int, label: str | int, *, key: str = DEFAULT_KEY, time: Time | None = None
     ) -> None:
-        """Say what the event really was, or correct what was said. `time` is when that was known."""
+        """Say what the event really was, or correct that. `time` is when it became known."""
         if not isinstance(label := _plain(label), str | int | float) or label != label:
             raise InputError(f"event {id}: a label is a name or a number, not {label!r}")
         self._feedback(self._fields(id, key, time), label=label)

@@ -1,0 +1,134 @@
+"""The job's Prometheus metrics and health check."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import msgspec
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from flows.engine.counts import LABEL_FATES, OTHER_COUNTS
+from flows.monitor.server import Reply, WebServer
+
+STALE_SECONDS = 60
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
+_CAN_FALL = "labels_early_waiting"
+_GAUGES = {
+    "cost": "Total cost of the labelled decisions. A correction can lower it.",
+    "baseline_cost": "What the static threshold would have cost on the same labels.",
+    "decisions_waiting": "Decisions that have no label yet.",
+    _CAN_FALL: "Labels that wait for their event.",
+    "keys": "Keys that have a learner.",
+    "event_lag": "Events not yet read.",
+    "label_lag": "Labels not yet read.",
+    "checkpoint_duration_seconds": "How long the last checkpoint took.",
+    "checkpoint_age_seconds": "Time since the last checkpoint.",
+    "healthy": "1 while the partition is worked on and its broker answers.",
+}
+
+
+@dataclass(frozen=True)
+class _Observation:
+    time: float
+    counts: dict[str, int]
+    actions: dict[str, int]
+    gauges: dict[str, float]
+
+
+class JobMetrics:
+    """Workers report from their threads; each report replaces a whole entry, so none locks."""
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._first: dict[int, _Observation] = {}
+        self._latest: dict[int, _Observation] = {}
+        self._checkpoints: dict[int, tuple[float, float]] = {}
+        self._reachable: dict[int, bool] = {}
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def serve(self, address: str) -> WebServer:
+        routes = {
+            "/metrics": lambda _: Reply(generate_latest(self._registry), _TEXT_FORMAT),
+            "/health": lambda _: self._health(),
+        }
+        return WebServer(address, routes)
+
+    def observe(
+        self,
+        partition: int,
+        counts: Mapping[str, int],
+        actions: Mapping[str, int],
+        cost: float,
+        baseline_cost: float,
+        waiting: int,
+        keys: int,
+        event_lag: int,
+        label_lag: int,
+    ) -> None:
+        """Cumulative values, and a heartbeat. The first call must precede the first batch.
+
+        Counters are exported from that call on. Restored totals lie a little below the last
+        ones scraped, which Prometheus would take for a reset followed by a huge increase.
+        """
+        gauges = {"cost": cost, "baseline_cost": baseline_cost, "decisions_waiting": waiting}
+        gauges |= {"keys": keys, "event_lag": event_lag, "label_lag": label_lag}
+        gauges[_CAN_FALL] = counts.get(_CAN_FALL, 0)
+        observation = _Observation(self._clock(), dict(counts), dict(actions), gauges)
+        self._first.setdefault(partition, observation)
+        self._latest[partition] = observation
+
+    def checkpointed(self, partition: int, seconds: float) -> None:
+        self._checkpoints[partition] = self._clock(), seconds
+
+    def broker_reachable(self, partition: int, reachable: bool) -> None:
+        self._reachable[partition] = reachable
+
+    def problems(self) -> dict[int, str]:
+        found = {
+            partition: f"no heartbeat for {age:.0f} s"
+            for partition, latest in self._latest.copy().items()
+            if (age := self._clock() - latest.time) > STALE_SECONDS
+        }
+        cut_off = (partition for partition, up in self._reachable.copy().items() if not up)
+        return found | dict.fromkeys(cut_off, "the broker does not answer")
+
+    def collect(self) -> Iterator[Metric]:
+        labels = _counter("labels", "Labels read, by what became of them.", "fate")
+        actions = _counter("actions", "Decisions, by action.", "action")
+        others = {name: _counter(name, f"Count of {name}.") for name in OTHER_COUNTS}
+        gauges = {
+            name: GaugeMetricFamily(f"boltzflow_{name}", meaning, labels=["partition"])
+            for name, meaning in _GAUGES.items()
+        }
+        problems = self.problems()
+        for partition, latest in sorted(self._latest.copy().items()):
+            first, place = self._first[partition], str(partition)
+            for name in (*LABEL_FATES, *OTHER_COUNTS):
+                growth = latest.counts.get(name, 0) - first.counts.get(name, 0)
+                if name in others:
+                    others[name].add_metric([place], growth)
+                elif name != _CAN_FALL:
+                    labels.add_metric([place, name.removeprefix("labels_")], growth)
+            for name, count in latest.actions.items():
+                actions.add_metric([place, name], count - first.actions.get(name, 0))
+            finished, seconds = self._checkpoints.get(partition, (first.time, 0))
+            values = latest.gauges | {
+                "checkpoint_duration_seconds": seconds,
+                "checkpoint_age_seconds": self._clock() - finished,
+                "healthy": partition not in problems,
+            }
+            for name, value in values.items():
+                gauges[name].add_metric([place], value)
+        yield from (labels, actions, *others.values(), *gauges.values())
+
+    def _health(self) -> Reply:
+        problems = self.problems()
+        body = {"healthy": not problems, "partitions": sorted(self._latest), "problems": problems}
+        return Reply(msgspec.json.encode(body), "application/json", 503 if problems else 200)
+
+
+def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:
+    return CounterMetricFamily(f"boltzflow_{name}", meaning, labels=["partition", *labels])
