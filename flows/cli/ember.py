@@ -1,0 +1,117 @@
+"""`boltzflow ember`: from an EMBER download to tables, and on to the paper's figure."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option, Typer
+
+from flows.cli import console, options
+from flows.cli.console import printable, progress_bar
+from flows.settings.loading import load_settings
+from producers.messages.times import iso_time
+
+if TYPE_CHECKING:
+    from producers.ember.tables import Summary
+
+ember = Typer(
+    help="Turn an EMBER download into tables to train on and replay.", no_args_is_help=True
+)
+
+Sources = Annotated[
+    list[Path],
+    Argument(metavar="SOURCE...", help="The archive as downloaded, its folder, or .jsonl files."),
+]
+
+
+@ember.callback()
+def _clean_up_when_terminated() -> None:
+    # An exception unwinds, which removes the unfinished files.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+
+
+@ember.command()
+def vectorize(
+    sources: Sources,
+    out: Annotated[Path, Option("--out", metavar="FILE", help="The Parquet table to write.")],
+    config: options.Config = None,
+) -> None:
+    """Raw records to one table, in file order."""
+    from producers.ember import tables
+
+    load_settings(config)
+    _show(tables.vectorize(sources, out, progress_bar))
+
+
+@ember.command()
+def prepare(
+    sources: Sources,
+    out: Annotated[Path, Option("--out", metavar="DIR", help="Where the tables go.")],
+    protocol: Annotated[
+        Literal["first-sighting", "paper"],
+        Option(help="Order by the month first seen, or filter and order by header time."),
+    ] = "first-sighting",
+    train_size: Annotated[
+        int | None,
+        Option(
+            min=0,
+            metavar="N",
+            help="Train on the first N labelled records (50,000, besides a one-class start). "
+            "0 streams everything.",
+        ),
+    ] = None,
+    config: options.Config = None,
+) -> None:
+    """A download to train.parquet and stream.parquet, in time order."""
+    from producers.ember import tables
+
+    load_settings(config)
+    _show(tables.prepare(sources, out, protocol, train_size, progress_bar))
+
+
+@ember.command()
+def generate(
+    out: Annotated[
+        Path, Option("--out", metavar="PATH", help="A new folder, or a name ending in .tar.bz2.")
+    ],
+    records: Annotated[int, Option(min=1, max=100_000_000, metavar="N")] = 10_000,
+    seed: Annotated[int, Option(min=0, help="The same seed gives the same records.")] = 0,
+    config: options.Config = None,
+) -> None:
+    """Write synthetic records in EMBER's format, for trials and benchmarks."""
+    from producers.ember import generator
+
+    load_settings(config)
+    with progress_bar("Generating", records) as advance:
+        generator.generate(out, records, seed, advance)
+    _say(f"Wrote {records:,} synthetic records to {out}.")
+
+
+def _show(summary: "Summary") -> None:
+    _say(
+        f"Read {summary.records:,} records of feature version {summary.version} "
+        f"({summary.width:,} features)."
+    )
+    if summary.synthetic:
+        _say("These are synthetic records. Results on them say nothing about EMBER.")
+    if summary.repeats:
+        _say(f"Records with a repeated sha256: {summary.repeats:,}, such as")
+        for repeat in summary.first_repeats:
+            _say(f"  {repeat}")
+    for reason, count in summary.dropped.items():
+        _say(f"Dropped, {reason}: {count:,}")
+    for table in summary.tables:
+        _say(
+            f"Wrote {table.path}: {table.rows:,} records ({table.benign:,} benign, "
+            f"{table.malicious:,} malicious, {table.unlabelled:,} unlabelled), "
+            f"{iso_time(table.first_time)[:10]} to {iso_time(table.last_time)[:10]}"
+        )
+    if summary.model:
+        _say(f"Wrote {summary.model}: the download's own model")
+
+
+def _say(line: str) -> None:
+    console.out.print(printable(line))

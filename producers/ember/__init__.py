@@ -1,0 +1,1 @@
+"""EMBER (Anderson and Roth 2018): from raw records to tables in time order."""

@@ -1,0 +1,143 @@
+"""A raw EMBER record. Numeric fields are declared in the order that the vector has them."""
+
+import re
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+from producers.errors import InputError
+
+UNLABELLED = -1
+WIDTHS = {1: 2351, 2: 2381}
+"""The length of the vector, by feature version."""
+
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_ID = re.compile(r"[0-9A-Za-z]{1,64}")
+_MONTH = re.compile(r"[0-9]{4}-(0[1-9]|1[0-2])")
+
+ByteCounts = Annotated[list[float], Meta(min_length=256, max_length=256)]
+
+
+class Strings(msgspec.Struct, gc=False):
+    numstrings: float
+    avlength: float
+    printables: float
+    printabledist: Annotated[list[float], Meta(min_length=96, max_length=96)]
+    entropy: float
+    paths: float
+    urls: float
+    registry: float
+    MZ: float
+
+
+class General(msgspec.Struct, gc=False):
+    size: float
+    vsize: float
+    has_debug: float | bool
+    exports: float
+    imports: float
+    has_relocations: float | bool
+    has_resources: float | bool
+    has_signature: float | bool
+    has_tls: float | bool
+    symbols: float
+
+
+class Coff(msgspec.Struct, gc=False):
+    timestamp: float
+    machine: str
+    characteristics: list[str]
+
+
+class OptionalHeader(msgspec.Struct, gc=False):
+    subsystem: str
+    dll_characteristics: list[str]
+    magic: str
+    major_image_version: float
+    minor_image_version: float
+    major_linker_version: float
+    minor_linker_version: float
+    major_operating_system_version: float
+    minor_operating_system_version: float
+    major_subsystem_version: float
+    minor_subsystem_version: float
+    sizeof_code: float
+    sizeof_headers: float
+    sizeof_heap_commit: float
+
+
+class Header(msgspec.Struct, gc=False):
+    coff: Coff
+    optional: OptionalHeader
+
+
+class Section(msgspec.Struct, gc=False):
+    name: str
+    size: float
+    entropy: float
+    vsize: float
+    props: list[str]
+
+
+class Sections(msgspec.Struct, gc=False):
+    entry: str
+    sections: list[Section]
+
+
+class Directory(msgspec.Struct, gc=False):
+    size: float
+    virtual_address: float
+
+
+class Record(msgspec.Struct, gc=False):
+    """`avclass`, the family's name, gives the label away. It is not even decoded."""
+
+    sha256: str
+    appeared: str
+    label: Literal[-1, 0, 1] | None
+    histogram: ByteCounts
+    byteentropy: ByteCounts
+    strings: Strings
+    general: General
+    header: Header
+    section: Sections
+    imports: dict[str, list[str]]
+    exports: list[str]
+    datadirectories: list[Directory] | None = None
+    synthetic: bool = False
+    """Set by our generator only."""
+
+    def __post_init__(self) -> None:
+        if not _ID.fullmatch(self.sha256):
+            raise ValueError("`sha256` must be up to 64 ASCII letters and digits")
+        if not _MONTH.fullmatch(self.appeared):
+            raise ValueError(f"`appeared` is {self.appeared[:40]!r}, not a month such as 2018-03")
+
+    @property
+    def version(self) -> int:
+        return 1 if self.datadirectories is None else 2
+
+
+_DECODER = msgspec.json.Decoder(Record)
+
+
+def parse_lines(text: bytes, file: str, first_line: int) -> tuple[list[Record], list[int]]:
+    """The records in `text` and the number of each one's line."""
+    records, numbers = [], []
+    for number, line in enumerate(text.split(b"\n"), first_line):
+        # Files joined with `cat` have the mark on later lines too.
+        line = line.removeprefix(_BYTE_ORDER_MARK)
+        if not line or line.isspace():
+            continue
+        try:
+            records.append(_DECODER.decode(line))
+        except msgspec.ValidationError as error:
+            raise InputError(f"{file}, line {number}: not an EMBER record: {error}") from None
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InputError(
+                f"{file}, line {number}: broken or cut off ({error}); "
+                "each line must be one whole record, as JSON in UTF-8"
+            ) from None
+        numbers.append(number)
+    return records, numbers

@@ -1,0 +1,151 @@
+"""A download to tables: one in file order, or a training table and a stream in time order."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from producers.ember import order
+from producers.ember.download import MODEL_NAME, Download
+from producers.ember.output import staged, write_table
+from producers.ember.spill import Spill, spilled
+from producers.errors import InputError
+
+TRAIN_NAME = "train.parquet"
+STREAM_NAME = "stream.parquet"
+
+_REPEATS_NAMED = 5
+
+Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+"""Takes a title and a total, and yields a function that advances by a number of units."""
+
+
+@dataclass(frozen=True)
+class TableSummary:
+    path: Path
+    unlabelled: int
+    benign: int
+    malicious: int
+    first_time: int
+    last_time: int
+
+    @property
+    def rows(self) -> int:
+        return self.unlabelled + self.benign + self.malicious
+
+
+@dataclass(frozen=True)
+class Summary:
+    records: int
+    version: int
+    width: int
+    synthetic: bool
+    repeats: int
+    first_repeats: list[str]
+    """The sha256, file and line of a few."""
+    dropped: dict[str, int]
+    tables: list[TableSummary]
+    model: Path | None = None
+
+
+@contextmanager
+def silent(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    yield lambda units: None
+
+
+def vectorize(sources: Sequence[Path], out: Path, progress: Progress = silent) -> Summary:
+    """Every record, repeats included, timed at the start of the month in which it appeared."""
+    if out.suffix.lower() != ".parquet" or out.is_dir():
+        raise InputError(f"--out {out}: the table is Parquet, so name a file ending in .parquet")
+    with _read(Download(sources), out.parent, progress) as spill:
+        positions, times = np.arange(len(spill.index)), order.milliseconds(spill.index["appeared"])
+        repeats = order.distinct(spill.index).repeats
+        with staged(out) as partial, progress("Writing", len(positions)) as advance:
+            write_table(partial, spill, positions, times, advance)
+        return _summary(spill, repeats, {}, [_table_summary(out, spill, positions, times)])
+
+
+def prepare(
+    sources: Sequence[Path],
+    out: Path,
+    protocol: str = "first-sighting",
+    train_size: int | None = None,
+    progress: Progress = silent,
+) -> Summary:
+    """`train_size` counts labelled records. With 0, everything is streamed."""
+    if protocol not in order.PROTOCOLS:
+        raise InputError(f"no protocol is named {protocol!r}; use {' or '.join(order.PROTOCOLS)}")
+    download = Download(sources)
+    with _read(download, out, progress) as spill:
+        kept, repeats = order.distinct(spill.index)
+        positions, times, filtered = order.PROTOCOLS[protocol](spill.index, kept)
+        dropped = {"repeated sha256": len(repeats), **filtered}
+        if not len(positions):
+            causes = "; ".join(f"{name}: {count:,}" for name, count in dropped.items() if count)
+            raise InputError(f"the {protocol} protocol drops every record ({causes})")
+        labels = spill.index["label"][positions]
+        if train_size is None:
+            train_size = order.default_train_size(labels, protocol)
+        cut = order.training_rows(labels, train_size)
+        parts = {out / STREAM_NAME: slice(cut, None)}
+        if cut:
+            parts[out / TRAIN_NAME] = slice(cut)
+        model = None
+        with ExitStack() as files, progress("Writing", len(positions)) as advance:
+            for path, rows in parts.items():
+                partial = files.enter_context(staged(path))
+                write_table(partial, spill, positions[rows], times[rows], advance)
+            if download.model is not None:
+                model = out / "models" / MODEL_NAME
+                files.enter_context(staged(model)).write_bytes(download.model)
+            # The stream appears last. With the old tables gone first, no kill can pair it with
+            # another run's training table.
+            for name in (STREAM_NAME, TRAIN_NAME):
+                (out / name).unlink(missing_ok=True)
+        tables = [
+            _table_summary(path, spill, positions[rows], times[rows])
+            for path, rows in reversed(parts.items())
+        ]
+        return _summary(spill, repeats, dropped, tables, model)
+
+
+@contextmanager
+def _read(download: Download, folder: Path, progress: Progress) -> Iterator[Spill]:
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        with progress("Vectorising (bytes)", download.size) as advance:
+            spill = stack.enter_context(spilled(download, folder, advance))
+        yield spill
+
+
+def _table_summary(
+    path: Path, spill: Spill, positions: order.Ints, times: order.Ints
+) -> TableSummary:
+    unlabelled, benign, malicious = np.bincount(spill.index["label"][positions] + 1, minlength=3)
+    first, last = int(times.min()), int(times.max())
+    return TableSummary(path, int(unlabelled), int(benign), int(malicious), first, last)
+
+
+def _summary(
+    spill: Spill,
+    repeats: order.Ints,
+    dropped: dict[str, int],
+    tables: list[TableSummary],
+    model: Path | None = None,
+) -> Summary:
+    return Summary(
+        records=len(spill.index),
+        version=spill.version,
+        width=spill.width,
+        synthetic=bool(spill.index["synthetic"].any()),
+        repeats=len(repeats),
+        first_repeats=[
+            f"{spill.index['id'][position].decode()} at {spill.place(position)}"
+            for position in repeats[:_REPEATS_NAMED]
+        ],
+        dropped=dropped,
+        tables=tables,
+        model=model,
+    )
