@@ -1,6 +1,7 @@
 """Cells as text: ids, keys, labels and categories."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 from uuid import UUID
@@ -70,7 +71,7 @@ def as_labels(values: pa.Array) -> pa.Array:
 
 def canonical(text: str) -> str:
     """One spelling for 1, 1.0 and true."""
-    text = text.strip()
+    text = unicodedata.normalize("NFC", text.strip())
     if whole := _WHOLE_NUMBER.fullmatch(text):
         return whole[1]
     return {"true": "1", "false": "0"}.get(text.lower(), text)

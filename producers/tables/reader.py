@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -34,8 +34,9 @@ def open_table(
     path: Path | str, settings: TableSettings, wanted: FeatureSpec | None = None
 ) -> Iterator["Table"]:
     """Without `wanted`, the table gives its scores if it has any, else all its features."""
-    with closing(open_source(Path(path), settings)) as source:
+    with ExitStack() as stack:
         with _blaming(Path(path)):
+            source = stack.enter_context(closing(open_source(Path(path), settings)))
             table = Table(Path(path), source, settings, wanted)
         yield table
 
@@ -45,8 +46,6 @@ def _blaming(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if str(error).startswith(str(path)):
-            raise
         raise InputError(f"{path}: {error}") from None
 
 

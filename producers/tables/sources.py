@@ -23,12 +23,11 @@ class Source(Protocol):
 
 class ParquetSource:
     def __init__(self, path: Path) -> None:
-        self._path = path
         try:
             # With the defaults a whole row group is read at once, and that can be the whole file.
             self._file = pq.ParquetFile(pa.OSFile(str(path)), buffer_size=1 << 16, pre_buffer=False)
         except (pa.ArrowException, OSError) as error:
-            raise self._damaged(error) from None
+            raise _damaged(error) from None
         self.schema = self._file.schema_arrow
         self.rows: int = self._file.metadata.num_rows
 
@@ -37,14 +36,15 @@ class ParquetSource:
             for group in range(self._file.num_row_groups):
                 yield from self._file.iter_batches(rows, [group], columns, use_threads=False)
         except (pa.ArrowException, OSError) as error:
-            raise self._damaged(error) from None
+            raise _damaged(error) from None
 
     def close(self) -> None:
         self._file.close(force=True)
 
-    def _damaged(self, error: Exception) -> InputError:
-        cause = str(error).partition("\n")[0]
-        return InputError(f"{self._path} is a damaged or cut-off Parquet file: {cause}")
+
+def _damaged(error: Exception) -> InputError:
+    cause = str(error).partition("\n")[0]
+    return InputError(f"it is a damaged or cut-off Parquet file: {cause}")
 
 
 class TextSource:
