@@ -1,0 +1,102 @@
+"""The look of every chart, and the way from a figure to a page.
+
+Draw and save inside `chart_style()`: matplotlib reads its settings at both moments.
+"""
+
+import io
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib
+from cycler import cycler
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+
+INK = "#1c2530"
+MUTED = "#66717e"
+GRID = "#e6e9ed"
+ACCENT = "#0b6bcb"
+"""For boltzflow's own learner."""
+BASELINE = "#d1600f"
+"""For the static threshold."""
+PALETTE = (ACCENT, BASELINE, "#12876f", "#9256c2", "#c29a00", "#c8407a", "#4aa8d8", "#7a6248")
+
+_STYLE: Any = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": "#b8c0c9",
+    "axes.grid": True,
+    "axes.grid.axis": "y",
+    "axes.labelcolor": MUTED,
+    "axes.prop_cycle": cycler(color=PALETTE),
+    "axes.spines.left": False,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "axes.titleweight": "bold",
+    "axes.xmargin": 0,
+    "figure.constrained_layout.use": True,
+    "font.size": 9,
+    "grid.color": GRID,
+    "legend.frameon": False,
+    "lines.linewidth": 1.5,
+    "savefig.dpi": 160,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "boltzflow",
+    "text.color": INK,
+    # A key such as "$5 to $10" is not a formula.
+    "text.parse_math": False,
+    "timezone": "UTC",
+    "xtick.color": MUTED,
+    "ytick.color": MUTED,
+    "ytick.major.size": 0,
+}
+_NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+_settings_in_use = threading.RLock()
+
+
+@contextmanager
+def chart_style() -> Iterator[None]:
+    with _settings_in_use, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        # The browser draws the text, with fonts of its own.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield
+
+
+def new_figure(width: float = 9.0, height: float = 3.2) -> Figure:
+    return Figure(figsize=(width, height))
+
+
+def use_dates(axes: Axes) -> None:
+    """For an x axis of `datetime64`."""
+    locator = AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
+def chart_text(text: str, limit: int = 32) -> str:
+    """A user's text, short and printable enough for a legend."""
+    shown = "".join(char if char.isprintable() else "\ufffd" for char in text)
+    # matplotlib leaves labels that start with an underscore out of legends.
+    shown = " " + shown if shown.startswith("_") else shown
+    return shown if len(shown) <= limit else shown[: limit - 1] + "…"
+
+
+def inline_svg(figure: Figure, description: str) -> Markup:
+    """An `<svg>` element that scales with its container. matplotlib escapes the text in it."""
+    buffer = io.StringIO()
+    with chart_style():
+        figure.savefig(buffer, format="svg", metadata=_NO_METADATA)
+    _, _, drawing = buffer.getvalue().partition("<svg")
+    attributes, _, body = drawing.partition(">")
+    view_box = re.findall(r'viewBox="([^"]*)"', attributes)[0]
+    opening = Markup('<svg viewBox="{}" role="img" aria-label="{}">').format(view_box, description)
+    # Many charts share a page: their numbered groups would repeat ids, and their style is global.
+    body = re.sub(r'<g id="[^"]*"', "<g", body)
+    return opening + Markup(body.replace(">*{", ">svg *{", 1))
