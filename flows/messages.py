@@ -61,6 +61,7 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     label_time: int
     revision: int
     """0 at first, and one more with each correction."""
+    job: str
     sequence: int
     """Counts the partition's outcomes. It steps back where a restart repeats some."""
     status: Literal["labelled", "assumed", "corrected", "retracted"]

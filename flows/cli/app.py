@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from flows.cli.console import err, printable
+from flows.cli.console import printable
 from flows.errors import JobError
 from learners.errors import LearnerError
 from producers.errors import InputError
@@ -54,8 +54,10 @@ def main() -> None:
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
     for package in ("flows", "learners", "producers"):
         logging.getLogger(package).setLevel(logging.INFO)
+    # kafka-python logs every retry; what finally fails reaches the user as an error.
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)
     try:
         build_app()(prog_name="boltzflow")
     except (JobError, LearnerError, InputError, OSError) as error:
-        err.print(f"error: {printable(str(error))}")
+        logging.getLogger(__name__).error("error: %s", printable(str(error)))
         sys.exit(1)

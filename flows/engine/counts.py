@@ -22,6 +22,7 @@ OTHER_COUNTS = (
     "events_over_key_limit",
     "labels_assumed",
     "labels_unsolicited",
+    "labels_not_learned",
     "decisions_expired",
     "decisions_evicted",
     "messages_out_of_order",

@@ -1,0 +1,46 @@
+"""The stream clock, on which every timer runs.
+
+It measures how much time has passed according to the messages, not what time it is, so that no
+wild timestamp can leave it stuck or racing.
+"""
+
+import numpy as np
+
+from learners.arrays import Ints
+from learners.compiled import compiled
+
+ORIGIN = 10**12
+"""Far from zero, so that a zeroed timestamp is always long ago."""
+UNWITNESSED_JUMP = 3_600_000
+"""How far one message moves the clock before a second agrees with it."""
+STRAYS_TO_FOLLOW = 1000
+"""After this many messages in a row from the far past, the stream is taken to be there."""
+
+NOW, _ANCHOR, _PREVIOUS, _SEEN, _STRAYS = range(5)
+
+
+def new_clock(now: int = ORIGIN) -> Ints:
+    return np.array([now, 0, 0, 0, 0], np.int64)
+
+
+@compiled
+def advance(clock: Ints, steps: Ints, event_times: Ints, label_times: Ints, max_jump: int) -> Ints:
+    """The clock's reading at each step."""
+    readings = np.empty(len(steps), np.int64)
+    for at, step in enumerate(steps):
+        time = event_times[step] if step >= 0 else label_times[~step]
+        if clock[_SEEN] == 0:
+            clock[_ANCHOR] = clock[_PREVIOUS] = time
+        ahead = time - clock[_ANCHOR]
+        if ahead > UNWITNESSED_JUMP:
+            ahead = max(UNWITNESSED_JUMP, min(time, clock[_PREVIOUS]) - clock[_ANCHOR])
+        if ahead > 0:
+            clock[NOW] += min(ahead, max_jump)
+            clock[_ANCHOR] += ahead
+        clock[_STRAYS] = clock[_STRAYS] + 1 if ahead < -max_jump else 0
+        if clock[_STRAYS] >= min(STRAYS_TO_FOLLOW, clock[_SEEN] // 2 + 1):
+            clock[_ANCHOR], clock[_STRAYS] = time, 0
+        clock[_PREVIOUS] = time
+        clock[_SEEN] += 1
+        readings[at] = clock[NOW]
+    return readings

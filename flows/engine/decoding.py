@@ -1,0 +1,217 @@
+"""Messages to columns. One that cannot be used is rejected with its reason, and stops nothing."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from flows.engine.features import FeatureReader, Unusable
+from flows.engine.inputs import Events, Labels, are_probabilities, context_indices
+from flows.engine.setup import Setup
+from learners.arrays import Floats, Ints
+from learners.batch import COST_ONLY, NO_LABEL
+from producers.errors import InputError
+from producers.messages import formats
+from producers.messages.formats import BINARY_MARK, BINARY_PREFIX, DEFAULT_KEY, Event, Header, Label
+from producers.messages.times import EARLIEST, LATEST, milliseconds
+
+_MAX_REASON = 500
+_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InputError)
+
+
+class Rejection(NamedTuple):
+    kind: str
+    reason: str
+    identified: bool
+    """The row's id and key are the message's own, so that it can get a fallback action."""
+
+
+class _Identity(msgspec.Struct):
+    id: formats.Name | int
+    key: formats.Name | int | None = None
+
+
+_decode_header = msgspec.json.Decoder(Header).decode
+_decode_event = msgspec.json.Decoder(Event).decode
+_decode_label = msgspec.json.Decoder(Label).decode
+_decode_identity = msgspec.json.Decoder(_Identity).decode
+
+
+class Decoder:
+    """Each method gives a row per message, and by row the rejections of those to leave out.
+
+    `timestamps` are those of the records, for messages that carry no time.
+    """
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+        self._features = FeatureReader(setup.scorer)
+
+    def events(
+        self, messages: Sequence[bytes], timestamps: Sequence[int]
+    ) -> tuple[Events, dict[int, Rejection]]:
+        count, width = len(messages), self._features.width
+        scores = np.full((count, self._setup.score_width), np.nan)
+        rejections: dict[int, Rejection] = {}
+        if plain := self._plain_binary(messages):
+            headers, numbers = plain
+            features = np.frombuffer(numbers, "<f4").reshape(count, width)
+        else:
+            features, headers = np.zeros((count, width), np.float32), []
+            for row, message in enumerate(messages):
+                try:
+                    headers.append(self._event(message, features[row], scores[row]))
+                except (Unusable, *_UNREADABLE) as error:
+                    header, rejections[row] = _rejected("event", message, error)
+                    headers.append(header)
+        ids, keys, times = _identities("event", headers, timestamps, rejections)
+        contexts = context_indices(self._setup, [header.context for header in headers])
+        return Events(ids, keys, times, contexts, features, scores), rejections
+
+    def labels(
+        self, messages: Sequence[bytes], timestamps: Sequence[int]
+    ) -> tuple[Labels, dict[int, Rejection]]:
+        headers: list[Label | Header] = []
+        values, costs = [], np.zeros(len(messages))
+        rejections: dict[int, Rejection] = {}
+        for row, message in enumerate(messages):
+            try:
+                _check_size(message)
+                label = _decode_label(message)
+                _check_version(label.version)
+                values.append(self._label_value(label))
+                headers.append(label)
+                if label.cost and values[-1] == COST_ONLY:
+                    costs[row] = label.cost
+            except (Unusable, *_UNREADABLE) as error:
+                header, rejections[row] = _rejected("label", message, error)
+                headers.append(header)
+                values.append(NO_LABEL)
+        ids, keys, times = _identities("label", headers, timestamps, rejections)
+        return Labels(ids, keys, times, np.array(values, np.int64), costs), rejections
+
+    def _plain_binary(self, messages: Sequence[bytes]) -> tuple[list[Header], bytearray] | None:
+        """The headers and all features at once, if every message is a faultless binary event."""
+        size, start = 4 * self._features.width, BINARY_PREFIX.size
+        if not messages or not size or max(map(len, messages)) > formats.MAX_MESSAGE_BYTES:
+            return None
+        texts = [message[start:-size] for message in messages]
+        prefixes = np.frombuffer(b"".join([message[:start] for message in messages]), np.uint8)
+        expected = np.fromiter(map(len, texts), "<u4", len(texts)) << 16
+        if prefixes.tobytes() != (expected | formats.VERSION << 8 | BINARY_MARK).tobytes():
+            return None
+        try:
+            headers = list(map(_decode_header, texts))
+            for version, layout in {(header.version, header.layout) for header in headers}:
+                _check_version(version)
+                self._features.check_layout(layout)
+        except (Unusable, *_UNREADABLE):
+            return None
+        if max(map(len, texts)) >> 16:
+            return None
+        return headers, bytearray().join([message[-size:] for message in messages])
+
+    def _event(self, message: bytes, features: Any, scores: Floats) -> Header:
+        _check_size(message)
+        if message[0] == BINARY_MARK:
+            text, numbers = _binary_parts(message)
+            _check_version(message[1])
+            header = _decode_header(text)
+            _check_version(header.version)
+            self._features.check_layout(header.layout)
+            features[:] = self._features.from_bytes(numbers)
+            return header
+        event = _decode_event(message)
+        _check_version(event.version)
+        has_features = len(event.features) > 0 and memoryview(event.features) != b"null"
+        if has_features and (self._setup.scorer or event.scores is None):
+            self._features.check_layout(event.layout)
+            features[:] = self._features.from_json(event.features)
+        elif event.scores is not None:
+            scores[:] = self._precomputed(event.scores)
+        else:
+            raise Unusable("malformed", "it has neither features nor scores")
+        return event
+
+    def _precomputed(self, given: list[float | list[float]] | float) -> Floats:
+        parts = given if isinstance(given, list) else [given]
+        flat = [one for part in parts for one in (part if isinstance(part, list) else [part])]
+        if len(flat) != self._setup.score_width:
+            hint = "" if self._setup.scorer else " (setting models.precomputed)"
+            wanted = self._setup.score_width
+            raise Unusable("wrong_width", f"{len(flat):,} scores, but the job needs {wanted}{hint}")
+        scores = np.array([flat], np.float64)
+        if not are_probabilities(self._setup, scores)[0]:
+            raise Unusable("malformed", "its scores are not probabilities")
+        return np.asarray(scores[0])
+
+    def _label_value(self, label: Label) -> int:
+        vocabulary = self._setup.vocabulary
+        if label.retract:
+            return NO_LABEL
+        if label.label is not None:
+            if (value := vocabulary.label_index(label.label)) is not None:
+                return value
+            known = ", ".join(vocabulary.labels)
+            raise Unusable("unknown_label", f"{label.label!r:.60} is none of the labels {known}")
+        if label.cost is None:
+            raise Unusable("malformed", "it has no label, retract or cost")
+        if self._setup.problem.feedback != "bandit":
+            raise Unusable("unknown_label", "a cost without a label needs --feedback bandit")
+        if not math.fabs(label.cost) <= 1e100:
+            raise Unusable("malformed", "its cost is beyond 1e100")
+        return COST_ONLY
+
+
+def _check_size(message: bytes) -> None:
+    if not message:
+        raise Unusable("malformed", "the message is empty")
+    if len(message) > formats.MAX_MESSAGE_BYTES:
+        limit = formats.MAX_MESSAGE_BYTES
+        raise Unusable("oversized", f"{len(message):,} bytes, but the limit is {limit:,}")
+
+
+def _check_version(version: int) -> None:
+    if version != formats.VERSION:
+        raise Unusable("unknown_version", f"format version {version}; this job reads version 1")
+
+
+def _binary_parts(message: bytes) -> tuple[bytes, bytes]:
+    start = BINARY_PREFIX.size
+    end = start + int.from_bytes(message[2:start], "little")
+    if len(message) < end:
+        raise Unusable("malformed", "the binary header is cut off")
+    return message[start:end], message[end:]
+
+
+def _rejected(noun: str, message: bytes, error: Exception) -> tuple[Header, Rejection]:
+    kind = error.kind if isinstance(error, Unusable) else "malformed"
+    cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
+    try:
+        text = _binary_parts(message)[0] if message[:1] == bytes([BINARY_MARK]) else message
+        identity = _decode_identity(text)
+    except (Unusable, *_UNREADABLE):
+        return Header(""), Rejection(kind, f"{noun}: {cause}"[:_MAX_REASON], False)
+    header = Header(identity.id, identity.key)
+    return header, Rejection(kind, f"{noun} {identity.id!s:.100}: {cause}"[:_MAX_REASON], True)
+
+
+def _identities(
+    noun: str,
+    headers: Sequence[Header | Label],
+    timestamps: Sequence[int],
+    rejections: dict[int, Rejection],
+) -> tuple[list[str], list[str], Ints]:
+    ids = [str(header.id) for header in headers]
+    keys = [DEFAULT_KEY if header.key is None else str(header.key) for header in headers]
+    times: list[Any] = [header.time for header in headers]
+    for row, time in enumerate(times):
+        if type(time) is not int or not EARLIEST <= time <= LATEST:
+            try:
+                times[row] = timestamps[row] if time is None else milliseconds(time)
+            except InputError as error:
+                times[row] = timestamps[row]
+                rejections[row] = Rejection("malformed", f"{noun} {ids[row]:.100}: {error}", True)
+    return ids, keys, np.array(times, np.int64)

@@ -1,0 +1,142 @@
+"""Decisions and outcomes as JSON. `map` over columns keeps the per-message work out of Python."""
+
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from flows.engine.decider import Decider
+from flows.engine.inputs import Events, published_scores
+from flows.engine.results import Decisions, Outcomes, verdicts_on
+from flows.engine.setup import Setup
+from flows.messages import VERSION, Decision, Offsets, Outcome, Superseded, Versions
+from learners.arrays import Array, Bools, Floats, Ints
+from learners.batch import NO_LABEL
+
+_STATUSES = np.array(["labelled", "corrected", "retracted", "assumed"], object)
+
+
+def label_chances(setup: Setup, table: dict[str, Array]) -> tuple[Bools, Floats]:
+    """By decision: whether it is marked for audit, and its chance of being labelled."""
+    labelled = setup.labelled_actions[table["action"]]
+    return ~labelled & (table["weight"] > 0), np.where(labelled, 1, setup.settings.feedback.audit)
+
+
+class Encoder:
+    def __init__(self, decider: Decider, job: str, partition: int) -> None:
+        self._setup = setup = decider.setup
+        self._partition = partition
+        self._versions = Versions(setup.models_version, setup.settings_version, job)
+        self._actions = np.array(setup.vocabulary.actions, object)
+        # NO_LABEL and COST_ONLY index from the end.
+        self._labels = np.array([*setup.vocabulary.labels, None, None], object)
+        self._deciders = np.array(decider.deciders, object)
+        fields = {f"action{index}": name for index, name in enumerate(setup.vocabulary.actions)}
+        self._by_action = msgspec.defstruct("Probabilities", fields, rename=fields, gc=False)
+        self._encode = msgspec.json.Encoder().encode
+
+    def decisions(
+        self, events: Events, made: Decisions, event_offsets: Ints, label_offsets: Ints
+    ) -> list[bytes]:
+        table = made.table
+        optional: list[Iterable[Any]] = [self._proposed(self._actions[table["proposed"]])]
+        if self._setup.problem.feedback == "selective":
+            optional += [column.tolist() for column in label_chances(self._setup, table)]
+        decisions = map(
+            Decision,
+            repeat(VERSION),
+            events.ids,
+            events.keys,
+            events.times.tolist(),
+            self._actions[table["action"]].tolist(),
+            map(self._by_action, *table["probabilities"].T.tolist()),
+            published_scores(table["scores"]).tolist(),
+            self._actions[table["baseline"]].tolist(),
+            self._deciders[made.decided_by].tolist(),
+            repeat(self._versions),
+            map(Offsets, repeat(self._partition), event_offsets.tolist(), label_offsets.tolist()),
+            *optional,
+        )
+        return list(map(self._encode, decisions))
+
+    def fallback(self, events: Events, row: int, event_offset: int, label_offset: int) -> bytes:
+        """The decision for an event that could not be scored."""
+        chosen = np.arange(len(self._actions)) == self._setup.fallback
+        action = self._actions[chosen][0]
+        return self._encode(
+            Decision(
+                VERSION,
+                events.ids[row],
+                events.keys[row],
+                int(events.times[row]),
+                action,
+                self._by_action(*chosen.astype(float).tolist()),
+                [],
+                action,
+                "fallback",
+                self._versions,
+                Offsets(self._partition, event_offset, label_offset),
+            )
+        )
+
+    def outcomes(self, shares: Sequence[Outcomes]) -> tuple[list[str], list[bytes]]:
+        """Keys and messages, in sequence."""
+        keys = [key for share in shares for key in share.keys]
+        messages = [message for share in shares for message in self._outcomes(share)]
+        if len(shares) < 2:
+            return keys, messages
+        order = np.concatenate([share.sequence for share in shares]).argsort().tolist()
+        return [keys[at] for at in order], [messages[at] for at in order]
+
+    def _outcomes(self, share: Outcomes) -> Iterable[bytes]:
+        table, rows, matches, verdicts = share.table, share.rows, share.matches, share.verdicts
+        times, revised, assumed = table["event_time"][rows], matches["revision"] > 0, matches["assumed"]
+        status = revised.astype(int) + (matches["label"] == NO_LABEL) + 3 * assumed
+        outcomes = map(
+            Outcome,
+            repeat(VERSION),
+            share.ids,
+            share.keys,
+            times.tolist(),
+            (matches["time"] + times * assumed).tolist(),
+            matches["revision"].tolist(),
+            repeat(self._versions.job),
+            share.sequence.tolist(),
+            _STATUSES[status].tolist(),
+            self._labels[verdicts.label].tolist(),
+            self._actions[table["action"][rows]].tolist(),
+            map(self._by_action, *table["probabilities"][rows].T.tolist()),
+            published_scores(table["scores"][rows]).tolist(),
+            # msgspec writes NaN as null.
+            verdicts.cost.tolist(),
+            self._actions[table["baseline"][rows]].tolist(),
+            verdicts.baseline_cost.tolist(),
+            table["weight"][rows].tolist(),
+            *self._shadowed(share),
+            self._superseded(share) if revised.any() else repeat(None),
+        )
+        return map(self._encode, outcomes)
+
+    def _proposed(self, names: Array) -> Iterable[str | None]:
+        return names.tolist() if self._setup.guards.shadow else repeat(None)
+
+    def _shadowed(self, share: Outcomes) -> tuple[Iterable[Any], Iterable[Any]]:
+        """What would have been done, and its cost, for decisions made in shadow mode."""
+        shadow = share.table["shadow"][share.rows]
+        if not shadow.any():
+            return repeat(None), repeat(None)
+        names = self._actions[share.table["proposed"][share.rows]]
+        costs = share.verdicts.proposed_cost.astype(object)
+        return np.where(shadow, names, None).tolist(), np.where(shadow, costs, None).tolist()
+
+    def _superseded(self, share: Outcomes) -> list[Superseded | None]:
+        matches, costs = share.matches, self._setup.problem.costs
+        was = verdicts_on(
+            costs, share.table, share.rows, matches["previous"], matches["previous_cost"]
+        )
+        proposed = np.where(share.table["shadow"][share.rows], was.proposed_cost, np.nan)
+        columns = self._labels[was.label], was.cost, was.baseline_cost, proposed
+        earlier = map(Superseded, *(column.tolist() for column in columns))
+        return [one if revised else None for one, revised in zip(earlier, matches["revision"], strict=True)]

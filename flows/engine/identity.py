@@ -1,0 +1,82 @@
+"""Fingerprints and draws: SipHash-2-4 of key and id, so that senders can predict neither."""
+
+import hashlib
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from learners.arrays import Floats, Ints
+from learners.compiled import compiled, inlined
+
+Words = NDArray[np.uint64]
+Word = np.uint64
+
+
+class Names(NamedTuple):
+    """Each message's key and id, end to end."""
+
+    text: bytes
+    lengths: Ints
+
+
+def names_of(keys: list[str], ids: list[str]) -> Names:
+    # The key's length keeps ("a", "bc") apart from ("ab", "c").
+    names = [f"{len(key)}:{key}{name}".encode() for key, name in zip(keys, ids, strict=True)]
+    return Names(b"".join(names), np.fromiter(map(len, names), np.int64, len(names)))
+
+
+def key_and_id(name: bytes) -> tuple[str, str]:
+    length, _, both = name.decode().partition(":")
+    return both[: int(length)], both[int(length) :]
+
+
+def hash_key(secret: str) -> Words:
+    return np.frombuffer(hashlib.sha256(secret.encode()).digest(), "<u8", 2)
+
+
+def fingerprints(names: Names, key: Words) -> Words:
+    """[name, 2]: the 128-bit hash."""
+    return _siphash(np.frombuffer(names.text, np.uint8), names.lengths, key)
+
+
+def draws(names: Names, key: Words) -> Floats:
+    """[name, 2]: independent uniform numbers, for the action and for the audit."""
+    return np.asarray((fingerprints(names, key) >> Word(11)) * 2.0**-53)
+
+
+@inlined
+def _rotated(word: Word, bits: int) -> Word:
+    return (word << Word(bits)) | (word >> Word(64 - bits))
+
+
+@compiled
+def _rounds(a: Word, b: Word, c: Word, d: Word, count: int) -> tuple[Word, Word, Word, Word]:
+    for _ in range(count):
+        a, c = a + b, c + d
+        b, d = _rotated(b, 13) ^ a, _rotated(d, 16) ^ c
+        a, c = _rotated(a, 32) + d, c + b
+        b, d = _rotated(b, 17) ^ c, _rotated(d, 21) ^ a
+        c = _rotated(c, 32)
+    return a, b, c, d
+
+
+@compiled
+def _siphash(text: NDArray[np.uint8], lengths: Ints, key: Words) -> Words:
+    hashes = np.empty((len(lengths), 2), np.uint64)
+    start, compress, finish = 0, np.int64(2), np.int64(4)
+    for row, length in enumerate(lengths):
+        a, b = key[0] ^ Word(0x736F6D6570736575), key[1] ^ Word(0x646F72616E646F6D ^ 0xEE)
+        c, d = key[0] ^ Word(0x6C7967656E657261), key[1] ^ Word(0x7465646279746573)
+        for block in range(0, length + 1, 8):
+            word = Word(0) if block + 8 <= length else Word(length) << Word(56)
+            for byte in range(min(8, length - block)):
+                word |= Word(text[start + block + byte]) << Word(8 * byte)
+            a, b, c, d = _rounds(a, b, c, d ^ word, compress)
+            a ^= word
+        a, b, c, d = _rounds(a, b, c ^ Word(0xEE), d, finish)
+        hashes[row, 0] = a ^ b ^ c ^ d
+        a, b, c, d = _rounds(a, b ^ Word(0xDD), c, d, finish)
+        hashes[row, 1] = a ^ b ^ c ^ d
+        start += length
+    return hashes

@@ -1,0 +1,98 @@
+"""Events and labels as columns, on their way to the decider."""
+
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flows.engine.setup import Setup
+from learners.arrays import Bools, Floats, Floats32, Ints
+
+
+class Events(NamedTuple):
+    ids: list[str]
+    keys: list[str]
+    times: Ints
+    contexts: Ints
+    features: Floats32
+    """No columns where there are no models."""
+    scores: Floats
+    """[event, Setup.score_width]. NaN where the models are to score the features."""
+
+
+class Labels(NamedTuple):
+    ids: list[str]
+    keys: list[str]
+    times: Ints
+    values: Ints
+    """A label's index, NO_LABEL for a retraction, or COST_ONLY."""
+    costs: Floats
+    """Zero unless COST_ONLY."""
+
+
+class Scores(NamedTuple):
+    classes: Floats
+    """[event, model, label]."""
+    leaves: NDArray[np.uint16]
+    has_leaves: Bools
+
+
+Columns = TypeVar("Columns", Events, Labels)
+
+
+def selected(columns: Columns, rows: slice | Ints) -> Columns:
+    if isinstance(rows, slice):
+        return columns._make(column[rows] for column in columns)
+    return columns._make(
+        [column[row] for row in rows] if isinstance(column, list) else column[rows]
+        for column in columns
+    )
+
+
+def context_indices(setup: Setup, values: list[str | int | None]) -> Ints:
+    """Values that the settings do not list share the last context."""
+    known = {str(value): index for index, value in enumerate(setup.settings.decisions.contexts)}
+    if not known:
+        return np.zeros(len(values), np.int64)
+    return np.array([known.get(str(value), len(known)) for value in values], np.int64)
+
+
+def are_probabilities(setup: Setup, scores: Floats) -> Bools:
+    """By event: every score is in [0, 1], and each model's classes add up to about 1."""
+    fits = ((scores >= 0) & (scores <= 1)).all(axis=1)
+    if setup.problem.labels > 2:
+        totals = scores.reshape(len(scores), setup.problem.models, setup.problem.labels).sum(axis=2)
+        fits &= (abs(totals - 1) <= 0.02).all(axis=1)
+    return np.asarray(fits)
+
+
+def score(setup: Setup, events: Events) -> Scores:
+    problem, scorer, count = setup.problem, setup.scorer, len(events.ids)
+    unscored = np.isnan(events.scores[:, 0])
+    if scorer and unscored.all():
+        return Scores(*scorer.score(events.features), unscored)
+    if problem.labels == 2:
+        classes = np.stack([1 - events.scores, events.scores], axis=2)
+    else:
+        classes = events.scores.reshape(count, problem.models, problem.labels).copy()
+    leaves = np.zeros((count, len(problem.leaves.counts) if problem.leaves else 0), np.uint16)
+    if scorer and unscored.any():
+        classes[unscored], leaves[unscored] = scorer.score(events.features[unscored])
+    return Scores(classes, leaves, unscored)
+
+
+def published_scores(classes: Floats) -> Floats:
+    """One number for a binary model, and one per class otherwise."""
+    count, models, labels = classes.shape
+    return classes[:, :, 1] if labels == 2 else classes.reshape(count, models * labels)
+
+
+def steps_from(labels_before: Ints, labels: int) -> Ints:
+    """The order of play, `i` for event i and `~j` for label j, given the labels before each."""
+    events = np.arange(len(labels_before))
+    is_label = np.ones(len(events) + labels, bool)
+    is_label[events + labels_before] = False
+    steps = np.empty(len(is_label), np.int64)
+    steps[events + labels_before] = events
+    steps[is_label] = ~np.arange(labels)
+    return steps

@@ -1,0 +1,250 @@
+"""The ledger's loop: it opens an entry for each event and settles the fate of each label."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flows.engine.counts import COUNTS
+from flows.engine.identity import Words
+from learners.arrays import Array, Floats, Ints
+from learners.batch import NO_LABEL
+from learners.compiled import compiled, inlined
+
+DECISION, EARLY_LABEL, USED_LABEL = range(3)
+ENTRY = np.dtype(
+    [
+        ("fingerprint", "<u8"),
+        ("stamp", "<i8"),  # The stream clock when the entry was made.
+        ("position", "<i8"),  # Of a decision's record; for an early label, the label's time.
+        ("cost", "<f8"),
+        ("mark", "<f8"),
+        ("check", "<u4"),  # 32 more bits of the fingerprint.
+        ("outcomes", "<u4"),
+        ("label", "<i2"),
+        ("kind", "u1"),
+        ("taught", "?"),
+    ]
+)
+
+# Cursors number entries from the partition's first. Each timer's cursor is the first entry that
+# it has yet to reach; BASE is the first entry in memory.
+BASE, NEXT, FORGOTTEN, EXPIRED, ASSUMED, UNMATCHED, WAITING = range(7)
+
+MATCH = np.dtype(
+    [
+        ("entry", "i8"),
+        ("row", "i8"),  # The event's row if it is in this batch, else -1.
+        ("message", "i8"),  # The label's row; ~row of the event for an early label.
+        ("time", "i8"),  # Of the label; for an assumed one, how long after the event.
+        ("clock", "i8"),
+        ("label", "i8"),
+        ("previous", "i8"),
+        ("cost", "f8"),
+        ("previous_cost", "f8"),
+        ("revision", "i8"),
+        ("assumed", "?"),
+        ("previous_taught", "?"),
+    ],
+    align=True,
+)
+ASSUMED_PER_STEP = 256
+"""Spreads the labels that fall due together over later messages, to bound a batch's memory."""
+
+_MATCHED, _CORRECTED = COUNTS.index("labels_matched"), COUNTS.index("labels_corrected")
+_RETRACTED, _DUPLICATE = COUNTS.index("labels_retracted"), COUNTS.index("labels_duplicate")
+_EARLY, _EARLY_MET = COUNTS.index("labels_early_waiting"), COUNTS.index("labels_early_matched")
+_TOO_LATE, _UNMATCHED = COUNTS.index("labels_expired"), COUNTS.index("labels_unmatched")
+_REPEATED, _ASSUMED = COUNTS.index("events_repeated"), COUNTS.index("labels_assumed")
+_EXPIRED, _EVICTED = COUNTS.index("decisions_expired"), COUNTS.index("decisions_evicted")
+
+Index = NDArray[np.int32]
+"""Open addressing by fingerprint: an entry's place in memory plus one, or zero."""
+
+
+class Rules(NamedTuple):
+    label_window: int
+    early_window: int
+    assume_after: int
+    assumed_label: int
+    """NO_LABEL, unless silence is to mean a label."""
+    max_entries: int
+    teaching: bool
+
+
+@inlined
+def _bucket(entries: Array, index: Index, fingerprint: Any, check: Any) -> int:
+    """Where this fingerprint is, or the empty bucket where it belongs."""
+    mask = len(index) - 1
+    bucket = np.int64(fingerprint >> np.uint64(1)) & mask
+    while index[bucket]:
+        entry = entries[index[bucket] - 1]
+        if entry.fingerprint == fingerprint and entry.check == check:
+            break
+        bucket = (bucket + 1) & mask
+    return bucket  # type: ignore[return-value]
+
+
+@compiled
+def fill_index(entries: Array, count: int, index: Index) -> None:
+    for place in range(count):
+        index[_bucket(entries, index, entries[place].fingerprint, entries[place].check)] = place + 1
+
+
+@inlined
+def _settle(entry: Any, match: Any, label: int, cost: float, teaching: bool) -> None:
+    match.label, match.previous = label, entry.label
+    match.cost, match.previous_cost = cost, entry.cost
+    match.revision, match.previous_taught = entry.outcomes, entry.taught
+    entry.label, entry.cost, entry.taught = label, cost, teaching
+    entry.outcomes += 1
+
+
+@inlined
+def _run_timers(entries: Array, cursors: Ints, counts: Ints, rules: Rules, now: int) -> None:
+    base, end = cursors[BASE], cursors[NEXT]
+    crowded = end + 1 - rules.max_entries
+    while cursors[UNMATCHED] < end:
+        entry = entries[cursors[UNMATCHED] - base]
+        if cursors[UNMATCHED] >= crowded and now - entry.stamp <= rules.early_window:
+            break
+        if entry.kind == EARLY_LABEL:
+            counts[_EARLY] -= 1
+            counts[_UNMATCHED] += 1
+        cursors[UNMATCHED] += 1
+    while cursors[EXPIRED] < end:
+        entry = entries[cursors[EXPIRED] - base]
+        owed = rules.assumed_label != NO_LABEL and cursors[EXPIRED] >= cursors[ASSUMED]
+        in_window = owed or now - entry.stamp <= rules.label_window
+        if cursors[EXPIRED] >= crowded and in_window:
+            break
+        if entry.kind == DECISION and entry.outcomes == 0:
+            counts[_EVICTED if in_window else _EXPIRED] += 1
+            cursors[WAITING] -= 1
+        cursors[EXPIRED] += 1
+    cursors[ASSUMED] = max(cursors[ASSUMED], cursors[EXPIRED])
+    # An expired entry stays for a second window, to tell a late label from an unmatched one.
+    while cursors[FORGOTTEN] < min(cursors[EXPIRED], cursors[UNMATCHED]):
+        age = now - entries[cursors[FORGOTTEN] - base].stamp
+        if cursors[FORGOTTEN] >= crowded and age <= 2 * rules.label_window:
+            break
+        cursors[FORGOTTEN] += 1
+
+
+@compiled
+def match(
+    entries: Array,
+    index: Index,
+    cursors: Ints,
+    counts: Ints,
+    rules: Rules,
+    steps: Ints,
+    clock: Ints,
+    event_prints: Words,
+    label_prints: Words,
+    label_times: Ints,
+    label_values: Ints,
+    label_costs: Floats,
+    position: int,
+    record_size: int,
+) -> tuple[Ints, Array, Ints, Ints]:
+    """Returns the learner's steps, the matches that those number, the rows of the events that
+    opened an entry (their records go at `position`), and the early labels that changed."""
+    base, first = cursors[BASE], cursors[NEXT]
+    due = 0
+    if rules.assumed_label != NO_LABEL:
+        due = min(ASSUMED_PER_STEP * len(steps), first - cursors[ASSUMED] + len(steps))
+    matches = np.empty(len(steps) + due, MATCH)
+    plays = np.empty(2 * len(steps) + due, np.int64)
+    opened, changed = np.empty(len(steps), np.int64), np.empty(len(steps), np.int64)
+    new_rows = np.empty(len(steps), np.int64)
+    n_matches = n_plays = n_opened = n_changed = 0
+
+    for at, step in enumerate(steps):
+        now = clock[at]
+        for _ in range(ASSUMED_PER_STEP if due else 0):
+            number = cursors[ASSUMED]
+            if number == cursors[NEXT] or now - entries[number - base].stamp <= rules.assume_after:
+                break
+            cursors[ASSUMED] += 1
+            entry, found = entries[number - base], matches[n_matches]
+            if entry.kind == DECISION and entry.outcomes == 0:
+                _settle(entry, found, rules.assumed_label, 0.0, rules.teaching)
+                found.entry, found.message, found.clock, found.assumed = number, 0, now, True
+                found.time = rules.assume_after
+                plays[n_plays] = ~n_matches
+                n_plays, n_matches = n_plays + 1, n_matches + 1
+                counts[_ASSUMED] += 1
+                cursors[WAITING] -= 1
+        _run_timers(entries, cursors, counts, rules, now)
+
+        is_event = step >= 0
+        fingerprint = event_prints[step, 0] if is_event else label_prints[~step, 0]
+        check = np.uint32(event_prints[step, 1] if is_event else label_prints[~step, 1])
+        bucket = _bucket(entries, index, fingerprint, check)
+        number = base + index[bucket] - 1
+        known = entries[max(0, number - base)]
+        decided = number >= cursors[FORGOTTEN] and known.kind == DECISION
+        is_open = decided and number >= cursors[EXPIRED]
+        early = number >= cursors[UNMATCHED] and known.kind == EARLY_LABEL
+        label, cost, time = NO_LABEL, 0.0, 0
+        if is_event:
+            plays[n_plays] = step
+            n_plays += 1
+            if is_open:
+                counts[_REPEATED] += 1
+                continue
+            if early:
+                label, cost, time = known.label, known.cost, known.position
+                known.kind, changed[n_changed] = USED_LABEL, number
+                n_changed += 1
+                counts[_EARLY] -= 1
+                counts[_EARLY_MET] += 1
+        else:
+            label, cost, time = label_values[~step], label_costs[~step], label_times[~step]
+            if decided and not is_open:
+                counts[_TOO_LATE] += 1
+                continue
+            if (is_open or early) and known.label == label and known.cost == cost:
+                counts[_DUPLICATE] += 1
+                continue
+            if is_open and known.outcomes == 0:
+                counts[_MATCHED] += 1
+            elif is_open or early:
+                counts[_RETRACTED if label == NO_LABEL else _CORRECTED] += 1
+            if early:
+                known.label, known.cost, known.position = label, cost, time
+                changed[n_changed] = number
+                n_changed += 1
+                continue
+
+        if not is_open:
+            number = cursors[NEXT]
+            cursors[NEXT] += 1
+            index[bucket] = number - base + 1
+            entry = entries[number - base]
+            entry.fingerprint, entry.check, entry.stamp = fingerprint, check, now
+            entry.mark, entry.outcomes, entry.taught = 0.0, 0, False
+            if not is_event:
+                entry.kind, entry.label, entry.cost, entry.position = EARLY_LABEL, label, cost, time
+                counts[_EARLY] += 1
+                continue
+            entry.kind, entry.label, entry.cost = DECISION, NO_LABEL, 0.0
+            entry.position = position + n_opened * record_size
+            new_rows[number - first] = opened[n_opened] = step
+            n_opened += 1
+            cursors[WAITING] += 1
+            if label == NO_LABEL:
+                continue
+
+        entry, found = entries[number - base], matches[n_matches]
+        cursors[WAITING] -= entry.outcomes == 0
+        _settle(entry, found, label, cost, rules.teaching)
+        found.entry, found.message, found.clock, found.assumed = number, ~step, now, False
+        found.time = time
+        plays[n_plays] = ~n_matches
+        n_plays, n_matches = n_plays + 1, n_matches + 1
+
+    for found in matches[:n_matches]:
+        found.row = new_rows[found.entry - first] if found.entry >= first else -1
+    return plays[:n_plays], matches[:n_matches], opened[:n_opened], changed[:n_changed]

@@ -1,0 +1,56 @@
+"""What the decider returns, as columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from flows.engine.archive import Table
+from flows.engine.teaching import recovered_labels
+from learners.arrays import Array, Floats, Ints
+from learners.batch import COST_ONLY, NO_LABEL
+
+
+class Decisions(NamedTuple):
+    """A row per event."""
+
+    table: Table
+    """Holds `action`, `probabilities`, `scores`, `baseline`, `proposed` and `weight`."""
+    decided_by: Ints
+    """An index into `Decider.deciders`."""
+
+
+class Verdicts(NamedTuple):
+    """What labels made of their decisions. A cost is NaN where it cannot be known."""
+
+    label: Ints
+    cost: Floats
+    baseline_cost: Floats
+    proposed_cost: Floats
+
+
+class Outcomes(NamedTuple):
+    """The outcomes of one lineage's decisions."""
+
+    sequence: Ints
+    ids: list[str]
+    keys: list[str]
+    matches: Array
+    table: Table
+    rows: Ints
+    verdicts: Verdicts
+
+
+def verdicts_on(costs: Floats, table: Table, rows: Ints, labels: Ints, paid: Floats) -> Verdicts:
+    taken = table["action"][rows]
+    if (labels == COST_ONLY).any():
+        labels = recovered_labels(costs, taken, labels, paid)
+    known, complete = labels >= 0, bool((labels >= 0).all())
+
+    def cost_of(actions: Ints) -> Floats:
+        if complete:
+            return np.asarray(costs[labels, actions])
+        told = np.where((labels != NO_LABEL) & (actions == taken), paid, np.nan)
+        return np.where(known, costs[labels, actions], told)
+
+    others = (cost_of(table[name][rows]) for name in ("baseline", "proposed"))
+    return Verdicts(labels, cost_of(taken), *others)

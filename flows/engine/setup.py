@@ -1,0 +1,196 @@
+"""Settings and models, checked against each other and resolved into what the decider needs."""
+
+import hashlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from flows.engine.vocabulary import Vocabulary, load_vocabulary
+from flows.errors import JobError
+from flows.settings.loading import suggestion
+from flows.settings.tree import Settings
+from learners.arrays import Bools, Floats
+from learners.classifiers.scorer import Scorer, load_scorer
+from learners.guards.stack import GuardOptions
+from learners.problem import Problem
+from learners.registry import build_learner, learner_class, option_names
+from producers.messages.times import duration
+
+DECIDING_SECTIONS = ("decisions", "costs", "learner", "feedback", "ledger", "guards")
+"""With the models, these settings fix every decision."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: Settings
+    scorer: Scorer | None
+    vocabulary: Vocabulary
+    problem: Problem
+    learner: str
+    learner_options: dict[str, Any]
+    guards: GuardOptions
+    fallback: int | None
+    assumed_label: int | None
+    labelled_actions: Bools
+    """By action: whether it gets a label without an audit."""
+
+    @property
+    def score_width(self) -> int:
+        """How many numbers an event's `scores` has."""
+        labels = self.problem.labels
+        return self.problem.models * (1 if labels == 2 else labels)
+
+    @property
+    def models_version(self) -> str:
+        return self.scorer.version if self.scorer else "precomputed"
+
+    @cached_property
+    def deciding_settings(self) -> dict[str, Any]:
+        """The settings that shape decisions, with what was inferred written out."""
+        tree = msgspec.to_builtins(self.settings)
+        chosen = {section: tree[section] for section in DECIDING_SECTIONS}
+        chosen["decisions"]["labels"] = self.vocabulary.labels
+        chosen["learner"] = {"name": self.learner} | plain_options(self.learner_options)
+        chosen["models"] = {
+            "precomputed": None if self.scorer else self.problem.models,
+            "leaf_model": self.settings.models.leaf_model,
+        }
+        return chosen
+
+    @cached_property
+    def settings_version(self) -> str:
+        return digest(self.deciding_settings)
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:12]
+
+
+def plain_options(options: dict[str, Any]) -> dict[str, Any]:
+    """JSON has no infinity, so it is kept as text, which options are converted from anyway."""
+    return {
+        name: str(value) if isinstance(value, float) and not np.isfinite(value) else value
+        for name, value in options.items()
+    }
+
+
+def load_models(settings: Settings) -> Scorer | None:
+    models = settings.models
+    if models.path is None:
+        return None
+    return load_scorer(Path(models.path), leaf_model=models.leaf_model, threads=models.threads)
+
+
+def load_setup(settings: Settings) -> Setup:
+    return resolve_setup(settings, load_models(settings))
+
+
+def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
+    classes = scorer and (scorer.class_names or tuple(map(str, range(scorer.classes))))
+    vocabulary = load_vocabulary(settings, classes)
+    problem = Problem(
+        costs=vocabulary.costs,
+        models=len(scorer.names) if scorer else settings.models.precomputed or 1,
+        leaves=scorer.leaves if scorer else None,
+        contexts=len(settings.decisions.contexts) + 1,
+        feedback=settings.feedback.kind,
+    )
+    options = dict(settings.learner)
+    name = _learner_name(options.pop("name", None), problem)
+    check_learner_options(options, [name])
+    build_learner(name, problem, options)
+    fallback = settings.decisions.fallback
+    return Setup(
+        settings,
+        scorer,
+        vocabulary,
+        problem,
+        name,
+        options,
+        _guard_options(settings, vocabulary),
+        None if fallback is None else vocabulary.action_index(fallback, "decisions.fallback"),
+        _assumed_label(settings, vocabulary),
+        _labelled_actions(settings, vocabulary),
+    )
+
+
+def check_learner_options(options: dict[str, Any], learners: Sequence[str]) -> None:
+    known = {option for name in learners for option in option_names(name)}
+    for option in options.keys() - known - {"name"}:
+        hint = suggestion(option, known) or f"; it has {', '.join(sorted(known)) or 'none'}"
+        raise JobError(f"setting learner.{option} is no option of {' or '.join(learners)}{hint}")
+
+
+def cost_reveals_label(costs: Floats) -> bool:
+    return all(len(set(column)) == len(column) for column in costs.T.tolist())
+
+
+def needs_labels(learner: str) -> bool:
+    return "full" in learner_class(learner).feedback and learner != "threshold"
+
+
+def _learner_name(named: object, problem: Problem) -> str:
+    name = "adaptive" if named is None else str(named).lower()
+    if problem.feedback != "bandit" or not needs_labels(name):
+        return name
+    if cost_reveals_label(problem.costs):
+        log.info("Each cost gives its label away, so %s learns from the recovered labels.", name)
+        return name
+    if named is None:
+        log.info("The costs do not give the labels away, so the learner is exp4s.")
+        return "exp4s"
+    raise JobError(
+        f"learner {name} needs labels, and under these costs bandit feedback does not give "
+        "them away; choose exp4s, ada-greedy, ada-iltcb or corral"
+    )
+
+
+def _guard_options(settings: Settings, vocabulary: Vocabulary) -> GuardOptions:
+    given = settings.guards
+    kind, audit = settings.feedback.kind, settings.feedback.audit
+    if given.max_fpr and (kind == "bandit" or (kind == "selective" and not audit)):
+        raise JobError("--max-fpr needs labels of allowed events: full feedback, or an --audit")
+    return GuardOptions(
+        shadow=given.shadow,
+        allow_below=given.allow_below,
+        block_above=given.block_above,
+        max_fpr=given.max_fpr,
+        capacity_per_hour={
+            vocabulary.action_index(action, "guards.capacity_per_hour"): capacity
+            for action, capacity in given.capacity_per_hour.items()
+        },
+    )
+
+
+def _assumed_label(settings: Settings, vocabulary: Vocabulary) -> int | None:
+    ledger = settings.ledger
+    if ledger.assume_label is None and ledger.assume_after is None:
+        return None
+    if ledger.assume_label is None or ledger.assume_after is None:
+        raise JobError("settings ledger.assume_label and ledger.assume_after go together")
+    if duration(ledger.assume_after) >= duration(ledger.label_window):
+        raise JobError("setting ledger.assume_after must be shorter than ledger.label_window")
+    if (label := vocabulary.label_index(ledger.assume_label)) is None:
+        raise JobError(f"setting ledger.assume_label must be one of {', '.join(vocabulary.labels)}")
+    return label
+
+
+def _labelled_actions(settings: Settings, vocabulary: Vocabulary) -> Bools:
+    feedback = settings.feedback
+    labelled = np.ones(len(vocabulary.actions), bool)
+    if feedback.kind != "selective":
+        if feedback.audit:
+            raise JobError("an audit is for selective feedback: add --feedback selective")
+        return labelled
+    labelled[:] = False
+    for action in feedback.labelled_actions or vocabulary.actions[1:]:
+        labelled[vocabulary.action_index(action, "feedback.labelled_actions")] = True
+    return labelled

@@ -1,0 +1,1 @@
+"""The dataflow's ends: reading, merging, publishing and recovery, with confluent-kafka."""

@@ -1,0 +1,1 @@
+"""What the job keeps on disk: plain arrays and JSON under a format number."""

@@ -1,0 +1,71 @@
+"""Keeps a `KeyedState` in a log. A checkpoint writes only the keys that changed."""
+
+import msgspec
+import numpy as np
+
+from flows.state.log import SEGMENT_BYTES, Log
+from flows.state.records import Fields, describe, record_type
+from learners.arrays import Array, Ints
+from learners.keyed_state import KeyedState
+
+_BLOCK_BYTES = 16 << 20
+
+
+class SavedKeys(msgspec.Struct):
+    fields: Fields
+    positions: list[int]
+    """By slot, where the key's latest record is."""
+
+
+def read_keys(log: Log, saved: SavedKeys, slots: Ints) -> dict[str, Array]:
+    records = log.gather(np.array(saved.positions, np.int64)[slots], record_type(saved.fields))
+    return {name: records[name] for name, _, _ in saved.fields}
+
+
+class StoredState:
+    def __init__(self, state: KeyedState, log: Log) -> None:
+        self.state, self._log = state, log
+        self.fields = describe(
+            {name: np.dtype((value.dtype, value.shape)) for name, value in state.initial.items()}
+        )
+        self._record = record_type(self.fields)
+        self._positions = np.zeros(0, np.int64)
+        self._changed: set[int] = set()
+
+    def touch(self, slots: set[int]) -> None:
+        self._changed |= slots
+
+    def load(self, saved: SavedKeys) -> None:
+        """Arrays that were not saved, or not in this shape, start afresh."""
+        self.state.grow(len(saved.positions))
+        for slots in self._blocks(np.arange(len(saved.positions))):
+            stored = read_keys(self._log, saved, slots)
+            fitting = {field[0]: stored[field[0]] for field in self.fields if field in saved.fields}
+            self.state.restore(slots, self.state.export(slots) | fitting)
+        if saved.fields == self.fields:
+            self._positions = np.array(saved.positions, np.int64)
+
+    def save(self, live_bytes: int) -> SavedKeys:
+        """`live_bytes` is what all that shares the log needs. Keys that have fallen far behind
+        are written again, so that an idle one does not pin the log's start."""
+        if not self.fields:
+            return SavedKeys([], [])
+        positions = np.full(self.state.slots, -1)
+        positions[: len(self._positions)] = self._positions
+        due = positions < max(0, self._log.end - 3 * live_bytes - SEGMENT_BYTES)
+        due[list(self._changed)] = True
+        for slots in self._blocks(np.flatnonzero(due)):
+            records = np.empty(len(slots), self._record)
+            for name, _, _ in self.fields:
+                records[name] = self.state[name][slots]
+            positions[slots] = self._log.append(records) + np.arange(len(slots)) * records.itemsize
+        self._positions, self._changed = positions, set()
+        return SavedKeys(self.fields, positions.tolist())
+
+    @property
+    def live_bytes(self) -> int:
+        return self.state.slots * self._record.itemsize
+
+    def _blocks(self, slots: Ints) -> list[Ints]:
+        step = max(1, _BLOCK_BYTES // max(1, self._record.itemsize))
+        return [slots[start : start + step] for start in range(0, len(slots), step)]
