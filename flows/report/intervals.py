@@ -1,0 +1,55 @@
+"""Confidence intervals for totals over a stream whose neighbouring events are alike."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from learners.arrays import Floats
+
+_WAVES = 8
+_STUDENT_T = 2.306
+"""The 97.5% point with as many degrees of freedom."""
+_LEAST_DIFFERING_BINS = 20
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Saving:
+    """Against the static threshold, with 95% intervals where there is enough to judge by."""
+
+    per_event: float
+    per_event_interval: Interval | None
+    share: float | None
+    """One less the ratio of the costs, where both are sums of costs that cannot be negative."""
+    share_interval: Interval | None
+
+
+def saving(costs: Floats, baseline: Floats, events: Floats, *, as_share: bool = True) -> Saving:
+    """From totals over consecutive bins of about equally many events."""
+    saved = baseline - costs
+    per_event = float(saved.sum() / events.sum())
+    enough = np.count_nonzero(saved) >= _LEAST_DIFFERING_BINS
+    margin = _margin(saved - per_event * events) / float(events.sum())
+    per_event_interval = (per_event - margin, per_event + margin) if enough else None
+    if not as_share or baseline.sum() <= 0:
+        return Saving(per_event, per_event_interval, None, None)
+    ratio = float(costs.sum() / baseline.sum())
+    if not enough or ratio == 0:
+        return Saving(per_event, per_event_interval, 1 - ratio, None)
+    # On the ratio's logarithm, so that no saving above 100% is claimed.
+    factor = math.exp(_margin(costs / costs.sum() - baseline / baseline.sum()))
+    return Saving(
+        per_event, per_event_interval, 1 - ratio, (1 - ratio * factor, 1 - ratio / factor)
+    )
+
+
+def _margin(residuals: Floats) -> float:
+    """The 95% margin of a total, by the equal-weighted cosine estimate of its variance.
+
+    Only the slowest waves in the series enter it, so that bursts and seasons widen the interval.
+    """
+    middles = (np.arange(len(residuals)) + 0.5) / len(residuals)
+    waves = np.cos(np.pi * np.outer(np.arange(1, _WAVES + 1), middles))
+    return _STUDENT_T * math.sqrt(2 * float(np.mean((waves @ residuals) ** 2)))

@@ -1,0 +1,105 @@
+"""report.html: one page that needs no network and no script."""
+
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from flows.report import charts
+from flows.report.charts_style import chart_style, inline_svg
+from flows.report.evaluation import Evaluation
+from flows.report.findings import amount, percent
+from flows.report.summary import summary
+
+_MOST_ROWS = 12
+
+
+def write_report(evaluation: Evaluation, path: Path) -> None:
+    environment = Environment(
+        loader=PackageLoader("flows.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "amount": _or_dash(amount),
+        "percent": _or_dash(percent),
+        "count": "{:,.0f}".format,
+        "day": _day,
+    }
+    facts = summary(evaluation)
+    window = evaluation.bin_events[: charts.window_bins(evaluation)].sum()
+    page = environment.get_template("report.html.jinja").render(
+        facts=facts,
+        table_name=Path(evaluation.record.table).name,
+        policies=_policies(evaluation, facts),
+        charts=_charts(evaluation),
+        window=window,
+        period=evaluation.periods.length,
+        outcomes=evaluation.main.outcomes.tolist(),
+        static_outcomes=evaluation.static.outcomes.tolist(),
+        regrets=_regrets(facts),
+        notes=_notes(facts),
+        most_rows=_MOST_ROWS,
+    )
+    path.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _or_dash(show: Callable[[float], str]) -> Callable[[float | None], str]:
+    return lambda value: "–" if value is None else show(value)
+
+
+def _day(iso_time: str) -> str:
+    moment = datetime.fromisoformat(iso_time)
+    return f"{moment.day} {moment:%B %Y}"
+
+
+def _policies(evaluation: Evaluation, facts: dict[str, Any]) -> list[dict[str, Any]]:
+    places = {"static": "baseline", "hindsight": "best_threshold", "shadow": "proposed"}
+    return [
+        {"name": policy.name, "kind": policy.kind, "colour": charts.colour(evaluation, policy)}
+        | (facts[places[policy.kind]] if policy.kind in places else facts["learners"][policy.name])
+        for policy in evaluation.policies
+    ]
+
+
+def _charts(evaluation: Evaluation) -> dict[str, Any]:
+    drawn: dict[str, Any] = {}
+    weights: dict[str, Markup] = {}
+    survey = evaluation.survey
+    with chart_style():
+        if survey.labelled > 1 and survey.first_time < survey.last_time:
+            for name, draw, description in (
+                ("cost", charts.rolling_cost, "Rolling cost per event of each policy"),
+                ("saving", charts.total_saving, "Cost saved so far against the static threshold"),
+                ("rates", charts.error_rates, "False-positive rate and recall by period"),
+            ):
+                drawn[name] = inline_svg(draw(evaluation), description)
+        for learner in evaluation.record.learners:
+            if len(learner.members) > 1 and len(set(learner.weight_times)) > 1:
+                description = f"Weights of the members of {learner.name} over time"
+                weights[learner.name] = inline_svg(charts.member_weights(learner), description)
+    return drawn | {"weights": weights}
+
+
+def _regrets(facts: dict[str, Any]) -> list[dict[str, Any]]:
+    """For each learner, those of the busiest keys."""
+    return [
+        about["regret"] | {"learner": name, "key": key}
+        for name, learner in facts["learners"].items()
+        for key in list(facts["keys"])[:_MOST_ROWS]
+        if "regret" in (about := learner["keys"].get(key, {}))
+    ]
+
+
+def _notes(facts: dict[str, Any]) -> list[str]:
+    notes = []
+    for name, learner in facts["learners"].items():
+        for about in learner["keys"].values():
+            said = about.get("notes") or []
+            notes += [f"{name}: {note}" for note in ([said] if isinstance(said, str) else said)]
+    return list(dict.fromkeys(notes))[:_MOST_ROWS]

@@ -1,0 +1,154 @@
+"""Publish a table's timeline to the events and labels topics."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from producers.errors import InputError
+from producers.kafka.connection import kafka_errors, open_producer
+from producers.kafka.settings import KafkaSettings, TopicSettings
+from producers.kafka.topics import ensure_topics, partition_of
+from producers.messages.formats import (
+    MAX_MESSAGE_BYTES,
+    Event,
+    Header,
+    Label,
+    binary_event,
+    layout_digest,
+)
+from producers.tables.chunks import EventChunk, LabelChunk, Stretch
+
+_BATCH_MESSAGES = 1000
+_BATCH_BYTES = 2 << 20
+_LONGEST_SLEEP = 60.0
+
+Message = tuple[str, bytes]
+"""A key and a value."""
+
+
+@dataclass
+class Pace:
+    """When messages are due. With neither a speed-up nor a rate, all are due at once."""
+
+    speed_up: float | None = None
+    rate: float | None = None
+    """Events a second. Labels keep their places among them."""
+    clock: Callable[[], float] = time.monotonic
+    sleep: Callable[[float], None] = time.sleep
+
+    def __post_init__(self) -> None:
+        if self.speed_up is not None and self.rate is not None:
+            raise InputError("give a speed-up or a rate, not both")
+        for name, value in (("speed-up", self.speed_up), ("rate", self.rate)):
+            if value is not None and not 0 < value < math.inf:
+                raise InputError(f"the {name} must be a number above 0, not {value:g}")
+        self._origin: tuple[float, int] | None = None
+
+    def due(self, times: NDArray[np.int64], events: NDArray[np.int64]) -> NDArray[np.float64]:
+        """Clock readings for messages with these times, each the last of so many events."""
+        self._origin = started, first = self._origin or (self.clock(), int(times[0]))
+        if self.speed_up:
+            return started + (times - first) / (1000 * self.speed_up)
+        return started + (events - 1) / (self.rate or math.inf)
+
+    def wait_for_first(self, due: NDArray[np.float64]) -> int:
+        """Returns how many are due by then."""
+        while (now := self.clock()) < due[0]:
+            self.sleep(min(due[0] - now, _LONGEST_SLEEP))
+        return int(np.searchsorted(due, now, "right"))
+
+
+def replay(
+    stretches: Iterable[Stretch],
+    kafka: KafkaSettings,
+    topics: TopicSettings,
+    *,
+    feature_names: Sequence[str] | None = None,
+    pace: Pace | None = None,
+    after_batch: Callable[[int, int], None] = lambda events, labels: None,
+) -> tuple[int, int]:
+    """Returns how many events and labels were sent.
+
+    `after_batch` is told the totals so far whenever the broker has acknowledged them. It may block.
+    """
+    partitions = ensure_topics(kafka, topics)
+    partition = lru_cache(1 << 16)(partial(partition_of, partitions=partitions))
+    layout = layout_digest(feature_names) if feature_names else None
+    events_sent = labels_sent = 0
+    with closing(open_producer(kafka, linger_ms=20, batch_size=1 << 19)) as producer:
+
+        def deliver(topic: str, messages: list[Message]) -> int:
+            # Records are stamped now: retention would delete one stamped with its event's time.
+            with kafka_errors(f"deliver to {topic}"):
+                deliveries = [
+                    producer.send(topic, value, key=key.encode(), partition=partition(key))
+                    for key, value in messages
+                ]
+                producer.flush()
+                for delivery in deliveries:
+                    if delivery.failed():
+                        raise delivery.exception
+            return len(messages)
+
+        for events, labels in _batches(stretches, layout, pace or Pace()):
+            # In this order, so that no label reaches a running job ahead of an earlier event.
+            events_sent += deliver(topics.events, events)
+            labels_sent += deliver(topics.labels, labels)
+            after_batch(events_sent, labels_sent)
+    return events_sent, labels_sent
+
+
+def _batches(
+    stretches: Iterable[Stretch], layout: int | None, pace: Pace
+) -> Iterator[tuple[list[Message], list[Message]]]:
+    """The events and the labels among consecutive messages that are due."""
+    earlier_events = 0
+    for stretch in stretches:
+        events, labels = stretch.events, stretch.labels
+        is_event = np.zeros(len(events) + len(labels), bool)
+        is_event[np.arange(len(events)) + stretch.labels_before] = True
+        times = np.empty(len(is_event), np.int64)
+        times[is_event], times[~is_event] = events.times, labels.times
+        events_before = np.cumulative_sum(is_event, include_initial=True)
+        due = pace.due(times, earlier_events + events_before[1:])
+        row_bytes = 1 if events.features is None else 4 * events.features.shape[1]
+        most = min(_BATCH_MESSAGES, _BATCH_BYTES // row_bytes + 1)
+        start = 0
+        while start < len(due):
+            stop = start + pace.wait_for_first(due[start : start + most])
+            first, last = events_before[[start, stop]].tolist()
+            yield (
+                [_event(events, row, layout) for row in range(first, last)],
+                [_label(labels, row) for row in range(start - first, stop - last)],
+            )
+            start = stop
+        earlier_events += len(events)
+
+
+def _event(events: EventChunk, row: int, layout: int | None) -> Message:
+    name, key, moment = events.ids[row], events.keys[row], int(events.times[row])
+    context = events.contexts[row] if events.contexts else None
+    if events.features is not None:
+        numbers = events.features[row].astype("<f4", copy=False)
+        value = binary_event(Header(name, key, moment, context, layout), numbers.data)
+    else:
+        assert events.scores is not None
+        scores = events.scores[row].tolist()
+        value = msgspec.json.encode(Event(name, key, moment, context, scores=scores))
+    if len(value) > MAX_MESSAGE_BYTES:
+        raise InputError(
+            f"event {name}: {len(value):,} bytes, but the limit is {MAX_MESSAGE_BYTES:,}"
+        )
+    return key, value
+
+
+def _label(labels: LabelChunk, row: int) -> Message:
+    label = Label(labels.ids[row], labels.keys[row], int(labels.times[row]), labels.values[row])
+    return labels.keys[row], msgspec.json.encode(label)
