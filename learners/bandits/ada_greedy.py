@@ -1,0 +1,92 @@
+"""Ada-Greedy: ε-greedy on the longest recent window that looks stationary (algorithm 1)."""
+
+import math
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from learners.bandits.bandit import Rounds
+from learners.bandits.policies import best_policy
+from learners.bandits.windows import (
+    FAILURE_CHANCE,
+    WindowedBandit,
+    WindowOptions,
+    Windows,
+    mean_losses,
+    play_until_search,
+)
+from learners.batch import Batch
+from learners.compiled import compiled
+from learners.problem import Problem
+
+_SCALED_FLOOR = 0.08
+_SCALED_CONFIDENCE = 3e-5
+
+
+class AdaGreedyOptions(WindowOptions, frozen=True):
+    variation: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    """The paper's α: drift within a window, as a share of the cost range, that is let pass."""
+
+
+class AdaGreedy(WindowedBandit):
+    Options = AdaGreedyOptions
+    members = ("ada-greedy",)
+    damping = 10.0
+
+    def __init__(self, problem: Problem, options: AdaGreedyOptions) -> None:
+        super().__init__(problem, options)
+        self._variation = options.variation
+        confidence = math.log(4 * options.horizon**2 / FAILURE_CHANCE) + self.policies.log_size
+        if not self.paper:
+            confidence = _SCALED_CONFIDENCE * self.policies.log_size
+        self._spread = confidence / self.floor
+
+    def least_probability(self, options: WindowOptions) -> float:
+        actions, size = self.problem.actions, self.policies.log_size - math.log(FAILURE_CHANCE)
+        floor = options.interval ** (-1 / 3) * math.sqrt(size / actions)
+        return min(1 / actions, floor if self.paper else _SCALED_FLOOR * floor)
+
+    def play(self, batch: Batch) -> None:
+        _play(self.rounds(batch), self.windows(), self._spread, self._variation)
+
+
+@compiled
+def _play(rounds: Rounds, windows: Windows, spread: float, variation: float) -> None:
+    step = 0
+    while step < len(rounds.steps):
+        step, slot = play_until_search(rounds, windows, step)
+        if slot >= 0:
+            _search(windows, slot, spread, variation)
+
+
+@compiled
+def _search(windows: Windows, slot: int, spread: float, variation: float) -> None:
+    """Lengthen the window until its best policy does badly on a shorter one."""
+    sizes, losses = mean_losses(windows, slot)
+    groups = losses.shape[1]
+    policies = np.empty((len(sizes), groups), np.int64)
+    tolerated = np.empty(len(sizes))
+    passed = -1
+    for window in range(len(sizes)):
+        deviation = 2 * math.sqrt(spread / sizes[window]) + spread / sizes[window]  # B(ℓ)
+        least = best_policy(losses[window], policies[window])
+        tolerated[window] = least + 4 * deviation + 2 * variation
+        stationary = True
+        for shorter in range(window):
+            loss = 0.0
+            for group in range(groups):
+                loss += losses[shorter, group, policies[window, group]]
+            stationary &= loss <= tolerated[shorter]
+        if not stationary:
+            break
+        passed = window
+    if passed < 0:
+        return
+    windows.chosen[slot] = sizes[passed]
+    plan = windows.plan[slot]
+    plan[:] = windows.floor
+    for cell in range(len(plan)):
+        group, place = divmod(cell, len(windows.rules))
+        action = windows.rules[place, policies[passed, group]]
+        plan[cell, action] += 1 - plan.shape[1] * windows.floor

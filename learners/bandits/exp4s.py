@@ -1,0 +1,82 @@
+"""Exp4.S: exponential weights over the policies, with a fixed share (algorithm 3)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from learners.arrays import Floats, Ints
+from learners.bandits.bandit import Bandit, BanditOptions, Rounds, centred, observed
+from learners.batch import Batch, drawn_action
+from learners.compiled import compiled
+from learners.keyed_state import KeyedState
+from learners.problem import Problem
+
+# A tiny saved probability must not underflow every weight at once.
+_LARGEST_STEP = 50.0
+
+
+class Rates(NamedTuple):
+    step: float
+    """η."""
+    share: float
+    """Nμ: the part of the weight that each round spreads evenly."""
+    damping: float
+    """Added to a saved probability, which bounds a step (implicit exploration)."""
+    centre: bool
+
+
+class Exp4S(Bandit):
+    """Runs once per group of cells, as a weight for every policy would not fit in memory."""
+
+    members = ("exp4s",)
+
+    def __init__(self, problem: Problem, options: BanditOptions) -> None:
+        super().__init__(problem, options)
+        groups, rules = self.policies.groups, self.policies.rules.shape[1]
+        interval = max(2.0, options.interval / groups)
+        step = math.sqrt(math.log(rules * interval) / (interval * problem.actions))
+        if self.paper:
+            self.rates = Rates(step, 1 / interval, 0.0, centre=False)
+        else:
+            self.rates = Rates(8 * step, 0.3 / interval, 2 * step, centre=True)
+        self.state = KeyedState(
+            {
+                "weights": np.full((groups, rules), 1 / rules),
+                "centres": np.zeros(self.policies.cells),
+            }
+        )
+
+    def play(self, batch: Batch) -> None:
+        weights, centres = self.state["weights"], self.state["centres"]
+        _play(self.rounds(batch), self.policies.rules, self.rates, weights, centres)
+
+
+@compiled
+def _play(rounds: Rounds, rules: Ints, rates: Rates, weights: Floats, centres: Floats) -> None:
+    width, count = rules.shape
+    for step in rounds.steps:
+        row = step if step >= 0 else rounds.lesson_row[~step]
+        slot, cell = rounds.slot[row], rounds.cell[row]
+        group, place = divmod(cell, width)
+        if step >= 0:
+            probabilities = rounds.probabilities[row]
+            probabilities[:] = 0.0
+            for rule in range(count):
+                probabilities[rules[place, rule]] += weights[slot, group, rule]
+            for action in range(len(probabilities)):
+                probabilities[action] = min(1.0, probabilities[action])
+            rounds.action[row] = drawn_action(probabilities, rounds.draw[row])
+            continue
+        action, loss, chance = observed(rounds, ~step)
+        if rates.centre:
+            loss = centred(centres, slot, cell, loss)
+        factor = math.exp(-min(rates.step * loss / (chance + rates.damping), _LARGEST_STEP))
+        total = 0.0
+        for rule in range(count):
+            if rules[place, rule] == action:
+                weights[slot, group, rule] *= factor
+            total += weights[slot, group, rule]
+        kept = (1 - rates.share) / total
+        for rule in range(count):
+            weights[slot, group, rule] = kept * weights[slot, group, rule] + rates.share / count

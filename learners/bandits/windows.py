@@ -1,0 +1,172 @@
+"""Running sums over the last 2, 4, 8, ... rounds, among which the Ada learners choose."""
+
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+from numpy.typing import NDArray
+
+from learners.arrays import Floats, Floats32, Ints
+from learners.bandits.bandit import Bandit, BanditOptions, Interval, Rounds, centred, observed
+from learners.bandits.policies import rule_losses
+from learners.batch import drawn_action
+from learners.compiled import compiled, inlined
+from learners.keyed_state import KeyedState
+from learners.problem import Problem
+
+FAILURE_CHANCE = 0.05
+"""The paper's δ."""
+
+# Estimates on this grid add up exactly, so one that leaves a window leaves no residue.
+_GRID = 2.0**16
+_TIE_BREAK = 2.0**-20
+_SHORTEST_SCALED = 32
+
+
+class WindowOptions(BanditOptions, frozen=True):
+    interval: Interval = 32_768
+    solve_every: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
+    """Costs received between two searches: 32, or 1 with the paper's constants."""
+    horizon: Annotated[int, Meta(ge=4, le=10**15)] = 1_000_000
+    """The paper's T, which only its constants use."""
+
+
+class Windows(NamedTuple):
+    lengths: Ints
+    rules: Ints
+    ties: Floats
+    """[cell, action]: too small to outweigh any evidence."""
+    floor: float
+    """The least probability of an action, μ."""
+    damping: float
+    """Added to a saved probability, so that one rare action cannot swing a test."""
+    solve_every: int
+    paper: bool
+    # The rest is state, by slot.
+    seen: Ints
+    places: NDArray[np.uint16]
+    """A ring of the latest rounds' cell and action, as one number."""
+    estimates: Floats32
+    """A ring of their importance-weighted losses."""
+    sums: Floats
+    """[slot, window, cell, action]."""
+    counts: Floats
+    """[slot, window, cell]."""
+    centres: Floats
+    plan: Floats
+    """[slot, cell, action]: the probabilities to play until the next search."""
+    chosen: Ints
+    """The length of the window behind the plan."""
+
+
+class WindowedBandit(Bandit):
+    Options = WindowOptions
+    damping: ClassVar[float]
+    """With scaled constants, in multiples of μ."""
+
+    def __init__(self, problem: Problem, options: WindowOptions) -> None:
+        super().__init__(problem, options)
+        self.lengths = self.window_lengths(options.interval)
+        self.floor = self.least_probability(options)
+        self._solve_every = options.solve_every or (1 if self.paper else _SHORTEST_SCALED)
+        self._ties = _TIE_BREAK * self.scaled(self.policies.expected)
+        cells, actions, longest = self.policies.cells, problem.actions, self.lengths[-1]
+        static = np.eye(actions)[self.policies.expected.argmin(axis=1)]
+        opening = self.floor + (1 - actions * self.floor) * static
+        self.state = KeyedState(
+            {
+                "seen": np.zeros((), np.int64),
+                "places": np.zeros(longest, np.uint16),
+                "estimates": np.zeros(longest, np.float32),
+                "sums": np.zeros((len(self.lengths), cells, actions)),
+                "counts": np.zeros((len(self.lengths), cells)),
+                "centres": np.zeros(cells),
+                "plan": np.full_like(opening, 1 / actions) if self.paper else opening,
+                "chosen": np.zeros((), np.int64),
+            }
+        )
+
+    @abstractmethod
+    def least_probability(self, options: WindowOptions) -> float:
+        """μ."""
+
+    def window_lengths(self, interval: int) -> Ints:
+        doubling = 2 ** np.arange(1, (interval - 1).bit_length())
+        if self.paper:
+            return doubling
+        return np.append(doubling[doubling >= _SHORTEST_SCALED], interval)
+
+    def windows(self) -> Windows:
+        return Windows(
+            self.lengths,
+            self.policies.rules,
+            self._ties,
+            self.floor,
+            0.0 if self.paper else self.damping * self.floor,
+            self._solve_every,
+            self.paper,
+            **{name: self.state[name] for name in self.state.initial},
+        )
+
+    def describe(self, slot: int) -> dict[str, Any]:
+        return {"window": int(self.state["chosen"][slot]), "least_probability": self.floor}
+
+
+@inlined
+def play_until_search(rounds: Rounds, windows: Windows, start: int) -> tuple[int, int]:
+    """Take steps until a key's plan is due. Returns the next step, and that key's slot or -1."""
+    actions, longest = windows.plan.shape[2], windows.places.shape[1]
+    for index in range(start, len(rounds.steps)):
+        step = rounds.steps[index]
+        row = step if step >= 0 else rounds.lesson_row[~step]
+        slot, cell = rounds.slot[row], rounds.cell[row]
+        if step >= 0:
+            for action in range(actions):
+                rounds.probabilities[row, action] = windows.plan[slot, cell, action]
+            rounds.action[row] = drawn_action(rounds.probabilities[row], rounds.draw[row])
+            continue
+        action, loss, chance = observed(rounds, ~step)
+        # The paper weights the reward, 1 - loss.
+        loss = loss - 1 if windows.paper else centred(windows.centres, slot, cell, loss)
+        estimate = np.float32(np.rint(loss / (chance + windows.damping) * _GRID) / _GRID)
+        seen = windows.seen[slot]
+        for window, length in enumerate(windows.lengths):
+            windows.sums[slot, window, cell, action] += estimate
+            windows.counts[slot, window, cell] += 1
+            if seen >= length:
+                old = (seen - length) % longest
+                old_cell, old_action = divmod(np.int64(windows.places[slot, old]), actions)
+                windows.sums[slot, window, old_cell, old_action] -= windows.estimates[slot, old]
+                windows.counts[slot, window, old_cell] -= 1
+        windows.places[slot, seen % longest] = cell * actions + action
+        windows.estimates[slot, seen % longest] = estimate
+        windows.seen[slot] = seen + 1
+        if (seen + 1) % windows.solve_every == 0:
+            return index + 1, slot
+    return len(rounds.steps), -1
+
+
+@compiled
+def mean_losses(windows: Windows, slot: int) -> tuple[Ints, Floats]:
+    """The rounds in each window that may be searched, and their mean [window, group, rule]."""
+    seen, (cells, actions) = windows.seen[slot], windows.ties.shape
+    width, rules = windows.rules.shape
+    sizes = np.empty(len(windows.lengths), np.int64)
+    losses = np.empty((len(sizes), cells // width, rules))
+    table = np.empty((cells, actions))
+    usable = 0
+    for window, length in enumerate(windows.lengths):
+        # The paper waits for a window to fill.
+        if length > seen and windows.paper:
+            break
+        sizes[window] = min(length, seen)
+        for cell in range(cells):
+            for action in range(actions):
+                total = windows.sums[slot, window, cell, action] + windows.ties[cell, action]
+                table[cell, action] = total / sizes[window]
+        rule_losses(windows.rules, table, losses[window])
+        usable += 1
+        if length >= seen:
+            break
+    return sizes[:usable], losses[:usable]
