@@ -1,0 +1,40 @@
+"""`boltzflow explain`"""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from flows.cli.console import out, printable, progress_bar
+from flows.cli.options import Brokers, Config, Models
+from flows.errors import JobError
+from flows.settings.loading import load_settings
+
+
+def explain(
+    event_id: Annotated[str, Argument(metavar="ID", help="The event's id.")],
+    key: Annotated[str | None, Option("--key", help="Its key, which shortens the search.")] = None,
+    everything: Annotated[
+        bool, Option("--all", help="Find every decision on this id, not only the latest.")
+    ] = False,
+    models: Models = None,
+    brokers: Brokers = None,
+    config: Config = None,
+) -> None:
+    """Say why an event got its action, and what its label was."""
+    settings = load_settings(config, {"kafka.bootstrap_servers": brokers, "models.path": models})
+
+    from flows.engine.setup import load_models
+    from flows.monitor.explanation import explanation
+    from flows.monitor.lookup import find_history
+
+    scorer = load_models(settings)
+    with progress_bar("Searching", None) as advance:
+        history = find_history(settings, event_id, key, everything=everything, advance=advance)
+    if not history.decisions and not history.letters:
+        raise JobError(
+            f"no decision or dead letter has the id {event_id}"
+            f"{'' if key is None else f' and the key {key}'}: the job has not read the event yet, "
+            f"or retention has deleted it from {settings.topics.decisions}"
+        )
+    for line in explanation(history, settings, scorer):
+        out.print(printable(line))

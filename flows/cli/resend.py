@@ -1,0 +1,46 @@
+"""`boltzflow resend`"""
+
+from collections import Counter
+from typing import Annotated
+
+from typer import Option
+
+from flows.cli.console import out, printable
+from flows.cli.options import Brokers, Config
+from flows.settings.loading import load_settings
+
+
+def resend(
+    kinds: Annotated[
+        list[str] | None,
+        Option("--kind", metavar="KIND", help="Only letters of this kind, such as wrong_width."),
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count what would be sent.")] = False,
+    brokers: Brokers = None,
+    config: Config = None,
+) -> None:
+    """Send dead letters to the job again, once their cause is fixed."""
+    settings = load_settings(config, {"kafka.bootstrap_servers": brokers})
+
+    from flows.monitor.resending import resend_letters
+
+    result = resend_letters(settings, kinds or (), dry_run=dry_run)
+    lines = [f"{'Would send' if dry_run else 'Sent'}: {_by_kind(result.sent) or 'nothing'}"]
+    left = {
+        "Sent before": result.sent_before,
+        "Of other kinds": result.not_chosen,
+        "Cut off, so only their producer can send them again": result.cut_off,
+    }
+    lines += [f"{title}: {_by_kind(counts)}" for title, counts in left.items() if counts]
+    lines += [
+        f"  {letter.topic}/{letter.partition}@{letter.offset}, {letter.length:,} bytes: {letter.reason}"
+        for letter in result.first_cut_off
+    ]
+    if result.foreign:
+        lines.append(f"Not dead letters of this job's events and labels: {result.foreign:,}")
+    for line in lines:
+        out.print(printable(line))
+
+
+def _by_kind(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())

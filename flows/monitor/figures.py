@@ -1,0 +1,177 @@
+"""What the monitor shows, worked out from a tally."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from flows.messages import DeadLetter, Progress, Versions
+from flows.monitor.drift import Drift
+from flows.monitor.tally import DELAY_STEPS, Sums, Tally
+from learners.arrays import Floats, Ints
+
+_NOTHING = Sums(*[0.0] * len(Sums._fields))
+_ROUNDING = 1e-9
+_UNEVEN_COVERAGE = 1.5
+_STANDARD_ERRORS = 4
+
+
+def ratio(part: float, whole: float) -> float | None:
+    """A share. Corrections of outcomes from before the monitor's start could push it outside."""
+    return min(max(part / whole, 0), 1) if whole > _ROUNDING else None
+
+
+def saving(cost: float, baseline_cost: float) -> float | None:
+    return (baseline_cost - cost) / abs(baseline_cost) if abs(baseline_cost) > _ROUNDING else None
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    taken: float
+    proposed: float
+    labelled: float
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One key, or with no key all of them."""
+
+    key: str | None
+    rate: float
+    sums: Sums
+    actions: list[Action]
+    median_delay: float | None
+    late_delay: float | None
+    """The 95th percentile. Both are in milliseconds."""
+    drifts: list[Drift]
+
+    @property
+    def baseline_cost(self) -> float | None:
+        """Unknown if any feedback did not tell: a sum over the rest would be biased."""
+        return None if self.sums.uncompared > _ROUNDING else self.sums.baseline_cost
+
+    @property
+    def saving(self) -> float | None:
+        return None if self.baseline_cost is None else saving(self.sums.cost, self.baseline_cost)
+
+
+@dataclass(frozen=True)
+class Figures:
+    scope: Scope
+    period_starts: Ints
+    periods: list[Sums]
+    keys: list[Scope]
+    """The busiest."""
+    key_count: int
+    score_names: list[str]
+    progress: list[Progress]
+    letter_counts: dict[str, int]
+    letters: list[DeadLetter]
+    versions: Versions | None
+    shadow: bool
+    estimated: bool
+    warnings: list[str]
+
+    def job_count(self, name: str) -> int | None:
+        return sum(each.counts.get(name, 0) for each in self.progress) if self.progress else None
+
+    @property
+    def waiting(self) -> int | None:
+        return sum(each.waiting for each in self.progress) if self.progress else None
+
+
+def figures_of(
+    tally: Tally,
+    now: int,
+    *,
+    key: str | None = None,
+    listed_keys: int,
+    models: Sequence[str] = (),
+    progress: Sequence[Progress] = (),
+    warnings: Sequence[str] = (),
+) -> Figures:
+    """A key that has not been seen raises KeyError."""
+    names, totals, rates = tally.keys.listed(), tally.timeline.totals(), tally.rates(now)
+    chosen = None if key is None else {name: n for n, name in enumerate(names)}[key]
+
+    def scope(number: int | None) -> Scope:
+        rows = np.arange(len(names)) if number is None else np.array([number])
+        counts = (each[rows].sum(axis=0) for each in (tally.taken, tally.proposed, tally.answered))
+        delays = tally.delays[rows].sum(axis=0)
+        return Scope(
+            key=None if number is None else names[number],
+            rate=float(rates[rows].sum()),
+            sums=Sums(*totals[rows].sum(axis=0).tolist()) if names else _NOTHING,
+            actions=list(map(Action, tally.actions.listed(), *(each.tolist() for each in counts))),
+            median_delay=_quantile(delays, 0.5),
+            late_delay=_quantile(delays, 0.95),
+            drifts=tally.drift.of(rows),
+        )
+
+    shown, (starts, periods) = scope(chosen), tally.timeline.series(chosen)
+    busiest = np.argsort(-totals[:, 0], kind="stable")[:listed_keys]
+    kinds = tally.kinds.listed()
+    return Figures(
+        scope=shown,
+        period_starts=starts,
+        periods=[Sums(*row) for row in periods.tolist()],
+        keys=[scope(number) for number in busiest.tolist()],
+        key_count=len(names),
+        score_names=score_names(models, tally.labels, len(shown.drifts)),
+        progress=list(progress),
+        letter_counts={kinds[kind]: count for kind, count in tally.letter_counts.most_common()},
+        letters=list(tally.letters),
+        versions=tally.latest.versions if tally.latest else None,
+        shadow=bool(tally.latest and tally.latest.proposed),
+        estimated=tally.weighted,
+        warnings=[*warnings, *_warnings(tally, shown)],
+    )
+
+
+def score_names(models: Sequence[str], labels: Sequence[str], columns: int) -> list[str]:
+    """Models whose names are not known are numbered."""
+    classes = [f", {label}" for label in labels] if len(labels) > 2 else [""]
+    count = math.ceil(columns / len(classes))
+    names = models if len(models) == count else [f"model {n + 1}" for n in range(count)]
+    return [f"{name}{suffix}" for name in names for suffix in classes][:columns]
+
+
+def _quantile(bins: Floats, share: float) -> float | None:
+    if not (total := bins.sum()):
+        return None
+    return float(2 ** (np.searchsorted(bins.cumsum(), share * total) / DELAY_STEPS))
+
+
+def _warnings(tally: Tally, scope: Scope) -> list[str]:
+    warnings = []
+    if not scope.sums.audited and (uneven := _uneven_coverage(scope.actions)):
+        coverages = " but ".join(
+            f"{ratio(action.labelled, action.taken):.0%} of {action.name}" for action in uneven
+        )
+        warnings.append(
+            f"Labels depend on the action ({coverages}) and no audit is on, so cost, recall and "
+            "false positives are biased. Run the job with --feedback selective --audit SHARE."
+        )
+    if tally.foreign_label is not None:
+        warnings.append(
+            f"The label {tally.foreign_label!r:.60} is not among {', '.join(tally.labels)}, so "
+            "recall and false positives are wrong. Give the monitor the job's --config or --models."
+        )
+    if tally.missed_outcomes:
+        warnings.append(f"{tally.missed_outcomes:,} outcomes were deleted before they were read.")
+    return warnings
+
+
+def _uneven_coverage(actions: list[Action]) -> tuple[Action, Action] | None:
+    """The most and the least labelled action, if they differ by much and beyond chance."""
+    ranked = sorted((a for a in actions if a.taken), key=lambda a: a.labelled / a.taken)
+    if len(ranked) < 2:
+        return None
+    least, most = ranked[0], ranked[-1]
+    low, high = (ratio(action.labelled, action.taken) or 0 for action in (least, most))
+    pooled = ratio(least.labelled + most.labelled, least.taken + most.taken) or 0
+    error = math.sqrt(pooled * (1 - pooled) * (1 / least.taken + 1 / most.taken))
+    uneven = high > _UNEVEN_COVERAGE * low and high - low > _STANDARD_ERRORS * error
+    return (most, least) if uneven else None

@@ -1,0 +1,158 @@
+"""The monitor: it reads the job's output topics into a tally, and gives figures on request."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from confluent_kafka import Message
+
+from flows.engine.vocabulary import load_vocabulary
+from flows.errors import JobError
+from flows.messages import Progress
+from flows.monitor.figures import Figures, figures_of
+from flows.monitor.outputs import DEAD_LETTERS, DECISIONS, OUTCOMES, PROGRESS
+from flows.monitor.reader import Reader
+from flows.monitor.tally import Tally
+from flows.settings.tree import Settings
+from learners.classifiers.scorer import Scorer
+from producers.messages.times import duration, iso_time, now
+
+_POLL_SECONDS = 0.2
+_PROGRESS_SECONDS = 2
+_PATIENCE_SECONDS = 5
+_NOTABLE_BACKLOG = 50_000
+_MISSED_CHECKPOINTS = 6
+
+
+def label_names(settings: Settings, scorer: Scorer | None) -> tuple[str, ...]:
+    classes = scorer and (scorer.class_names or tuple(map(str, range(scorer.classes))))
+    return load_vocabulary(settings, classes).labels
+
+
+class Monitor:
+    """`scorer` only lends the names of models and classes. `since` is in epoch milliseconds."""
+
+    def __init__(self, settings: Settings, scorer: Scorer | None, since: int | None = None) -> None:
+        topics = self._topics = settings.topics
+        self._scorer = scorer
+        self._tally = Tally(label_names(settings, scorer))
+        self._silence = max(
+            _MISSED_CHECKPOINTS * duration(settings.job.checkpoint_interval), 60_000
+        )
+        followed = (topics.decisions, topics.outcomes, topics.dead_letters)
+        self._reader = Reader(settings.kafka, (*followed, topics.events))
+        self._extents = {
+            place: self._reader.extent(place, since)
+            for topic in followed
+            for place in self._reader.places(topic)
+        }
+        self._lock = threading.Lock()
+        self._progress: list[Progress] = []
+        self._unreadable = self._backlog = 0
+        self._trouble: str | None = None
+        self._failure: Exception | None = None
+
+    def close(self) -> None:
+        self._reader.close()
+
+    @property
+    def written(self) -> int:
+        """How many messages there were to read at the start."""
+        return sum(map(len, self._extents.values()))
+
+    def read_written(self, advance: Callable[[int], None] = lambda _: None) -> None:
+        """Read those, for figures that are wanted once."""
+        for place, offsets in self._extents.items():
+            for batch in self._reader.read(place, offsets):
+                self._add(batch)
+                advance(len(batch))
+        self._read_progress()
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Keep reading, in a thread."""
+        stop = threading.Event()
+        thread = threading.Thread(target=self._follow, args=(stop,), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            thread.join()
+
+    def raise_failure(self) -> None:
+        """Raises whatever has stopped the thread."""
+        if self._failure:
+            raise self._failure
+
+    def figures(self, key: str | None = None, listed_keys: int = 50) -> Figures:
+        with self._lock:
+            latest, scorer = self._tally.latest, self._scorer
+            current = scorer and latest and latest.versions.models == scorer.version
+            return figures_of(
+                self._tally,
+                now(),
+                key=key,
+                listed_keys=listed_keys,
+                models=scorer.names if scorer and current else (),
+                progress=self._progress,
+                warnings=list(self._warnings()),
+            )
+
+    def _warnings(self) -> Iterator[str]:
+        if trouble := self._failure or self._trouble:
+            yield f"These figures may be stale: {trouble}"
+        if self._backlog > _NOTABLE_BACKLOG:
+            yield f"Catching up: {self._backlog:,} messages are still to be read."
+        if self._progress:
+            checkpoint = min(each.time for each in self._progress)
+            if 0 <= checkpoint < now() - self._silence:
+                yield f"The job seems stopped: it last saved its progress at {iso_time(checkpoint)}."
+        if self._unreadable:
+            yield f"{self._unreadable:,} messages on the output topics are not the job's."
+
+    def _follow(self, stop: threading.Event) -> None:
+        try:
+            self._reader.follow({place: each.start for place, each in self._extents.items()})
+            due = 0.0
+            while not stop.is_set():
+                self._add(self._reader.poll(_POLL_SECONDS)[0])
+                if time.monotonic() > due:
+                    self._backlog = self._reader.backlog()
+                    self._read_progress()
+                    due = time.monotonic() + _PROGRESS_SECONDS
+        except Exception as error:
+            self._failure = error
+
+    def _read_progress(self) -> None:
+        try:
+            committed = self._reader.committed(self._topics.events, _PATIENCE_SECONDS)
+        except JobError as error:
+            self._trouble = str(error)
+        else:
+            decoded = (PROGRESS.one(each.metadata) for each in committed)
+            self._progress, self._trouble = [each for each in decoded if each], None
+
+    def _add(self, batch: list[Message]) -> None:
+        groups = defaultdict(list)
+        for record in batch:
+            topic = record.topic()
+            groups[topic, record.partition() if topic == self._topics.outcomes else 0].append(
+                record
+            )
+        with self._lock:
+            for (topic, partition), records in groups.items():
+                if topic == self._topics.decisions:
+                    decisions, read = DECISIONS.many(records)
+                    written = np.array([record.timestamp()[1] for record in read], np.int64)
+                    self._tally.add_decisions(decisions, written, now())
+                elif topic == self._topics.outcomes:
+                    outcomes, read = OUTCOMES.many(records)
+                    self._tally.add_outcomes(partition or 0, outcomes)
+                else:
+                    letters, read = DEAD_LETTERS.many(records)
+                    self._tally.add_letters(letters)
+                self._unreadable += len(records) - len(read)

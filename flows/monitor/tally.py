@@ -1,0 +1,220 @@
+"""Decisions, outcomes and dead letters, summed as they arrive in bounded memory."""
+
+import itertools
+from collections import Counter, OrderedDict, deque
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from flows.messages import DeadLetter, Decision, Outcome
+from flows.monitor.drift import ScoreDrift
+from flows.monitor.timeline import Timeline
+from learners.arrays import Floats, Ints
+
+MAX_KEYS = 10_000
+MAX_ACTIONS = 100
+MAX_KINDS = 50
+RATE_MILLISECONDS = 10_000
+"""The rate is a mean over the past whose weights fall by e in this time."""
+DELAY_STEPS = 8
+"""Bins for each doubling of the label delay, which keeps quantiles within 5%."""
+_DELAY_BINS = 40 * DELAY_STEPS
+_REMEMBERED_LETTERS = 100_000
+_SHOWN_LETTERS = 8
+
+
+class Sums(NamedTuple):
+    """The timeline's measures. From `cost` on, outcomes count by their weight."""
+
+    decisions: float
+    blocked: float
+    baseline_blocked: float
+    audited: float
+    shadowed: float
+    proposed_blocked: float
+    labelled: float
+    assumed: float
+    cost: float
+    baseline_cost: float
+    uncompared: float
+    shadow_cost: float
+    shadow_baseline_cost: float
+    negatives: float
+    false_positives: float
+    baseline_false_positives: float
+    positives: float
+    true_positives: float
+    baseline_true_positives: float
+
+
+class Names:
+    """Numbers names as they appear. Those past the limit share the last number."""
+
+    OTHERS = "(others)"
+
+    def __init__(self, limit: int) -> None:
+        self.numbers: dict[str, int] = {}
+        self._limit, self._overflowed = limit, False
+
+    def number(self, names: Sequence[str]) -> Ints:
+        for name in dict.fromkeys(names):
+            if name not in self.numbers:
+                if len(self.numbers) < self._limit:
+                    self.numbers[name] = len(self.numbers)
+                else:
+                    self._overflowed = True
+        found = map(self.numbers.get, names, itertools.repeat(self._limit))
+        return np.fromiter(found, np.int64, len(names))
+
+    def listed(self) -> list[str]:
+        return [*self.numbers, *[self.OTHERS] * self._overflowed]
+
+
+class Tally:
+    """`labels` are the known ones, the negative first. Every other label counts as positive."""
+
+    def __init__(self, labels: Sequence[str]) -> None:
+        self.labels = labels
+        self.keys, self.actions, self.kinds = Names(MAX_KEYS), Names(MAX_ACTIONS), Names(MAX_KINDS)
+        self.timeline = Timeline(MAX_KEYS + 1, len(Sums._fields))
+        self.drift = ScoreDrift(MAX_KEYS + 1)
+        # [key, action], each.
+        self.taken, self.proposed, self.answered = np.zeros((3, MAX_KEYS + 1, MAX_ACTIONS + 1))
+        self.delays = np.zeros((MAX_KEYS + 1, _DELAY_BINS))
+        self.latest: Decision | None = None
+        self.weighted = False
+        self.foreign_label: str | None = None
+        self.letters: deque[DeadLetter] = deque(maxlen=_SHOWN_LETTERS)
+        self.letter_counts = Counter[int]()
+        self.missed_outcomes = 0
+        self._heat, self._heated_at = np.zeros(MAX_KEYS + 1), 0
+        self._sequences: dict[int, tuple[str, int]] = {}
+        self._letters_seen: OrderedDict[int, None] = OrderedDict()
+
+    def add_decisions(self, decisions: Sequence[Decision], written: Ints, now: int) -> None:
+        """`written` are the records' timestamps."""
+        if not decisions:
+            return
+        self.latest = decisions[-1]
+        keys = self.keys.number([each.key for each in decisions])
+        actions = self._numbered(self.latest, [each.action for each in decisions])
+        shadowed = np.array([each.proposed is not None for each in decisions])
+        proposed = self.actions.number([each.proposed or each.action for each in decisions])
+        columns = [
+            np.ones(len(keys)),
+            self._blocks(actions),
+            self._blocks(self.actions.number([each.baseline for each in decisions])),
+            [each.audit for each in decisions],
+            shadowed,
+            self._blocks(proposed),
+        ]
+        times = np.array([each.time for each in decisions], np.int64)
+        self.timeline.add(keys, times, 0, np.array(columns, np.float64).T)
+        np.add.at(self.taken, (keys, actions), 1.0)
+        np.add.at(self.proposed, (keys, proposed), 1.0)
+        self._heat, self._heated_at = self._cooled(now), now
+        np.add.at(self._heat, keys, np.exp(np.minimum(written - now, 0) / RATE_MILLISECONDS))
+        self._add_scores(keys, decisions)
+
+    def add_outcomes(self, partition: int, outcomes: Iterable[Outcome]) -> None:
+        if not (fresh := self._unrepeated(partition, outcomes)):
+            return
+        self._add_revisions(fresh, 1)
+        taken_back = [
+            msgspec.structs.replace(each, **msgspec.structs.asdict(each.previous))
+            for each in fresh
+            if each.previous
+        ]
+        if taken_back:
+            self._add_revisions(taken_back, -1)
+        if first := [each for each in fresh if each.status == "labelled"]:
+            delays = np.array([max(each.label_time - each.time, 1) for each in first], np.float64)
+            bins = np.minimum(np.rint(np.log2(delays) * DELAY_STEPS), _DELAY_BINS - 1)
+            keys = self.keys.number([each.key for each in first])
+            np.add.at(self.delays, (keys, bins.astype(np.int64)), 1.0)
+
+    def add_letters(self, letters: Iterable[DeadLetter]) -> None:
+        for letter in letters:
+            if (source := hash((letter.topic, letter.partition, letter.offset))) in (
+                seen := self._letters_seen
+            ):
+                continue
+            seen[source] = None
+            if len(seen) > _REMEMBERED_LETTERS:
+                seen.popitem(last=False)
+            self.letter_counts[int(self.kinds.number([letter.kind])[0])] += 1
+            self.letters.appendleft(letter)
+
+    def rates(self, now: int) -> Floats:
+        """Decisions a second, by key."""
+        return self._cooled(now) * 1000 / RATE_MILLISECONDS
+
+    def _cooled(self, now: int) -> Floats:
+        return self._heat * float(np.exp(min(self._heated_at - now, 0) / RATE_MILLISECONDS))
+
+    def _numbered(self, example: Decision | Outcome, actions: list[str]) -> Ints:
+        """The first message's probabilities give the actions their order."""
+        if not self.actions.numbers:
+            self.actions.number(list(example.probabilities))
+        return self.actions.number(actions)
+
+    def _blocks(self, actions: Ints) -> Floats:
+        """With two labels a third action, such as review, is not a block."""
+        return np.asarray(actions == 1 if len(self.labels) == 2 else actions > 0, np.float64)
+
+    def _add_scores(self, keys: Ints, decisions: Sequence[Decision]) -> None:
+        start = 0
+        runs = itertools.groupby(decisions, lambda each: (each.versions.models, len(each.scores)))
+        for (models, width), run in runs:
+            scores = [each.scores for each in run]
+            if width:
+                self.drift.add(models, keys[start : start + len(scores)], np.array(scores))
+            start += len(scores)
+
+    def _unrepeated(self, partition: int, outcomes: Iterable[Outcome]) -> list[Outcome]:
+        job, last = self._sequences.get(partition, (None, -1))
+        fresh = []
+        for outcome in outcomes:
+            if outcome.job == job:
+                if outcome.sequence <= last:
+                    continue
+                self.missed_outcomes += outcome.sequence - last - 1
+            job, last = outcome.job, outcome.sequence
+            fresh.append(outcome)
+        if job is not None:
+            self._sequences[partition] = job, last
+        return fresh
+
+    def _add_revisions(self, outcomes: list[Outcome], sign: int) -> None:
+        keys = self.keys.number([each.key for each in outcomes])
+        actions = self._numbered(outcomes[0], [each.action for each in outcomes])
+        blocked = self._blocks(actions)
+        baseline_blocked = self._blocks(self.actions.number([each.baseline for each in outcomes]))
+        # None becomes NaN.
+        cost, baseline_cost, proposed_cost, weight = np.array(
+            [(each.cost, each.baseline_cost, each.proposed_cost, each.weight) for each in outcomes],
+            np.float64,
+        ).T
+        labels = [each.label for each in outcomes]
+        if foreign := set(labels) - {None, *self.labels}:
+            self.foreign_label = foreign.pop()
+        labelled = np.array([label is not None for label in labels])
+        negative = np.array([label == self.labels[0] for label in labels])
+        answered = labelled | ~np.isnan(cost)
+        self.weighted |= bool((weight != 1).any())
+        weighted = [
+            cost,
+            baseline_cost,
+            answered & np.isnan(baseline_cost),
+            proposed_cost,
+            np.where(np.isnan(proposed_cost), 0, baseline_cost),
+        ]
+        for truth in (negative, labelled & ~negative):
+            weighted += [truth, truth * blocked, truth * baseline_blocked]
+        assumed = [sign > 0 and each.status == "assumed" for each in outcomes]
+        columns = np.vstack([answered, assumed, np.nan_to_num(weighted) * weight])
+        times = np.array([each.time for each in outcomes], np.int64)
+        self.timeline.add(keys, times, Sums._fields.index("labelled"), sign * columns.T)
+        np.add.at(self.answered, (keys, actions), answered * float(sign))

@@ -1,0 +1,92 @@
+"""The monitor's figures for a terminal."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from flows.cli.console import printable
+from flows.monitor import wording
+from flows.monitor.figures import Figures, ratio
+from flows.monitor.wording import count, percent
+
+_SHOWN_REASONS = 3
+_NAME_WIDTH = 24
+
+
+def terminal_view(figures: Figures) -> Group:
+    return Group(*_parts(figures))
+
+
+def _parts(figures: Figures) -> Iterator[RenderableType]:
+    scope, versions = figures.scope, figures.versions
+    title = "all keys" if scope.key is None else f"key {scope.key}"
+    if versions:
+        title += f" · models {versions.models} · settings {versions.settings}"
+    yield _line(f"boltzflow · {title}", "bold")
+    yield from (_line(warning, "yellow") for warning in figures.warnings)
+    if verdict := wording.shadow_verdict(scope):
+        yield _line(verdict, "cyan")
+    headlines = Table.grid(padding=(0, 2))
+    for style, justify in (("", "left"), ("bold", "right"), ("dim", "left")):
+        headlines.add_column(style=style, justify=justify)  # type: ignore[arg-type]
+    for headline in wording.headlines(figures):
+        headlines.add_row(*map(Text, headline))
+    yield from ("", headlines)
+    if scope.actions:
+        yield from ("", _actions(figures))
+    if scope.drifts:
+        yield from ("", _drifts(figures))
+    if figures.key_count > 1 and scope.key is None:
+        title = f"{len(figures.keys)} of {figures.key_count:,} keys"
+        rows = ([each.key or "", *wording.key_row(each)] for each in figures.keys)
+        yield from ("", _table([title, *wording.KEY_COLUMNS], rows))
+    kinds = ", ".join(f"{number:,} {kind}" for kind, number in figures.letter_counts.items())
+    yield from ("", _line(f"Dead letters: {kinds or 'none'}", "bold"))
+    for letter in figures.letters[:_SHOWN_REASONS]:
+        yield _line(f"  {letter.topic}/{letter.partition}@{letter.offset}: {letter.reason}", "")
+
+
+def _actions(figures: Figures) -> Table:
+    sums = figures.scope.sums
+    rows = (
+        [
+            action.name,
+            count(action.taken),
+            percent(ratio(action.taken, sums.decisions)),
+            percent(ratio(action.labelled, action.taken)),
+            *[percent(ratio(action.proposed, sums.decisions))] * bool(sums.shadowed),
+        ]
+        for action in figures.scope.actions
+    )
+    headings = ["Action", "Decisions", "Share", "Labelled", *["Proposed"] * bool(sums.shadowed)]
+    return _table(headings, rows)
+
+
+def _drifts(figures: Figures) -> Table:
+    rows = (
+        [
+            name,
+            f"{drift.first_mean:.3f}",
+            f"{drift.latest_mean:.3f}",
+            f"{drift.index:.2f}",
+            wording.drift_level(drift),
+        ]
+        for name, drift in zip(figures.score_names, figures.scope.drifts, strict=True)
+    )
+    return _table(["Scores", "Mean at first", "Mean now", "Drift", ""], rows)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    table = Table(box=None, pad_edge=False, collapse_padding=True)
+    table.add_column(headings[0], max_width=_NAME_WIDTH, overflow="fold")
+    for heading in headings[1:]:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*(_line(cell, "") for cell in row))
+    return table
+
+
+def _line(text: str, style: str) -> Text:
+    return Text(printable(text), style)
