@@ -4,9 +4,9 @@ from typing import Literal
 
 import numpy as np
 
-from learners.arrays import Floats, Ints
+from learners.arrays import Array, Floats, Floats32, Ints
 from learners.batch import Rows
-from learners.compiled import inlined
+from learners.compiled import compiled, inlined
 from learners.errors import LearnerError
 from learners.problem import Problem, mean_scores
 
@@ -25,8 +25,8 @@ def class_count(context: Context, problem: Problem) -> int:
     if classes > MAX_JOINT_CLASSES:
         raise LearnerError(
             f"{problem.models} models of {problem.labels} labels make more than "
-            f'{MAX_JOINT_CLASSES:,} joint classes; use learner boltzmann with context = "bins", '
-            "or learner adaptive"
+            f'{MAX_JOINT_CLASSES:,} joint classes; set context = "bins" '
+            "or use learner adaptive"
         )
     return classes
 
@@ -57,3 +57,19 @@ def write_joint(scores: Floats, row: int, joint: Floats) -> None:
             for earlier in range(size):
                 joint[label * size + earlier] = joint[earlier] * scores[row, model, label]
         size *= scores.shape[2]
+
+
+def class_shares(context: Context, rows: Rows, classes: int) -> Floats32:
+    """[row, class]: the context y written out, for learners that take it as features."""
+    shares = np.zeros((len(rows.slot), classes), np.float32)
+    if context == "joint":
+        _write_joints(rows.scores, shares)
+    else:
+        shares[np.arange(len(shares)), finite_classes(context, rows)] = 1.0
+    return shares
+
+
+@compiled
+def _write_joints(scores: Floats, shares: Array) -> None:
+    for row in range(len(scores)):
+        write_joint(scores, row, shares[row])

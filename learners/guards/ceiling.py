@@ -66,10 +66,6 @@ def count_negative(
 ) -> None:
     """A negative weight takes a label back."""
     debt[slot] = max(debt[slot] + weight * (blocked - ceiling), -MAX_CREDIT)
-    fading = math.exp(-weight * ceiling / MEMORY)
+    fading = math.exp(-max(weight, 0.0) * ceiling / MEMORY)
     for each in range(TOP + 1):
-        added = weight if each <= rank else 0.0
-        if weight > 0.0:
-            tail[slot, each] = tail[slot, each] * fading + added
-        else:
-            tail[slot, each] = max(tail[slot, each] + added, 0.0) * fading
+        tail[slot, each] = max(tail[slot, each] * fading + (weight if each <= rank else 0.0), 0.0)

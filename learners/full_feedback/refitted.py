@@ -1,0 +1,171 @@
+"""The paper's baselines: regressions of each action's cost, refitted on a sliding window."""
+
+import warnings
+import zlib
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from learners.arrays import Array, Floats, Floats32
+from learners.batch import NO_LABEL, Batch, Rows
+from learners.errors import LearnerError
+from learners.full_feedback.contexts import Context, class_count, class_shares
+from learners.keyed_state import KeyedState
+from learners.learner import Learner, LearnerOptions
+from learners.problem import Problem
+
+Estimate = Callable[[Floats32], Array]
+"""From contexts to [context, target]."""
+
+MAX_WINDOW_VALUES = 20_000_000
+
+
+def has_scikit_learn() -> bool:
+    return find_spec("sklearn") is not None
+
+
+class RefittedOptions(LearnerOptions, frozen=True):
+    window: Annotated[int, Meta(ge=10, le=100_000)] = 10_000
+    refit_every: Annotated[int, Meta(ge=10, le=10**15)] = 10_000
+    context: Context = "joint"
+
+
+class Refitted(Learner):
+    """Acts as the static threshold until the first fit.
+
+    The state holds the window of the last fit, from which that fit can be made again.
+    """
+
+    Options = RefittedOptions
+    backtest_only = True
+
+    def __init__(self, problem: Problem, options: RefittedOptions) -> None:
+        if not has_scikit_learn():
+            raise LearnerError(
+                f"learner {self.members[0]} needs scikit-learn: pip install scikit-learn"
+            )
+        self.problem, self._options = problem, options
+        self._classes = class_count(options.context, problem)
+        if options.window * self._classes > MAX_WINDOW_VALUES:
+            raise LearnerError(
+                f"[learner] {self.members[0]}: {self._classes:,} classes allow a window of at "
+                f"most {MAX_WINDOW_VALUES // self._classes:,}"
+            )
+        # Against the first action, which spares one regression and changes no choice.
+        self._targets = (problem.costs - problem.costs[:, :1])[:, 1:] / (np.ptp(problem.costs) or 1)
+        contexts = np.zeros((options.window, self._classes), np.float32)
+        labels = np.full(options.window, NO_LABEL, np.int32)
+        self.state = KeyedState(
+            {
+                "recent_contexts": contexts,
+                "recent_labels": labels,
+                "fitted_contexts": contexts,
+                "fitted_labels": labels,
+                "fitted_checksum": np.array(-1),
+                "labels_seen": np.array(0),
+            }
+        )
+        self._fits: dict[int, tuple[int, Estimate]] = {}
+
+    @abstractmethod
+    def fit(self, contexts: Floats32, targets: Floats) -> Estimate: ...
+
+    def play(self, batch: Batch) -> None:
+        rows, lessons, state, options = batch.rows, batch.lessons, self.state, self._options
+        contexts = class_shares(options.context, rows, self._classes)
+        slots, seen = rows.slot.tolist(), state["labels_seen"]
+        # Between fits a key's events are decided together.
+        waiting: defaultdict[int, list[int]] = defaultdict(list)
+        for step in batch.steps.tolist():
+            if step >= 0:
+                waiting[slots[step]].append(step)
+                continue
+            row, label = lessons.row[~step], lessons.label[~step]
+            slot = slots[row]
+            if lessons.previous[~step] != NO_LABEL and rows.mark[row] > 0:
+                if 0 <= seen[slot] - rows.mark[row] < options.window:
+                    state["recent_labels"][slot, int(rows.mark[row]) % options.window] = label
+            elif label >= 0:
+                seen[slot] += 1
+                rows.mark[row] = seen[slot]
+                state["recent_contexts"][slot, seen[slot] % options.window] = contexts[row]
+                state["recent_labels"][slot, seen[slot] % options.window] = label
+                if seen[slot] % options.refit_every == 0:
+                    self._decide(slot, waiting.pop(slot, []), rows, contexts)
+                    self._close_window(slot)
+        for slot, events in waiting.items():
+            self._decide(slot, events, rows, contexts)
+
+    def member_weights(self, slot: int) -> Floats:
+        fitted = self.state["fitted_checksum"][slot] >= 0
+        return np.array([fitted, not fitted], np.float64)
+
+    def _close_window(self, slot: int) -> None:
+        checksum = 0
+        for part in ("contexts", "labels"):
+            self.state[f"fitted_{part}"][slot] = self.state[f"recent_{part}"][slot]
+            checksum = zlib.crc32(self.state[f"fitted_{part}"][slot].data, checksum)
+        self.state["fitted_checksum"][slot] = checksum
+
+    def _decide(self, slot: int, events: list[int], rows: Rows, contexts: Floats32) -> None:
+        if not events:
+            return
+        fitted = self.state["fitted_checksum"][slot] >= 0
+        if fitted:
+            distinct, places = np.unique(contexts[events], axis=0, return_inverse=True)
+            costs = np.column_stack([np.zeros(len(distinct)), self._estimate(slot)(distinct)])
+            rows.action[events] = costs.argmin(axis=1)[places.ravel()]
+        else:
+            rows.action[events] = rows.baseline[events]
+        rows.probabilities[events] = np.eye(self.problem.actions)[rows.action[events]]
+        rows.member[events] = not fitted
+
+    def _estimate(self, slot: int) -> Estimate:
+        checksum = int(self.state["fitted_checksum"][slot])
+        if slot not in self._fits or self._fits[slot][0] != checksum:
+            contexts, labels = (
+                self.state[f"fitted_{part}"][slot] for part in ("contexts", "labels")
+            )
+            known = labels != NO_LABEL
+            self._fits[slot] = checksum, self.fit(contexts[known], self._targets[labels[known]])
+        return self._fits[slot][1]
+
+
+class Svm(Refitted):
+    """Support vector regression with a radial basis kernel."""
+
+    members = ("svm", "threshold")
+
+    def fit(self, contexts: Floats32, targets: Floats) -> Estimate:
+        from sklearn.svm import SVR
+
+        width = contexts.shape[1]
+        gamma = 1 / (width * (float(contexts.var()) or 1.0))
+        # One weighted row in place of its repeats is the same problem, and far quicker.
+        pairs, repeats = np.unique(np.hstack([contexts, targets]), axis=0, return_counts=True)
+        machines = [
+            SVR(gamma=gamma).fit(pairs[:, :width], target, sample_weight=repeats)
+            for target in pairs[:, width:].T
+        ]
+        return lambda contexts: np.column_stack([each.predict(contexts) for each in machines])
+
+
+class Mlp(Refitted):
+    """A perceptron with two hidden layers of 50."""
+
+    members = ("mlp", "threshold")
+
+    def fit(self, contexts: Floats32, targets: Floats) -> Estimate:
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.neural_network import MLPRegressor
+
+        network = MLPRegressor(hidden_layer_sizes=(50, 50), random_state=0)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            network.fit(contexts, targets[:, 0] if targets.shape[1] == 1 else targets)
+        return lambda contexts: np.reshape(network.predict(contexts), (len(contexts), -1))

@@ -1,0 +1,204 @@
+"""What every registered learner must do."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from learners.batch import NO_LABEL, drawn_action
+from learners.problem import LeafLayout, Problem
+from learners.registry import LEARNERS, build_learner, learner_class
+from tests.support.batches import noisy_stream, play_in_pieces, play_steps, revised
+
+# Short enough that a few hundred events reach what each learner does after its start.
+QUICK = {
+    "boltzmann": {"warm_up": 10, "beta": 1.0, "half_life": 50},
+    "svm": {"window": 80, "refit_every": 60},
+    "mlp": {"window": 80, "refit_every": 60},
+}
+SHAPES = {
+    "binary": ([[0, 2], [1, 0]], 3, LeafLayout(1, (3, 4))),
+    "review": ([[0, 4, 1], [5, 0, 1]], 1, None),
+    "classes": ([[0, 1, 2], [1, 0, 1], [3, 1, 0]], 2, LeafLayout(0, (3, 3, 4))),
+}
+EVENTS, KEYS = 300, 2
+
+
+@pytest.fixture(params=LEARNERS, scope="module")
+def name(request):
+    return request.param
+
+
+@pytest.fixture(params=SHAPES, scope="module")
+def shape(request):
+    return request.param
+
+
+def build(name, shape="binary"):
+    costs, models, leaves = SHAPES[shape]
+    feedback = learner_class(name).feedback[0]
+    problem = Problem(np.array(costs, float), models, leaves, contexts=3, feedback=feedback)
+    return build_learner(name, problem, QUICK.get(name, {}))
+
+
+def messy_stream(learner, seed=0):
+    """Two keys, and labels that are late, missing, corrected and retracted."""
+    batch = noisy_stream(learner, EVENTS, seed, keys=KEYS, delay=30, labelled=0.9)
+    random = np.random.default_rng(seed)
+    lessons = random.choice(len(batch.lessons.row), 30, replace=False)
+    others = (batch.lessons.label[lessons] + 1) % learner.problem.labels
+    labels = np.where(random.random(30) < 0.3, NO_LABEL, others)
+    return revised(batch, learner.problem.costs, lessons, labels, after=25)
+
+
+def played(name, shape="binary", seed=0):
+    learner = build(name, shape)
+    batch = messy_stream(learner, seed)
+    learner.play(batch)
+    return learner, batch
+
+
+reference = cache(played)
+"""For tests that only read the learner and its decisions."""
+
+
+def state_of(learner):
+    return learner.state.export(np.arange(learner.state.slots))
+
+
+def assert_same_decisions(one, other, where=slice(None)):
+    for column in ("action", "probabilities", "belief", "member"):
+        np.testing.assert_array_equal(
+            getattr(one.rows, column)[where], getattr(other.rows, column)[where], column
+        )
+
+
+def assert_valid(learner, batch):
+    rows = batch.rows
+    for distribution in (rows.probabilities, rows.belief, learner.member_weights(0)[None]):
+        assert (distribution >= 0).all()
+        np.testing.assert_allclose(distribution.sum(axis=1), 1, atol=1e-6)
+    drawn = map(drawn_action.py_func, rows.probabilities, rows.draw)
+    assert rows.action.tolist() == list(drawn)
+    assert set(rows.member.tolist()) <= set(range(len(learner.members)))
+    assert len(learner.member_weights(0)) == len(learner.members)
+
+
+def test_actions_are_drawn_from_valid_probabilities(name, shape):
+    assert_valid(*reference(name, shape))
+
+
+def test_scores_of_exactly_zero_and_one_are_valid(name, shape):
+    learner = build(name, shape)
+    batch = messy_stream(learner)
+    batch.rows.scores[:] = np.eye(learner.problem.labels)[batch.rows.scores.argmax(axis=2)]
+    learner.play(batch)
+    assert_valid(learner, batch)
+
+
+def test_inputs_are_left_alone(name):
+    _, batch = reference(name)
+    fresh = messy_stream(build(name))
+    for column in ("slot", "time", "scores", "leaves", "context", "baseline", "draw"):
+        np.testing.assert_array_equal(getattr(batch.rows, column), getattr(fresh.rows, column))
+    np.testing.assert_equal((batch.steps, batch.lessons), (fresh.steps, fresh.lessons))
+
+
+@settings(max_examples=3, derandomize=True, deadline=None)
+@given(cuts=st.lists(st.integers(0, 500), min_size=5, max_size=40))
+def test_batching_changes_nothing(name, cuts):
+    whole_learner, whole = reference(name)
+    learner = build(name)
+    batch = messy_stream(learner)
+    play_in_pieces(learner.play, batch, cuts)
+    assert_same_decisions(batch, whole)
+    np.testing.assert_equal(state_of(learner), state_of(whole_learner))
+
+
+def test_one_step_at_a_time_changes_nothing(name, shape):
+    learner = build(name, shape)
+    batch = messy_stream(learner)
+    play_in_pieces(learner.play, batch, range(len(batch.steps)))
+    assert_same_decisions(batch, reference(name, shape)[1])
+
+
+def test_a_key_learns_alone_and_in_any_slot(name):
+    learner = build(name)
+    batch = messy_stream(learner)
+    own = batch.rows.slot == 1
+    row_of_step = np.concatenate([np.arange(EVENTS), batch.lessons.row[::-1]])[batch.steps]
+    batch.rows.slot[:] = 0
+    play_steps(learner.play, batch, batch.steps[own[row_of_step]])
+    assert_same_decisions(batch, reference(name)[1], own)
+
+
+def test_a_restored_learner_carries_on(name, shape):
+    first, second = build(name, shape), build(name, shape)
+    batch = messy_stream(first)
+    play_steps(first.play, batch, batch.steps[:400])
+    exported = state_of(first)
+    assert all(array.dtype.kind in "biuf" for array in exported.values())
+    second.state.restore(np.arange(KEYS), exported)
+    play_steps(second.play, batch, batch.steps[400:])
+    assert_same_decisions(batch, reference(name, shape)[1])
+
+
+def test_a_reset_slot_repeats_its_decisions(name):
+    learner, _ = played(name, seed=1)
+    for slot in range(KEYS):
+        learner.state.reset(slot)
+    batch = messy_stream(learner)
+    learner.play(batch)
+    assert_same_decisions(batch, reference(name)[1])
+
+
+def test_a_label_changes_no_decision_before_it_arrives(name):
+    learner = build(name)
+    batch = messy_stream(learner)
+    late = batch.lessons.time >= batch.rows.time[200]
+    batch.lessons.label[late] = 0
+    batch.lessons.previous[late] = NO_LABEL
+    batch.lessons.costs[late] = learner.problem.costs[0]
+    learner.play(batch)
+    assert_same_decisions(batch, reference(name)[1], slice(201))
+
+
+def test_silence_teaches_nothing(name):
+    def decide_after(quiet_events, years):
+        learner, _ = played(name)
+        learner.play(noisy_stream(learner, quiet_events, 1, keys=KEYS, labelled=0))
+        batch = noisy_stream(learner, 50, 2, keys=KEYS, labelled=0)
+        batch.rows.time[:] += 10**6 + years * 365 * 86_400_000
+        learner.play(batch)
+        return batch
+
+    assert_same_decisions(decide_after(0, years=0), decide_after(500, years=3))
+
+
+def test_labels_of_decisions_made_by_another_learner_do_no_harm(name):
+    learner = build(name)
+    batch = messy_stream(learner)
+    play_steps(build("threshold").play, batch, batch.steps[:300])
+    play_steps(learner.play, batch, batch.steps[300:])
+    assert_valid(learner, batch)
+
+
+def test_retracting_every_label_leaves_it_working(name):
+    learner = build(name)
+    batch = noisy_stream(learner, EVENTS, 0)
+    batch = revised(batch, learner.problem.costs, np.arange(EVENTS), NO_LABEL, after=0)
+    learner.play(batch)
+    assert_valid(learner, batch)
+
+
+@pytest.mark.parametrize("learns", sorted(set(LEARNERS) - {"threshold"}))
+def test_late_labels_overrule_misleading_scores(learns):
+    learner = build(learns)
+    batch = noisy_stream(learner, 600 if learner.backtest_only else 20_000, 0, delay=50)
+    batch.lessons.label[:] = 1
+    batch.lessons.costs[:] = learner.problem.costs[1]
+    learner.play(batch)
+    assert batch.rows.baseline[-100:].mean() < 0.6
+    assert batch.rows.action[-100:].mean() > 0.75

@@ -1,0 +1,77 @@
+"""Small streams for learners, and the ways a decider may hand them over."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from learners.batch import NO_LABEL, Batch, Lessons, Rows
+from learners.play import stream_batch
+
+
+def noisy_stream(learner, events, seed, *, keys=1, delay=0, labelled=1.0):
+    """Informative scores, whose meaning shifts half way. Labels are up to `delay` events late."""
+    problem, random = learner.problem, np.random.default_rng(seed)
+    truth = random.integers(problem.labels, size=events)
+    odds = np.exp(random.normal(size=(events, problem.models, problem.labels)))
+    odds[np.arange(events), :, truth] *= 8
+    labels = np.where(np.arange(events) < events // 2, truth, (truth + 1) % problem.labels)
+    times = 1000 * np.arange(events)
+    return stream_batch(
+        learner,
+        odds / odds.sum(axis=2, keepdims=True),
+        np.where(random.random(events) < labelled, labels, NO_LABEL),
+        times=times,
+        label_times=times + 1000 * random.integers(delay + 1, size=events),
+        leaves=problem.leaves
+        and (truth[:, None] + random.integers(2, size=(events, 1))) % problem.leaves.counts,
+        contexts=truth % problem.contexts,
+        slots=random.integers(keys, size=events),
+        seed=seed,
+    )
+
+
+def revised(batch, costs, lessons, labels, after):
+    """The batch with these lessons corrected to these labels, `after` steps later."""
+    old, labels = batch.lessons, np.broadcast_to(labels, len(lessons))
+    place = {~step: index for index, step in enumerate(batch.steps.tolist()) if step < 0}
+    places = np.array([place[lesson] + after + 1 for lesson in lessons], np.int64)
+    places = np.minimum(places, len(batch.steps))
+    clock = np.concatenate([batch.rows.time, old.time[::-1]])[batch.steps]
+    added = Lessons(
+        row=old.row[lessons],
+        label=labels,
+        previous=old.label[lessons],
+        costs=costs[labels] * (labels != NO_LABEL)[:, None],
+        weight=old.weight[lessons],
+        time=clock[places - 1],
+    )
+    return batch._replace(
+        steps=np.insert(batch.steps, places, ~(len(old.row) + np.arange(len(lessons)))),
+        lessons=Lessons(*map(np.concatenate, zip(old, added, strict=True))),
+    )
+
+
+def play_steps(play, batch, steps):
+    """Play some steps as a batch of their own, recalling earlier rows, and store the rows back."""
+    events, learned = steps[steps >= 0], ~steps[steps < 0]
+    kept = np.concatenate([events, np.setdiff1d(batch.lessons.row[learned], events)])
+    place = np.zeros(batch.events, np.int64)
+    place[kept] = np.arange(len(kept))
+    lessons = Lessons(*(column[learned] for column in batch.lessons))
+    piece = Batch(
+        np.where(steps >= 0, np.cumsum(steps >= 0) - 1, -np.cumsum(steps < 0)),
+        Rows(*(column[kept] for column in batch.rows)),
+        lessons._replace(row=place[lessons.row]),
+        {name: column[kept] for name, column in batch.memo.items()},
+        len(events),
+    )
+    play(piece)
+    for whole, part in zip(batch.rows, piece.rows, strict=True):
+        whole[kept] = part
+    for name, part in piece.memo.items():
+        batch.memo[name][kept] = part
+
+
+def play_in_pieces(play, batch, cuts):
+    for start, stop in pairwise(sorted({0, *cuts, len(batch.steps)})):
+        play_steps(play, batch, batch.steps[start:stop])
