@@ -1,6 +1,7 @@
 """The rock-paper-scissors experiment of Anderson and Hespanha, section 6.1."""
 
 import math
+import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ from producers.simulations.rps import CONTEXTS, COSTS, MOVES, Game
 
 ROUNDS = 100_000
 SWITCH = 20_000
-SETTLED = 25_000
+SETTLING = 5_000
+"""The rounds after the start, and after the switch, that the mean costs leave out."""
 WINDOW = 1_000
 
 
@@ -45,6 +47,7 @@ class Result:
     player: Player
     costs: Floats
     """By round."""
+    cpu_seconds: float
 
     @property
     def rolling_cost(self) -> Floats:
@@ -54,11 +57,11 @@ class Result:
 
     @property
     def cost_before_switch(self) -> float:
-        return float(self.costs[SETTLED - SWITCH : SWITCH].mean())
+        return float(self.costs[SETTLING:SWITCH].mean())
 
     @property
     def cost_after_switch(self) -> float:
-        return float(self.costs[SETTLED:].mean())
+        return float(self.costs[SWITCH + SETTLING :].mean())
 
     def recovery(self, reference: "Result") -> int | None:
         """The first round whose whole window follows the switch and costs within 5% of what
@@ -73,5 +76,8 @@ def play(player: Player, game: Game, seed: int) -> Result:
     no_opinion = np.full((len(game.moves), 1, MOVES), 1 / MOVES)
     # Its own stream of draws, which the opponent's shuffles do not share.
     batch = stream_batch(learner, no_opinion, game.moves, contexts=game.contexts, seed=seed + 1)
+    # An empty batch first, so that the time leaves out compilation.
+    learner.play(batch._replace(steps=batch.steps[:0]))
+    started = time.process_time()
     learner.play(batch)
-    return Result(player, COSTS[game.moves, batch.rows.action])
+    return Result(player, COSTS[game.moves, batch.rows.action], time.process_time() - started)

@@ -80,9 +80,12 @@ def play_steps(
                     sharpness = best_sharpness(tuning.complexity / max(remembered[slot], 1.0))
                 # The joint context stamps all its classes together.
                 sharpness *= math.exp(stamps[slot, first] - age[slot])
-                for offset in range(len(shares)):
-                    _write_energies(counts, slot, first + offset, costs, energies)
-                    _add_boltzmann(energies, sharpness, shares[offset], mixed)
+                if actions == 2:
+                    _mix_two_actions(counts, slot, first, shares, costs, sharpness, mixed)
+                else:
+                    for offset in range(len(shares)):
+                        _write_energies(counts, slot, first + offset, costs, energies)
+                        _add_boltzmann(energies, sharpness, shares[offset], mixed)
             total = mixed.sum()
             for action in range(actions):
                 mixed[action] /= total
@@ -155,8 +158,37 @@ def _add_boltzmann(energies: Floats, sharpness: float, share: float, mixed: Floa
         lowest = min(lowest, energies[action])
     for action in range(len(energies)):
         gap = energies[action] - lowest
-        energies[action] = math.exp(-sharpness * gap) if gap > 0.0 else 1.0
+        energies[action] = _odds(sharpness * gap) if gap > 0.0 else 1.0
         total += energies[action]
     share /= total
     for action in range(len(energies)):
         mixed[action] += share * energies[action]
+
+
+@inlined
+def _mix_two_actions(
+    counts: Floats,
+    slot: int,
+    first: int,
+    shares: Floats,
+    costs: Floats,
+    sharpness: float,
+    mixed: Floats,
+) -> None:
+    """Equation 6 for the usual case, without the short loops that take most of its time."""
+    to_first = to_second = 0.0
+    for offset in range(len(shares)):
+        gap = 0.0
+        for label in range(len(costs)):
+            gap += counts[slot, first + offset, label] * (costs[label, 1] - costs[label, 0])
+        odds = _odds(sharpness * abs(gap))
+        cheaper = shares[offset] / (1.0 + odds)
+        to_first += cheaper if gap > 0.0 else cheaper * odds
+        to_second += cheaper * odds if gap > 0.0 else cheaper
+    mixed[0], mixed[1] = to_first, to_second
+
+
+@inlined
+def _odds(exponent: float) -> float:
+    """Zero where no draw could tell, since arithmetic close to underflow is slow."""
+    return math.exp(-exponent) if exponent < 40.0 else 0.0

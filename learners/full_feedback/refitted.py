@@ -11,7 +11,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from learners.arrays import Array, Floats, Floats32
+from learners.arrays import Array, Floats, Floats32, Ints
 from learners.batch import NO_LABEL, Batch, Rows
 from learners.errors import LearnerError
 from learners.full_feedback.contexts import Context, class_count, class_shares
@@ -117,9 +117,9 @@ class Refitted(Learner):
             return
         fitted = self.state["fitted_checksum"][slot] >= 0
         if fitted:
-            distinct, places = np.unique(contexts[events], axis=0, return_inverse=True)
+            distinct, places = _distinct_rows(contexts[events])
             costs = np.column_stack([np.zeros(len(distinct)), self._estimate(slot)(distinct)])
-            rows.action[events] = costs.argmin(axis=1)[places.ravel()]
+            rows.action[events] = costs.argmin(axis=1)[places]
         else:
             rows.action[events] = rows.baseline[events]
         rows.probabilities[events] = np.eye(self.problem.actions)[rows.action[events]]
@@ -147,7 +147,8 @@ class Svm(Refitted):
         width = contexts.shape[1]
         gamma = 1 / (width * (float(contexts.var()) or 1.0))
         # One weighted row in place of its repeats is the same problem, and far quicker.
-        pairs, repeats = np.unique(np.hstack([contexts, targets]), axis=0, return_counts=True)
+        pairs, places = _distinct_rows(np.hstack([contexts, targets]))
+        repeats = np.bincount(places)
         machines = [
             SVR(gamma=gamma).fit(pairs[:, :width], target, sample_weight=repeats)
             for target in pairs[:, width:].T
@@ -164,8 +165,17 @@ class Mlp(Refitted):
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.neural_network import MLPRegressor
 
-        network = MLPRegressor(hidden_layer_sizes=(50, 50), random_state=0)
+        network = MLPRegressor(
+            hidden_layer_sizes=(50, 50), learning_rate_init=0.01, n_iter_no_change=5, random_state=0
+        )
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             network.fit(contexts, targets[:, 0] if targets.shape[1] == 1 else targets)
         return lambda contexts: np.reshape(network.predict(contexts), (len(contexts), -1))
+
+
+def _distinct_rows(table: Array) -> tuple[Array, Ints]:
+    """Also each row's place among them. Bytes compare far quicker than with `axis=0`."""
+    as_bytes = table.view(f"V{table[0].nbytes}").ravel()
+    _, first, places = np.unique(as_bytes, return_index=True, return_inverse=True)
+    return table[first], places

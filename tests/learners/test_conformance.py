@@ -16,7 +16,7 @@ from tests.support.batches import noisy_stream, play_in_pieces, play_steps, revi
 QUICK = {
     "boltzmann": {"warm_up": 10, "beta": 1.0, "half_life": 50},
     "svm": {"window": 80, "refit_every": 60},
-    "mlp": {"window": 80, "refit_every": 60},
+    "mlp": {"window": 80, "refit_every": 70},
 }
 SHAPES = {
     "binary": ([[0, 2], [1, 0]], 3, LeafLayout(1, (3, 4))),
