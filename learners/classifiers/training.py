@@ -52,11 +52,9 @@ def train_classifiers(
 ) -> list[Path]:
     """Write the three models and `classes.json` into `out`, and return the models' paths.
 
-    A label is a place in `class_names`, or negative where none is known. `categories` gives, for
-    each column that holds codes, the values in code order. No `threads` means OpenMP's default.
+    A label is a place in `class_names`. `categories` gives, for each column that holds codes, the
+    values in code order. No `threads` means OpenMP's default.
     """
-    if (labels < 0).any():
-        features, labels = features[labels >= 0], labels[labels >= 0]
     _check_classes(labels, class_names)
     names = None if feature_names is None else _model_names(feature_names)
     out.mkdir(parents=True, exist_ok=True)

@@ -13,8 +13,9 @@ Fields = dict[bytes, bytes]
 """The `name=value` lines of one tree."""
 
 SCORING_FIELDS = frozenset(
-    b"num_leaves num_cat split_feature threshold decision_type left_child right_child leaf_value "
-    b"cat_boundaries cat_threshold is_linear leaf_const num_features leaf_features leaf_coeff".split()
+    b"""num_leaves num_cat split_feature threshold decision_type left_child right_child leaf_value
+    cat_boundaries cat_threshold is_linear leaf_const num_features leaf_features leaf_coeff
+    """.split()
 )
 
 

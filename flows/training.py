@@ -1,0 +1,145 @@
+"""From a user's table to a folder of models."""
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from flows.engine.vocabulary import MAX_NAMES, Vocabulary, load_vocabulary
+from flows.errors import JobError
+from flows.settings.tree import Settings
+from learners.arrays import Floats32, Ints
+from learners.classifiers.folder import model_paths
+from learners.classifiers.training import train_classifiers
+from producers.tables.reader import Table, open_table
+
+# fmt: off
+_HARMLESS = frozenset({
+    "allow", "benign", "clean", "genuine", "good", "goodware", "ham", "legit", "legitimate", "n",
+    "negative", "no", "normal", "ok", "safe",
+})
+# fmt: on
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Examples:
+    features: Floats32
+    labels: Ints
+    class_names: tuple[str, ...]
+    feature_names: tuple[str, ...] | None
+    categories: dict[int, tuple[str, ...]]
+
+
+def train_table(
+    table: Path,
+    out: Path,
+    settings: Settings,
+    *,
+    tree_share: float = 1.0,
+    max_rows: int | None = None,
+    advance: Callable[[int], None] | None = None,
+) -> Examples:
+    """Train the three classifiers into `out`. `advance` counts to `training_rounds(tree_share)`."""
+    if out.exists() and not out.is_dir():
+        raise JobError(f"{out} is a file, but the models need a folder")
+    with open_table(table, settings.table) as source:
+        examples = _read_examples(source, settings, max_rows)
+    written = train_classifiers(
+        examples.features,
+        examples.labels,
+        out,
+        class_names=examples.class_names,
+        feature_names=examples.feature_names,
+        categories=examples.categories,
+        tree_share=tree_share,
+        advance=advance,
+    )
+    if others := [path.name for path in model_paths(out) if path not in written]:
+        log.warning("%s also holds %s, which --models will load too", out, ", ".join(others))
+    return examples
+
+
+def _read_examples(table: Table, settings: Settings, max_rows: int | None) -> Examples:
+    if not table.width:
+        raise JobError(
+            f"{table.path} has a column of scores, and training needs features; "
+            'to train on its other columns, set table.scores = ""'
+        )
+    vocabulary = _vocabulary(table, settings)
+    codes = {value: _label_code(value, vocabulary, table) for value in table.label_values}
+    size = min(table.rows, max_rows or table.rows)
+    _check_memory(table, size)
+    chosen = np.zeros(table.rows, bool)
+    chosen[np.random.default_rng(0).choice(table.rows, size, replace=False)] = True
+    features, labels = np.empty((size, table.width), np.float32), np.empty(size, np.int64)
+    read = kept = 0
+    for chunk in table.chunks():
+        assert chunk.features is not None
+        own = np.array([-1 if value is None else codes[value] for value in chunk.labels])
+        keep = (own >= 0) & chosen[read : read + len(chunk)]
+        end = kept + int(keep.sum())
+        features[kept:end], labels[kept:end] = chunk.features[keep], own[keep]
+        read, kept = read + len(chunk), end
+    features, labels, names = features[:kept], labels[:kept], vocabulary.labels
+    if not settings.decisions.labels and _first_is_positive(names, labels):
+        labels, names = 1 - labels, names[::-1]
+    return Examples(features, labels, names, table.feature_names, table.categories)
+
+
+def _vocabulary(table: Table, settings: Settings) -> Vocabulary:
+    found = tuple({value.casefold(): value for value in table.label_values}.values())
+    if not found:
+        raise JobError(
+            f"{table.path}: no row has a label in column {settings.table.label} (table.label), "
+            "so there is nothing to train on"
+        )
+    if len(found) == 1:
+        raise JobError(
+            f"{table.path}: every label is {found[0]!r}, and a classifier needs examples of at "
+            "least two classes (-1 means that no label is known)"
+        )
+    if len(found) > MAX_NAMES:
+        raise JobError(
+            f"{table.path}: column {settings.table.label} has {len(found):,} different values, "
+            f"and at most {MAX_NAMES:,} can be classes; set table.label to the column of classes"
+        )
+    return load_vocabulary(settings, None if settings.decisions.labels else found)
+
+
+def _label_code(value: str, vocabulary: Vocabulary, table: Table) -> int:
+    if (code := vocabulary.label_index(value)) is None:
+        raise JobError(
+            f"{table.path} has the label {value!r:.60}, "
+            f"but the setting decisions.labels lists {', '.join(vocabulary.labels)}"
+        )
+    return code
+
+
+def _first_is_positive(names: Sequence[str], labels: Ints) -> bool:
+    """Of two classes, the job blocks the second, so words cannot stay in alphabetical order."""
+    if len(names) != 2 or all(name.isdecimal() for name in names):
+        return False
+    first, second = (name.casefold() in _HARMLESS or name == "0" for name in names)
+    if first != second:
+        return second
+    swap = bool(2 * labels.sum() > len(labels))
+    log.warning(
+        "Taking %r, the rarer label, as the one to block; to choose, give --labels ALLOWED,BLOCKED",
+        names[0 if swap else 1],
+    )
+    return swap
+
+
+def _check_memory(table: Table, rows: int) -> None:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    # Four bytes for a value, one for LightGBM's bin of it, and room to work.
+    if rows > (most := memory // (6 * table.width)):
+        raise JobError(
+            f"{table.path}: training holds its rows in memory, where about {most:,} of these "
+            f"{rows:,} fit; train on a sample with --max-rows"
+        )
