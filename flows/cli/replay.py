@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from flows.cli import options
-from flows.cli.console import out, progress_bar
+from flows.cli.console import err, out, progress_bar
 from flows.errors import JobError
 from flows.settings.loading import load_settings
 
@@ -15,9 +15,7 @@ def replay(
     table: options.Table,
     models: options.Models = None,
     label_delay: options.LabelDelay = None,
-    missing_labels: Annotated[
-        float, Option("--missing-labels", metavar="SHARE", help="This share of labels never come.")
-    ] = 0.0,
+    missing_labels: options.MissingLabels = 0.0,
     speed_up: Annotated[
         float | None,
         Option("--speed-up", metavar="X", help="Follow the table's times, this much faster."),
@@ -29,6 +27,7 @@ def replay(
     partitions: Annotated[
         int | None, Option("--partitions", help="Partitions of the topics, if they are new (1).")
     ] = None,
+    seed: options.Seed = None,
     brokers: options.Brokers = None,
     config: options.Config = None,
 ) -> None:
@@ -42,6 +41,7 @@ def replay(
         "models.path": models,
         "table.shards": shards,
         "topics.partitions": partitions,
+        "decisions.seed": seed,
         "kafka.bootstrap_servers": brokers,
     }
     settings = load_settings(config, flags)
@@ -58,16 +58,21 @@ def replay(
             raise JobError(
                 f"column {name} holds categories, whose codes only the models know: give --models"
             )
+        stretches = timeline(
+            source, label_delay, missing_share=missing_labels, seed=settings.decisions.seed
+        )
         shown = 0
 
         def show(events: int, labels: int) -> None:
             nonlocal shown
             advance(events - shown)
+            if speed_up and shown < events == source.rows:
+                err.print("Every event is sent. The labels that remain follow as they fall due.")
             shown = events
 
         with progress_bar("Replaying", source.rows) as advance:
             events, labels = publish(
-                timeline(source, label_delay, missing_share=missing_labels),
+                stretches,
                 settings.kafka,
                 settings.topics,
                 feature_names=source.feature_names,

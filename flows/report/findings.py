@@ -13,14 +13,14 @@ _LOSSES = {
 }
 
 
-def percent(share: float) -> str:
+def percent(share: float, /) -> str:
     """Whole percents, with decimals where those would say nothing or everything."""
     value = abs(share) * 100
     decimals = 2 if 0 < value < 1 else 1 if 0 < value < 10 or 99 < value < 100 else 0
     return f"{share * 100:,.{decimals}f}%".replace("-", "−")
 
 
-def amount(cost: float) -> str:
+def amount(cost: float, /) -> str:
     return (f"{cost:,.0f}" if 1000 <= abs(cost) < 1e15 else f"{cost:#.3g}").rstrip(".")
 
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 from uuid import UUID
@@ -75,6 +76,21 @@ def canonical(text: str) -> str:
     if whole := _WHOLE_NUMBER.fullmatch(text):
         return whole[1]
     return {"true": "1", "false": "0"}.get(text.lower(), text)
+
+
+def folded(text: str) -> str:
+    """What all spellings of one label or category have in common."""
+    return unicodedata.normalize("NFKC", canonical(text)).casefold()
+
+
+def count_values(counts: Counter[str], text: pa.Array) -> None:
+    values, numbers = text.drop_null().value_counts().flatten()
+    counts.update(dict(zip(values.to_pylist(), numbers.to_pylist(), strict=True)))
+
+
+def commonest_spellings(counts: Counter[str]) -> dict[str, str]:
+    """For each `folded` value, the way in which it is most often written."""
+    return {folded(text): text for text in sorted(counts, key=lambda text: (counts[text], text))}
 
 
 def map_distinct(

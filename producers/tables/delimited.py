@@ -26,7 +26,8 @@ def delimited_batches(lines: Iterator[str], settings: TableSettings) -> Iterator
     top = list(islice(lines, _HEADER_WITHIN_LINES))
     title_lines, separator, header = _find_header(top, settings)
     body = chain(top[title_lines + 1 :], lines)
-    reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
+    # Unless strict, a stray quote in the last column silently swallows the rows after it.
+    reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
     cells: list[str] = []
     size = 0
     line = title_lines + 2
@@ -40,7 +41,9 @@ def delimited_batches(lines: Iterator[str], settings: TableSettings) -> Iterator
                 cells, size = [], 0
             line = title_lines + 2 + reader.line_num
     except csv.Error as error:
-        raise InputError(f"line {line:,} may have a quote that is not closed: {error}") from None
+        raise InputError(
+            f"line {line:,} has a quote that is not closed, or text after one: {error}"
+        ) from None
     if cells:
         yield _batch(cells, header)
 

@@ -1,5 +1,7 @@
 """A table's features or scores as a matrix of numbers."""
 
+import logging
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,7 +13,15 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from producers.errors import InputError
-from producers.tables.cells import BadCell, as_text, canonical, is_text, map_distinct
+from producers.tables.cells import (
+    BadCell,
+    as_text,
+    commonest_spellings,
+    count_values,
+    folded,
+    is_text,
+    map_distinct,
+)
 from producers.tables.chunks import FeatureSpec
 from producers.tables.columns import Columns
 from producers.tables.numerals import Numerals, holds_lists, list_items, list_lengths
@@ -20,6 +30,7 @@ from producers.tables.sources import Source
 
 MAX_CATEGORIES = 100_000
 _TRANSPOSED_ROWS = 256
+log = logging.getLogger(__name__)
 
 
 class Matrix:
@@ -93,20 +104,32 @@ class Matrix:
             for name, census in censuses.items():
                 page.read(name, partial(census.count, start=page.start))
         chosen |= {n for n, census in censuses.items() if n not in chosen and census.is_words(n)}
-        values: dict[str, set[str]] = {name: set() for name in chosen}
+        values: dict[str, Counter[str]] = {name: Counter() for name in chosen}
         for page in pages(self._source, values) if values else ():
             for name, seen in values.items():
-                seen.update(page.read(name, as_text).drop_null().unique().to_pylist())
+                count_values(seen, page.read(name, as_text))
                 if len(seen) > MAX_CATEGORIES:
                     raise InputError(
                         f"column {name} has over {MAX_CATEGORIES:,} different values, "
                         "too many for a category: leave it out with table.ignore"
                     )
         return {
-            place: tuple(sorted(values[name]))
+            place: _distinct_categories(name, values[name])
             for place, name in enumerate(self.columns)
             if name in values
         }
+
+
+def _distinct_categories(column: str, counts: Counter[str]) -> tuple[str, ...]:
+    spellings = commonest_spellings(counts)
+    if other := min(counts.keys() - spellings.values(), default=None):
+        log.warning(
+            "column %s: spellings such as %.40r and %.40r count as one category",
+            column,
+            other,
+            spellings[folded(other)],
+        )
+    return tuple(sorted(spellings.values()))
 
 
 @dataclass
@@ -145,13 +168,13 @@ _DRESSED_NUMBER = r"^[-+(\s\p{Sc}\p{Zs}]*\d[\d.,'\p{Zs}]*[-)%\s\p{Sc}]*$"
 class _Codes:
     def __init__(self, values: tuple[str, ...]) -> None:
         self._exact = {value: code for code, value in enumerate(values)}
-        self._canonical = {canonical(value): code for value, code in self._exact.items()}
+        self._folded = {folded(value): code for value, code in self._exact.items()}
 
     def read(self, values: pa.Array) -> pa.Array:
         return map_distinct(as_text(values), self._code, pa.float32())
 
     def _code(self, value: str) -> int | None:
-        return self._exact.get(value, self._canonical.get(canonical(value)))
+        return self._exact.get(value, self._folded.get(folded(value)))
 
 
 def _plain(numbers: pa.Array) -> NDArray[Any]:
@@ -165,7 +188,7 @@ def _first_length(values: pa.Array) -> int:
     return length
 
 
-def _check_probabilities(scores: NDArray[np.float64]) -> None:
+def _check_probabilities(scores: NDArray[Any]) -> None:
     rows, places = np.nonzero(~((scores >= 0) & (scores <= 1)))
     if len(rows):
         score = scores[rows[0], places[0]]

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,8 @@ from producers.tables.sources import ParquetSource, Source, TextSource
 
 MAX_LINE_LENGTH = 16_000_000
 _GZIP = b"\x1f\x8b"
+_JSON_ARRAY = re.compile(r"\[\s*[\[{]")
+_JSON_LINE = re.compile(r'\A\{|^\{\s*"[^"]', re.MULTILINE)
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive or a spreadsheet",
     b"\xd0\xcf\x11\xe0": "a spreadsheet",
@@ -25,6 +28,8 @@ _OTHER_FORMATS = {
 
 
 def open_source(path: Path, settings: TableSettings) -> Source:
+    if path.is_dir():
+        raise InputError("it is a folder; a table is one file")
     if not path.is_file():
         raise InputError("it is not a regular file" if path.exists() else "no such file")
     with path.open("rb") as file:
@@ -53,9 +58,9 @@ def _text_source(path: Path, zipped: bool, settings: TableSettings) -> Source:
         text.seek(0)
         if not start:
             raise InputError("it is empty")
-        if start.startswith("["):
+        if _JSON_ARRAY.match(start):
             raise InputError("it is one JSON array; save it as JSON Lines, an object per line")
-        if start.startswith("{"):
+        if _JSON_LINE.search(start):
             return TextSource(json_batches(_lines(text)))
         return TextSource(delimited_batches(_lines(text), settings))
 

@@ -18,6 +18,16 @@ _SPREADSHEET_EPOCH = milliseconds("1899-12-30")
 _PER_MILLISECOND = {"ms": 1, "us": 1000, "ns": 1_000_000}
 _ORDERS = ("day-first", "month-first")
 _NUMERIC = r"^-?\d+([.,]\d*)?$"
+_EPOCH_MILLISECONDS = r"^\d{13}$"
+_BARE_DATES = 19e6, 21e6
+_LOOKALIKES = (
+    (3e4, 6e4, "a spreadsheet's day number", 'table.time_unit to "spreadsheet"'),
+    (3e8, 5e9, "epoch seconds", 'table.time_unit to "s"'),
+    (19e4, 21e4, "a year and a month", 'table.date_format to "%Y%m"'),
+    (19e10, 21e10, "a date and a time", 'table.date_format to "%Y%m%d%H%M"'),
+    (19e12, 21e12, "a date and a time", 'table.date_format to "%Y%m%d%H%M%S"'),
+)
+"""Ranges of numbers that are unlikely to be epoch milliseconds."""
 _CLOCK = re.compile(
     r"(?P<date>.*?\d)(?:T|,?\s+(?:AT\s+)?)(?P<hour>\d{1,2}):(?P<minute>\d\d)"
     r"(?P<second>:\d\d(?:[.,]\d+)?)?\s*(?P<half>[AP]M)?\s*(?:Z|UTC|GMT)?\s*"
@@ -53,24 +63,30 @@ class Moments:
         elif (numbers := _as_numbers(values)) is not None:
             times = self._from_numbers(numbers)
         else:
-            times = self._from_text(as_text(values))
+            times = self._from_mixed(as_text(values))
         outside = pc.or_(pc.less(times, EARLIEST), pc.greater(times, LATEST))
         shown = values if is_text(values.type) else times
         refuse(outside, shown, "is outside the years 1 to 9999; check table.time_unit")
         return times.cast(pa.int64(), safe=False)
 
     def _from_numbers(self, numbers: pa.Array) -> pa.Array:
-        unit = self._time_unit or self._apparent_unit
-        if unit == "date":
+        if self._time_unit:
+            return _scaled(numbers, self._time_unit)
+        if self._all_between(*_BARE_DATES):
             return self._from_text(as_text(numbers))
-        if not self._time_unit and unit != "ms":
-            kind = "a spreadsheet's day number" if unit == "spreadsheet" else "epoch seconds"
-            problem = f'looks like {kind}: set table.time_unit to "{unit}", or to "ms" if it is not'
-            refuse(numbers.is_valid(), numbers, problem)
-        return _scaled(numbers, unit)
+        for low, high, kind, remedy in _LOOKALIKES:
+            if self._all_between(low, high):
+                problem = (
+                    f'looks like {kind}: set {remedy}, or table.time_unit to "ms" if it is not'
+                )
+                refuse(numbers.is_valid(), numbers, problem)
+        return _scaled(numbers, "ms")
+
+    def _all_between(self, low: float, high: float) -> bool:
+        return bool(self._extremes) and low <= self._extremes[0] and self._extremes[1] <= high
 
     @cached_property
-    def _apparent_unit(self) -> str:
+    def _extremes(self) -> list[float]:
         ends = [
             end.as_py()
             for cells in self._cells()
@@ -78,10 +94,15 @@ class Moments:
             for end in pc.min_max(numbers).values()
             if end.is_valid
         ]
-        for unit, low, high in (("spreadsheet", 3e4, 6e4), ("date", 19e6, 21e6), ("s", 3e8, 5e9)):
-            if ends and low <= min(ends) and max(ends) <= high:
-                return unit
-        return "ms"
+        return [min(ends), max(ends)] if ends else []
+
+    def _from_mixed(self, text: pa.Array) -> pa.Array:
+        """Among spelled times, a number counts only if its unit is beyond doubt."""
+        pattern = _NUMERIC if self._time_unit else _EPOCH_MILLISECONDS
+        numeric = pc.match_substring_regex(text, pattern)
+        numbers = _as_numbers(null_where(pc.invert(numeric), text))
+        spelled = self._from_text(null_where(numeric, text)).cast(pa.float64())
+        return pc.coalesce(spelled, _scaled(numbers, self._time_unit or "ms"))
 
     def _from_text(self, text: pa.Array) -> pa.Array:
         for kind in (pa.timestamp("us", "UTC"), pa.timestamp("us")):

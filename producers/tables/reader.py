@@ -1,7 +1,8 @@
 """A user's table as events in time order, in bounded memory."""
 
 import logging
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,16 @@ import pyarrow as pa
 from producers.errors import InputError
 from producers.messages.formats import DEFAULT_KEY, sharded_key
 from producers.messages.times import EARLIEST
-from producers.tables.cells import as_labels, as_names, as_text, refuse
+from producers.tables.cells import (
+    as_labels,
+    as_names,
+    as_text,
+    commonest_spellings,
+    count_values,
+    folded,
+    map_distinct,
+    refuse,
+)
 from producers.tables.chunks import EventChunk, FeatureSpec
 from producers.tables.columns import assign_columns
 from producers.tables.features import Matrix
@@ -60,11 +70,12 @@ class Table:
         self._roles = columns.roles
         self._shards = settings.shards
         self._moments = Moments(settings, self._time_cells)
-        self._in_order, self.label_values = self._survey()
+        self._in_order, self._label_spellings = self._survey()
         self._matrix = Matrix(source, columns, settings.decimal, wanted)
 
         self.path = path
         self.rows = source.rows
+        self.label_values = tuple(sorted(self._label_spellings.values(), key=_numbers_first))
         self.feature_names = self._matrix.names
         self.categories = self._matrix.categories
         self.width = 0 if self._matrix.holds_scores else self._matrix.width
@@ -83,10 +94,10 @@ class Table:
                 for start in range(0, len(batch), size):
                     yield self._chunk(batch.slice(start, size))
 
-    def _survey(self) -> tuple[bool, tuple[str, ...]]:
+    def _survey(self) -> tuple[bool, dict[str, str]]:
         """Whether the rows are in time order, and their labels. Finds most mistakes early."""
         in_order, latest, undated = True, EARLIEST, 0
-        labels: set[str] = set()
+        labels: Counter[str] = Counter()
         needed = [column for role, column in self._roles.items() if role != "scores"]
         for page in pages(self._source, needed) if needed else ():
             fields = self._fields(page)
@@ -94,7 +105,7 @@ class Table:
             in_order = in_order and bool((np.diff(times, prepend=latest) >= 0).all())
             latest = times[-1]
             undated += fields["label_time"].filter(fields["label"].is_valid()).null_count
-            labels.update(fields["label"].drop_null().unique().to_pylist())
+            count_values(labels, fields["label"])
             if len(labels) > MAX_LABEL_VALUES:
                 raise InputError(
                     f"column {self._roles['label']} has over {MAX_LABEL_VALUES:,} different "
@@ -102,11 +113,11 @@ class Table:
                 )
         if undated:
             log.warning("%s labels have no label time and take their events'", f"{undated:,}")
-        return in_order, tuple(sorted(labels, key=_numbers_first))
+        return in_order, commonest_spellings(labels)
 
     def _fields(self, page: Page) -> dict[str, pa.Array]:
         rows = np.arange(page.start, page.start + len(page))
-        readers = {
+        readers: dict[str, Callable[[pa.Array], pa.Array]] = {
             "id": as_names,
             "key": partial(as_names, default=DEFAULT_KEY),
             "time": self._event_times,
@@ -152,11 +163,12 @@ class Table:
         # Writable, because numba compiles a second version of a kernel for read-only arrays.
         numbers = batch["numbers"].flatten().to_numpy(zero_copy_only=False, writable=True)
         numbers = numbers.reshape(len(batch), -1)
+        labels = map_distinct(batch["label"], lambda text: self._label_spellings[folded(text)])
         return EventChunk(
             ids=ids,
             keys=keys,
             times=np.array(batch["time"]),
-            labels=batch["label"].to_pylist(),
+            labels=labels.to_pylist(),
             label_times=np.array(batch["label_time"].fill_null(batch["time"])),
             contexts=batch["context"].to_pylist() if "context" in self._roles else None,
             features=numbers if self.width else None,

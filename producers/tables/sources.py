@@ -1,6 +1,7 @@
 """A file as named columns that can be read many times, a batch at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Protocol
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from producers.errors import InputError
+from producers.tables.columns import loose_name
 from producers.tables.spool import Spool
 
 
@@ -28,18 +30,41 @@ class ParquetSource:
             self._file = pq.ParquetFile(pa.OSFile(str(path)), buffer_size=1 << 16, pre_buffer=False)
         except (pa.ArrowException, OSError) as error:
             raise _damaged(error) from None
-        self.schema = self._file.schema_arrow
+        schema = self._file.schema_arrow
+        self._nests = {
+            inner.name: field.name
+            for field in schema
+            if _holds_features(field)
+            for inner in field.type
+        }
+        unnested = [list(field.type) if _holds_features(field) else [field] for field in schema]
+        self.schema = pa.schema(chain.from_iterable(unnested), schema.metadata)
         self.rows: int = self._file.metadata.num_rows
 
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+        stored = list(dict.fromkeys(self._nests.get(name, name) for name in columns))
         try:
             for group in range(self._file.num_row_groups):
-                yield from self._file.iter_batches(rows, [group], columns, use_threads=False)
+                for batch in self._file.iter_batches(rows, [group], stored, use_threads=False):
+                    yield _unnested(batch, set(self._nests.values()).intersection(stored))
         except (pa.ArrowException, OSError) as error:
             raise _damaged(error) from None
 
     def close(self) -> None:
         self._file.close(force=True)
+
+
+def _holds_features(field: pa.Field) -> bool:
+    """The fields of a struct called features are columns, as they are in JSON Lines."""
+    return pa.types.is_struct(field.type) and loose_name(field.name) == "features"
+
+
+def _unnested(batch: pa.RecordBatch, nests: Iterable[str]) -> pa.RecordBatch:
+    for name in nests:
+        nest, rest = batch[name], batch.drop_columns(name)
+        names = [*rest.schema.names, *nest.type.names]
+        batch = pa.record_batch([*rest.columns, *nest.flatten()], names)
+    return batch
 
 
 def _damaged(error: Exception) -> InputError:

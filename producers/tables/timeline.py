@@ -32,16 +32,21 @@ def delay_range(delay: str) -> tuple[int, int]:
 
 
 def timeline(
-    table: Table, delay: str | None = None, *, missing_share: float = 0.0, seed: int = 0
+    table: Table,
+    delay: str | None = None,
+    *,
+    missing_share: float = 0.0,
+    seed: int | str | None = None,
 ) -> Iterator[Stretch]:
     """`delay` replaces the table's label times. A `missing_share` of the labels never come."""
     if not 0 <= missing_share <= 1:
         raise InputError(f"the share of missing labels is {missing_share}, not from 0 to 1")
-    return _stretches(table, None if delay is None else delay_range(delay), missing_share, seed)
+    delays = None if delay is None else delay_range(delay)
+    return _stretches(table, delays, missing_share, str(seed or 0))
 
 
 def _stretches(
-    table: Table, delays: tuple[int, int] | None, missing_share: float, seed: int
+    table: Table, delays: tuple[int, int] | None, missing_share: float, seed: str
 ) -> Iterator[Stretch]:
     waiting = _WaitingLabels()
     premature = 0
@@ -71,7 +76,7 @@ def _stretches(
         yield Stretch(_no_events(events), labels, np.empty(0, np.int64))
 
 
-def _label_times(events: EventChunk, delays: tuple[int, int] | None, seed: int) -> Times:
+def _label_times(events: EventChunk, delays: tuple[int, int] | None, seed: str) -> Times:
     if delays is None:
         return events.label_times
     low, high = delays
@@ -80,13 +85,13 @@ def _label_times(events: EventChunk, delays: tuple[int, int] | None, seed: int) 
     return events.times + low + (_draws(events, seed, b"delay") * (high - low)).astype(np.int64)
 
 
-def _draws(events: EventChunk, seed: int, purpose: bytes) -> NDArray[np.float64]:
+def _draws(events: EventChunk, seed: str, purpose: bytes) -> NDArray[np.float64]:
     """Uniform on [0, 1), and a function of the seed, key and id alone."""
     digests = b"".join(
         blake2b(f"{seed}\0{key}\0{event_id}".encode(), digest_size=8, person=purpose).digest()
         for key, event_id in zip(events.keys, events.ids, strict=True)
     )
-    return (np.frombuffer(digests, "<u8") >> 11) / float(1 << 53)
+    return np.asarray((np.frombuffer(digests, "<u8") >> 11) / float(1 << 53))
 
 
 class _WaitingLabels:
