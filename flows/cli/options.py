@@ -46,3 +46,6 @@ MaxFpr = Annotated[
     float | None, Option("--max-fpr", metavar="RATE", help="A ceiling on the false-positive rate.")
 ]
 Seed = Annotated[int | None, Option("--seed", help="Fixes the random draws.")]
+MissingLabels = Annotated[
+    float, Option("--missing-labels", metavar="SHARE", help="This share of labels never come.")
+]

@@ -62,7 +62,7 @@ class Archive:
             records = self._records.gather(positions[start:end], kind)
             for name in kind.names or ():
                 if adopting and name not in table:
-                    table[name] = np.zeros(len(positions), kind[name])
+                    table[name] = np.zeros((len(positions), *kind[name].shape), kind[name].base)
                 if name in table:
                     table[name][first_row + start : first_row + end] = records[name]
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from flows.engine.clock import advance, new_clock
+from flows.engine.clock import NOW, advance, new_clock
 from flows.engine.archive import Archive, Era, Table
 from flows.engine.counts import COUNTS
 from flows.engine.identity import Names, draws, fingerprints, hash_key, names_of
@@ -130,12 +130,21 @@ class Decider:
     def named_counts(self) -> dict[str, int]:
         return dict(zip(COUNTS, self.counts.tolist(), strict=True))
 
+    def set_clock_forward(self, reading: int) -> None:
+        self._clock[NOW] = max(self._clock[NOW], reading)
+
     def reset_key(self, slot: int) -> None:
         self._resets[slot] = self._archive.next_record[0]
         for lineage in self.lineages.values():
             lineage.touch({slot})
             for stored in lineage.stored:
                 stored.state.reset(slot)
+
+    def release_records(self) -> None:
+        """For a decider that no checkpoint can take back: delete what no label can ask for."""
+        self._archive.release_before(self.ledger.oldest_position())
+        for name in ("records", "names"):
+            self.logs[name].delete_before(self.logs[name].start)
 
     def save(self) -> SavedDecider:
         """Append what changed to the logs. Making them durable is the caller's part."""
@@ -196,7 +205,9 @@ class Decider:
         marks[rows] = self.ledger.field("mark", matches["entry"])
         return table, marks, rows
 
-    def _fill(self, table: Table, events: Events, scores: Scores, names: Names, now: Ints) -> Floats:
+    def _fill(
+        self, table: Table, events: Events, scores: Scores, names: Names, now: Ints
+    ) -> Floats:
         """Put the events into the table's first rows, and return their audit draws."""
         slots, over_limit = self.keys.slots(events.keys)
         self.count("events_over_key_limit", over_limit)

@@ -92,7 +92,11 @@ class Encoder:
 
     def _outcomes(self, share: Outcomes) -> Iterable[bytes]:
         table, rows, matches, verdicts = share.table, share.rows, share.matches, share.verdicts
-        times, revised, assumed = table["event_time"][rows], matches["revision"] > 0, matches["assumed"]
+        times, revised, assumed = (
+            table["event_time"][rows],
+            matches["revision"] > 0,
+            matches["assumed"],
+        )
         status = revised.astype(int) + (matches["label"] == NO_LABEL) + 3 * assumed
         outcomes = map(
             Outcome,
@@ -139,4 +143,7 @@ class Encoder:
         proposed = np.where(share.table["shadow"][share.rows], was.proposed_cost, np.nan)
         columns = self._labels[was.label], was.cost, was.baseline_cost, proposed
         earlier = map(Superseded, *(column.tolist() for column in columns))
-        return [one if revised else None for one, revised in zip(earlier, matches["revision"], strict=True)]
+        return [
+            one if revised else None
+            for one, revised in zip(earlier, matches["revision"], strict=True)
+        ]

@@ -1,5 +1,6 @@
 """Events and labels as columns, on their way to the decider."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -37,7 +38,7 @@ class Scores(NamedTuple):
     has_leaves: Bools
 
 
-Columns = TypeVar("Columns", Events, Labels)
+Columns = TypeVar("Columns", Events, Labels, Scores)
 
 
 def selected(columns: Columns, rows: slice | Ints) -> Columns:
@@ -49,7 +50,7 @@ def selected(columns: Columns, rows: slice | Ints) -> Columns:
     )
 
 
-def context_indices(setup: Setup, values: list[str | int | None]) -> Ints:
+def context_indices(setup: Setup, values: Sequence[str | int | None]) -> Ints:
     """Values that the settings do not list share the last context."""
     known = {str(value): index for index, value in enumerate(setup.settings.decisions.contexts)}
     if not known:
@@ -96,3 +97,12 @@ def steps_from(labels_before: Ints, labels: int) -> Ints:
     steps[events + labels_before] = events
     steps[is_label] = ~np.arange(labels)
     return steps
+
+
+def steps_among(steps: Ints, events: Bools, labels: Bools) -> Ints:
+    """The order of play of the chosen events and labels, numbered afresh."""
+    is_event = steps >= 0
+    chosen = np.empty(len(steps), bool)
+    chosen[is_event], chosen[~is_event] = events, labels
+    is_event = is_event[chosen]
+    return np.where(is_event, is_event.cumsum() - 1, -(~is_event).cumsum())

@@ -13,8 +13,8 @@ class Keys:
         self.names, self._limit = list(names), limit
         self._slots = {name: slot for slot, name in enumerate(names)}
 
-    def find(self, name: str) -> int | None:
-        return self._slots.get(name)
+    def slot(self, seen: str) -> int:
+        return self._slots[seen if seen in self._slots else OVERFLOW]
 
     def slots(self, keys: list[str]) -> tuple[Ints, int]:
         """Each key's slot, new ones in order of first sight, and how many are past the limit."""

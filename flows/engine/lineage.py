@@ -112,7 +112,9 @@ class Lineage:
         self.fields: Fields = describe({name: np.dtype(kind) for name, (_, kind) in types.items()})
 
     def blank_table(self, rows: int) -> Table:
-        return {name: np.zeros(rows, kind) for name, kind in self._columns.items()}
+        return {
+            name: np.zeros((rows, *kind.shape), kind.base) for name, kind in self._columns.items()
+        }
 
     def batch(self, table: Table, marks: Any, steps: Ints, lessons: Lessons, events: int) -> Batch:
         rows = Rows._make(marks if name == "mark" else table[name] for name in Rows._fields)

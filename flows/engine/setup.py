@@ -57,7 +57,10 @@ class Setup:
         """The settings that shape decisions, with what was inferred written out."""
         tree = msgspec.to_builtins(self.settings)
         chosen = {section: tree[section] for section in DECIDING_SECTIONS}
-        chosen["decisions"]["labels"] = self.vocabulary.labels
+        chosen["decisions"] |= {
+            "labels": self.vocabulary.labels,
+            "actions": self.vocabulary.actions,
+        }
         chosen["learner"] = {"name": self.learner} | plain_options(self.learner_options)
         chosen["models"] = {
             "precomputed": None if self.scorer else self.problem.models,

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flows.engine.archive import Table
+from flows.engine.inputs import steps_among
 from flows.engine.lineage import Lineage
 from flows.engine.setup import Setup
 from learners.arrays import Array, Bools, Floats, Ints
@@ -73,7 +74,9 @@ def _cuts(whole: Round) -> list[int]:
     return cuts
 
 
-def _play_piece(setup: Setup, lineage: Lineage, whole: Round, start: int, end: int | None) -> Played:
+def _play_piece(
+    setup: Setup, lineage: Lineage, whole: Round, start: int, end: int | None
+) -> Played:
     steps = whole.steps[start:end].copy()
     is_event = steps >= 0
     events, matches = steps[is_event], ~steps[~is_event]
@@ -142,8 +145,5 @@ def _lessons(setup: Setup, lineage: Lineage, this: Round) -> Lessons:
 def _keeping(steps: Ints, lessons: Lessons, kept: Bools) -> tuple[Ints, Lessons]:
     if kept.all():
         return steps, lessons
-    keep_step = steps >= 0
-    keep_step[~keep_step] = kept
-    steps = steps[keep_step]
-    steps[steps < 0] = ~np.arange(kept.sum())
+    steps = steps_among(steps, np.ones(len(steps) - len(kept), bool), kept)
     return steps, Lessons._make(column[kept] for column in lessons)

@@ -36,14 +36,16 @@ class StoredState:
         self._changed |= slots
 
     def load(self, saved: SavedKeys) -> None:
-        """Arrays that were not saved, or not in this shape, start afresh."""
         self.state.grow(len(saved.positions))
         for slots in self._blocks(np.arange(len(saved.positions))):
-            stored = read_keys(self._log, saved, slots)
-            fitting = {field[0]: stored[field[0]] for field in self.fields if field in saved.fields}
-            self.state.restore(slots, self.state.export(slots) | fitting)
+            self.adopt(slots, saved.fields, read_keys(self._log, saved, slots))
         if saved.fields == self.fields:
             self._positions = np.array(saved.positions, np.int64)
+
+    def adopt(self, slots: Ints, fields: Fields, arrays: dict[str, Array]) -> None:
+        """Arrays that were not saved, or not in this shape, start afresh."""
+        for name, _, _ in (field for field in self.fields if field in fields):
+            self.state[name][slots] = arrays[name]
 
     def save(self, live_bytes: int) -> SavedKeys:
         """`live_bytes` is what all that shares the log needs. Keys that have fallen far behind

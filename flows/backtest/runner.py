@@ -1,0 +1,118 @@
+"""The job's own scorer and decider over a table, without Kafka."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from flows.backtest.columns import decision_rows
+from flows.backtest.contender import Contender
+from flows.backtest.pieces import Piece, pieces_of
+from flows.backtest.record import BacktestRecord
+from flows.backtest.setups import learner_setups
+from flows.engine.setup import load_models
+from flows.errors import JobError
+from flows.settings.tree import Settings
+from flows.state.folder import StateFolder
+from flows.state.warm import BACKTEST_STATE
+from producers.tables.reader import FeatureSpec, open_table
+from producers.tables.timeline import timeline
+
+Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+
+_WEIGHT_SAMPLES = 200
+_PIECE_EVENTS = 256, 4096
+_GROUP_ROWS = 65_536
+
+log = logging.getLogger(__name__)
+
+
+def run_backtest(
+    path: Path,
+    settings: Settings,
+    out: Path,
+    progress: Progress,
+    *,
+    learners: Sequence[str] = (),
+    label_delay: str | None = None,
+    missing_labels: float = 0.0,
+) -> BacktestRecord:
+    """Writes decisions.parquet and the first learner's final state, both or neither."""
+    scorer = load_models(settings)
+    wanted = scorer and FeatureSpec(scorer.width, scorer.feature_names, scorer.categories)
+    with open_table(path, settings.table, wanted) as table, ExitStack() as stack:
+        setups = learner_setups(settings, scorer, table, learners)
+        stretches = timeline(table, label_delay, missing_share=missing_labels)
+        _check_replaceable(out / BACKTEST_STATE)
+        out.mkdir(parents=True, exist_ok=True)
+        staging = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=out)))
+        contenders = []
+        for setup in setups:
+            column = f"action_{setup.learner}" if contenders else "action"
+            contender = Contender(setup, staging / setup.learner, column)
+            contenders.append(stack.enter_context(closing(contender)))
+        size = min(max(table.rows // _WEIGHT_SAMPLES, _PIECE_EVENTS[0]), _PIECE_EVENTS[1])
+        pieces = chain.from_iterable(pieces_of(setups[0], one, size) for one in stretches)
+        with progress("Deciding", table.rows) as advance:
+            _write(staging / "decisions", _decide(pieces, contenders, table.rows, advance))
+        records = [contender.finish() for contender in contenders]
+        contenders[0].save_learners()
+        shutil.rmtree(out / BACKTEST_STATE, ignore_errors=True)
+        contenders[0].state.path.rename(out / BACKTEST_STATE)
+        decisions = (staging / "decisions").replace(out / "decisions.parquet")
+    if expired := records[0].counts["labels_expired"] + records[0].counts["labels_unmatched"]:
+        log.warning("%s labels came after ledger.label_window and taught nothing", f"{expired:,}")
+    vocabulary = setups[0].vocabulary
+    return BacktestRecord(
+        decisions,
+        path.name,
+        table.synthetic,
+        scorer.names
+        if scorer
+        else tuple(f"score {n + 1}" for n in range(setups[0].problem.models)),
+        vocabulary.labels,
+        vocabulary.actions,
+        vocabulary.costs,
+        settings.feedback.kind,
+        settings.feedback.audit,
+        label_delay,
+        records,
+    )
+
+
+def _check_replaceable(state: Path) -> None:
+    folder = StateFolder(state)
+    if state.exists() and (not folder.identity_file.exists() or folder.identity().topics):
+        raise JobError(f"{state} is not a backtest's and would be replaced; choose another --out")
+
+
+def _decide(
+    pieces: Iterable[Piece], contenders: list[Contender], rows: int, advance: Callable[[int], None]
+) -> Iterator[pa.RecordBatch]:
+    done = 0
+    for piece in pieces:
+        made = [contender.decide(piece) for contender in contenders]
+        if count := len(piece.truth):
+            if (done + count) * _WEIGHT_SAMPLES // rows > done * _WEIGHT_SAMPLES // rows:
+                for contender in contenders:
+                    contender.sample_weights(piece)
+            done += count
+            advance(count)
+            yield decision_rows(piece, contenders, made)
+
+
+def _write(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
+    group = [next(batches)]
+    with pq.ParquetWriter(path, group[0].schema, compression="zstd") as writer:
+        for batch in batches:
+            if sum(map(len, group)) >= _GROUP_ROWS:
+                writer.write_table(pa.Table.from_batches(group))
+                group = []
+            group.append(batch)
+        writer.write_table(pa.Table.from_batches(group))

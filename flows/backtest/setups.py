@@ -1,0 +1,74 @@
+"""The set-up of each learner in a backtest, with what the table can tell filled in."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from flows.engine.setup import Setup, check_learner_options, resolve_setup
+from flows.errors import JobError
+from flows.settings.tree import GuardSettings, Settings
+from learners.classifiers.scorer import Scorer
+from learners.errors import LearnerError
+from learners.registry import option_names
+from producers.tables.reader import Table
+
+REFERENCE = "boltzmann"
+"""The paper's learner, which every report shows."""
+
+
+def learner_setups(
+    settings: Settings, scorer: Scorer | None, table: Table, learners: Sequence[str]
+) -> list[Setup]:
+    """An option in `[learner]` goes to each of the learners that has it."""
+    if scorer is None:
+        settings = _for_precomputed(settings, table)
+    names = list(dict.fromkeys(name.lower() for name in learners))
+    if names:
+        check_learner_options(settings.learner, names)
+    setups = [resolve_setup(_for_learner(settings, name), scorer) for name in names]
+    setups = setups or [resolve_setup(settings, scorer)]
+    _check_table(setups[0], table)
+    if all(setup.learner != REFERENCE for setup in setups):
+        # It cannot run on every problem, and nobody asked for it.
+        with suppress(LearnerError, JobError):
+            plain = replace(settings, learner={"name": REFERENCE}, guards=GuardSettings())
+            setups.append(resolve_setup(plain, scorer))
+    return setups
+
+
+def _for_learner(settings: Settings, name: str) -> Settings:
+    own = {key: value for key, value in settings.learner.items() if key in option_names(name)}
+    return replace(settings, learner=own | {"name": name})
+
+
+def _for_precomputed(settings: Settings, table: Table) -> Settings:
+    if not table.score_width:
+        raise JobError(f"{table.path} has no column scores, so it needs --models")
+    labels, values = settings.decisions.labels, table.label_values
+    classes = len(labels or settings.costs.matrix or values)
+    if not labels and not settings.costs.matrix and classes > 2:
+        numbered = all(value.isdecimal() for value in values)
+        labels = tuple(sorted(values, key=int if numbered else str))
+    models = max(1, table.score_width // (classes if classes > 2 else 1))
+    return replace(
+        settings,
+        decisions=replace(settings.decisions, labels=labels),
+        models=replace(settings.models, precomputed=settings.models.precomputed or models),
+    )
+
+
+def _check_table(setup: Setup, table: Table) -> None:
+    for value in table.label_values:
+        if setup.vocabulary.label_index(value) is None:
+            raise JobError(
+                f"{table.path} has the label {value!r:.60}, which is none of "
+                f"{', '.join(setup.vocabulary.labels)}; list the labels in the models' order as "
+                "the setting decisions.labels"
+            )
+    if table.score_width and table.score_width != setup.score_width:
+        raise JobError(
+            f"{table.path} has {table.score_width} scores a row, but {setup.problem.models} models "
+            f"of {setup.problem.labels} classes give {setup.score_width}; check the settings "
+            "decisions.labels and models.precomputed"
+        )

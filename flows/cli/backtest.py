@@ -1,0 +1,74 @@
+"""`boltzflow backtest`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from flows.cli import options
+from flows.cli.console import err, printable, progress_bar
+from flows.cli.console import out as terminal
+from flows.settings.loading import load_settings
+
+
+def backtest(
+    table: options.Table,
+    out: Annotated[Path, Option("--out", metavar="DIR", help="Where the results go.")],
+    models: options.Models = None,
+    learner: Annotated[
+        list[str] | None,
+        Option("--learner", metavar="NAME", help="Repeat it to compare learners (adaptive)."),
+    ] = None,
+    label_delay: options.LabelDelay = None,
+    missing_labels: options.MissingLabels = 0.0,
+    fp_cost: options.FalsePositiveCost = None,
+    fn_cost: options.FalseNegativeCost = None,
+    feedback: options.Feedback = None,
+    audit: options.Audit = None,
+    max_fpr: options.MaxFpr = None,
+    shards: options.Shards = None,
+    partitions: Annotated[
+        int | None, Option("--partitions", help="Decide as a job with this many would (1).")
+    ] = None,
+    seed: options.Seed = None,
+    config: options.Config = None,
+) -> None:
+    """Run the job's scorer and decider over history, and report what it would have saved."""
+    from flows.backtest.runner import run_backtest
+    from flows.report.evaluation import evaluate
+    from flows.report.page import write_report
+    from flows.report.summary import summary
+
+    flags = {
+        "models.path": models,
+        "costs.false_positive": fp_cost,
+        "costs.false_negative": fn_cost,
+        "feedback.kind": feedback and feedback.lower(),
+        "feedback.audit": audit,
+        "guards.max_fpr": max_fpr,
+        "table.shards": shards,
+        "topics.partitions": partitions,
+        "decisions.seed": seed,
+    }
+    record = run_backtest(
+        table,
+        load_settings(config, flags),
+        out,
+        progress_bar,
+        learners=learner or (),
+        label_delay=label_delay,
+        missing_labels=missing_labels,
+    )
+    evaluation = evaluate(record)
+    facts = summary(evaluation)
+    (out / "summary.json").write_text(json.dumps(facts, indent=2) + "\n")
+    write_report(evaluation, out / "report.html")
+    for warning in facts["warnings"]:
+        err.print(f"warning: {printable(warning)}")
+    terminal.print(printable(facts["headline"]))
+    for name, figures in ({"static threshold": facts["baseline"]} | facts["learners"]).items():
+        if figures["cost"] is not None:
+            ratio = "" if figures["cost_ratio"] is None else f"  ratio {figures['cost_ratio']:.3f}"
+            terminal.print(f"  {name:<17} cost per event {figures['cost']:.5f}{ratio}")
+    terminal.print(f"The report is {out / 'report.html'}")

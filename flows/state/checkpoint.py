@@ -1,0 +1,72 @@
+"""A partition's checkpoint: one small file that names all of its state."""
+
+import fcntl
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from flows.engine.decider import Decider, SavedDecider
+from flows.errors import JobError
+from flows.state.files import FORMAT, read_versioned, sync, write_durably
+from producers.messages.times import now
+
+CHECKPOINT_FILE = "checkpoint.json"
+
+
+class Position(msgspec.Struct):
+    """The next offset to read in each input topic, and the next to write among the decisions."""
+
+    events: int = 0
+    labels: int = 0
+    decisions: int = 0
+
+
+class Checkpoint(msgspec.Struct):
+    format: int
+    time: int
+    position: Position
+    models: str
+    settings: str
+    """The versions that made any decision after this position."""
+    decider: SavedDecider
+
+
+def read_checkpoint(folder: Path) -> Checkpoint | None:
+    path = folder / CHECKPOINT_FILE
+    if not path.exists():
+        return None
+    return read_versioned(path, Checkpoint)
+
+
+def capture(decider: Decider, position: Position) -> tuple[Checkpoint, list[Path]]:
+    """A checkpoint, and the files that must reach the disk before it does."""
+    setup, saved = decider.setup, decider.save()
+    versions = setup.models_version, setup.settings_version
+    written = [path for log in decider.logs.values() for path in log.unsynced()]
+    return Checkpoint(FORMAT, now(), position, *versions, saved), written
+
+
+def commit(folder: Path, checkpoint: Checkpoint, written: list[Path]) -> None:
+    """It touches no decider, so it can run beside one."""
+    for path in (*written, folder):
+        sync(path)
+    write_durably(folder / CHECKPOINT_FILE, msgspec.json.encode(checkpoint))
+
+
+def release(decider: Decider, committed: Checkpoint) -> None:
+    """Delete the segments that this checkpoint no longer needs."""
+    for name, (start, _) in committed.decider.logs.items():
+        decider.logs[name].delete_before(start)
+
+
+def lock(folder: Path) -> BinaryIO:
+    """Held until the file is closed or the process ends, however it ends."""
+    folder.mkdir(exist_ok=True)
+    file = (folder / "lock").open("ab")
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        file.close()
+        raise JobError(f"another boltzflow is using {folder}; stop it first") from None
+    return file

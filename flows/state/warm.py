@@ -1,0 +1,82 @@
+"""A warm start: a new job takes what the learners of a backtest, or of another job, have learned."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from flows.engine.clock import NOW
+from flows.engine.decider import Decider
+from flows.engine.keys import OVERFLOW
+from flows.engine.lineage import SavedLineage, origin_of
+from flows.engine.setup import Setup
+from flows.errors import JobError
+from flows.state.checkpoint import Checkpoint, read_checkpoint
+from flows.state.folder import StateFolder, check_fit
+from flows.state.keyed import read_keys
+from flows.state.log import Log
+from producers.kafka.topics import partition_of
+from producers.messages.formats import DEFAULT_KEY
+
+BACKTEST_STATE = "state"
+"""The state's name inside a backtest's output folder."""
+
+_KEYS_AT_A_TIME = 64
+
+
+class WarmStart:
+    def __init__(self, source: Path, setup: Setup) -> None:
+        inner = StateFolder(source / BACKTEST_STATE)
+        self._state = inner if inner.identity_file.exists() else StateFolder(source)
+        identity = self._state.identity()
+        check_fit(identity, setup, self._state.path)
+        self._sources: dict[int, tuple[Checkpoint, SavedLineage]] = {}
+        for number in range(identity.partitions):
+            if checkpoint := read_checkpoint(self._state.partition(number)):
+                self._sources[number] = checkpoint, _fitting_lineage(checkpoint, setup, source)
+        self._partitions = identity.partitions
+
+    def fill(self, decider: Decider, partition: int, partitions: int) -> None:
+        """Each key goes where its messages will. Messages with no key can land anywhere."""
+        chosen: dict[str, tuple[int, int]] = {}
+        for number, (checkpoint, _) in self._sources.items():
+            decider.set_clock_forward(checkpoint.decider.clock[NOW])
+            for slot, key in enumerate(checkpoint.decider.keys):
+                wanted = (
+                    key in (DEFAULT_KEY, OVERFLOW) or partition_of(key, partitions) == partition
+                )
+                if wanted and (key not in chosen or partition_of(key, self._partitions) == number):
+                    chosen[key] = number, slot
+        for number, (checkpoint, lineage) in self._sources.items():
+            keys = [key for key, (source, _) in chosen.items() if source == number]
+            extent = checkpoint.decider.logs["learners"]
+            with closing(Log(self._state.partition(number), "learners", extent)) as log:
+                for start in range(0, len(keys), _KEYS_AT_A_TIME):
+                    block = keys[start : start + _KEYS_AT_A_TIME]
+                    _adopt(decider, log, lineage, {key: chosen[key][1] for key in block})
+
+
+def _adopt(decider: Decider, log: Log, lineage: SavedLineage, slots: dict[str, int]) -> None:
+    for stored, saved in zip(
+        decider.lineage.stored, (lineage.learner, lineage.guards), strict=True
+    ):
+        # A lineage has no state yet for the keys that came while it was parked.
+        known = {key: slot for key, slot in slots.items() if slot < len(saved.positions)}
+        if known:
+            places, _ = decider.keys.slots(list(known))
+            decider.lineage.touch(set(places.tolist()))
+            stored.adopt(places, saved.fields, read_keys(log, saved, np.array([*known.values()])))
+
+
+def _fitting_lineage(checkpoint: Checkpoint, setup: Setup, source: Path) -> SavedLineage:
+    wanted, lineages = origin_of(setup), checkpoint.decider.lineages
+    for lineage in lineages:
+        if lineage.origin.id == wanted.id:
+            return lineage
+    found = lineages[0].origin
+    cause = "other learner options, contexts or leaf model"
+    if found.models_version != wanted.models_version:
+        cause = f"other models ({found.models_version}, not {wanted.models_version})"
+    elif found.learner != wanted.learner:
+        cause = f"the learner {found.learner}, not {wanted.learner}"
+    raise JobError(f"cannot start warm from {source}: it was learned with {cause}")
