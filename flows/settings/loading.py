@@ -47,7 +47,7 @@ def load_settings(
     """`flags` maps a path such as "job.state" to a value, or to None if it was not given."""
     config = config or (Path(name) if (name := environment.get(_CONFIG_VARIABLE)) else None)
     tables = _read(config) if config else {}
-    for path, value in (_variables(environment) | dict(flags)).items():
+    for path, value in (*_variables(environment).items(), *flags.items()):
         if value is not None:
             section, key = path.split(".")
             tables.setdefault(section, {})[key] = str(value) if isinstance(value, Path) else value
