@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple, cast
+from typing import IO, Any, NamedTuple, cast
 
 import indexed_bzip2
 
@@ -139,7 +139,7 @@ def _files(source: Path) -> list[Path]:
 @contextmanager
 def _decompressed(
     raw: io.BufferedReader, threads: int
-) -> Iterator[tuple[io.BufferedReader, Callable[[], int]]]:
+) -> Iterator[tuple["io.BufferedReader[Any]", Callable[[], int]]]:
     """The content, and a function that says how many bytes of `raw` have been used."""
     start = raw.peek(6)
     if start.startswith(b"BZh"):

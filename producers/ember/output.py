@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 from producers.ember.spill import Spill
 
+ORDER_KEY = "boltzflow.ember.order"
+
 _GROUP_ROWS = 2048
 """About 20 MB of features, which is what a reader must hold at once."""
 
@@ -39,8 +41,13 @@ def write_table(
     spill: Spill,
     positions: NDArray[np.int64],
     times: NDArray[np.int64],
+    order: str,
     advance: Callable[[int], None],
 ) -> None:
+    """`order` is the protocol's name, or "file"."""
+    metadata = {ORDER_KEY: order}
+    if spill.index["synthetic"].any():
+        metadata["boltzflow.synthetic"] = "true"
     schema = pa.schema(
         [
             ("id", pa.string()),
@@ -48,7 +55,7 @@ def write_table(
             ("label", pa.int8()),
             ("features", pa.list_(pa.float32(), spill.width)),
         ],
-        {"boltzflow.synthetic": "true"} if spill.index["synthetic"].any() else None,
+        metadata,
     )
 
     def group(start: int) -> pa.Table:
@@ -60,7 +67,7 @@ def write_table(
 
     with (
         pq.ParquetWriter(
-            path, schema, compression="zstd", use_dictionary=False, write_statistics=["time"]
+            path, schema, compression="snappy", use_dictionary=False, write_statistics=["time"]
         ) as writer,
         ThreadPoolExecutor(1) as reader,
     ):

@@ -36,7 +36,7 @@ Index = NDArray[np.void]
 class Packed(NamedTuple):
     file: str
     version: int
-    index: Index
+    entries: Index
     content: bytes
 
 
@@ -64,9 +64,11 @@ def pack(file: str, first_line: int, text: bytes) -> Packed | None:
     rows = vectors(records)
     # By their bits, so that -0.0 comes back as it was.
     present = rows.view(np.uint32) != 0
+    masks, values = np.packbits(present, axis=1), rows.take(np.flatnonzero(present)).tobytes()
+    ends = (4 * np.bitwise_count(masks).sum(axis=1).cumsum()).tolist()
     packed = [
-        mask.tobytes() + row[kept].tobytes()
-        for mask, row, kept in zip(np.packbits(present, axis=1), rows, present, strict=True)
+        mask.tobytes() + values[start:end]
+        for mask, start, end in zip(masks, [0, *ends], ends, strict=False)
     ]
     index = np.zeros(len(records), ENTRY)
     index["id"] = [record.sha256.lower() for record in records]

@@ -1,5 +1,6 @@
 """A raw EMBER record. Numeric fields are declared in the order that the vector has them."""
 
+import io
 import re
 from typing import Annotated, Literal
 
@@ -125,7 +126,7 @@ _DECODER = msgspec.json.Decoder(Record)
 def parse_lines(text: bytes, file: str, first_line: int) -> tuple[list[Record], list[int]]:
     """The records in `text` and the number of each one's line."""
     records, numbers = [], []
-    for number, line in enumerate(text.split(b"\n"), first_line):
+    for number, line in enumerate(io.BytesIO(text), first_line):
         # Files joined with `cat` have the mark on later lines too.
         line = line.removeprefix(_BYTE_ORDER_MARK)
         if not line or line.isspace():

@@ -67,9 +67,11 @@ def spilled(download: Download, folder: Path, advance: Callable[[int], None]) ->
             for chunk in filter(None, chunks):
                 version = version or chunk.version
                 if chunk.version != version:
-                    raise mixed_versions(chunk.file, chunk.index["line"][0], chunk.version, version)
-                chunk.index["file"] = files.setdefault(chunk.file, len(files))
-                entries += chunk.index.tobytes()
+                    raise mixed_versions(
+                        chunk.file, chunk.entries["line"][0], chunk.version, version
+                    )
+                chunk.entries["file"] = files.setdefault(chunk.file, len(files))
+                entries += chunk.entries.tobytes()
                 content.write(chunk.content)
         if not entries:
             raise InputError(f"{download.name} holds no EMBER records")

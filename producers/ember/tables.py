@@ -63,7 +63,7 @@ def vectorize(sources: Sequence[Path], out: Path, progress: Progress = silent) -
         positions, times = np.arange(len(spill.index)), order.milliseconds(spill.index["appeared"])
         repeats = order.distinct(spill.index).repeats
         with staged(out) as partial, progress("Writing", len(positions)) as advance:
-            write_table(partial, spill, positions, times, advance)
+            write_table(partial, spill, positions, times, "file", advance)
         return _summary(spill, repeats, {}, [_table_summary(out, spill, positions, times)])
 
 
@@ -96,7 +96,7 @@ def prepare(
         with ExitStack() as files, progress("Writing", len(positions)) as advance:
             for path, rows in parts.items():
                 partial = files.enter_context(staged(path))
-                write_table(partial, spill, positions[rows], times[rows], advance)
+                write_table(partial, spill, positions[rows], times[rows], protocol, advance)
             if download.model is not None:
                 model = out / "models" / MODEL_NAME
                 files.enter_context(staged(model)).write_bytes(download.model)

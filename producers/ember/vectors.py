@@ -42,12 +42,20 @@ def hashed(
 ) -> Block:
     """scikit-learn's `FeatureHasher`. `values` has a number per token, row after row."""
     hashes = np.fromiter(map(mmh3.hash, chain.from_iterable(rows)), np.int64)
-    signed = np.where(hashes < 0, -1.0, 1.0)
+    return _slot_sums(size, hashes, list(map(len, rows)), values)
+
+
+def _slot_sums(
+    size: int, hashes: NDArray[np.int64], counts: list[int], values: Iterable[float] | None = None
+) -> Block:
+    signed = 1 - 2 * (hashes < 0).astype(np.float32)
     if values is not None:
-        signed *= np.fromiter(values, np.float64)
-    row_starts = np.repeat(size * np.arange(len(rows)), list(map(len, rows)))
-    sums = np.bincount(row_starts + np.abs(hashes) % size, signed, size * len(rows))
-    return np.asarray(sums, np.float32).reshape(len(rows), size)
+        # Rounded to float32 only after summing. Plain counts are exact either way.
+        signed = signed * np.fromiter(values, np.float64)
+    row_starts = np.repeat(size * np.arange(len(counts)), counts)
+    sums = np.zeros(size * len(counts), signed.dtype)
+    np.add.at(sums, row_starts + np.abs(hashes) % size, signed)
+    return sums.reshape(len(counts), size)
 
 
 def _numbers(rows: Sequence[Sequence[float]]) -> Block:
@@ -115,15 +123,18 @@ def _sections(records: Sequence[Record]) -> list[Block]:
 
 
 def _imports(records: Sequence[Record]) -> list[Block]:
-    libraries, functions = [], []
-    for record in records:
-        libraries.append(list(set(map(str.lower, record.imports))))
-        qualified = []
-        for library, names in record.imports.items():
-            prefix = library.lower() + ":"
-            qualified += [prefix + name for name in names]
-        functions.append(qualified)
-    return [hashed(256, libraries), hashed(1024, functions)]
+    libraries = [list(set(map(str.lower, record.imports))) for record in records]
+    # Most tokens are here. Each is hashed as it is made, which is far quicker than keeping them.
+    murmur = mmh3.hash
+    hashes = [
+        murmur(prefix + name)
+        for record in records
+        for library, names in record.imports.items()
+        for prefix in [library.lower() + ":"]
+        for name in names
+    ]
+    counts = [sum(map(len, record.imports.values())) for record in records]
+    return [hashed(256, libraries), _slot_sums(1024, np.fromiter(hashes, np.int64), counts)]
 
 
 def _directories(record: Record) -> list[float]:
