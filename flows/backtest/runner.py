@@ -1,10 +1,9 @@
 """The job's own scorer and decider over a table, without Kafka."""
 
-import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
+from contextlib import ExitStack, closing
 from itertools import chain
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from flows.backtest.contender import Contender
 from flows.backtest.pieces import Piece, pieces_of
 from flows.backtest.record import BacktestRecord
 from flows.backtest.setups import learner_setups
+from flows.cli.console import ProgressBar
 from flows.engine.setup import load_models
 from flows.errors import JobError
 from flows.settings.tree import Settings
@@ -24,20 +24,16 @@ from flows.state.warm import BACKTEST_STATE
 from producers.tables.reader import FeatureSpec, open_table
 from producers.tables.timeline import timeline
 
-Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
-
 _WEIGHT_SAMPLES = 200
 _PIECE_EVENTS = 256, 4096
 _GROUP_ROWS = 65_536
-
-log = logging.getLogger(__name__)
 
 
 def run_backtest(
     path: Path,
     settings: Settings,
     out: Path,
-    progress: Progress,
+    progress: ProgressBar,
     *,
     learners: Sequence[str] = (),
     label_delay: str | None = None,
@@ -48,7 +44,9 @@ def run_backtest(
     wanted = scorer and FeatureSpec(scorer.width, scorer.feature_names, scorer.categories)
     with open_table(path, settings.table, wanted) as table, ExitStack() as stack:
         setups = learner_setups(settings, scorer, table, learners)
-        stretches = timeline(table, label_delay, missing_share=missing_labels)
+        stretches = timeline(
+            table, label_delay, missing_share=missing_labels, seed=settings.decisions.seed
+        )
         _check_replaceable(out / BACKTEST_STATE)
         out.mkdir(parents=True, exist_ok=True)
         staging = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=out)))
@@ -66,8 +64,6 @@ def run_backtest(
         shutil.rmtree(out / BACKTEST_STATE, ignore_errors=True)
         contenders[0].state.path.rename(out / BACKTEST_STATE)
         decisions = (staging / "decisions").replace(out / "decisions.parquet")
-    if expired := records[0].counts["labels_expired"] + records[0].counts["labels_unmatched"]:
-        log.warning("%s labels came after ledger.label_window and taught nothing", f"{expired:,}")
     vocabulary = setups[0].vocabulary
     return BacktestRecord(
         decisions,

@@ -1,10 +1,12 @@
 """The terminal: results go to standard output, progress and errors to standard error."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TextColumn
+
+ProgressBar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 
 # Without markup, users' text in square brackets stays text.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

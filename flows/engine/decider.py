@@ -10,8 +10,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from flows.engine.clock import NOW, advance, new_clock
 from flows.engine.archive import Archive, Era, Table
+from flows.engine.clock import NOW, advance, new_clock
 from flows.engine.counts import COUNTS
 from flows.engine.identity import Names, draws, fingerprints, hash_key, names_of
 from flows.engine.inputs import Events, Labels, Scores
@@ -72,7 +72,7 @@ class Decider:
         self.counts = np.array([saved.counts.get(name, 0) for name in COUNTS], np.int64)
         self.actions = np.array(saved.actions or [0] * setup.problem.actions, np.int64)
         self.cost, self.baseline_cost = saved.cost, saved.baseline_cost
-        self._outcomes, self._resets = saved.outcomes, dict(saved.resets)
+        self.outcomes, self._resets = saved.outcomes, dict(saved.resets)
         self._clock = np.array(saved.clock, np.int64)
         self._max_jump = duration(limits.max_clock_jump)
         self.ledger = Ledger(self.logs["journal"], _rules(setup), saved.ledger)
@@ -94,8 +94,8 @@ class Decider:
             self.counts, steps, readings, prints, labels, self._archive.next_record
         )
         positions = self.ledger.field("position", matches["entry"])
-        first_sequence, outcomes = self._outcomes, []
-        self._outcomes += len(matches)
+        first_sequence, outcomes = self.outcomes, []
+        self.outcomes += len(matches)
 
         for lineage_id, share in self._shares(positions):
             current = lineage_id == self.lineage.id
@@ -164,7 +164,7 @@ class Decider:
             lineages,
             self.named_counts(),
             self.actions.tolist(),
-            self._outcomes,
+            self.outcomes,
             self.cost,
             self.baseline_cost,
         )

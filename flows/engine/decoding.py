@@ -1,7 +1,7 @@
 """Messages to columns. One that cannot be used is rejected with its reason, and stops nothing."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -42,7 +42,7 @@ _decode_identity = msgspec.json.Decoder(_Identity).decode
 class Decoder:
     """Each method gives a row per message, and by row the rejections of those to leave out.
 
-    `timestamps` are those of the records, for messages that carry no time.
+    `timestamp` gives that of a row's record, for messages that carry no time.
     """
 
     def __init__(self, setup: Setup) -> None:
@@ -50,7 +50,7 @@ class Decoder:
         self._features = FeatureReader(setup.scorer)
 
     def events(
-        self, messages: Sequence[bytes], timestamps: Sequence[int]
+        self, messages: Sequence[bytes], timestamp: Callable[[int], int]
     ) -> tuple[Events, dict[int, Rejection]]:
         count, width = len(messages), self._features.width
         scores = np.full((count, self._setup.score_width), np.nan)
@@ -66,12 +66,12 @@ class Decoder:
                 except (Unusable, *_UNREADABLE) as error:
                     header, rejections[row] = _rejected("event", message, error)
                     headers.append(header)
-        ids, keys, times = _identities("event", headers, timestamps, rejections)
+        ids, keys, times = _identities("event", headers, timestamp, rejections)
         contexts = context_indices(self._setup, [header.context for header in headers])
         return Events(ids, keys, times, contexts, features, scores), rejections
 
     def labels(
-        self, messages: Sequence[bytes], timestamps: Sequence[int]
+        self, messages: Sequence[bytes], timestamp: Callable[[int], int]
     ) -> tuple[Labels, dict[int, Rejection]]:
         headers: list[Label | Header] = []
         values, costs = [], np.zeros(len(messages))
@@ -89,7 +89,7 @@ class Decoder:
                 header, rejections[row] = _rejected("label", message, error)
                 headers.append(header)
                 values.append(NO_LABEL)
-        ids, keys, times = _identities("label", headers, timestamps, rejections)
+        ids, keys, times = _identities("label", headers, timestamp, rejections)
         return Labels(ids, keys, times, np.array(values, np.int64), costs), rejections
 
     def _plain_binary(self, messages: Sequence[bytes]) -> tuple[list[Header], bytearray] | None:
@@ -201,7 +201,7 @@ def _rejected(noun: str, message: bytes, error: Exception) -> tuple[Header, Reje
 def _identities(
     noun: str,
     headers: Sequence[Header | Label],
-    timestamps: Sequence[int],
+    timestamp: Callable[[int], int],
     rejections: dict[int, Rejection],
 ) -> tuple[list[str], list[str], Ints]:
     ids = [str(header.id) for header in headers]
@@ -210,8 +210,8 @@ def _identities(
     for row, time in enumerate(times):
         if type(time) is not int or not EARLIEST <= time <= LATEST:
             try:
-                times[row] = timestamps[row] if time is None else milliseconds(time)
+                times[row] = timestamp(row) if time is None else milliseconds(time)
             except InputError as error:
-                times[row] = timestamps[row]
+                times[row] = timestamp(row)
                 rejections[row] = Rejection("malformed", f"{noun} {ids[row]:.100}: {error}", True)
     return ids, keys, np.array(times, np.int64)

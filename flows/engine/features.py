@@ -8,6 +8,7 @@ import numpy as np
 from learners.arrays import Floats32
 from learners.classifiers.scorer import Scorer
 from producers.messages.formats import comparable_name, layout_digest
+from producers.tables.cells import folded
 
 Value = float | bool | str | None
 
@@ -32,7 +33,11 @@ class FeatureReader:
         self._comparable = [comparable_name(name) for name in self._names or ()]
         self._layout = layout_digest(self._names) if self._names else None
         self._codes = {
-            column: {value: code for code, value in enumerate(values)}
+            column: {
+                spelling(value): code
+                for spelling in (folded, str)
+                for code, value in enumerate(values)
+            }
             for column, values in (scorer.categories if scorer else {}).items()
         }
 
@@ -60,7 +65,8 @@ class FeatureReader:
             value = values[column]
             # In an array a number is already the code; by name it is the category itself.
             if isinstance(value, str) or (opening == b"{" and value is not None):
-                values[column] = codes.get(_category_text(value))
+                text = _category_text(value)
+                values[column] = codes[text] if text in codes else codes.get(folded(text))
         return self._numbers(values)
 
     def _check_width(self, width: int) -> None:

@@ -39,6 +39,7 @@ class Scores(NamedTuple):
 
 
 Columns = TypeVar("Columns", Events, Labels, Scores)
+Timed = TypeVar("Timed", Events, Labels)
 
 
 def selected(columns: Columns, rows: slice | Ints) -> Columns:

@@ -22,6 +22,10 @@ class SavedLedger(msgspec.Struct):
     milestones: list[tuple[int, int]]
     """(position, number): before that position the journal has only entries below that number."""
 
+    @property
+    def waiting(self) -> int:
+        return self.cursors[WAITING]
+
 
 class Ledger:
     def __init__(self, journal: Log, rules: Rules, saved: SavedLedger | None) -> None:

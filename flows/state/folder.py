@@ -12,6 +12,7 @@ from flows.engine.decider import Secrets
 from flows.engine.setup import Setup, resolve_setup
 from flows.errors import JobError
 from flows.settings.tree import Settings
+from flows.state.checkpoint import Checkpoint, read_checkpoint
 from flows.state.files import FORMAT, read_versioned, sync, write_durably
 from learners.classifiers.scorer import load_scorer
 
@@ -61,6 +62,11 @@ class StateFolder:
     def partition(self, number: int) -> Path:
         return self.path / f"partition-{number}"
 
+    def checkpoints(self) -> dict[int, Checkpoint]:
+        """By partition, of those that have begun."""
+        numbers = range(self.identity().partitions)
+        return {n: found for n in numbers if (found := read_checkpoint(self.partition(n)))}
+
     def keep(self, setup: Setup) -> None:
         """Recovery must decide again with these, whatever the job is restarted with."""
         settings = self._settings_file(setup.settings_version)
@@ -92,7 +98,8 @@ class StateFolder:
             return resolve_setup(settings, None)
         return resolve_setup(settings, load_scorer(models, leaf_model=settings.models.leaf_model))
 
-    def drop_models_except(self, versions: set[str]) -> None:
+    def drop_unused_models(self, current: str) -> None:
+        versions = {current, *(checkpoint.models for checkpoint in self.checkpoints().values())}
         for models in self.path.glob("models/[!.]*"):
             if models.name not in versions:
                 shutil.rmtree(models, ignore_errors=True)

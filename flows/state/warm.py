@@ -11,7 +11,7 @@ from flows.engine.keys import OVERFLOW
 from flows.engine.lineage import SavedLineage, origin_of
 from flows.engine.setup import Setup
 from flows.errors import JobError
-from flows.state.checkpoint import Checkpoint, read_checkpoint
+from flows.state.checkpoint import Checkpoint
 from flows.state.folder import StateFolder, check_fit
 from flows.state.keyed import read_keys
 from flows.state.log import Log
@@ -30,10 +30,10 @@ class WarmStart:
         self._state = inner if inner.identity_file.exists() else StateFolder(source)
         identity = self._state.identity()
         check_fit(identity, setup, self._state.path)
-        self._sources: dict[int, tuple[Checkpoint, SavedLineage]] = {}
-        for number in range(identity.partitions):
-            if checkpoint := read_checkpoint(self._state.partition(number)):
-                self._sources[number] = checkpoint, _fitting_lineage(checkpoint, setup, source)
+        self._sources = {
+            number: (checkpoint, _fitting_lineage(checkpoint, setup, source))
+            for number, checkpoint in self._state.checkpoints().items()
+        }
         self._partitions = identity.partitions
 
     def fill(self, decider: Decider, partition: int, partitions: int) -> None:

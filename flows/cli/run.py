@@ -1,0 +1,111 @@
+"""`boltzflow run`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from flows.cli import options
+from flows.cli.console import out, progress_bar
+from flows.errors import JobError
+from flows.settings.loading import load_settings
+
+
+def run(
+    models: options.Models = None,
+    state: options.State = None,
+    brokers: options.Brokers = None,
+    start: Annotated[
+        str | None,
+        Option(
+            "--start", metavar="earliest|latest|TIME", help="Where a new state begins (earliest)."
+        ),
+    ] = None,
+    until_end: Annotated[
+        bool, Option("--until-end", help="Stop at the offsets that are last now.")
+    ] = False,
+    warm_start: Annotated[
+        Path | None,
+        Option("--warm-start", metavar="DIR", help="A new state starts from this backtest's."),
+    ] = None,
+    take_over: Annotated[
+        bool, Option("--take-over", help="Write where another job, now stopped, has written.")
+    ] = False,
+    learner: Annotated[
+        str | None, Option("--learner", metavar="NAME", help="The learner (adaptive).")
+    ] = None,
+    fp_cost: options.FalsePositiveCost = None,
+    fn_cost: options.FalseNegativeCost = None,
+    feedback: options.Feedback = None,
+    audit: options.Audit = None,
+    max_fpr: options.MaxFpr = None,
+    shadow: Annotated[
+        bool | None,
+        Option("--shadow/--no-shadow", help="Act as the static threshold, and learn meanwhile."),
+    ] = None,
+    freeze: Annotated[bool | None, Option("--freeze/--no-freeze", help="Learn nothing.")] = None,
+    seed: Annotated[int | None, Option("--seed", help="Fixes the draws (a secret one).")] = None,
+    metrics: Annotated[
+        str | None, Option("--metrics", metavar="HOST:PORT", help="Serve /metrics and /health.")
+    ] = None,
+    log_format: Annotated[
+        str | None, Option("--log-format", metavar="text|json", help="Of the log (text).")
+    ] = None,
+    workers: Annotated[int, Option("--workers", min=1, help="Threads in this process.")] = 1,
+    addresses: Annotated[
+        str | None,
+        Option("--addresses", metavar="HOST:PORT,...", help="Of all processes of a cluster."),
+    ] = None,
+    process_id: Annotated[
+        int, Option("--process-id", min=0, help="This process's place among --addresses.")
+    ] = 0,
+    config: options.Config = None,
+) -> None:
+    """Decide on the events topic, and learn from the labels topic."""
+    from flows.monitor.logs import use_log_format
+
+    flags = {
+        "models.path": models,
+        "kafka.bootstrap_servers": brokers,
+        "learner.name": learner,
+        "costs.false_positive": fp_cost,
+        "costs.false_negative": fn_cost,
+        "feedback.kind": feedback and feedback.lower(),
+        "feedback.audit": audit,
+        "guards.max_fpr": max_fpr,
+        "guards.shadow": shadow,
+        "guards.freeze": freeze,
+        "decisions.seed": seed,
+        "job.state": state,
+        "job.start": start,
+        "job.until_end": until_end or None,
+        "job.warm_start": warm_start,
+        "job.take_over": take_over or None,
+        "job.metrics_address": metrics,
+        "job.log_format": log_format,
+    }
+    settings = load_settings(config, flags)
+    peers = _peers(addresses, process_id)
+    use_log_format(settings.job.log_format)
+
+    from flows.job.launch import run_job
+    from flows.state.folder import StateFolder
+    from flows.state.inspection import totals
+
+    run_job(settings, progress_bar, workers=workers, peers=peers, process_id=process_id)
+    so_far = totals(StateFolder(Path(settings.job.state)))
+    out.print(
+        f"So far: {so_far.decisions:,} decisions, {so_far.outcomes:,} outcomes, "
+        f"{so_far.dead_letters:,} dead letters. Cost {so_far.cost:,.8g} against the static "
+        f"threshold's {so_far.baseline_cost:,.8g}."
+    )
+
+
+def _peers(addresses: str | None, process_id: int) -> list[str]:
+    peers = re.findall(r"[^,;\s]+", addresses or "")
+    if process_id >= max(1, len(peers)):
+        raise JobError(f"--process-id {process_id} needs {process_id + 1} --addresses or more")
+    if not all(re.fullmatch(r".+:\d+", peer) for peer in peers):
+        raise JobError("--addresses: write HOST:PORT for each process, with commas between")
+    return peers

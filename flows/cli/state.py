@@ -1,0 +1,84 @@
+"""`boltzflow state`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Typer
+
+from flows.cli import options
+from flows.cli.console import out, printable
+from flows.errors import JobError
+from flows.settings.loading import load_settings, suggestion
+
+if TYPE_CHECKING:
+    from flows.state.folder import StateFolder
+
+state = Typer(help="Inspect, back up or repair the job's state.", no_args_is_help=True)
+
+
+@state.command()
+def inspect(folder: options.State = None, config: options.Config = None) -> None:
+    """Print each partition's offsets, versions, keys and counts, as JSON."""
+    from flows.state.inspection import describe
+
+    out.print(json.dumps(describe(_state(folder, config)), indent=2))
+
+
+@state.command()
+def backup(
+    target: Annotated[Path, Argument(metavar="DIR", help="A new folder.")],
+    folder: options.State = None,
+    config: options.Config = None,
+) -> None:
+    """Copy the state, also while the job runs. The copy serves as --state."""
+    from flows.state.backup import back_up
+
+    back_up(_state(folder, config), target)
+    out.print(f"Backed up to {target}")
+
+
+@state.command()
+def reset(
+    key: Annotated[str, Argument(metavar="KEY")],
+    folder: options.State = None,
+    config: options.Config = None,
+) -> None:
+    """Make one key forget what it has learned, as after bad labels."""
+    from flows.state import resets
+
+    stored = _state(folder, config)
+    keys = {number: one.decider.keys for number, one in stored.checkpoints().items()}
+    if not (holders := [number for number in keys if key in keys[number]]):
+        hint = suggestion(key, (name for names in keys.values() for name in names))
+        raise JobError(f"the state in {stored.path} has no key {key}{hint}")
+    for number in holders:
+        resets.request(stored.partition(number), key)
+    out.print(
+        f"Key {printable(key)} is reset within a second if the job runs, else when it starts."
+    )
+
+
+@state.command()
+def skip(
+    folder: options.State = None, brokers: options.Brokers = None, config: options.Config = None
+) -> None:
+    """Move a stopped job past messages that are gone, or decisions that it cannot recover."""
+    from flows.job.skipping import skip_ahead
+
+    settings = load_settings(config, {"kafka.bootstrap_servers": brokers})
+    moves = list(skip_ahead(settings, _state(folder, config)))
+    for number, before, after in moves:
+        out.print(
+            f"Partition {number}: events {before.events:,} to {after.events:,}, labels "
+            f"{before.labels:,} to {after.labels:,}, decisions {before.decisions:,} to "
+            f"{after.decisions:,}."
+        )
+    if not moves:
+        out.print("There was nothing to skip.")
+
+
+def _state(folder: Path | None, config: Path | None) -> "StateFolder":
+    from flows.state.folder import StateFolder
+
+    return StateFolder(Path(load_settings(config, {"job.state": folder}).job.state))

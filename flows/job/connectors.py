@@ -1,0 +1,90 @@
+"""The job's source and sink. Bytewax's own for Kafka can lose messages, and cannot merge topics."""
+
+import logging
+import time
+from datetime import UTC, datetime, timedelta
+
+from bytewax.inputs import DynamicSource, StatelessSourcePartition
+from bytewax.outputs import DynamicSink, StatelessSinkPartition
+
+from flows.job.inflow import Intake
+from flows.job.lane import Lane
+from flows.job.startup import Job
+from flows.job.stopping import fatal_errors
+from flows.kafka.writer import Output
+
+_IDLE_AFTER_SECONDS = 1.0
+_IDLE_PAUSE = timedelta(milliseconds=5)
+_LISTEN_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
+
+
+class MergedTopics(DynamicSource[tuple[Lane, Intake]]):
+    """Partitions are dealt out in turn, and a batch stays on the worker that read it."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def build(self, step_id: str, worker_index: int, worker_count: int) -> "_Lanes":
+        job = self._job
+        numbers = range(worker_index, job.partitions, worker_count)
+        with fatal_errors():
+            lanes = [Lane(job, number) for number in numbers]
+            job.state.drop_unused_models(job.setup.models_version)
+        log.info(
+            "Deciding with %s on partitions %s of %s (models %s, settings %s).",
+            job.setup.learner,
+            ", ".join(map(str, numbers)) or "none",
+            job.settings.topics.events,
+            job.setup.models_version,
+            job.setup.settings_version,
+        )
+        return _Lanes(job, lanes, worker_count > 1)
+
+
+class _Lanes(StatelessSourcePartition[tuple[Lane, Intake]]):
+    def __init__(self, job: Job, lanes: list[Lane], has_peers: bool) -> None:
+        self._job, self._lanes, self._has_peers = job, lanes, has_peers
+        self._last_work = self._last_listen = time.monotonic()
+
+    def next_batch(self) -> list[tuple[Lane, Intake]]:
+        now, stop = time.monotonic(), self._job.stop
+        with fatal_errors():
+            if self._has_peers and now - self._last_listen > _LISTEN_SECONDS:
+                self._last_listen = now
+                stop.listen_to_others()
+            batches = [(lane, intake) for lane in self._lanes if (intake := lane.next_intake())]
+            if batches:
+                self._last_work = now
+            elif self._ends():
+                self._close()
+                raise StopIteration
+        return batches
+
+    def next_awake(self) -> datetime | None:
+        if time.monotonic() - self._last_work > _IDLE_AFTER_SECONDS:
+            return datetime.now(UTC) + _IDLE_PAUSE
+        return None
+
+    def _ends(self) -> bool:
+        asked = self._job.stop.asked or self._job.settings.job.until_end
+        return asked and all(lane.finished for lane in self._lanes)
+
+    def _close(self) -> None:
+        if self._has_peers and self._job.stop.asked:
+            self._job.stop.tell_others()
+        for lane in self._lanes:
+            lane.close()
+
+
+class OutputTopics(DynamicSink[tuple[Lane, Output]]):
+    def build(self, step_id: str, worker_index: int, worker_count: int) -> "_Outputs":
+        return _Outputs()
+
+
+class _Outputs(StatelessSinkPartition[tuple[Lane, Output]]):
+    def write_batch(self, items: list[tuple[Lane, Output]]) -> None:
+        with fatal_errors():
+            for lane, output in items:
+                lane.send(output)

@@ -1,0 +1,120 @@
+"""A partition of the events topic and of the labels topic, as one stream of batches."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import NamedTuple
+
+import numpy as np
+
+from flows.engine.decoding import Decoder
+from flows.engine.inputs import Events, Labels, steps_among, steps_from
+from flows.engine.setup import Setup
+from flows.job.merging import as_recorded, by_time
+from flows.job.side import Side, Taken
+from flows.kafka.reader import Reader
+from learners.arrays import Ints
+
+_BATCH_MESSAGES = 4096
+_BATCH_BYTES = 8 << 20
+_FENCE_SECONDS = 0.05
+
+
+class Intake(NamedTuple):
+    events: Events
+    labels: Labels
+    steps: Ints
+    """These three leave out the rejected messages; the rest do not."""
+    all_events: Taken[Events]
+    all_labels: Taken[Labels]
+    stood_at: Ints
+    """By event, one past the offset of the last label before it."""
+
+
+class Inflow:
+    def __init__(self, setup: Setup, events: Reader, labels: Reader) -> None:
+        decoder, row_bytes = Decoder(setup), 4 * (setup.scorer.width if setup.scorer else 1)
+        batch = min(_BATCH_MESSAGES, _BATCH_BYTES // row_bytes + 1)
+        self.events = Side(events, decoder.events, batch)
+        self.labels = Side(labels, decoder.labels, _BATCH_MESSAGES)
+
+    @property
+    def exhausted(self) -> bool:
+        return all(not len(side) and side.reader.at_end for side in (self.events, self.labels))
+
+    def take(self, labels_before: Ints, label_count: int) -> Intake | None:
+        if not len(labels_before) and not label_count:
+            return None
+        start = self.labels.position
+        events, labels = self.events.take(len(labels_before)), self.labels.take(label_count)
+        steps = steps_from(labels_before, label_count)
+        if events.refused or labels.refused:
+            steps = steps_among(steps, events.usable, labels.usable)
+        stood_at = np.concatenate(([start], labels.offsets + 1))[labels_before]
+        usable = events.usable_columns(), labels.usable_columns()
+        return Intake(*usable, steps, events, labels, stood_at)
+
+    def take_recorded(self, decided: Ints, stood_at: Ints, seconds: float) -> Intake | None:
+        """In the order that these decisions record."""
+        self.events.refill(0 if len(self.events) else seconds)
+        self.labels.refill(0 if len(self.labels) or self.labels.reader.at_end else seconds)
+        offsets = self.events.offsets, self.labels.offsets, self.labels.reader.next
+        return self.take(*as_recorded(*offsets, decided, stood_at))
+
+    def close(self) -> None:
+        self.events.reader.close()
+        self.labels.reader.close()
+
+
+class TimeOrder:
+    """Takes from an inflow in time order, and decides when a quiet topic can be passed."""
+
+    def __init__(
+        self, inflow: Inflow, grace: float, ask_events_end: Callable[[], Future[int]]
+    ) -> None:
+        self._inflow, self._grace, self._ask_events_end = inflow, grace, ask_events_end
+        self._labels_quiet_since: float | None = None
+        self._labels_held_since: float | None = None
+        self._fence: tuple[int, Future[int]] | None = None
+
+    def take(self) -> Intake | None:
+        events, labels = self._inflow.events, self._inflow.labels
+        events.refill()
+        if labels.refill():
+            self._labels_quiet_since = None
+        if not len(events) and not len(labels):
+            return None
+        events_at_end, labels_at_end = events.reader.at_end, labels.reader.at_end
+        no_more_labels = labels_at_end and self._grace_is_over()
+        free_labels = self._free_labels() if events_at_end else 0
+        times = events.times(events_at_end), labels.times(labels_at_end)
+        return self._inflow.take(*by_time(*times, no_more_labels, free_labels))
+
+    def _grace_is_over(self) -> bool:
+        if not self._grace or self._inflow.labels.reader.end is not None:
+            return True
+        self._labels_quiet_since = self._labels_quiet_since or time.monotonic()
+        return time.monotonic() - self._labels_quiet_since >= self._grace
+
+    def _free_labels(self) -> int:
+        """The labels that no event can still precede. A fetch of earlier events may be on its
+        way, so the broker is asked for their end after the labels came."""
+        events, labels = self._inflow.events, self._inflow.labels
+        if events.reader.end is not None:
+            return len(labels)
+        if len(events) or not len(labels):
+            # The usual case: the next event takes the labels along, and nobody need ask.
+            self._labels_held_since = None if not len(labels) else self._labels_held_since
+            return 0
+        if self._fence is None:
+            self._labels_held_since = self._labels_held_since or time.monotonic()
+            if time.monotonic() - self._labels_held_since >= _FENCE_SECONDS:
+                self._fence = labels.reader.high, self._ask_events_end()
+            return 0
+        labels_end, events_end = self._fence
+        if not events_end.done() or events_end.result() > events.reader.next:
+            return 0
+        free = int(labels.offsets.searchsorted(labels_end))
+        if not free or labels.reader.next >= labels_end:
+            self._fence = self._labels_held_since = None
+        return free

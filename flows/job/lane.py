@@ -1,0 +1,220 @@
+"""One partition of the job, with its own input, state, output and checkpoints."""
+
+import logging
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import msgspec
+
+from flows.engine.decider import Decider, SavedDecider
+from flows.engine.inputs import Scores
+from flows.engine.setup import Setup
+from flows.errors import JobError
+from flows.job.inflow import Inflow, Intake, TimeOrder
+from flows.job.processor import Processor
+from flows.job.recovery import Recovery, outcomes_sent
+from flows.job.startup import Job
+from flows.kafka.reader import SKIP_ADVICE
+from flows.kafka.writer import Output, Writer
+from flows.messages import VERSION, Progress
+from flows.state import resets
+from flows.state.checkpoint import (
+    Checkpoint,
+    Position,
+    capture,
+    commit,
+    lock,
+    read_checkpoint,
+    release,
+)
+from producers.messages.times import duration
+
+_REPORT_SECONDS = 1.0
+_CHECKPOINT_SHARE = 0.04
+"""The most of a lane's time that checkpoints may take; past that they come less often."""
+
+log = logging.getLogger(__name__)
+
+
+class Lane:
+    def __init__(self, job: Job, partition: int) -> None:
+        self.job, self._partition = job, partition
+        self._folder = job.state.partition(partition)
+        self._lock = lock(self._folder)
+        self._background = ThreadPoolExecutor(2)
+        self._committing: Future[Checkpoint] | None = None
+        self._interval = duration(job.settings.job.checkpoint_interval) / 1000
+        self._next_checkpoint = self._next_report = 0.0
+        self._in_flight = False
+        topics = job.settings.topics
+        ends = {
+            one: job.broker.extent(one, partition)[1] for one in (topics.decisions, topics.outcomes)
+        }
+        self._writer = Writer(job.settings, partition, ends)
+        checkpoint = read_checkpoint(self._folder)
+        self._position = self._resume(checkpoint) if checkpoint else self._begin()
+        job.state.keep(job.setup)
+        # Before any decision, so that recovery knows which models and settings made it.
+        self._checkpoint_now()
+        readers = job.open_inputs(partition, self._position, job.ends.get(partition))
+        self._inflow = Inflow(job.setup, *readers)
+        grace = duration(job.settings.job.label_grace) / 1000
+        self._order = TimeOrder(self._inflow, grace, self._ask_events_end)
+
+    @property
+    def decider(self) -> Decider:
+        return self._processor.decider
+
+    @property
+    def finished(self) -> bool:
+        ended = self.job.stop.asked or (self.job.settings.job.until_end and self._inflow.exhausted)
+        return ended and not self._in_flight
+
+    def next_intake(self) -> Intake | None:
+        """One batch at a time, which bounds memory and gives checkpoints a quiet moment."""
+        if self._in_flight:
+            return None
+        self._tend()
+        if self._writer.congested or self.job.stop.asked:
+            return None
+        intake = self._order.take()
+        self._in_flight = intake is not None
+        return intake
+
+    def decide(self, intake: Intake, scores: Scores) -> Output:
+        self.job.on_progress(len(intake.stood_at))
+        return self._processor.process(intake, scores)
+
+    def send(self, output: Output) -> None:
+        self._writer.send(output)
+        events, labels = self._inflow.events.position, self._inflow.labels.position
+        self._position = Position(events, labels, self._writer.decisions_end)
+        self._in_flight = False
+
+    def close(self) -> None:
+        self._checkpoint_now()
+        self._report()
+        self._background.shutdown()
+        self._inflow.close()
+        self.decider.close()
+        self._lock.close()
+
+    def _begin(self) -> Position:
+        self._open_decider(self.job.setup, SavedDecider())
+        if self.job.warm_start:
+            self.job.warm_start.fill(self.decider, self._partition, self.job.partitions)
+        first = self.job.fresh[self._partition]
+        return Position(first.events, first.labels, self._writer.decisions_end)
+
+    def _resume(self, checkpoint: Checkpoint) -> Position:
+        job, position = self.job, checkpoint.position
+        self._check_offsets(position)
+        sent = outcomes_sent(job.broker, job.settings.topics, job.identity.job, self._partition)
+        if position.decisions == self._writer.decisions_end and sent <= checkpoint.decider.outcomes:
+            self._open_decider(job.setup, checkpoint.decider)
+            return position
+        versions = checkpoint.models, checkpoint.settings
+        unchanged = versions == (job.setup.models_version, job.setup.settings_version)
+        self._open_decider(
+            job.setup if unchanged else job.state.kept(*versions), checkpoint.decider
+        )
+        recovery = Recovery(job, self._partition, self._processor, self._writer, sent)
+        self._position = recovery.run(position)
+        if not unchanged:
+            saved = self._checkpoint_now().decider
+            self.decider.close()
+            del recovery, self._processor
+            self._open_decider(job.setup, saved)
+        return self._position
+
+    def _check_offsets(self, position: Position) -> None:
+        for role in ("events", "labels", "decisions"):
+            topic, offset = getattr(self.job.settings.topics, role), getattr(position, role)
+            first, end = self.job.broker.extent(topic, self._partition)
+            if not first <= offset <= end:
+                cause = "retention has passed it" if offset < first else "the topic was made anew"
+                raise JobError(
+                    f"the state stands at offset {offset:,} in partition {self._partition} of "
+                    f"{topic}, which has {first:,} to {end:,}: {cause}; {SKIP_ADVICE}"
+                )
+
+    def _open_decider(self, setup: Setup, saved: SavedDecider) -> None:
+        decider = Decider(setup, self._folder, self.job.identity.secrets, saved)
+        self._processor = Processor(decider, self.job.identity.job, self._partition)
+
+    def _ask_events_end(self) -> Future[int]:
+        topic = self.job.settings.topics.events
+        return self._background.submit(lambda: self.job.broker.extent(topic, self._partition)[1])
+
+    def _tend(self) -> None:
+        self._writer.poll()
+        if self._committing and self._committing.done():
+            self._finish_checkpoint()
+        if (now := time.monotonic()) >= self._next_report:
+            self._next_report = now + _REPORT_SECONDS
+            self._report()
+            self._reset_keys()
+        if now >= self._next_checkpoint and not self._committing and not self._writer.stalled:
+            self._start_checkpoint()
+
+    def _start_checkpoint(self) -> None:
+        """The order of a checkpoint's steps:
+
+        1. All output so far is delivered, so the checkpoint never runs ahead of the topics.
+        2. What changed is appended to the logs. The lane then goes on deciding.
+        3. The logs reach the disk, and then the checkpoint file replaces the last.
+        4. The group's offsets are committed, for lag tools.
+        5. Segments that only earlier checkpoints needed are deleted.
+        """
+        self._writer.flush()
+        started = time.monotonic()
+        checkpoint, written = capture(self.decider, self._position)
+        taken = time.monotonic() - started
+        self._next_checkpoint = started + max(self._interval, taken / _CHECKPOINT_SHARE)
+        waiting, counts = self.decider.ledger.waiting, checkpoint.decider.counts
+        progress = Progress(VERSION, checkpoint.time, waiting, len(checkpoint.decider.keys), counts)
+
+        def make_durable() -> Checkpoint:
+            commit(self._folder, checkpoint, written)
+            self.job.metrics.checkpointed(self._partition, time.monotonic() - started)
+            offsets = checkpoint.position.events, checkpoint.position.labels
+            self.job.broker.commit(self._partition, *offsets, msgspec.json.encode(progress))
+            return checkpoint
+
+        self._committing = self._background.submit(make_durable)
+
+    def _finish_checkpoint(self) -> Checkpoint:
+        assert self._committing
+        checkpoint, self._committing = self._committing.result(), None
+        release(self.decider, checkpoint)
+        return checkpoint
+
+    def _checkpoint_now(self) -> Checkpoint:
+        if self._committing:
+            self._finish_checkpoint()
+        self._start_checkpoint()
+        return self._finish_checkpoint()
+
+    def _reset_keys(self) -> None:
+        """A reset is not on any topic, so it must be in a checkpoint before the next decision."""
+        for path, key in resets.pending(self._folder):
+            if key in self.decider.keys.names:
+                self.decider.reset_key(self.decider.keys.slot(key))
+                self._checkpoint_now()
+                log.info("Partition %d: key %s is reset.", self._partition, key)
+            path.unlink()
+
+    def _report(self) -> None:
+        decider, metrics = self.decider, self.job.metrics
+        sides = self._inflow.events, self._inflow.labels
+        metrics.broker_reachable(self._partition, self.job.broker.reachable)
+        metrics.observe(
+            self._partition,
+            decider.named_counts(),
+            dict(zip(decider.setup.vocabulary.actions, decider.actions.tolist(), strict=True)),
+            decider.cost,
+            decider.baseline_cost,
+            decider.ledger.waiting,
+            len(decider.keys.names),
+            *(max(0, side.reader.high - side.reader.next) + len(side) for side in sides),
+        )

@@ -1,0 +1,52 @@
+"""The order in which a partition's events and labels are played. Each topic keeps its own."""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from learners.arrays import Bools, Ints
+
+LOOKAHEAD = 16
+"""How many later messages can show that a time is wild."""
+
+_WILD_JUMP = 3_600_000
+_AT_ONCE = np.iinfo(np.int64).min
+
+
+def merge_times(times: Ints, usable: Bools) -> Ints:
+    """A rejected message waits for nothing. Neither does one that is an hour ahead of most of
+    those that follow it, since it would hold back its whole topic."""
+    own = times[usable]
+    if (own[1:] < own[:-1]).any():
+        following = sliding_window_view(np.append(own[1:], [own.max()] * LOOKAHEAD), LOOKAHEAD)
+        against = (following < own[:, None] - _WILD_JUMP).sum(axis=1)
+        own[2 * against > np.minimum(np.arange(len(own))[::-1], LOOKAHEAD)] = _AT_ONCE
+    merged = np.full(len(times), _AT_ONCE)
+    merged[usable] = own
+    return merged
+
+
+def by_time(events: Ints, labels: Ints, no_more_labels: bool, free_labels: int) -> tuple[Ints, int]:
+    """For each event that can be played, how many labels precede it; and how many labels can be.
+
+    Events win ties. A message passes the other topic's last only if nothing more is to come
+    there: for events that is `no_more_labels`, and for labels it holds for the first `free_labels`.
+    """
+    before = np.maximum.accumulate(labels).searchsorted(np.maximum.accumulate(events), "left")
+    if not no_more_labels and len(events) and before[-1] == len(labels):
+        return before[: before.searchsorted(len(labels))], len(labels)
+    return before, max(int(before[-1]) if len(events) else 0, min(free_labels, len(labels)))
+
+
+def as_recorded(
+    events: Ints, labels: Ints, labels_end: int, decided: Ints, stood_at: Ints
+) -> tuple[Ints, int]:
+    """The same, from offsets: the events `decided` had read the labels below `stood_at`.
+
+    `labels` are all those below `labels_end`.
+    """
+    # A rejected event has no decision, and goes with the next that has.
+    needed = stood_at[decided.searchsorted(events[events <= decided[-1]])]
+    before = labels.searchsorted(needed[needed <= labels_end])
+    if len(before) < len(needed):
+        return before, len(labels)
+    return before, int(before[-1]) if len(before) else 0

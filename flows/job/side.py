@@ -1,0 +1,98 @@
+"""One topic's side of the merge: its messages, fetched and decoded, until their turn comes."""
+
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple
+
+import numpy as np
+from confluent_kafka import Message
+
+from flows.engine.decoding import Rejection
+from flows.engine.inputs import Timed, selected
+from flows.job.merging import LOOKAHEAD, merge_times
+from flows.kafka.reader import Reader, offset_of
+from learners.arrays import Bools, Ints
+from producers.messages.times import EARLIEST
+
+Decode = Callable[[Sequence[bytes], Callable[[int], int]], tuple[Timed, dict[int, Rejection]]]
+
+
+class Refused(NamedTuple):
+    row: int
+    message: Message
+    rejection: Rejection
+
+
+class Taken(NamedTuple, Generic[Timed]):
+    columns: Timed
+    """A row for each message, usable or not."""
+    offsets: Ints
+    usable: Bools
+    refused: list[Refused]
+    out_of_order: int
+
+    def usable_columns(self) -> Timed:
+        return selected(self.columns, np.flatnonzero(self.usable)) if self.refused else self.columns
+
+
+class Side(Generic[Timed]):
+    def __init__(self, reader: Reader, decode: Decode[Timed], batch: int) -> None:
+        self.reader, self._batch = reader, batch
+        self._decode: Decode[Timed] = decode
+        self.position = reader.next
+        """One past the last message taken."""
+        self._latest = EARLIEST
+        self._load([])
+
+    def __len__(self) -> int:
+        return len(self._messages) - self._head
+
+    @property
+    def offsets(self) -> Ints:
+        return self._offsets[self._head :]
+
+    def times(self, at_end: bool) -> Ints:
+        """Of the messages that have enough behind them for their times to be judged."""
+        return self._times[self._head : None if at_end else -LOOKAHEAD]
+
+    def refill(self, seconds: float = 0) -> bool:
+        if len(self) > LOOKAHEAD or not (fetched := self.reader.fetch(self._batch, seconds)):
+            return False
+        # Decoding a few messages twice costs less than joining wide columns.
+        self._load(self._messages[self._head :] + fetched)
+        return True
+
+    def take(self, count: int) -> Taken[Timed]:
+        first, self._head = self._head, self._head + count
+        rows = slice(first, self._head)
+        columns, usable = selected(self._columns, rows), self._usable[rows]
+        refused, out_of_order = [], 0
+        if self._rejections:
+            for row in np.flatnonzero(~usable).tolist():
+                at = first + row
+                refused.append(Refused(row, self._messages[at], self._rejections[at]))
+        if len(times := columns.times[usable]):
+            out_of_order = np.count_nonzero(times[1:] < times[:-1]) + (times[0] < self._latest)
+            self._latest = times[-1]
+        if count:
+            self.position = int(self._offsets[self._head - 1]) + 1
+        return Taken(columns, self._offsets[rows], usable, refused, int(out_of_order))
+
+    def _load(self, messages: list[Message]) -> None:
+        self._messages, self._head = messages, 0
+        values = [value or b"" for value in map(Message.value, messages)]
+        decoded = self._decode(values, lambda row: messages[row].timestamp()[1])
+        self._columns: Timed = decoded[0]
+        self._rejections = decoded[1]
+        self._offsets = _offsets(messages)
+        self._usable = np.ones(len(messages), bool)
+        if self._rejections:
+            self._usable[list(self._rejections)] = False
+        self._times = merge_times(self._columns.times, self._usable)
+
+
+def _offsets(messages: list[Message]) -> Ints:
+    if messages:
+        first, last = offset_of(messages[0]), offset_of(messages[-1])
+        if last - first == len(messages) - 1:
+            return np.arange(first, last + 1)
+    return np.fromiter(map(offset_of, messages), np.int64, len(messages))

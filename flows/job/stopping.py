@@ -1,0 +1,75 @@
+"""How the job ends: cleanly on a signal, and at once on a failure."""
+
+import logging
+import os
+import secrets
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NoReturn
+
+from flows.errors import JobError
+from learners.errors import LearnerError
+from producers.errors import InputError
+
+log = logging.getLogger(__name__)
+_exiting = threading.Lock()
+
+
+class Stop:
+    """A signal to one process of a cluster reaches the others through their shared folder."""
+
+    def __init__(self, state: Path) -> None:
+        self.asked = False
+        self._file = state / ".stop"
+        self._token = self._read()
+
+    def on_signals(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                signal.signal(number, self._on_signal)
+
+    def tell_others(self) -> None:
+        self._file.write_text(secrets.token_hex(8))
+
+    def listen_to_others(self) -> None:
+        if self._read() != self._token:
+            self.asked = True
+
+    def exit_if_asked(self) -> None:
+        """For work that the next start does again anyway."""
+        if self.asked:
+            _exit(0)
+
+    def _on_signal(self, number: int, _: object) -> None:
+        self.asked = True
+        # A second signal does not wait for a broker that is down. Recovery makes that safe.
+        signal.signal(number, signal.SIG_DFL)
+
+    def _read(self) -> str:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self._file.read_text()
+        return ""
+
+
+@contextmanager
+def fatal_errors() -> Iterator[None]:
+    """Bytewax would bury the message under a Rust panic. A failure is a crash like any other, so
+    there is nothing to save."""
+    try:
+        yield
+    except (JobError, InputError, LearnerError) as error:
+        _exit(1, str(error))
+    except OSError as error:
+        _exit(1, f"cannot use the state folder: {error}; fix that and start the job again")
+
+
+def _exit(status: int, message: str | None = None) -> NoReturn:
+    with _exiting:
+        if message:
+            log.error("%s", message)
+        sys.stderr.flush()
+        os._exit(status)

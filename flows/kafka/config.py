@@ -1,0 +1,50 @@
+"""librdkafka's settings for the job's clients."""
+
+from typing import Any
+
+from producers.kafka.connection import librdkafka_config
+from producers.kafka.settings import KafkaSettings
+
+_QUEUE_KILOBYTES = 16_384
+
+
+def _shared(kafka: KafkaSettings) -> dict[str, Any]:
+    return librdkafka_config(kafka) | {
+        # It would log every retry. The watcher reports an outage once.
+        "log_level": 0,
+        "reconnect.backoff.max.ms": 1000,
+        "socket.keepalive.enable": True,
+        "socket.nagle.disable": True,
+        "allow.auto.create.topics": kafka.embedded,
+    }
+
+
+def consumer_config(kafka: KafkaSettings) -> dict[str, Any]:
+    return _shared(kafka) | {
+        "group.id": kafka.group,
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "enable.partition.eof": True,
+        "auto.offset.reset": "error",
+        # Also how long a commit waits for a broker that is down.
+        "session.timeout.ms": 6000,
+        "queued.max.messages.kbytes": _QUEUE_KILOBYTES,
+        "max.partition.fetch.bytes": 4 << 20,
+        # By default a full queue pauses fetching for a second.
+        "fetch.queue.backoff.ms": 5,
+        # The embedded broker always waits this out, even when messages arrive meanwhile.
+        "fetch.wait.max.ms": 5 if kafka.embedded else 100,
+    }
+
+
+def producer_config(kafka: KafkaSettings) -> dict[str, Any]:
+    return _shared(kafka) | {
+        # Together: what is on a topic is always a prefix of what was sent, which recovery needs.
+        "enable.idempotence": True,
+        "enable.gapless.guarantee": True,
+        "message.timeout.ms": 0,
+        # The lane stops reading when too much is undelivered, so the queue needs no limit.
+        "queue.buffering.max.messages": 0,
+        "queue.buffering.max.kbytes": 2**31 - 1,
+        "linger.ms": 1,
+    }

@@ -1,0 +1,92 @@
+"""Reads one partition of one topic, and never skips a message."""
+
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+
+from flows.errors import JobError
+from flows.kafka.config import consumer_config
+from producers.kafka.settings import KafkaSettings
+
+SKIP_ADVICE = "`boltzflow state skip` accepts the loss and lets the job go on"
+
+_GONE = KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE
+# What a broker says while it restarts. The watcher stops the job if it lasts.
+_PASSING = (
+    KafkaError._ALL_BROKERS_DOWN,
+    KafkaError._RESOLVE,
+    KafkaError._TIMED_OUT,
+    KafkaError._TRANSPORT,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError._UNKNOWN_TOPIC,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+)
+
+
+class Reader:
+    """A client of its own, so that a partition that is not read holds up no other."""
+
+    def __init__(
+        self, kafka: KafkaSettings, topic: str, partition: int, start: int, end: int | None = None
+    ) -> None:
+        self.topic, self.partition, self.end = topic, partition, end
+        self.next = start
+        """All below this offset has been returned."""
+        self._place = TopicPartition(topic, partition, start)
+        self._reported_end = False
+        self._consumer = Consumer(consumer_config(kafka))
+        self._consumer.assign([self._place])
+
+    @property
+    def high(self) -> int:
+        """The partition's end at the last fetch; negative before the first."""
+        return self._consumer.get_watermark_offsets(self._place, cached=True)[1]
+
+    @property
+    def at_end(self) -> bool:
+        if self.end is not None:
+            return self.next >= self.end
+        # The report of the end comes only after a fetch has waited in vain.
+        return self._reported_end or 0 <= self.high <= self.next
+
+    def fetch(self, most: int, seconds: float = 0) -> list[Message]:
+        """What has arrived. With `seconds`, it waits that long for a first message."""
+        if self.end is not None and self.next >= self.end:
+            return []
+        fetched = self._consumer.consume(most, 0)
+        if not fetched and seconds:
+            fetched = self._consumer.consume(1, seconds)
+        if not fetched:
+            return fetched
+        messages = fetched
+        if any(map(Message.error, fetched)):
+            messages = [message for message in fetched if self._is_content(message)]
+        if messages:
+            self.next = max(self.next, offset_of(messages[-1]) + 1)
+            self._reported_end &= messages[-1] is not fetched[-1]
+        if self.end is not None and self.next > self.end:
+            return [message for message in messages if offset_of(message) < self.end]
+        return messages
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _is_content(self, message: Message) -> bool:
+        if not (error := message.error()):
+            return True
+        where = f"partition {self.partition} of {self.topic}"
+        if error.code() == KafkaError._PARTITION_EOF:
+            # Past the last message, if a transaction's marker follows that.
+            self.next, self._reported_end = max(self.next, offset_of(message)), True
+        elif error.code() in _GONE:
+            raise JobError(
+                f"{where} no longer has offset {self.next:,}: retention has passed it, or the "
+                f"topic was made anew; {SKIP_ADVICE}"
+            )
+        elif error.code() not in _PASSING:
+            raise JobError(f"cannot read {where}: {error.str()}")
+        return False
+
+
+def offset_of(message: Message) -> int:
+    return message.offset() or 0

@@ -1,0 +1,134 @@
+"""Writes one partition of the output topics, and notices if anything else does."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from functools import partial
+from itertools import repeat
+from typing import NamedTuple
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from flows.errors import JobError
+from flows.kafka.config import producer_config
+from flows.settings.tree import Settings
+from producers.messages.times import duration
+
+_MOST_UNDELIVERED = 50_000
+_STALLED_SECONDS = 1.0
+
+
+class Messages(NamedTuple):
+    keys: Sequence[str | None]
+    values: list[bytes]
+
+
+class Output(NamedTuple):
+    decisions: Messages
+    outcomes: Messages
+    dead_letters: Messages
+
+
+class Writer:
+    """An outcome is held until the decisions before it are delivered. After a crash those may
+    come out otherwise if they are not on the topic, and the outcome would contradict them."""
+
+    def __init__(self, settings: Settings, partition: int, ends: dict[str, int]) -> None:
+        """`ends` has the end offsets of the topics that no one else may write to."""
+        self._topics, self._partition = settings.topics, partition
+        self._patience = duration(settings.job.broker_patience) / 1000
+        self._ends = dict(ends)
+        self._delivered = ends[self._topics.decisions]
+        self._held: deque[tuple[int, Messages]] = deque()
+        self._failure: str | None = None
+        self._last_delivery = time.monotonic()
+        self._producer = Producer(producer_config(settings.kafka) | {"error_cb": self._on_error})
+        # Fetches each topic's metadata now, so that a first message does not wait for it.
+        for topic in (*ends, self._topics.dead_letters):
+            self._producer.produce_batch(topic, [], partition)
+
+    @property
+    def decisions_end(self) -> int:
+        return self._ends[self._topics.decisions]
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._held or len(self._producer))
+
+    @property
+    def congested(self) -> bool:
+        return len(self._producer) > _MOST_UNDELIVERED
+
+    @property
+    def stalled(self) -> bool:
+        return self.busy and time.monotonic() - self._last_delivery > _STALLED_SECONDS
+
+    def send(self, output: Output) -> None:
+        if not self.busy:
+            self._last_delivery = time.monotonic()
+        self._produce(self._topics.decisions, output.decisions)
+        self._produce(self._topics.dead_letters, output.dead_letters)
+        if output.outcomes.values:
+            self._held.append((self.decisions_end, output.outcomes))
+
+    def poll(self, seconds: float = 0) -> None:
+        try:
+            self._producer.poll(seconds)
+        except KafkaException as error:
+            self._on_error(error.args[0])
+        if self._failure:
+            raise JobError(self._failure)
+        while self._held and self._held[0][0] <= self._delivered:
+            self._produce(self._topics.outcomes, self._held.popleft()[1])
+        if self.busy and time.monotonic() - self._last_delivery > self._patience:
+            raise JobError(
+                f"Kafka took no output of partition {self._partition} within job.broker_patience; "
+                "start the job again once the broker is healthy, and nothing will be lost"
+            )
+
+    def flush(self) -> None:
+        self.poll()
+        while self.busy:
+            self.poll(0.05)
+
+    def _produce(self, topic: str, messages: Messages) -> None:
+        keys, values = messages
+        if not values:
+            return
+        last = None
+        if topic in self._ends:
+            self._ends[topic] += len(values)
+            last = self._ends[topic] - 1
+        produce, report = self._producer.produce, partial(self._on_delivery, topic, last)
+        try:
+            # Delivery leaves no gaps, so the last message's report speaks for all.
+            deque(map(produce, repeat(topic), values[:-1], keys, repeat(self._partition)), 0)
+            produce(topic, values[-1], keys[-1], self._partition, on_delivery=report)
+        except KafkaException as error:
+            self._undelivered(topic, error.args[0])
+            self.poll()
+
+    def _on_delivery(
+        self, topic: str, expected: int | None, error: KafkaError | None, message: Message
+    ) -> None:
+        self._last_delivery, offset = time.monotonic(), message.offset()
+        if error:
+            self._undelivered(topic, error)
+        # A retry that the broker already had is acknowledged without an offset.
+        elif expected is not None and offset is not None and 0 <= offset != expected:
+            self._failure = self._failure or (
+                f"something else writes to partition {self._partition} of {topic}, such as a "
+                "second copy of the job; stop it, then start this one with --take-over"
+            )
+        elif expected is not None and topic == self._topics.decisions:
+            self._delivered = expected + 1
+
+    def _on_error(self, error: KafkaError) -> None:
+        if error.fatal() or error.code() == KafkaError._FATAL:
+            self._undelivered("the output topics", error)
+
+    def _undelivered(self, topic: str, error: KafkaError) -> None:
+        self._failure = self._failure or (
+            f"cannot deliver to partition {self._partition} of {topic}: {error.str()}; "
+            "fix that and start the job again, and nothing will be lost"
+        )

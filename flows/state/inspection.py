@@ -1,0 +1,68 @@
+"""What a state folder holds, for operators. It only reads, so the job may be running."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import msgspec
+
+from flows.engine.counts import LABEL_FATES
+from flows.state import resets
+from flows.state.checkpoint import Checkpoint
+from flows.state.folder import StateFolder
+from producers.messages.times import iso_time
+
+
+class Totals(NamedTuple):
+    events_read: int = 0
+    labels_read: int = 0
+    decisions: int = 0
+    outcomes: int = 0
+    dead_letters: int = 0
+    cost: float = 0.0
+    baseline_cost: float = 0.0
+
+
+def totals(state: StateFolder) -> Totals:
+    """Over all partitions, at their last checkpoints."""
+    saved = [checkpoint.decider for checkpoint in state.checkpoints().values()]
+    counts = sum((Counter(one.counts) for one in saved), Counter[str]())
+    return Totals(
+        counts["events_decided"] + counts["events_dead"],
+        sum(counts[fate] for fate in LABEL_FATES),
+        counts["events_decided"] + counts["events_fallback"],
+        sum(one.outcomes for one in saved),
+        counts["events_dead"] + counts["labels_malformed"] + counts["labels_unknown_value"],
+        sum(one.cost for one in saved),
+        sum(one.baseline_cost for one in saved),
+    )
+
+
+def describe(state: StateFolder) -> dict[str, Any]:
+    """Without the secrets."""
+    identity = state.identity()
+    public = ("format", "job", "labels", "actions", "topics")
+    partitions = [_partition(state, *item) for item in state.checkpoints().items()]
+    return {name: getattr(identity, name) for name in public} | {"partitions": partitions}
+
+
+def _partition(state: StateFolder, number: int, checkpoint: Checkpoint) -> dict[str, Any]:
+    saved = checkpoint.decider
+    learners = [
+        {"learner": lineage.origin.learner, "models": lineage.origin.models_version}
+        for lineage in saved.lineages
+    ]
+    return {
+        "partition": number,
+        "checkpoint_time": iso_time(checkpoint.time),
+        "offsets": msgspec.structs.asdict(checkpoint.position),
+        **learners[0],
+        "settings": checkpoint.settings,
+        "parked": learners[1:],
+        "keys": saved.keys,
+        "resets_pending": [key for _, key in resets.pending(state.partition(number))],
+        "waiting": saved.ledger.waiting if saved.ledger else 0,
+        "bytes": sum(end - start for start, end in saved.logs.values()),
+        "cost": saved.cost,
+        "baseline_cost": saved.baseline_cost,
+        "counts": saved.counts,
+    }
