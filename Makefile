@@ -1,0 +1,41 @@
+# `make demo` needs only Python 3.11 or 3.12. Name one with PYTHON=/path/to/python.
+PYTHON ?= $(shell for name in python3 python3.12 python3.11; do \
+	$$name -c '$(SUPPORTED)' 2>/dev/null && echo $$name && break; done)
+SUPPORTED = import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])
+BIN = .venv/bin
+INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo install test lint bench chaos
+
+demo: install
+	@$(BIN)/boltzflow demo $(FLAGS)
+
+install: .venv/installed
+
+test: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FLAGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/installed-bench
+	$(BIN)/python -m benchmarks $(FLAGS)
+
+chaos: .venv/installed-dev
+	$(BIN)/python -m tests.chaos $(FLAGS)
+
+$(BIN)/pip:
+	@"$(PYTHON)" -c '$(SUPPORTED)' 2>/dev/null || { \
+		echo "boltzflow needs Python 3.11 or 3.12, as Bytewax has no build for others." \
+		"Install one, then run: make $(MAKECMDGOALS) PYTHON=/path/to/python3.12" >&2; exit 1; }
+	"$(PYTHON)" -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/installed-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable '.[$*]'
+	@touch $@ .venv/installed
