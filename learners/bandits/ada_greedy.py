@@ -6,7 +6,6 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from learners.bandits.bandit import Rounds
 from learners.bandits.policies import best_policy
 from learners.bandits.windows import (
     FAILURE_CHANCE,
@@ -14,9 +13,7 @@ from learners.bandits.windows import (
     WindowOptions,
     Windows,
     mean_losses,
-    play_until_search,
 )
-from learners.batch import Batch
 from learners.compiled import compiled
 from learners.problem import Problem
 
@@ -47,17 +44,8 @@ class AdaGreedy(WindowedBandit):
         floor = options.interval ** (-1 / 3) * math.sqrt(size / actions)
         return min(1 / actions, floor if self.paper else _SCALED_FLOOR * floor)
 
-    def play(self, batch: Batch) -> None:
-        _play(self.rounds(batch), self.windows(), self._spread, self._variation)
-
-
-@compiled
-def _play(rounds: Rounds, windows: Windows, spread: float, variation: float) -> None:
-    step = 0
-    while step < len(rounds.steps):
-        step, slot = play_until_search(rounds, windows, step)
-        if slot >= 0:
-            _search(windows, slot, spread, variation)
+    def search(self, windows: Windows, slot: int) -> None:
+        _search(windows, slot, self._spread, self._variation)
 
 
 @compiled

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from learners.arrays import Floats, Ints
-from learners.bandits.bandit import Rounds
 from learners.bandits.exploration import solve_exploration
 from learners.bandits.policies import best_policy, rule_losses
 from learners.bandits.windows import (
@@ -15,9 +14,7 @@ from learners.bandits.windows import (
     WindowOptions,
     Windows,
     mean_losses,
-    play_until_search,
 )
-from learners.batch import Batch
 from learners.compiled import compiled
 from learners.problem import Problem
 
@@ -61,17 +58,8 @@ class AdaIltcb(WindowedBandit):
             size = _SCALED_FLOOR**2 * self.policies.log_size
         return min(1 / (2 * actions), math.sqrt(size / (interval * actions)))
 
-    def play(self, batch: Batch) -> None:
-        _play(self.rounds(batch), self.windows(), self.tests)
-
-
-@compiled
-def _play(rounds: Rounds, windows: Windows, tests: Tests) -> None:
-    step = 0
-    while step < len(rounds.steps):
-        step, slot = play_until_search(rounds, windows, step)
-        if slot >= 0:
-            _search(windows, slot, tests)
+    def search(self, windows: Windows, slot: int) -> None:
+        _search(windows, slot, self.tests)
 
 
 @compiled

@@ -10,7 +10,7 @@ from learners.arrays import Floats, Ints
 from learners.bandits.bandit import Bandit, BanditOptions, Rounds, centred, observed
 from learners.bandits.bistro import bistro_probabilities, uniform
 from learners.batch import Batch, drawn_action
-from learners.compiled import compiled
+from learners.compiled import compiled, inlined
 from learners.keyed_state import KeyedState
 from learners.problem import Problem
 
@@ -129,8 +129,8 @@ def _play(rounds: Rounds, band: Band, saved_base: Ints, saved_chance: Floats) ->
 
         action, loss, chance = observed(rounds, ~step)
         drawn = saved_base[row] - horizons * bases
-        # A cost from before the last restart says nothing of the present bases' merits.
-        current = 0 <= drawn < started
+        # A decision from before the last restart, or another learner's, judges no present base.
+        current = 0 <= drawn < started and saved_chance[row] > 0.0
         if not band.paper:
             # The saved probability lets every base learn from every round.
             loss = centred(band.centres, slot, cell, loss)
@@ -155,12 +155,12 @@ def _play(rounds: Rounds, band: Band, saved_base: Ints, saved_chance: Floats) ->
             band.ranges[slot], band.past[slot] = 2.0 * bases, 0.0
 
 
-@compiled
+@inlined
 def _smoothed(weight: float, bases: int, horizon: int) -> float:
     return (1 - 1 / horizon) * weight + 1 / (horizon * bases)
 
 
-@compiled
+@inlined
 def _widen_ranges(band: Band, slot: int) -> None:
     """Lines 12 to 14: a base that has fallen far behind gets a higher rate, to come back by."""
     bases = band.weights.shape[1]

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from learners.arrays import Floats, Floats32, Ints
 from learners.bandits.bandit import Bandit, BanditOptions, Interval, Rounds, centred, observed
 from learners.bandits.policies import rule_losses
-from learners.batch import drawn_action
-from learners.compiled import compiled, inlined
+from learners.batch import Batch, drawn_action
+from learners.compiled import compiled
 from learners.keyed_state import KeyedState
 from learners.problem import Problem
 
@@ -91,13 +91,25 @@ class WindowedBandit(Bandit):
     def least_probability(self, options: WindowOptions) -> float:
         """μ."""
 
+    @abstractmethod
+    def search(self, windows: Windows, slot: int) -> None:
+        """Choose a window, and write the key's plan from it."""
+
     def window_lengths(self, interval: int) -> Ints:
         doubling = 2 ** np.arange(1, (interval - 1).bit_length())
         if self.paper:
             return doubling
         return np.append(doubling[doubling >= _SHORTEST_SCALED], interval)
 
-    def windows(self) -> Windows:
+    def play(self, batch: Batch) -> None:
+        # Searches are rare enough to start from Python, so both learners share one compiled loop.
+        rounds, windows, step = self.rounds(batch), self._windows(), 0
+        while step < len(rounds.steps):
+            step, slot = _play_until_search(rounds, windows, step)
+            if slot >= 0:
+                self.search(windows, slot)
+
+    def _windows(self) -> Windows:
         return Windows(
             self.lengths,
             self.policies.rules,
@@ -113,8 +125,8 @@ class WindowedBandit(Bandit):
         return {"window": int(self.state["chosen"][slot]), "least_probability": self.floor}
 
 
-@inlined
-def play_until_search(rounds: Rounds, windows: Windows, start: int) -> tuple[int, int]:
+@compiled
+def _play_until_search(rounds: Rounds, windows: Windows, start: int) -> tuple[int, int]:
     """Take steps until a key's plan is due. Returns the next step, and that key's slot or -1."""
     actions, longest = windows.plan.shape[2], windows.places.shape[1]
     for index in range(start, len(rounds.steps)):
