@@ -1,17 +1,10 @@
-"""A batch as the list of moves that every stage plays, with over-reported classes thinned out.
-
-Labels that are a fair sample of the events have the same mean score as the events around them.
-When one class is reported sooner or more often, they do not. The gap is summed over the labels
-learned, and while it is beyond chance, labels of the class that widens it are passed over.
-"""
-
-import math
+"""A batch as one list of moves, which each stage of the learner plays in turn."""
 
 import numpy as np
 
-from learners.adaptive.odds import BASE, sigmoid
+from learners.adaptive.odds import sigmoid
 from learners.arrays import Array, Floats, Ints
-from learners.batch import NO_LABEL
+from learners.batch import NO_LABEL, Batch
 from learners.compiled import compiled, inlined
 
 MOVE = np.dtype(
@@ -21,83 +14,68 @@ MOVE = np.dtype(
         ("label", np.int64),  # NO_LABEL decides the row.
         ("weight", np.float64),  # Negative takes the label back.
         ("clock", np.float64),  # Labels that the key has learned, this one included.
-        ("age", np.float64),  # Labels learned since this one first was: zero unless corrected.
+        ("age", np.float64),  # Labels learned since this one first was.
+        ("revision", np.bool_),
     ],
     align=True,
 )
-EVENTS, LEARNED, PASSED_OVER = range(3)
-"""The columns of `tally`."""
-CROWD, GAP, VARIANCE, PULL = range(4)
-"""The columns of `balance`."""
-_CROWD_EVENTS = 64
+MOST_WEIGHT = 5.0
+"""Members clip importance weights here, since one audited label should not undo fifty others."""
 
 
 @inlined
 def target(move: Array, label: int, base: float) -> float:
-    """What a gradient member steps towards. Taking a label back steps to the models' own score."""
+    """What a gradient member steps towards.
+
+    Taking a label back steps towards the models' own score. Reversing the gradient instead would
+    overshoot without bound when many labels are retracted at once.
+    """
     if move["weight"] < 0.0:
         return sigmoid(base)
     return 1.0 if move["label"] == label else 0.0
 
 
-@inlined
-def _put(
-    move: Array, row: int, slot: int, label: int, weight: float, clock: float, age: float
-) -> None:
-    move["row"], move["slot"], move["label"] = row, slot, label
-    move["weight"], move["clock"], move["age"] = weight, clock, age
+def plan_moves(batch: Batch, learned: Floats) -> Array:
+    """Key by key, so that a key's state is fetched from memory once. Advances `learned[slot]`."""
+    steps, rows, lessons = batch.steps, batch.rows, batch.lessons
+    if len(learned) > 1:
+        slots = np.concatenate([rows.slot, rows.slot[lessons.row[::-1]]])[steps]
+        steps = steps[np.argsort(slots, kind="stable")]
+    moves = np.zeros(len(steps) + len(lessons.row), MOVE)
+    taught = lessons.row, lessons.label, lessons.previous, lessons.weight
+    return moves[: _fill(moves, steps, rows.slot, rows.mark, learned, *taught)]
 
 
 @compiled
-def plan_moves(
-    steps: Ints, slots: Ints, marks: Floats, inputs: Floats, surprise: Array,
-    rows: Ints, labels: Ints, previous: Ints, weights: Floats,
-    tally: Floats, balance: Floats, tune: Floats,
-) -> Array:  # fmt: skip
-    heads = inputs.shape[1]
-    first = 1 if heads == 1 else 0
-    moves = np.empty(len(steps) + len(rows), MOVE)
+def _fill(
+    moves: Array,
+    steps: Ints,
+    slots: Ints,
+    marks: Floats,
+    learned: Floats,
+    rows: Ints,
+    labels: Ints,
+    previous: Ints,
+    weights: Floats,
+) -> int:
     count = 0
     for step in steps:
-        if step >= 0:
-            slot = slots[step]
-            tally[slot, EVENTS] += 1.0
-            rate = 1.0 / min(tally[slot, EVENTS], _CROWD_EVENTS)
-            for head in range(heads):
-                above = sigmoid(inputs[step, head, BASE]) - balance[slot, head, CROWD]
-                balance[slot, head, CROWD] += rate * above
-                surprise[step, head] = (1.0 - rate) * above
-            _put(moves[count], step, slot, NO_LABEL, 0.0, tally[slot, LEARNED], 0.0)
-            count += 1
-            continue
-        row, label, weight = rows[~step], labels[~step], weights[~step]
+        row = step if step >= 0 else rows[~step]
         slot = slots[row]
-        clock = tally[slot, LEARNED]
-        if previous[~step] >= 0 and marks[row] > 0.0:
-            age = max(clock - marks[row], 0.0)
-            _put(moves[count], row, slot, previous[~step], -weight, clock, age)
+        revision = step < 0 and previous[~step] >= 0 and marks[row] > 0.0
+        for part in range(0 if revision else 1, 2):
+            move = moves[count]
+            move["label"] = NO_LABEL
+            if step < 0:
+                move["label"] = labels[~step] if part else previous[~step]
+                if move["label"] < 0:
+                    continue
+                if not revision:
+                    learned[slot] += 1.0
+                    marks[row] = learned[slot]
+                move["weight"] = weights[~step] if part else -weights[~step]
+                move["age"] = max(learned[slot] - marks[row], 0.0)
+            move["row"], move["slot"] = row, slot
+            move["clock"], move["revision"] = learned[slot], revision
             count += 1
-            if label >= 0:
-                _put(moves[count], row, slot, label, weight, clock, age)
-                count += 1
-            continue
-        marks[row] = 0.0
-        if label < 0:
-            continue
-        head = max(label - first, 0)
-        side = 1.0 if label >= first else -1.0
-        keep = 1.0 - tune[0]
-        balance[slot, head, PULL] += 0.0
-        if side * balance[slot, head, GAP] > tune[1] * math.sqrt(balance[slot, head, VARIANCE]):
-            tally[slot, PASSED_OVER] += 1.0
-            balance[slot, head, GAP] *= keep
-            balance[slot, head, VARIANCE] *= keep * keep
-            continue
-        for head in range(heads):
-            above = weight * surprise[row, head]
-            balance[slot, head, GAP] = keep * balance[slot, head, GAP] + above
-            balance[slot, head, VARIANCE] = keep**2 * balance[slot, head, VARIANCE] + above**2
-        tally[slot, LEARNED] = marks[row] = clock + 1.0
-        _put(moves[count], row, slot, label, weight, clock + 1.0, 0.0)
-        count += 1
-    return moves[:count]
+    return count
