@@ -3,7 +3,7 @@
 `tail[rank]` is the discounted weight of the labelled negatives that the learner wanted to block
 at that rank of belief or above, and `tail[0]` that of all negatives. A block stands if blocking
 from its rank up would have kept to the ceiling lately. Drift and delay still let mistakes
-through, so `debt` counts false positives beyond the allowance and tightens the ceiling until
+through, so a debt counts false positives beyond the allowance and tightens the ceiling until
 they are paid back.
 """
 
@@ -22,21 +22,28 @@ TOP = 255
 EVEN_ODDS = 96
 RANKS_PER_LOGIT = 8
 
-# In false positives, so that they suit any ceiling.
-MEMORY = 50.0
+# In false positives, so that they suit any ceiling, and multiplied by `_scale`.
+MEMORY = 25.0
 """The tail remembers as many negatives as allow this many."""
-RESERVE = 10.0
+RESERVE = 15.0
 """The credit that is kept in hand against a burst."""
-PAYBACK = 20.0
+PAYBACK = 15.0
 """Each shortfall of this size tightens the ceiling by a factor of e."""
-MAX_CREDIT = 30.0
+MAX_CREDIT = 60.0
 """A quiet year does not pay for a bad month."""
+
+UNIT_ALLOWANCE = 200.0
+HORIZON = 100_000.0
+"""In negatives: the scale grows no further."""
+
+DEBT, NEGATIVES = range(2)
+"""The columns of `account`."""
 
 MEMO_FIELDS = {"ceiling_rank": np.dtype(np.uint8), "ceiling_blocked": np.dtype(np.uint8)}
 
 
 def initial_state() -> dict[str, Array]:
-    return {"ceiling_tail": np.zeros(TOP + 1), "ceiling_debt": np.array(0.0)}
+    return {"ceiling_tail": np.zeros(TOP + 1), "ceiling_account": np.zeros(2)}
 
 
 @inlined
@@ -48,7 +55,7 @@ def rank_of(negative: float) -> float:
 
 
 @inlined
-def forbids(tail: Floats, debt: Floats, slot: int, negative: float, ceiling: float) -> bool:
+def forbids(tail: Floats, account: Floats, slot: int, negative: float, ceiling: float) -> bool:
     negatives = tail[slot, 0]
     # Too few labels to show so small a rate: assume calibrated beliefs, evenly spread.
     if negatives * ceiling < 1.0 and negative * negative > ceiling:
@@ -56,16 +63,26 @@ def forbids(tail: Floats, debt: Floats, slot: int, negative: float, ceiling: flo
     rank = rank_of(negative)
     below, above = tail[slot, int(rank)], tail[slot, min(int(rank) + 1, TOP)]
     mistakes = below + (above - below) * (rank - int(rank))
-    allowed = ceiling * math.exp(-max(debt[slot] + RESERVE, 0.0) / PAYBACK)
-    return bool(mistakes > allowed * negatives)
+    shortfall = account[slot, DEBT] / _scale(account[slot, NEGATIVES], ceiling) + RESERVE
+    return bool(mistakes > negatives * ceiling * math.exp(-max(shortfall, 0.0) / PAYBACK))
 
 
 @inlined
 def count_negative(
-    tail: Floats, debt: Floats, slot: int, rank: int, blocked: int, weight: float, ceiling: float
+    tail: Floats, account: Floats, slot: int, rank: int, blocked: int, weight: float, ceiling: float
 ) -> None:
     """A negative weight takes a label back."""
-    debt[slot] = max(debt[slot] + weight * (blocked - ceiling), -MAX_CREDIT)
-    fading = math.exp(-max(weight, 0.0) * ceiling / MEMORY)
+    account[slot, NEGATIVES] += weight
+    scale = _scale(account[slot, NEGATIVES], ceiling)
+    debt = account[slot, DEBT] + weight * (blocked - ceiling)
+    account[slot, DEBT] = max(debt, -MAX_CREDIT * scale)
+    fading = math.exp(-max(weight, 0.0) * ceiling / (MEMORY * scale))
     for each in range(TOP + 1):
         tail[slot, each] = max(tail[slot, each] * fading + (weight if each <= rank else 0.0), 0.0)
+
+
+@inlined
+def _scale(negatives: float, ceiling: float) -> float:
+    """Under a high ceiling, a few false positives are no burst, and answering them would swing
+    between blocking too much and nothing."""
+    return max(ceiling * min(negatives, HORIZON) / UNIT_ALLOWANCE, 1.0)

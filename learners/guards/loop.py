@@ -10,7 +10,7 @@ from learners.compiled import compiled, inlined
 from learners.guards import capacity, ceiling
 
 NEGATIVE = 0
-ALLOW, BLOCK = 0, 1
+ALLOW = 0
 NONE = -1
 NAMES = ("allow_below", "block_above", "shadow", "capacity", "ceiling")
 ALLOW_BELOW, BLOCK_ABOVE, SHADOW, CAPACITY, CEILING = range(len(NAMES))
@@ -19,8 +19,10 @@ ALLOW_BELOW, BLOCK_ABOVE, SHADOW, CAPACITY, CEILING = range(len(NAMES))
 class Ceiling(NamedTuple):
     rate: float
     """Zero when off."""
+    blocks: Bools
+    """By action: whether it makes a negative a false positive."""
     tail: Floats
-    debt: Floats
+    account: Floats
     rank: Array
     blocked: Array
 
@@ -47,7 +49,7 @@ def ration(
 
     An action that a hard bound has `forced` stands, but uses up capacity and allowance.
     """
-    rate, tail, debt, ranks, blocked = ceilings
+    rate, blocks, tail, account, ranks, blocked = ceilings
     limits, used, minutes = capacities
     belief, probabilities = rows.belief, rows.probabilities
     actions = costs.shape[1]
@@ -58,10 +60,11 @@ def ration(
             change = int(lessons.label[~step] == NEGATIVE) - (lessons.previous[~step] == NEGATIVE)
             if rate > 0.0 and change != 0 and ranks[row] != ceiling.UNSEEN:
                 slot, weight = rows.slot[row], change * lessons.weight[~step]
-                ceiling.count_negative(tail, debt, slot, ranks[row], blocked[row], weight, rate)
+                ceiling.count_negative(tail, account, slot, ranks[row], blocked[row], weight, rate)
             continue
 
-        row, slot, wanted = step, rows.slot[step], rows.action[step]
+        row, slot = step, rows.slot[step]
+        wanted = intended = rows.action[row]
         if len(limits):
             capacity.advance(used, minutes, slot, rows.time[row])
         if forced[row] == NONE:
@@ -69,9 +72,10 @@ def ration(
             for action in range(len(limits)):
                 closed[action] = capacity.is_full(used, slot, action, limits[action])
             overflow, fallback = closed[wanted], NONE
-            # Capacity comes first: the ceiling cannot close the last open action.
-            if rate > 0.0 and not closed[BLOCK] and closed.sum() < actions - 1:
-                closed[BLOCK] = ceiling.forbids(tail, debt, slot, belief[row, NEGATIVE], rate)
+            if overflow:
+                intended = _cheapest_open(belief, row, costs, closed)
+            if rate > 0.0 and ceiling.forbids(tail, account, slot, belief[row, NEGATIVE], rate):
+                _close_blocks(blocks, closed)
             for action in range(actions):
                 if closed[action] and probabilities[row, action] > 0.0:
                     if fallback == NONE:
@@ -85,13 +89,23 @@ def ration(
         if len(limits):
             capacity.take(used, minutes, slot, rows.action[row])
         if rate > 0.0:
-            blocked[row] = rows.action[row] == BLOCK
-            if forced[row] == BLOCK:
-                ranks[row] = ceiling.TOP
-            elif wanted == BLOCK or blocked[row]:
+            blocked[row] = blocks[rows.action[row]]
+            if not blocks[intended]:
+                ranks[row] = ceiling.UNWANTED
+            elif forced[row] == NONE:
                 ranks[row] = int(ceiling.rank_of(belief[row, NEGATIVE]))
             else:
-                ranks[row] = ceiling.UNWANTED
+                ranks[row] = ceiling.TOP
+
+
+@inlined
+def _close_blocks(blocks: Bools, closed: Bools) -> None:
+    """Unless that leaves no action open: capacity comes before the ceiling."""
+    room = False
+    for action in range(len(closed)):
+        room |= not (closed[action] or blocks[action])
+    for action in range(len(closed)):
+        closed[action] |= room and blocks[action]
 
 
 @inlined

@@ -10,7 +10,7 @@ from learners.arrays import Array, Ints
 from learners.batch import Batch, Rows
 from learners.errors import LearnerError
 from learners.guards import capacity, ceiling, loop
-from learners.guards.loop import ALLOW, BLOCK, NONE
+from learners.guards.loop import ALLOW, NONE
 from learners.keyed_state import KeyedState
 from learners.problem import Problem, mean_scores
 
@@ -26,7 +26,11 @@ class GuardOptions:
 
 
 class Guards:
-    """Rewrites a learner's decisions. The first label is negative, and the second action blocks."""
+    """Rewrites a learner's decisions.
+
+    The first label is negative and the first action allows. With two labels the second action
+    blocks, and a third is neither; with more, every action but the first blocks.
+    """
 
     names: tuple[str, ...] = loop.NAMES
 
@@ -35,6 +39,9 @@ class Guards:
         self._options = options
         self._costs = np.ascontiguousarray(problem.costs, np.float64)
         self._certain = np.eye(problem.actions)
+        self._blocks = np.arange(problem.actions) > 0
+        self._blocks[2:] = problem.labels > 2
+        self._blocking = Problem(problem.costs[:, self._blocks])
         self._bounded = options.allow_below is not None or options.block_above is not None
         self.memo_fields: Mapping[str, np.dtype[Any]] = {}
         initial: dict[str, Array] = {}
@@ -59,7 +66,7 @@ class Guards:
         chosen = action.copy()
         forced = self._forced_actions(rows, events)
         self._impose(rows, forced != NONE, forced)
-        guard[forced == ALLOW], guard[forced == BLOCK] = loop.ALLOW_BELOW, loop.BLOCK_ABOVE
+        guard[forced == ALLOW], guard[forced > ALLOW] = loop.ALLOW_BELOW, loop.BLOCK_ABOVE
         if self.state.initial:
             self.state.grow(int(rows.slot.max(initial=-1)) + 1)
             limits = self._ceiling(batch), self._capacity()
@@ -75,11 +82,13 @@ class Guards:
         forced = np.full(events, NONE)
         if self._bounded:
             # The models' own scores: labels move the learner's belief, and may be poisoned.
-            positive = mean_scores(rows.scores[:events])[:, 1:].sum(axis=1)
+            mean = mean_scores(rows.scores[:events])
+            positive = mean[:, 1:].sum(axis=1)
             if self._options.allow_below is not None:
                 forced[positive < self._options.allow_below] = ALLOW
             if self._options.block_above is not None:
-                forced[positive > self._options.block_above] = BLOCK
+                above = positive > self._options.block_above
+                forced[above] = 1 + self._blocking.cheapest_actions(mean[above])
         return forced
 
     def _impose(self, rows: Rows, where: Array, actions: Ints) -> None:
@@ -89,12 +98,13 @@ class Guards:
 
     def _ceiling(self, batch: Batch) -> loop.Ceiling:
         if not self._options.max_fpr:
-            no_memo = np.empty(0, np.uint8)
-            return loop.Ceiling(0.0, np.empty((0, 0)), np.empty(0), no_memo, no_memo)
+            no_state, no_memo = np.empty((0, 0)), np.empty(0, np.uint8)
+            return loop.Ceiling(0.0, self._blocks, no_state, no_state, no_memo, no_memo)
         return loop.Ceiling(
             float(self._options.max_fpr),
+            self._blocks,
             self.state["ceiling_tail"],
-            self.state["ceiling_debt"],
+            self.state["ceiling_account"],
             batch.memo["ceiling_rank"],
             batch.memo["ceiling_blocked"],
         )

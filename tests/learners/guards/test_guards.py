@@ -14,6 +14,7 @@ from tests.support.batches import noisy_stream, play_in_pieces, play_steps, revi
 ALLOW, BLOCK, REVIEW = range(3)
 BINARY = Problem(1 - np.eye(2))
 WITH_REVIEW = Problem(np.array([[0, 4, 1], [4, 0, 1.0]]))
+THREE_CLASSES = Problem(1 - np.eye(3))
 HOUR = 3_600_000
 quick = settings(max_examples=30, derandomize=True, deadline=None)
 any_options = st.builds(
@@ -181,6 +182,33 @@ def test_the_ceiling_holds_under_drift_without_wasting_it(ceiling, labels_are):
     # The rate on the unlabelled half follows only to within sampling error.
     allowed = ceiling * (labels == 0).sum()
     assert blocked[labels == 0].sum() <= allowed + 3 * allowed**0.5
+
+
+def test_a_high_ceiling_is_not_wasted_when_bad_spells_outrun_the_labels():
+    random = np.random.default_rng(0)
+    labels = (random.random(200_000) < 0.2).astype(np.int64)
+    spells = np.repeat(random.normal(0, 0.7, 200), 1000)
+    positive = 1 / (1 + np.exp(-random.normal(2 * labels + spells, 1)))
+    guarded = Guarded(BINARY, GuardOptions(max_fpr=0.05))
+    batch = guarded.stream(positive, labels, label_times=1000 * (np.arange(len(labels)) + 500))
+    assert 0.043 < guarded.play(batch)[labels == 0].mean() <= 0.05
+
+
+def test_with_more_classes_the_ceiling_covers_every_action_but_the_first():
+    guarded = Guarded(THREE_CLASSES, GuardOptions(max_fpr=0.01))
+    batch = guarded.ready(noisy_stream(guarded.learner, 40_000, 0, delay=50))
+    play_steps(guarded.play, batch, batch.steps[:39_000])
+    labels = batch.lessons.label[np.argsort(batch.lessons.row)][:19_000]
+    assert (batch.rows.baseline[:19_000][labels == 0] > 0).mean() > 0.05
+    assert 0.006 < (batch.rows.action[:19_000][labels == 0] > 0).mean() <= 0.01
+
+
+def test_with_more_classes_a_hard_bound_blocks_as_the_likeliest_class():
+    guarded = Guarded(THREE_CLASSES, GuardOptions(block_above=0.5))
+    scores = np.array([[0.45, 0.4, 0.15], [0.45, 0.15, 0.4], [0.55, 0.05, 0.4]])[:, None]
+    batch = stream_batch(guarded.learner, scores, np.full(3, NO_LABEL))
+    assert guarded.play(batch).tolist() == [1, 2, 0]
+    assert guarded.names == ["block_above", "block_above", None]
 
 
 def test_each_key_has_its_own_ceiling():
