@@ -38,7 +38,7 @@ class Model:
 def normalised(content: bytes) -> bytes:
     """The text as LightGBM wrote it, before an editor or git on Windows saved it again."""
     content = content.removeprefix(codecs.BOM_UTF8)
-    return (content.replace(b"\r\n", b"\n") if b"\r" in content else content).rstrip() + b"\n"
+    return content.replace(b"\r", b"" if b"\n" in content else b"\n").strip() + b"\n"
 
 
 def parse_model(path: Path, text: bytes) -> Model:
@@ -162,6 +162,9 @@ def _checked_text(header: dict[str, str], width: int, fields: list[Fields]) -> s
     lines += ["average_output"] * ("average_output" in header)
     lines.append("feature_names=" + " ".join(f"Column_{n}" for n in range(width)))
     lines.append("feature_infos=" + " ".join(["none"] * width))
+    text = ["\n".join(lines).encode()]
     for number, tree in enumerate(fields):
-        lines += [f"\nTree={number}", *(b"=".join(field).decode() for field in tree.items())]
-    return "\n".join([*lines, "\nend of trees\n\npandas_categorical:null\n"])
+        text.append(b"\n\nTree=%d" % number)
+        for name, value in tree.items():
+            text += b"\n", name, b"=", value
+    return b"".join([*text, b"\n\nend of trees\n\npandas_categorical:null\n"]).decode()

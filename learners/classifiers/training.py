@@ -1,6 +1,7 @@
 """The paper's three classifiers: a deep and a shallow boosted model, and a random forest."""
 
 import json
+import logging
 import os
 import re
 import tempfile
@@ -31,6 +32,8 @@ _SHARED = {
     # In MB. A histogram for each of 2,048 leaves would take many GB on a wide table.
     "histogram_pool_size": 1024,
 }
+
+log = logging.getLogger(__name__)
 
 
 def training_rounds(tree_share: float = 1.0) -> int:
@@ -66,6 +69,13 @@ def train_classifiers(
             parameters = _SHARED | objective | recipe | {"num_threads": threads}
             rounds = _rounds(trees, tree_share)
             text = _train(features, labels, categories, parameters, rounds, advance)
+            if not re.search(r"\nsplit_feature=\d", text):
+                log.warning(
+                    "%s.txt gives every row the same score: no feature splits the rows into "
+                    "groups of %s or more",
+                    name,
+                    recipe["min_data_in_leaf"],
+                )
             _write(Path(staging, f"{name}.txt"), _with_names(text, names) if names else text)
         _write(Path(staging, CLASSES_FILE), json.dumps(list(class_names)) + "\n")
         for path in list(Path(staging).iterdir()):

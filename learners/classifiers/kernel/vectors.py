@@ -1,0 +1,115 @@
+"""Sets of 256 rows as single vector values, for compiled code.
+
+numba vectorises loops but not straight-line code, so these few operations are written in LLVM's
+portable vector language: one instruction each with AVX2, two with SSE or NEON. None checks bounds.
+"""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, models, register_model
+
+ROWS = 256
+LANES = 16
+"""A set is stored as 16 uint16, so an array of sets has the shape [set, LANES]."""
+
+_BYTE, _INT32 = ir.IntType(8), ir.IntType(32)
+_VECTOR = ir.VectorType(ir.IntType(16), LANES)
+
+
+class _SetType(types.Type):  # type: ignore[misc]
+    pass
+
+
+_SET = _SetType("RowSet")
+register_model(_SetType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
+
+
+def _operation(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], intrinsic(definition))
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, item: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.gep(builder.bitcast(data, item.as_pointer()), [index])
+
+
+def _repeated(builder: Any, value: Any, vector: Any) -> Any:
+    first = builder.insert_element(vector(None), value, _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, vector.count)(None))
+
+
+@_operation
+def load(_: Any, sets: Any, index: Any) -> Any:
+    def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
+        return builder.load(
+            _address(context, builder, sets, values[0], values[1], _VECTOR), align=2
+        )
+
+    return _SET(sets, types.intp), emit
+
+
+@_operation
+def store(_: Any, sets: Any, index: Any, rows: Any) -> Any:
+    def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
+        builder.store(
+            values[2], _address(context, builder, sets, values[0], values[1], _VECTOR), align=2
+        )
+
+    return types.none(sets, types.intp, _SET), emit
+
+
+@_operation
+def filled(_: Any, lane: Any) -> Any:
+    """The same 16 bits in every lane."""
+    return _SET(types.uint16), lambda _, builder, __, values: _repeated(builder, values[0], _VECTOR)
+
+
+def _bitwise(instruction: str) -> Callable[..., Any]:
+    def define(_: Any, first: Any, second: Any) -> Any:
+        return _SET(_SET, _SET), lambda _, build, __, values: getattr(build, instruction)(*values)
+
+    return _operation(define)
+
+
+both, either, differing = _bitwise("and_"), _bitwise("or_"), _bitwise("xor")
+shifted_up, shifted_down = _bitwise("shl"), _bitwise("lshr")
+
+
+def _comparison(operator: str) -> Callable[..., Any]:
+    """Stores into sets[index] the rows whose int32 key compares so with the bound."""
+    part = ir.VectorType(_INT32, 32)
+
+    def define(_: Any, sets: Any, index: Any, keys: Any, bound: Any) -> Any:
+        def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
+            target = _address(context, builder, sets, values[0], values[1], _VECTOR)
+            words = builder.bitcast(target, _INT32.as_pointer())
+            bounds = _repeated(builder, values[3], part)
+            for word in map(_INT32, range(ROWS // 32)):
+                some = builder.load(
+                    _address(context, builder, keys, values[2], word, part), align=4
+                )
+                holds = builder.bitcast(builder.icmp_signed(operator, some, bounds), _INT32)
+                builder.store(holds, builder.gep(words, [word]), align=2)
+
+        return types.none(sets, types.intp, keys, types.int32), emit
+
+    return _operation(define)
+
+
+store_at_most, store_equal = _comparison("<="), _comparison("==")
+
+
+@_operation
+def prefetch(_: Any, array: Any, byte: Any) -> Any:
+    """Start fetching an address into the cache. Harmless if it lies outside the array."""
+
+    def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
+        kind = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _INT32, _INT32, _INT32])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        address = _address(context, builder, array, values[0], values[1], _BYTE)
+        builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])
+
+    return types.none(array, types.intp), emit
