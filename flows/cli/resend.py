@@ -23,6 +23,7 @@ def resend(
     settings = load_settings(config, {"kafka.bootstrap_servers": brokers})
 
     from flows.monitor.resending import resend_letters
+    from flows.monitor.wording import source
 
     result = resend_letters(settings, kinds or (), dry_run=dry_run)
     lines = [f"{'Would send' if dry_run else 'Sent'}: {_by_kind(result.sent) or 'nothing'}"]
@@ -33,7 +34,7 @@ def resend(
     }
     lines += [f"{title}: {_by_kind(counts)}" for title, counts in left.items() if counts]
     lines += [
-        f"  {letter.topic}/{letter.partition}@{letter.offset}, {letter.length:,} bytes: {letter.reason}"
+        f"  {source(letter)}, {letter.length:,} bytes: {letter.reason}"
         for letter in result.first_cut_off
     ]
     if result.foreign:

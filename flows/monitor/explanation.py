@@ -6,7 +6,7 @@ from flows.monitor.figures import score_names
 from flows.monitor.follower import label_names
 from flows.monitor.lookup import History
 from flows.monitor.outputs import Decision, Outcome
-from flows.monitor.wording import amount, percent, span
+from flows.monitor.wording import amount, percent, source, span
 from flows.settings.tree import Settings
 from learners.classifiers.scorer import Scorer
 from producers.messages.times import iso_time
@@ -35,10 +35,10 @@ def explanation(history: History, settings: Settings, scorer: Scorer | None) -> 
         models = scorer.names if scorer and same_models else ()
         facts = _decision_facts(decision, score_names(models, labels, len(decision.scores)))
         outcome = next((each for each in history.outcomes if each.key == decision.key), None)
-        facts |= _outcome_facts(outcome) if outcome else {"Label": "none so far"}
+        facts |= _outcome_facts(outcome) if outcome else {"Label": "none since this decision"}
         yield from (f"  {title:<15}{fact}" for title, fact in facts.items())
     for letter in history.letters:
-        yield f"Dead letter from {letter.topic}, partition {letter.partition}, offset {letter.offset}"
+        yield f"Dead letter from {source(letter)}"
         yield f"  {letter.kind}: {letter.reason}"
     if history.unsearched:
         yield f"{history.unsearched:,} other decisions were not searched; --all finds every repeat."

@@ -110,7 +110,7 @@ class Monitor:
         if self._progress:
             checkpoint = min(each.time for each in self._progress)
             if 0 <= checkpoint < now() - self._silence:
-                yield f"The job seems stopped: it last saved its progress at {iso_time(checkpoint)}."
+                yield f"The job seems stopped: its last checkpoint was at {iso_time(checkpoint)}."
         if self._unreadable:
             yield f"{self._unreadable:,} messages on the output topics are not the job's."
 

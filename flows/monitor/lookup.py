@@ -1,13 +1,12 @@
 """Find what the topics say about one event."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
 import msgspec
 from confluent_kafka import Message
 
-from flows.engine.decoding import identity_of
 from flows.monitor.outputs import (
     DEAD_LETTERS,
     DECISIONS,
@@ -19,10 +18,12 @@ from flows.monitor.outputs import (
 from flows.monitor.reader import Place, Reader
 from flows.settings.tree import Settings
 from producers.kafka.topics import partition_of
-from producers.messages.formats import DEFAULT_KEY
+from producers.messages.times import LATEST, duration
 
 FIRST_WINDOW = 20_000
-_GROWTH = 4
+_GROWTH = 2
+_ID_IN_REASON = 100
+_CLOCK_SKEW = duration("10m")
 
 
 @dataclass(frozen=True)
@@ -45,77 +46,82 @@ def find_history(
 ) -> History:
     """Search from the newest messages back, until the first find or through `everything`."""
     topics = settings.topics
-
-    def wanted(found_id: str, found_key: str) -> bool:
-        return found_id == event_id and key in (None, found_key, found_key.rpartition("#")[0])
-
     outputs = (topics.decisions, topics.outcomes, topics.dead_letters)
     with closing(Reader(settings.kafka, outputs)) as reader:
-        search = _Search(reader, msgspec.json.encode(event_id), advance)
-        everywhere = reader.places(topics.decisions)
-        # The key's own partition is only the likeliest: messages may be keyed some other way.
-        likely = [] if key is None else [everywhere.pop(partition_of(key, len(everywhere)))]
-        decisions: list[Decision] = []
-        unsearched = search.add(likely) + search.add(everywhere)
-        for places in (likely, everywhere):
-            if everything or not decisions:
-                for records, searched in search.backwards(places):
-                    found = DECISIONS.many(records)[0]
-                    decisions[:0] = [each for each in found if wanted(each.id, each.key)]
-                    unsearched -= searched
-                    if decisions and not everything:
-                        break
-
-        outcomes: dict[tuple[int, str], Outcome] = {}
-        for partition, own_key in {(each.offsets.partition, each.key) for each in decisions}:
-            search.add([place := (topics.outcomes, partition)])
-            for records, _ in search.backwards([place]):
-                found_outcomes = OUTCOMES.many(records)[0]
-                if own := [o for o in found_outcomes if (o.id, o.key) == (event_id, own_key)]:
-                    outcomes[partition, own_key] = own[-1]
-                    break
-
-        letters = {
-            (letter.topic, letter.partition, letter.offset): letter
-            for letter in _letters(reader, topics.dead_letters, advance)
-            if (identity := identity_of(letter.message))
-            and wanted(str(identity.id), str(identity.key or DEFAULT_KEY))
-        }
-    return History(decisions, list(outcomes.values()), list(letters.values()), unsearched)
+        search = _Search(reader, event_id, advance)
+        decisions, unsearched = search.decisions(topics.decisions, key, everything)
+        homes = dict.fromkeys((each.offsets.partition, each.key) for each in decisions)
+        # An outcome is written after its decision. The embedded broker cannot seek by time.
+        since = None if everything or settings.kafka.embedded else search.since
+        outcomes = (search.outcome((topics.outcomes, n), own, since) for n, own in homes)
+        found = [outcome for outcome in outcomes if outcome]
+        return History(decisions, found, search.letters(topics.dead_letters), unsearched)
 
 
 class _Search:
     """Looks for bytes, so that only the few messages that hold them need decoding."""
 
-    def __init__(self, reader: Reader, needle: bytes, advance: Callable[[int], None]) -> None:
-        self._reader, self._needle, self._advance = reader, needle, advance
-        self._left: dict[Place, range] = {}
+    def __init__(self, reader: Reader, event_id: str, advance: Callable[[int], None]) -> None:
+        self._reader, self._id, self._advance = reader, event_id, advance
+        self._id_field = b'"id":' + msgspec.json.encode(event_id)
+        self.since = LATEST
+        """Somewhat before the decisions found so far were written."""
 
-    def add(self, places: Iterable[Place]) -> int:
-        extents = {place: self._reader.extent(place) for place in places}
-        self._left |= extents
-        return sum(map(len, extents.values()))
+    def decisions(
+        self, topic: str, key: str | None, everything: bool
+    ) -> tuple[list[Decision], int]:
+        """With the number that were not searched."""
+        left = self._extents(self._reader.places(topic))
+        # The key's own partition is only the likeliest: messages may be keyed some other way.
+        likely = [] if key is None else [(topic, partition_of(key, len(left)))]
+        found: list[Decision] = []
+        for places in (likely, list(left)):
+            stretches = self._backwards(left, places, self._id_field)
+            while (everything or not found) and (records := next(stretches, None)) is not None:
+                for record in records:
+                    self.since = max(min(self.since, record.timestamp()[1] - _CLOCK_SKEW), 0)
+                found[:0] = [
+                    each
+                    for each in DECISIONS.many(records)[0]
+                    if each.id == self._id and key in (None, each.key, each.key.rpartition("#")[0])
+                ]
+        return found, sum(map(len, left.values()))
 
-    def backwards(self, places: list[Place]) -> Iterator[tuple[list[Message], int]]:
-        """Matching records and the number searched, for ever longer and older stretches."""
-        window, needle = FIRST_WINDOW, self._needle
-        while any(self._left[place] for place in places):
-            matches, searched = [], 0
+    def outcome(self, place: Place, key: str, since: int | None) -> Outcome | None:
+        left = {place: self._reader.extent(place, since)}
+        for records in self._backwards(left, [place], self._id_field):
+            for outcome in reversed(OUTCOMES.many(records)[0]):
+                if (outcome.id, outcome.key) == (self._id, key):
+                    return outcome
+        return None
+
+    def letters(self, topic: str) -> list[DeadLetter]:
+        """By their reason, which names the id even where the message itself is cut off."""
+        named = f" {self._id:.{_ID_IN_REASON}}: "
+        left, needle = self._extents(self._reader.places(topic)), msgspec.json.encode(named)[1:-1]
+        # A restart of the job can repeat a letter.
+        found = {
+            (letter.topic, letter.partition, letter.offset): letter
+            for records in self._backwards(left, list(left), needle)
+            for letter in DEAD_LETTERS.many(records)[0]
+            if letter.reason.startswith((f"event{named}", f"label{named}"))
+        }
+        return [found[source] for source in sorted(found)]
+
+    def _extents(self, places: list[Place]) -> dict[Place, range]:
+        return {place: self._reader.extent(place) for place in places}
+
+    def _backwards(
+        self, left: dict[Place, range], places: list[Place], needle: bytes
+    ) -> Iterator[list[Message]]:
+        """Matching records of ever longer and older stretches, which are taken out of `left`."""
+        window = FIRST_WINDOW
+        while any(left[place] for place in places):
+            matches = []
             for place in places:
-                stretch, self._left[place] = (
-                    self._left[place][-window:],
-                    self._left[place][:-window],
-                )
+                stretch, left[place] = left[place][-window:], left[place][:-window]
                 for batch in self._reader.read(place, stretch):
                     matches += [record for record in batch if needle in (record.value() or b"")]
                     self._advance(len(batch))
-                searched += len(stretch)
-            yield matches, searched
+            yield matches
             window *= _GROWTH
-
-
-def _letters(reader: Reader, topic: str, advance: Callable[[int], None]) -> Iterator[DeadLetter]:
-    for place in reader.places(topic):
-        for batch in reader.read(place, reader.extent(place)):
-            yield from DEAD_LETTERS.many(batch)[0]
-            advance(len(batch))

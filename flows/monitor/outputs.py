@@ -7,6 +7,7 @@ import msgspec
 from confluent_kafka import Message
 
 from flows import messages
+from producers.messages.formats import Name
 from producers.messages.times import EARLIEST, LATEST
 
 Time = Annotated[int, msgspec.Meta(ge=EARLIEST, le=LATEST)]
@@ -14,11 +15,14 @@ Output = TypeVar("Output")
 
 
 class Decision(messages.Decision, gc=False):
+    key: Name
     time: Time
+    scores: list[Annotated[float, msgspec.Meta(ge=0, le=1)]]
     probabilities: dict[str, float]
 
 
 class Outcome(messages.Outcome, gc=False):
+    key: Name
     time: Time
     label_time: Time
     probabilities: dict[str, float]

@@ -27,6 +27,8 @@ _CONFIG = {
     "queued.max.messages.kbytes": 16 * 1024,
     "reconnect.backoff.max.ms": 2000,
 }
+_NO_LEADER = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE)
+"""Passing states, just after a topic is made and while a leader moves."""
 
 Place = tuple[str, int]
 """A topic and a partition."""
@@ -54,14 +56,22 @@ class Reader:
 
     def extent(self, place: Place, since: int | None = None) -> range:
         """The offsets that the partition holds now, of all records or those written `since`."""
+        deadline = time.monotonic() + _PATIENCE_SECONDS
         with _errors(f"read {place[0]}"):
-            first, end = self._consumer.get_watermark_offsets(
-                TopicPartition(*place), _PATIENCE_SECONDS
-            )
-            if since is not None:
-                asked = [TopicPartition(*place, since)]
-                (found,) = self._consumer.offsets_for_times(asked, _PATIENCE_SECONDS)
-                first = found.offset if 0 <= found.offset < end else end
+            while True:
+                try:
+                    return self._extent(place, since)
+                except KafkaException as error:
+                    if error.args[0].code() not in _NO_LEADER or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.1)
+
+    def _extent(self, place: Place, since: int | None) -> range:
+        first, end = self._consumer.get_watermark_offsets(TopicPartition(*place), _PATIENCE_SECONDS)
+        if since is not None:
+            asked = [TopicPartition(*place, since)]
+            (found,) = self._consumer.offsets_for_times(asked, _PATIENCE_SECONDS)
+            first = found.offset if 0 <= found.offset < end else end
         return range(first, end)
 
     def read(self, place: Place, offsets: range) -> Iterator[list[Message]]:

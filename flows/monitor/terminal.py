@@ -45,7 +45,7 @@ def _parts(figures: Figures) -> Iterator[RenderableType]:
     kinds = ", ".join(f"{number:,} {kind}" for kind, number in figures.letter_counts.items())
     yield from ("", _line(f"Dead letters: {kinds or 'none'}", "bold"))
     for letter in figures.letters[:_SHOWN_REASONS]:
-        yield _line(f"  {letter.topic}/{letter.partition}@{letter.offset}: {letter.reason}", "")
+        yield _line(f"  {wording.source(letter)}: {letter.reason}", "")
 
 
 def _actions(figures: Figures) -> Table:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from flows.messages import DeadLetter
 from flows.monitor.drift import Drift
 from flows.monitor.figures import Figures, Scope, ratio, saving
 
@@ -50,6 +51,10 @@ def span(milliseconds: float | None) -> str:
         return UNKNOWN
     unit, size = next((each for each in _UNITS if abs(milliseconds) >= each[1]), _UNITS[-1])
     return f"{milliseconds / size:,.1f}".removesuffix(".0") + f" {unit}"
+
+
+def source(letter: DeadLetter) -> str:
+    return f"{letter.topic}/{letter.partition}@{letter.offset}"
 
 
 def drift_level(drift: Drift) -> str:

@@ -132,15 +132,10 @@ class Client:
             self._producer.close()
 
     def _fields(self, id: str | int, key: str, time: Time | None) -> dict[str, Any]:
-        for what, name in (("id", id), ("key", key)):
-            if type(_plain(name)) not in (str, int) or not 0 < len(str(name)) <= MAX_NAME_LENGTH:
-                raise InputError(
-                    f"{what} {name!r:.60} must be a whole number, or text "
-                    f"of 1 to {MAX_NAME_LENGTH:,} characters"
-                )
+        name = _name("id", id)
         return {
-            "id": str(id),
-            "key": sharded_key(str(key), str(id), self._shards),
+            "id": name,
+            "key": _name("key", sharded_key(_name("key", key), name, self._shards)),
             "time": None if time is None else milliseconds(time),
         }
 
@@ -168,6 +163,22 @@ class Client:
             # In place, since the producer's thread may be adding to it.
             del self._failures[:count]
             raise InputError(f"{count:,} message(s) not delivered; the first was {first}")
+
+
+def _name(what: str, value: str | int) -> str:
+    text = str(value)
+    # A lone surrogate, as in a file name that is not UTF-8, cannot be sent.
+    sendable = text.encode(errors="replace").decode() == text
+    if (
+        type(_plain(value)) not in (str, int)
+        or not sendable
+        or not 0 < len(text) <= MAX_NAME_LENGTH
+    ):
+        raise InputError(
+            f"{what} {value!r:.60} must be a whole number, or Unicode text "
+            f"of 1 to {MAX_NAME_LENGTH:,} characters"
+        )
+    return text
 
 
 def _plain(value: Any) -> Any:

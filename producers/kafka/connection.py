@@ -27,7 +27,7 @@ _HINTS = (
     ("ALERT_BAD_CERTIFICATE", "it wants a client certificate that it trusts"),
     ("ALERT_CERTIFICATE", "it wants a client certificate that it trusts"),
     ("Handshake failed", "the TLS handshake failed; check security_protocol"),
-    ("refused", "nothing listens there"),
+    ("ECONNREFUSED", "the connection was refused, so nothing listens there"),
     ("DNS", "the host name is unknown"),
     ("disconnected", "it hung up; check security_protocol"),
     ("reset by peer", "it hung up; check security_protocol"),

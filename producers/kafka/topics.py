@@ -61,8 +61,8 @@ def common_count(counts: dict[str, int]) -> int:
 
 
 def _described_counts(admin: KafkaAdminClient, names: Iterable[str]) -> dict[str, int]:
-    counts = {}
-    for topic in admin.describe_topics(list(names)):
+    counts, asked = {}, list(names)
+    for topic in sorted(admin.describe_topics(asked), key=lambda each: asked.index(each["name"])):
         error = for_code(topic["error_code"])
         if error in (NoError, LeaderNotAvailableError):
             counts[topic["name"]] = len(topic["partitions"])

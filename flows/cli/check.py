@@ -1,0 +1,29 @@
+"""`boltzflow check`"""
+
+from rich.text import Text
+
+from flows.cli.console import out, printable
+from flows.cli.options import Brokers, Config, Models, State
+from flows.errors import JobError
+from flows.settings.loading import load_settings
+
+_STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
+
+
+def check(
+    models: Models = None, state: State = None, brokers: Brokers = None, config: Config = None
+) -> None:
+    """Before going live: try the settings, models, broker, topics and a few real messages."""
+    flags = {"kafka.bootstrap_servers": brokers, "models.path": models, "job.state": state}
+    settings = load_settings(config, flags)
+
+    from flows.monitor.checks.checklist import findings
+
+    problems = []
+    for level, subject, text in findings(settings):
+        out.print(Text.assemble((f"{level:<9}", _STYLES[level]), f"{subject:<11}{printable(text)}"))
+        if level == "problem":
+            problems.append(text)
+    if problems:
+        more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+        raise JobError(problems[0] + more)

@@ -1,0 +1,121 @@
+"""The checks in order. One that fails leaves out only those that depend on it."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from flows.engine.setup import Setup, load_models, resolve_setup
+from flows.errors import JobError
+from flows.monitor.checks.finding import Finding
+from flows.monitor.checks.keys import key_findings
+from flows.monitor.checks.retention import retention_findings, unread_findings
+from flows.monitor.checks.samples import event_findings, label_findings, take_samples
+from flows.monitor.reader import Reader
+from flows.settings.tree import Settings
+from flows.state.folder import StateFolder, check_fit
+from learners.errors import LearnerError
+from producers.errors import InputError
+from producers.kafka.settings import KafkaSettings, TopicSettings
+from producers.kafka.topics import common_count, partition_counts
+
+_REFUSALS = (JobError, LearnerError, InputError)
+
+
+def findings(settings: Settings) -> Iterator[Finding]:
+    setup, subject = None, "models"
+    try:
+        scorer = load_models(settings)
+        subject = "settings"
+        setup = resolve_setup(settings, scorer)
+        yield from (_models(setup), _settings(setup))
+    except _REFUSALS as error:
+        yield Finding("problem", subject, str(error))
+    try:
+        counts = partition_counts(settings.kafka, settings.topics.names)
+        yield _broker(settings.kafka)
+        yield _topics(settings.topics, counts)
+        yield from retention_findings(settings, list(counts))
+        if {settings.topics.events, settings.topics.labels} <= counts.keys():
+            yield from _messages(settings, setup, list(counts))
+    except _REFUSALS as error:
+        yield Finding("problem", "broker", str(error))
+
+
+def _models(setup: Setup) -> Finding:
+    if not (scorer := setup.scorer):
+        return Finding("ok", "models", "none, so events must carry their scores")
+    shape = f"{scorer.width:,} features, {scorer.classes} classes, version {scorer.version}"
+    return Finding("ok", "models", f"{', '.join(scorer.names)}: {shape}")
+
+
+def _settings(setup: Setup) -> Finding:
+    words, guards = setup.vocabulary, setup.settings.guards
+    on = [name for name in guards.__struct_fields__ if getattr(guards, name)]
+    facts = (
+        f"learner {setup.learner}",
+        f"labels {', '.join(words.labels)}",
+        f"actions {', '.join(words.actions)}",
+        f"{setup.problem.feedback} feedback",
+        f"guards {', '.join(on)}" if on else "no guards",
+    )
+    return Finding("ok", "settings", "; ".join(facts))
+
+
+def _broker(kafka: KafkaSettings) -> Finding:
+    reached = f"reached with {kafka.protocol}"
+    if kafka.uses_sasl:
+        reached += f", as {kafka.sasl_username}"
+        if not kafka.uses_tls and str(kafka.sasl_mechanism).upper() == "PLAIN":
+            return Finding("warning", "broker", f"{reached}: the password travels unencrypted")
+    return Finding("ok", "broker", reached)
+
+
+def _topics(topics: TopicSettings, counts: dict[str, int]) -> Finding:
+    if absent := [name for name in (topics.events, topics.labels) if name not in counts]:
+        advice = "check the [topics] settings, or create it"
+        return Finding("problem", "topics", f"Kafka has no topic {', '.join(absent)}: {advice}")
+    try:
+        text = f"{common_count(counts)} partition(s) each"
+    except InputError as error:
+        return Finding("problem", "topics", str(error))
+    if missing := [name for name in topics.names if name not in counts]:
+        return Finding("warning", "topics", f"{text}; the job will create {', '.join(missing)}")
+    return Finding("ok", "topics", text)
+
+
+def _messages(settings: Settings, setup: Setup | None, existing: list[str]) -> Iterator[Finding]:
+    topics = settings.topics
+    with closing(Reader(settings.kafka, existing)) as reader:
+        yield from unread_findings(reader, (topics.events, topics.labels))
+        if setup is None:
+            return
+        yield _state(setup, reader)
+        setup, events, labels = take_samples(reader, setup)
+    yield from event_findings(setup, events)
+    yield from label_findings(labels)
+    yield from key_findings(events.usable, labels.usable)
+
+
+def _state(setup: Setup, reader: Reader) -> Finding:
+    job, topics = setup.settings.job, setup.settings.topics
+    folder = StateFolder(Path(job.state))
+    if not folder.identity_file.exists():
+        written = reader.places(topics.decisions) if topics.decisions in reader.partitions else []
+        if not job.take_over and any(map(reader.extent, written)):
+            advice = "give the job's own --state, or start the new one with --take-over"
+            text = f"none in {folder.path}, but {topics.decisions} has decisions: {advice}"
+            return Finding("warning", "state", text)
+        return Finding("ok", "state", f"none in {folder.path}: the job starts afresh")
+    try:
+        identity = folder.identity()
+        check_fit(identity, setup, folder.path)
+    except JobError as error:
+        return Finding("problem", "state", str(error))
+    stored = f"the state in {folder.path}"
+    if identity.partitions != (partitions := reader.partitions[topics.events]):
+        counts = f"{identity.partitions} partition(s), but the topics have {partitions}"
+        return Finding("problem", "state", f"{stored} has {counts}")
+    if not identity.topics or any(getattr(topics, r) != n for r, n in identity.topics.items()):
+        owner = ", ".join(identity.topics.values()) or "a backtest"
+        return Finding("problem", "state", f"{stored} belongs to {owner}")
+    return Finding("ok", "state", f"{stored}, of job {identity.job}, fits")

@@ -1,0 +1,12 @@
+"""One thing that a check found."""
+
+from typing import Literal, NamedTuple
+
+Level = Literal["ok", "warning", "problem"]
+"""With a problem, the job would not start, or would lose messages or labels."""
+
+
+class Finding(NamedTuple):
+    level: Level
+    subject: str
+    text: str

@@ -1,0 +1,75 @@
+"""Whether labels will find their events: they need the same key and the same partition."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from flows.monitor.checks.finding import Finding
+from flows.monitor.checks.samples import Placed
+
+_EVENTS_PER_KEY = 10
+"""With fewer in the sample, it has probably missed many keys."""
+_SHOWN_KEYS = 3
+
+
+def key_findings(events: list[Placed], labels: list[Placed]) -> Iterator[Finding]:
+    if not events:
+        return
+    homes = defaultdict[str, set[int]](set)
+    for event in events:
+        homes[event.key].add(event.partition)
+    if spread := [key for key, partitions in homes.items() if len(partitions) > 1]:
+        yield Finding(
+            "warning",
+            "keys",
+            f"the events of {_listed(spread)} lie in several partitions, each of which will learn "
+            "alone: make `key` the Kafka message key",
+        )
+    if fault := next(_mismatches(events, labels, homes), None):
+        yield Finding("problem", "keys", fault)
+    elif labels:
+        paired = len(set(events) & set(labels))
+        text = f"{len(homes):,} seen; {paired:,} labels met their event within the sample"
+        yield Finding("ok", "keys", text)
+
+
+def _mismatches(
+    events: list[Placed], labels: list[Placed], homes: dict[str, set[int]]
+) -> Iterator[str]:
+    """The most telling first."""
+    by_id, sampled = {event.id: event for event in events}, set(events)
+    apart = [(by_id[each.id], each) for each in labels if each.id in by_id and each not in sampled]
+    same_partitioner = "give both producers the same Kafka message key and partitioner"
+    for event, label in apart:
+        if event.key == label.key:
+            yield (
+                f"event {event.id:.100} is in partition {event.partition}, but its label in "
+                f"{label.partition}: {same_partitioner}"
+            )
+        # Otherwise two known keys may just have an id in common.
+        elif label.key not in homes or _unsharded(event.key) == _unsharded(label.key):
+            yield (
+                f"event {event.id:.100} has the key {event.key:.100}, but its label has "
+                f"{label.key:.100}: give both the same key and number of shards"
+            )
+    if len(events) < _EVENTS_PER_KEY * len(homes):
+        return
+    if labels and not any(label.key in homes for label in labels):
+        label_keys = _listed(label.key for label in labels)
+        yield f"the events have {_listed(homes)}, but the labels have {label_keys}"
+    for label in labels:
+        if len(home := homes.get(label.key, set())) == 1 and label.partition not in home:
+            yield (
+                f"the events of {_listed([label.key])} are in partition {min(home)}, but a label "
+                f"is in {label.partition}: {same_partitioner}"
+            )
+
+
+def _unsharded(key: str) -> str:
+    return key.rpartition("#")[0] or key
+
+
+def _listed(keys: Iterable[str]) -> str:
+    names = sorted(set(keys))
+    more = f" and {len(names) - _SHOWN_KEYS:,} more" if len(names) > _SHOWN_KEYS else ""
+    shown = ", ".join(name[:100] for name in names[:_SHOWN_KEYS])
+    return f"the key{'s' * (len(names) > 1)} {shown}{more}"

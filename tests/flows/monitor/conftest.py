@@ -1,0 +1,39 @@
+from types import SimpleNamespace
+
+import pytest
+
+from flows.cli.app import build_app
+from flows.errors import JobError
+from flows.settings.tree import Settings
+from producers import InputError
+from producers.kafka.topics import ensure_topics
+from tests.support.brokers import unique_topics, variables
+
+
+@pytest.fixture
+def settings(kafka):
+    """With five new topics of several partitions."""
+    topics = unique_topics(partitions=2)
+    ensure_topics(kafka, topics)
+    return Settings(kafka=kafka, topics=topics)
+
+
+@pytest.fixture
+def invoke(monkeypatch, capsys, tmp_path):
+    """Runs a command in this process, which spares it the imports. Gives `.out` and `.error`."""
+
+    def run(settings, *arguments, **more_variables):
+        with monkeypatch.context() as patch:
+            patch.chdir(tmp_path)
+            given = variables(settings.kafka, settings.topics) | {"COLUMNS": 160} | more_variables
+            for name, value in given.items():
+                patch.setenv(name, str(value))
+            error = None
+            arguments += ("--brokers", settings.kafka.bootstrap_servers)
+            try:
+                build_app()(list(map(str, arguments)), standalone_mode=False)
+            except (JobError, InputError) as raised:
+                error = str(raised)
+        return SimpleNamespace(out=capsys.readouterr().out, error=error)
+
+    return run

@@ -1,0 +1,84 @@
+import json
+import logging
+from contextlib import closing
+from types import SimpleNamespace
+from urllib.error import HTTPError
+from urllib.request import urlopen
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from flows.errors import JobError
+from flows.monitor.logs import use_log_format
+from flows.monitor.metrics import STALE_SECONDS, JobMetrics
+from tests.support.job_outputs import HOSTILE
+
+
+@pytest.fixture
+def job():
+    job = SimpleNamespace(now=0)
+    job.metrics = JobMetrics(lambda: job.now)
+    with closing(job.metrics.serve("0")) as server:
+        job.url = server.url
+        yield job
+
+
+def observe(job, counts, actions):
+    job.metrics.observe(3, counts, actions, 1.5, 2.5, waiting=4, keys=5, event_lag=6, label_lag=7)
+
+
+def health(job):
+    try:
+        reply = urlopen(f"{job.url}/health")
+    except HTTPError as error:
+        reply = error
+    with reply:
+        return reply.status, json.load(reply)["problems"]
+
+
+def test_counters_start_from_the_restored_state_and_names_stay_text(job):
+    observe(job, {"events_decided": 100, "labels_matched": 10}, {HOSTILE: 100})
+    observe(job, {"events_decided": 130, "labels_matched": 12}, {HOSTILE: 130})
+    with urlopen(f"{job.url}/metrics") as reply:
+        families = text_string_to_metric_families(reply.read().decode())
+    values = {
+        (sample.name.removeprefix("boltzflow_"), *sorted(sample.labels.values())): sample.value
+        for family in families
+        for sample in family.samples
+    }
+    assert values["events_decided_total", "3"] == values["actions_total", "3", HOSTILE] == 30
+    assert values["labels_total", "3", "matched"] == 2
+    assert (values["cost", "3"], values["baseline_cost", "3"]) == (1.5, 2.5)
+    assert (values["event_lag", "3"], values["label_lag", "3"]) == (6, 7)
+
+
+def test_health_fails_without_a_heartbeat_or_a_broker(job):
+    observe(job, {}, {})
+    assert health(job) == (200, {})
+    job.now += STALE_SECONDS + 1
+    assert health(job) == (503, {"3": "no heartbeat for 61 s"})
+    observe(job, {}, {})
+    job.metrics.broker_reachable(3, False)
+    assert health(job) == (503, {"3": "the broker does not answer"})
+    job.metrics.broker_reachable(3, True)
+    assert health(job) == (200, {})
+
+
+def test_an_address_that_cannot_be_served_is_named(job):
+    with pytest.raises(JobError, match=r"cannot serve on .*in use"):
+        JobMetrics().serve(job.url.removeprefix("http://"))
+    with pytest.raises(JobError, match="write PORT or HOST:PORT"):
+        JobMetrics().serve("localhost")
+
+
+@pytest.mark.parametrize("log_format", ["text", "json"])
+def test_a_log_record_is_one_line(log_format, capsys, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    use_log_format(log_format)
+    logging.captureWarnings(False)
+    logging.getLogger("flows").warning("event %s", HOSTILE, extra={"partition": 3})
+    line = capsys.readouterr().err.removesuffix("\n")
+    assert line.isprintable()
+    if log_format == "json":
+        fields = {"level": "warning", "message": f"event {HOSTILE}", "partition": 3}
+        assert json.loads(line).items() >= fields.items()
