@@ -25,19 +25,18 @@ Constants = Literal["scaled", "paper"]
 class Player(NamedTuple):
     name: str
     learner: type[Bandit]
-    whole_horizon: bool
-    """Its interval is the horizon rather than a segment."""
+    interval: Literal["segment", "horizon", "default"]
     counterpart_of: str | None = None
 
 
 PLAYERS = (
-    Player("exp4s", Exp4S, False),
-    Player("ada-greedy", AdaGreedy, False),
-    Player("ada-iltcb", AdaIltcb, False),
-    Player("corral", Corral, True),
-    Player("Exp4", Exp4, True, "exp4s"),
-    Player("ε-greedy", EpsilonGreedy, True, "ada-greedy"),
-    Player("ILTCB", Iltcb, True, "ada-iltcb"),
+    Player("exp4s", Exp4S, "segment"),
+    Player("ada-greedy", AdaGreedy, "segment"),
+    Player("ada-iltcb", AdaIltcb, "segment"),
+    Player("corral", Corral, "horizon"),
+    Player("Exp4", Exp4, "horizon", "exp4s"),
+    Player("ε-greedy", EpsilonGreedy, "horizon", "ada-greedy"),
+    Player("ILTCB", Iltcb, "horizon", "ada-iltcb"),
 )
 
 
@@ -62,12 +61,9 @@ class Result:
 def play(player: Player, world: World, seed: int, constants: Constants = "scaled") -> Ints:
     """The actions taken, with each cost known before the next round."""
     rounds = len(world.contexts)
-    options = {
-        "policies": "cells",
-        "bins": 1,
-        "interval": rounds if player.whole_horizon else rounds // world.segments,
-        "constants": constants,
-    }
+    options: dict[str, object] = {"policies": "cells", "bins": 1, "constants": constants}
+    if player.interval != "default":
+        options["interval"] = rounds if player.interval == "horizon" else rounds // world.segments
     if "horizon" in player.learner.Options.__struct_fields__:
         options["horizon"] = rounds
     # The matrix only states the range of costs; the world's own costs replace it.

@@ -31,6 +31,8 @@ def save_chart(results: Sequence[Result], world: str, path: Path) -> None:
         through.set(title=f"Dynamic regret, {world} costs (mean and range of seeds)")
         through.set(xlabel="round", ylim=(0, None))
         through.xaxis.set_major_formatter("{x:,.0f}")
+        through.yaxis.set_major_formatter("{x:,.0f}")
+        through.locator_params(axis="x", nbins=5)
         through.legend(ncols=2)
         across.set(title="Regret per round", xlabel="horizon", xmargin=0.08)
         across.minorticks_off()
