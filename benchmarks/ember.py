@@ -1,14 +1,13 @@
 """EMBER at scale, on synthetic records.
 
-    python benchmarks/ember.py speed [RECORDS.jsonl]
-    python benchmarks/ember.py scale [--records 100000 1000000] [--archive] [--folder DIR]
+    python -m benchmarks.ember speed [RECORDS.jsonl]
+    python -m benchmarks.ember scale [--records 100000 1000000] [--archive] [--folder DIR]
 
 `speed` compares vectorising with a plain version, and `scale` measures whole commands. A million
 records need 15 GB of disk, which is freed at the end.
 """
 
 import argparse
-import io
 import json
 import os
 import shutil
@@ -24,9 +23,11 @@ import numpy as np
 import pyarrow.parquet as pq
 from sklearn.feature_extraction import FeatureHasher
 
+from producers.ember.download import CHUNK_BYTES
 from producers.ember.generator import generate
-from producers.ember.packing import pack, unpack
-from producers.ember.records import WIDTHS
+from producers.ember.packing import pack
+from producers.ember.records import parse_lines
+from producers.ember.vectors import Vectors
 
 GENERAL = (
     *("size", "vsize", "has_debug", "exports", "imports", "has_relocations", "has_resources"),
@@ -95,30 +96,39 @@ def plain_vector(record):
     return np.concatenate([np.array(part, np.float64) for part in parts]).astype(np.float32)
 
 
-def speed(file, rounds=15, per_round=140):
-    """From lines of JSON to vectors. Our side also builds its index and packs the vectors."""
+def our_vectors(text):
+    vectors = Vectors()
+    for _, record in parse_lines(text, "records", 1):
+        vectors.add(record)
+    return vectors.rows()
+
+
+def speed(file, rounds=40):
+    """From lines of JSON to vectors, in chunks such as `prepare` hands to a worker."""
     with tempfile.TemporaryDirectory() as folder:
         if file is None:
-            generate(Path(folder), 5 * rounds * per_round)
+            generate(Path(folder), 14_000)
             file = Path(folder, "test_features.jsonl")
         with file.open("rb") as stream:
-            lines = stream.readlines(rounds * 2**21)
-    seconds = {"plain": [], "ours": []}
+            lines = stream.readlines(rounds * CHUNK_BYTES)
+    per_round = 1 + CHUNK_BYTES * len(lines) // sum(map(len, lines))
+    ways = {
+        "plain": lambda text: [plain_vector(json.loads(line)) for line in text.splitlines()],
+        "ours": our_vectors,
+        "ours, indexed and packed for the disk": lambda text: pack("records", 1, text),
+    }
+    seconds, results = {way: [] for way in ways}, {}
     for start in range(0, rounds * per_round, per_round):
-        # About a megabyte, as `prepare` hands to a worker.
-        chunk = [lines[(start + row) % len(lines)] for row in range(per_round)]
-        began = time.process_time()
-        expected = [plain_vector(json.loads(line)) for line in chunk]
-        between = time.process_time()
-        packed = pack(str(file), 1, b"".join(chunk))
-        seconds["ours"].append(time.process_time() - between)
-        seconds["plain"].append(between - began)
-        rows = list(map(io.BytesIO(packed.content).read, packed.entries["bytes"]))
-        np.testing.assert_array_equal(unpack(rows, WIDTHS[packed.version]), expected)
-    for side, times in seconds.items():
-        print(f"{side:6}{1e6 * statistics.median(times) / per_round:8,.0f} µs of CPU a record")
-    ratio = np.median(np.divide(seconds["plain"], seconds["ours"]))
-    print(f"{ratio:.1f} times as fast, with the same vectors")
+        text = b"".join(lines[(start + row) % len(lines)] for row in range(per_round))
+        for way, vectorize in ways.items():
+            began = time.process_time()
+            results[way] = vectorize(text)
+            seconds[way].append(time.process_time() - began)
+        np.testing.assert_array_equal(results["ours"], results["plain"])
+    for way, times in seconds.items():
+        each = 1e6 * statistics.median(times) / per_round
+        ratio = np.median(np.divide(seconds["plain"], times))
+        print(f"{way:38}{each:7,.0f} µs of CPU a record {ratio:5.1f} times as fast")
 
 
 def measure(title, records, *arguments):
@@ -184,7 +194,7 @@ def main():
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("speed").add_argument("file", type=Path, nargs="?")
     scaling = commands.add_parser("scale")
-    scaling.add_argument("--records", type=int, nargs="+", default=[100_000, 1_000_000])
+    scaling.add_argument("--records", type=int, nargs="+", default=[100_000])
     scaling.add_argument("--archive", action="store_true", help="start from a .tar.bz2")
     scaling.add_argument("--folder", type=Path, default=Path(), help="where to work")
     arguments = parser.parse_args()

@@ -17,8 +17,9 @@ from producers.errors import InputError
 MODEL_NAME = "ember_model_2018.txt"
 MAX_LINE_BYTES = 32 * 2**20
 MAX_MODEL_BYTES = 512 * 2**20
+CHUNK_BYTES = 2**19
+"""What a worker takes at a time. Larger chunks are slower, as they outgrow the cache."""
 
-_CHUNK_BYTES = 2**20
 _RECORD_SUFFIXES = (".jsonl", ".jsonl.gz", ".jsonl.bz2", ".jsonl.xz")
 # indexed_bzip2 raises the last two.
 _DAMAGE = (
@@ -93,7 +94,7 @@ class Download:
                         yield from self._lines(place, lines)
         # tarfile takes a cut or damaged header for the end. The real end is all zeros, and
         # reading up to it also verifies the last checksum.
-        padding = stream.read(_CHUNK_BYTES)
+        padding = stream.read(CHUNK_BYTES)
         if not padding or any(padding):
             raise EOFError
 
@@ -105,7 +106,7 @@ class Download:
     def _lines(self, file: str, stream: IO[bytes]) -> Iterator[Chunk]:
         line = 1
         self._place = f"{file}, line 1"
-        while text := stream.read(_CHUNK_BYTES):
+        while text := stream.read(CHUNK_BYTES):
             rest = stream.readline(MAX_LINE_BYTES)
             if len(rest) == MAX_LINE_BYTES:
                 line += text.count(b"\n")

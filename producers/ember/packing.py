@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from producers.ember.records import UNLABELLED, WIDTHS, parse_lines
-from producers.ember.vectors import vectors
+from producers.ember.vectors import Vectors
 from producers.errors import InputError
 
 ENTRY = np.dtype(
@@ -24,8 +24,8 @@ ENTRY = np.dtype(
         ("header_seconds", np.float64),
         ("label", np.int8),
         ("synthetic", np.bool_),
-        ("file", np.int32),
         ("line", np.int64),
+        ("file", np.int32),
         ("bytes", np.int32),
     ]
 )
@@ -54,14 +54,18 @@ def start_worker() -> None:
 
 def pack(file: str, first_line: int, text: bytes) -> Packed | None:
     """None if every line is blank."""
-    records, lines = parse_lines(text, file, first_line)
-    if not records:
-        return None
-    version = records[0].version
-    for record, line in zip(records, lines, strict=True):
+    vectors, entries, version = Vectors(), [], 0
+    for line, record in parse_lines(text, file, first_line):
+        version = version or record.version
         if record.version != version:
             raise mixed_versions(file, line, record.version, version)
-    rows = vectors(records)
+        vectors.add(record)
+        label = UNLABELLED if record.label is None else record.label
+        sighting = record.sha256.lower(), record.appeared, record.header.coff.timestamp
+        entries.append((*sighting, label, record.synthetic, line, 0, 0))
+    if not entries:
+        return None
+    rows = vectors.rows()
     # By their bits, so that -0.0 comes back as it was.
     present = rows.view(np.uint32) != 0
     masks, values = np.packbits(present, axis=1), rows.take(np.flatnonzero(present)).tobytes()
@@ -70,13 +74,7 @@ def pack(file: str, first_line: int, text: bytes) -> Packed | None:
         mask.tobytes() + values[start:end]
         for mask, start, end in zip(masks, [0, *ends], ends, strict=False)
     ]
-    index = np.zeros(len(records), ENTRY)
-    index["id"] = [record.sha256.lower() for record in records]
-    index["appeared"] = [record.appeared for record in records]
-    index["header_seconds"] = [record.header.coff.timestamp for record in records]
-    index["label"] = [UNLABELLED if record.label is None else record.label for record in records]
-    index["synthetic"] = [record.synthetic for record in records]
-    index["line"] = lines
+    index = np.array(entries, ENTRY)
     index["bytes"] = list(map(len, packed))
     return Packed(file, version, index, b"".join(packed))
 

@@ -2,10 +2,10 @@
 
 import io
 import re
-from typing import Annotated, Literal
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
-from msgspec import Meta
 
 from producers.errors import InputError
 
@@ -17,14 +17,19 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _ID = re.compile(r"[0-9A-Za-z]{1,64}")
 _MONTH = re.compile(r"[0-9]{4}-(0[1-9]|1[0-2])")
 
-ByteCounts = Annotated[list[float], Meta(min_length=256, max_length=256)]
+if TYPE_CHECKING:
+    ByteCounts = tuple[float, ...]
+    PrintableCounts = tuple[float, ...]
+else:
+    # Most of a record's values are here, and tuples of a fixed length decode fastest.
+    ByteCounts, PrintableCounts = tuple[(float,) * 256], tuple[(float,) * 96]
 
 
 class Strings(msgspec.Struct, gc=False):
     numstrings: float
     avlength: float
     printables: float
-    printabledist: Annotated[list[float], Meta(min_length=96, max_length=96)]
+    printabledist: PrintableCounts
     entropy: float
     paths: float
     urls: float
@@ -123,16 +128,15 @@ class Record(msgspec.Struct, gc=False):
 _DECODER = msgspec.json.Decoder(Record)
 
 
-def parse_lines(text: bytes, file: str, first_line: int) -> tuple[list[Record], list[int]]:
-    """The records in `text` and the number of each one's line."""
-    records, numbers = [], []
+def parse_lines(text: bytes, file: str, first_line: int) -> Iterator[tuple[int, Record]]:
+    """The records in `text`, each after the number of its line."""
     for number, line in enumerate(io.BytesIO(text), first_line):
         # Files joined with `cat` have the mark on later lines too.
         line = line.removeprefix(_BYTE_ORDER_MARK)
         if not line or line.isspace():
             continue
         try:
-            records.append(_DECODER.decode(line))
+            record = _DECODER.decode(line)
         except msgspec.ValidationError as error:
             raise InputError(f"{file}, line {number}: not an EMBER record: {error}") from None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -140,5 +144,4 @@ def parse_lines(text: bytes, file: str, first_line: int) -> tuple[list[Record], 
                 f"{file}, line {number}: broken or cut off ({error}); "
                 "each line must be one whole record, as JSON in UTF-8"
             ) from None
-        numbers.append(number)
-    return records, numbers
+        yield number, record

@@ -1,144 +1,162 @@
-"""Records to EMBER's feature vectors, many records at a time."""
+"""Records to EMBER's feature vectors.
+
+A record is over a thousand Python objects. Each is reduced to plain numbers and hashes as soon as
+it is decoded, while it is still in the processor's cache; the arithmetic is then done for all.
+"""
 
 import struct
-from collections.abc import Iterable, Sequence
-from itertools import chain, starmap
-from typing import Any
+from collections.abc import Sequence
+from itertools import chain
 
 import mmh3
 import numpy as np
 from msgspec.structs import astuple
 from numpy.typing import NDArray
 
-from producers.ember.records import Record
+from producers.ember.records import WIDTHS, Record
 
-Block = NDArray[np.floating[Any]]
-"""Some of the vector's columns, with a row per record."""
+_HASHED = {
+    "machine": (627, 10),
+    "characteristics": (637, 10),
+    "subsystem": (647, 10),
+    "dll_characteristics": (657, 10),
+    "magic": (667, 10),
+    "entry": (843, 50),
+    "entry props": (893, 50),
+    "libraries": (943, 256),
+    "exports": (2223, 128),
+    "functions": (1199, 1024),
+}
+"""The first column and the size of each group of counted tokens, in the order they are added."""
 
+_SECTION_SLOTS = 50
+_SECTION_SUMS = (693, 743, 793)
+"""The first columns of the sections' size, entropy and vsize, summed by hashed name."""
+
+_NUMBERS = (slice(0, 627), slice(677, 693), slice(2351, 2381))
+"""The columns that are not hashed."""
+_HISTOGRAMS = (slice(0, 256), slice(256, 512))
+_PRINTABLES, _PRINTABLE_COUNTS = slice(514, 515), slice(515, 611)
 _DIRECTORIES = 15
 
-
-def vectors(records: Sequence[Record]) -> NDArray[np.float32]:
-    """A row for each of the records, which are all of one feature version."""
-    # EMBER itself gives NaN for an empty histogram, and models were trained on that.
-    with np.errstate(all="ignore"):
-        blocks = [
-            _shares([record.histogram for record in records]),
-            _shares([record.byteentropy for record in records]),
-            *_strings(records),
-            _numbers([astuple(record.general) for record in records]),
-            *_header(records),
-            *_sections(records),
-            *_imports(records),
-            hashed(128, [record.exports for record in records]),
-        ]
-        if records[0].version == 2:
-            blocks.append(_numbers([_directories(record) for record in records]))
-        return np.concatenate(blocks, axis=1, dtype=np.float32)
+_BYTE_COUNTS = struct.Struct("256d")
+_OTHER_NUMBERS = struct.Struct(f"{sum(part.stop - part.start for part in _NUMBERS) - 512}d")
 
 
-def hashed(
-    size: int, rows: Sequence[Sequence[str]], values: Iterable[float] | None = None
-) -> Block:
-    """scikit-learn's `FeatureHasher`. `values` has a number per token, row after row."""
-    hashes = np.fromiter(map(mmh3.hash, chain.from_iterable(rows)), np.int64)
-    return _slot_sums(size, hashes, list(map(len, rows)), values)
+class Vectors:
+    """Takes records of one feature version, and gives a row for each."""
 
+    def __init__(self) -> None:
+        self._records = self._width = 0
+        self._numbers = bytearray()
+        self._hashes = bytearray()
+        self._group_lengths: list[int] = []
+        self._sections: list[float] = []
+        """For each section: its record, its name's hash, and its size, entropy and vsize."""
 
-def _slot_sums(
-    size: int, hashes: NDArray[np.int64], counts: list[int], values: Iterable[float] | None = None
-) -> Block:
-    signed = 1 - 2 * (hashes < 0).astype(np.float32)
-    if values is not None:
-        # Rounded to float32 only after summing. Plain counts are exact either way.
-        signed = signed * np.fromiter(values, np.float64)
-    row_starts = np.repeat(size * np.arange(len(counts)), counts)
-    sums = np.zeros(size * len(counts), signed.dtype)
-    np.add.at(sums, row_starts + np.abs(hashes) % size, signed)
-    return sums.reshape(len(counts), size)
+    def add(self, record: Record) -> None:
+        self._add_numbers(record)
+        self._add_tokens(record)
+        for each in record.section.sections:
+            name = mmh3.hash(each.name)
+            self._sections += self._records, name, each.size, each.entropy, each.vsize
+        self._records += 1
+        self._width = WIDTHS[record.version]
 
+    def rows(self) -> NDArray[np.float32]:
+        rows = np.zeros((self._records, self._width), np.float32)
+        # EMBER itself gives NaN for an empty histogram, and models were trained on that.
+        with np.errstate(all="ignore"):
+            self._write_numbers(rows)
+            self._write_tokens(rows)
+            self._write_sections(rows)
+        return rows
 
-def _numbers(rows: Sequence[Sequence[float]]) -> Block:
-    # Several times as fast as `np.array`, which inspects every item.
-    pack = struct.Struct(f"{len(rows[0])}d").pack
-    return np.frombuffer(b"".join(starmap(pack, rows))).reshape(len(rows), -1)
-
-
-def _shares(rows: Sequence[Sequence[float]]) -> Block:
-    counts = _numbers(rows).astype(np.float32)
-    counts /= counts.sum(axis=1, keepdims=True)
-    return counts
-
-
-def _strings(records: Sequence[Record]) -> list[Block]:
-    groups = [record.strings for record in records]
-    printables = _numbers([(group.printables or 1.0,) for group in groups])
-    return [
-        _numbers([astuple(group)[:3] for group in groups]),
-        _numbers([group.printabledist for group in groups]) / printables,
-        _numbers([astuple(group)[4:] for group in groups]),
-    ]
-
-
-def _header(records: Sequence[Record]) -> list[Block]:
-    coffs = [record.header.coff for record in records]
-    optionals = [record.header.optional for record in records]
-    return [
-        _numbers([(coff.timestamp,) for coff in coffs]),
-        hashed(10, [(coff.machine,) for coff in coffs]),
-        hashed(10, [coff.characteristics for coff in coffs]),
-        hashed(10, [(optional.subsystem,) for optional in optionals]),
-        hashed(10, [optional.dll_characteristics for optional in optionals]),
-        hashed(10, [(optional.magic,) for optional in optionals]),
-        _numbers([astuple(optional)[3:] for optional in optionals]),
-    ]
-
-
-def _sections(records: Sequence[Record]) -> list[Block]:
-    counts, names, entry_properties = [], [], []
-    for record in records:
-        entry, sections = record.section.entry, record.section.sections
+    def _add_numbers(self, record: Record) -> None:
+        strings, sections = astuple(record.strings), record.section.sections
         empty = unnamed = executable = writable = 0
-        properties: list[str] = []
         for section in sections:
             empty += section.size == 0
             unnamed += not section.name
             executable += "MEM_EXECUTE" in section.props and "MEM_READ" in section.props
             writable += "MEM_WRITE" in section.props
-            if section.name == entry:
-                properties += section.props
-        counts.append((len(sections), empty, unnamed, executable, writable))
-        names.append([section.name for section in sections])
-        entry_properties.append(properties)
-    every = [section for record in records for section in record.section.sections]
-    return [
-        _numbers(counts),
-        hashed(50, names, [section.size for section in every]),
-        hashed(50, names, [section.entropy for section in every]),
-        hashed(50, names, [section.vsize for section in every]),
-        # By character: an accident of the original, on which models trained with it depend.
-        hashed(50, [record.section.entry for record in records]),
-        hashed(50, entry_properties),
-    ]
+        extents: list[float] = []
+        for directory in (record.datadirectories or [])[:_DIRECTORIES]:
+            extents += directory.size, directory.virtual_address
+        self._numbers += _BYTE_COUNTS.pack(*record.histogram)
+        self._numbers += _BYTE_COUNTS.pack(*record.byteentropy)
+        self._numbers += _OTHER_NUMBERS.pack(
+            *strings[:3],
+            *record.strings.printabledist,
+            *strings[4:],
+            *astuple(record.general),
+            record.header.coff.timestamp,
+            *astuple(record.header.optional)[3:],
+            *(len(sections), empty, unnamed, executable, writable),
+            *extents,
+            *[0.0] * (2 * _DIRECTORIES - len(extents)),
+        )
+
+    def _add_tokens(self, record: Record) -> None:
+        coff, optional, entry = record.header.coff, record.header.optional, record.section.entry
+        sections, imports = record.section.sections, record.imports
+        groups: Sequence[Sequence[str]] = (
+            (coff.machine,),
+            coff.characteristics,
+            (optional.subsystem,),
+            optional.dll_characteristics,
+            (optional.magic,),
+            # By character: an accident of the original, on which models trained with it depend.
+            entry,
+            [prop for section in sections if section.name == entry for prop in section.props],
+            list(set(map(str.lower, imports))),
+            record.exports,
+        )
+        murmur = mmh3.hash
+        hashes = list(map(murmur, chain.from_iterable(groups)))
+        # Most tokens are these. Hashing each as it is made is quicker than keeping them.
+        functions = [
+            murmur(prefix + name)
+            for library, names in imports.items()
+            for prefix in [library.lower() + ":"]
+            for name in names
+        ]
+        self._hashes += struct.pack(f"{len(hashes) + len(functions)}i", *hashes, *functions)
+        self._group_lengths += *map(len, groups), len(functions)
+
+    def _write_numbers(self, rows: NDArray[np.float32]) -> None:
+        numbers, taken = np.frombuffer(self._numbers).reshape(len(rows), -1), 0
+        for part in _NUMBERS:
+            # In version 1 the last part has no columns.
+            columns = rows[:, part]
+            columns[:] = numbers[:, taken : taken + columns.shape[1]]
+            taken += columns.shape[1]
+        for part in _HISTOGRAMS:
+            rows[:, part] /= rows[:, part].sum(axis=1, keepdims=True)
+        printables = np.where(numbers[:, _PRINTABLES], numbers[:, _PRINTABLES], 1)
+        rows[:, _PRINTABLE_COUNTS] = numbers[:, _PRINTABLE_COUNTS] / printables
+
+    def _write_tokens(self, rows: NDArray[np.float32]) -> None:
+        firsts, sizes = np.array(list(_HASHED.values())).T
+        starts = (self._width * np.arange(len(rows))[:, None] + firsts).ravel()
+        lengths = np.array(self._group_lengths)
+        token_sizes = np.tile(sizes.astype(np.uint32), len(rows)).repeat(lengths)
+        slots, signs = _slots(np.frombuffer(self._hashes, np.int32), token_sizes)
+        np.add.at(rows.ravel(), starts.repeat(lengths) + slots, signs)
+
+    def _write_sections(self, rows: NDArray[np.float32]) -> None:
+        owners, names, *measures = np.array(self._sections, np.float64).reshape(-1, 5).T
+        slots, signs = _slots(names.astype(np.int32), np.uint32(_SECTION_SLOTS))
+        places = _SECTION_SLOTS * owners.astype(np.int64) + slots
+        for first, values in zip(_SECTION_SUMS, measures, strict=True):
+            # Rounded to float32 only after summing.
+            sums = np.bincount(places, signs * values, _SECTION_SLOTS * len(rows))
+            rows[:, first : first + _SECTION_SLOTS] = sums.reshape(len(rows), -1)
 
 
-def _imports(records: Sequence[Record]) -> list[Block]:
-    libraries = [list(set(map(str.lower, record.imports))) for record in records]
-    # Most tokens are here. Each is hashed as it is made, which is far quicker than keeping them.
-    murmur = mmh3.hash
-    hashes = [
-        murmur(prefix + name)
-        for record in records
-        for library, names in record.imports.items()
-        for prefix in [library.lower() + ":"]
-        for name in names
-    ]
-    counts = [sum(map(len, record.imports.values())) for record in records]
-    return [hashed(256, libraries), _slot_sums(1024, np.fromiter(hashes, np.int64), counts)]
-
-
-def _directories(record: Record) -> list[float]:
-    numbers: list[float] = []
-    for directory in (record.datadirectories or [])[:_DIRECTORIES]:
-        numbers += directory.size, directory.virtual_address
-    return numbers + [0.0] * (2 * _DIRECTORIES - len(numbers))
+def _slots(
+    hashes: NDArray[np.int32], sizes: NDArray[np.uint32] | np.uint32
+) -> tuple[NDArray[np.uint32], NDArray[np.float32]]:
+    """Each token's slot and sign, as in scikit-learn's `FeatureHasher`."""
+    # Unsigned, because the least int32 has no positive twin.
+    return np.abs(hashes).view(np.uint32) % sizes, 1 - 2 * (hashes < 0).astype(np.float32)

@@ -17,14 +17,14 @@ IDS = list(map(sha, range(6)))
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(module, "_CHUNK_BYTES", 12_000)
+    monkeypatch.setattr(module, "CHUNK_BYTES", 12_000)
 
 
 def ids(download, advance=lambda size: None):
     return [
         each.sha256
         for file, line, text in download.chunks(2, advance)
-        for each in parse_lines(text, file, line)[0]
+        for _, each in parse_lines(text, file, line)
     ]
 
 

@@ -2,17 +2,20 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from sklearn.feature_extraction import FeatureHasher
 
 from benchmarks.ember import plain_vector
 from producers.ember.packing import pack, unpack
 from producers.ember.records import parse_lines
-from producers.ember.vectors import hashed, vectors
+from producers.ember.vectors import Vectors
 from producers.errors import InputError
 from tests.support.ember_records import lines, record
 from tests.support.real_data import real_file
+
+LEAST_HASH = "1283bKRE"
+"""Its hash is -2³¹, whose absolute value overflows."""
 
 names = st.sampled_from(["", ".text", "A.dll", "a.DLL", "İ"]) | st.text(max_size=12)
 counts = st.integers(0, 2**32)
@@ -41,14 +44,25 @@ groups = st.fixed_dictionaries(
 )
 
 
+def sections_named(names):
+    each = {"size": 1, "vsize": 1, "entropy": 1, "props": []}
+    return {"entry": "", "sections": [each | {"name": name} for name in names]}
+
+
 def vectors_of(text):
-    return vectors(parse_lines(text, "records.jsonl", 1)[0])
+    vectors = Vectors()
+    for _, each in parse_lines(text, "records.jsonl", 1):
+        vectors.add(each)
+    return vectors.rows()
 
 
-@given(st.sampled_from([10, 50, 1024]), st.lists(st.lists(names), min_size=1, max_size=4))
-def test_hashing_is_scikit_learns(size, rows):
-    expected = FeatureHasher(size, input_type="string").transform(rows).toarray()
-    np.testing.assert_array_equal(hashed(size, rows), expected)
+@given(st.lists(st.lists(names), min_size=1, max_size=4))
+@example([[LEAST_HASH]])
+def test_hashing_is_scikit_learns(rows):
+    found = vectors_of(lines(record(1, exports=row, section=sections_named(row)) for row in rows))
+    for first, size in ((2223, 128), (693, 50)):
+        expected = FeatureHasher(size, input_type="string").transform(rows).toarray()
+        np.testing.assert_array_equal(found[:, first : first + size], expected)
 
 
 @given(st.lists(groups, min_size=1, max_size=3))
