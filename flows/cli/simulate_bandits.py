@@ -1,5 +1,6 @@
 """`boltzflow simulate switching` and `simulate drifting`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -21,30 +22,24 @@ Paper = Annotated[
 ]
 
 
-def switching(
-    folder: Out = Path("."),
-    rounds: Rounds = 160_000,
-    segments: Segments = 10,
-    seeds: Seeds = 5,
-    paper: Paper = False,
-    config: Config = None,
-) -> None:
-    """The bandits' regret when costs change at a stroke."""
-    load_settings(config)
-    _run("switching", folder, rounds, segments, seeds, paper)
+def _command(world: str, summary: str) -> Callable[..., None]:
+    def command(
+        folder: Out = Path("."),
+        rounds: Rounds = 160_000,
+        segments: Segments = 10,
+        seeds: Seeds = 5,
+        paper: Paper = False,
+        config: Config = None,
+    ) -> None:
+        load_settings(config)
+        _run(world, folder, rounds, segments, seeds, paper)
+
+    command.__name__, command.__doc__ = world, summary
+    return command
 
 
-def drifting(
-    folder: Out = Path("."),
-    rounds: Rounds = 160_000,
-    segments: Segments = 10,
-    seeds: Seeds = 5,
-    paper: Paper = False,
-    config: Config = None,
-) -> None:
-    """The bandits' regret when costs change a little every round."""
-    load_settings(config)
-    _run("drifting", folder, rounds, segments, seeds, paper)
+switching = _command("switching", "The bandits' regret when costs change at a stroke.")
+drifting = _command("drifting", "The bandits' regret when costs change a little every round.")
 
 
 def _run(world: str, folder: Path, rounds: int, segments: int, seeds: int, paper: bool) -> None:

@@ -43,7 +43,8 @@ def backtest_log(path: Path, settings: Settings, key: str | None, feedback: Feed
         feedback = summary.feedback
     wanted = pc.field("label").is_valid()
     if key is not None:
-        wanted &= pc.replace_substring_regex(pc.field("key"), r"#\d+$", "") == key
+        unsharded = pc.replace_substring_regex(pc.field("key"), r"#\d+$", "")
+        wanted &= (pc.field("key") == key) | (unsharded == key)
     try:
         table = pq.read_table(path, columns=_COLUMNS, filters=wanted)
         if not table.num_rows:

@@ -62,11 +62,10 @@ class Corral(Bandit):
         bases: float = (horizon / size) ** 0.25 / math.sqrt(actions)
         rate = 1 / (actions * math.sqrt(horizon * size))
         scale: float = max(actions, (actions * horizon / size) ** (1 / 3))
-        noise = 2 * scale
+        noise = 2.0 * scale
         if not self.paper:
             bases, rate, scale, noise = 2 * bases, 400 * rate, 2 * scale, 0.003 * noise
-        self._constants: tuple[int, float, float, float]
-        self._constants = horizon, rate, float(scale), float(noise)
+        self._horizon, self._rate, self._scale, self._noise = horizon, rate, float(scale), noise
         self._shares_rate = _SHARES_RATE
         count, cells = math.ceil(bases), self.policies.cells
         self.state = KeyedState(
@@ -88,7 +87,8 @@ class Corral(Bandit):
 
     def play(self, batch: Batch) -> None:
         state = {name: self.state[name] for name in self.state.initial}
-        band = Band(self.policies.rules, *self._constants, self._shares_rate, self.paper, **state)
+        constants = self._horizon, self._rate, self._scale, self._noise, self._shares_rate
+        band = Band(self.policies.rules, *constants, self.paper, **state)
         _play(self.rounds(batch), band, batch.memo["base"], batch.memo["base_chance"])
 
 

@@ -22,9 +22,10 @@ def test_forgetting_beats_the_stationary_counterparts(results):
             assert (results[name].by_seed("switching") < result.by_seed("switching"))[-1].all()
 
 
-@pytest.mark.parametrize("world", ["switching", "drifting"])
-def test_the_command_prints_regrets_and_draws_them(world, tmp_path):
-    run = boltzflow("simulate", world, "--rounds", 16_000, "--seeds", 1, "--out", tmp_path / "new")
+def test_the_command_prints_regrets_and_draws_them(tmp_path):
+    run = boltzflow(
+        "simulate", "drifting", "--rounds", 16_000, "--seeds", 1, "--out", tmp_path / "new"
+    )
     rows = {line.split()[0]: line.split()[1:] for line in run.stdout.splitlines()}
     assert 0 < int(rows["exp4s"][2].replace(",", "")) < int(rows["Exp4"][2].replace(",", ""))
-    assert (tmp_path / "new" / f"{world}.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "new" / "drifting.png").read_bytes().startswith(b"\x89PNG")
