@@ -13,11 +13,14 @@ from flows.settings.loading import load_settings
 from producers.messages.times import iso_time
 
 if TYPE_CHECKING:
+    from flows.ember.experiment import Experiment
     from producers.ember.tables import Summary
 
 ember = Typer(
     help="Turn an EMBER download into tables to train on and replay.", no_args_is_help=True
 )
+
+_SYNTHETIC = "These are synthetic records. Results on them say nothing about EMBER."
 
 Sources = Annotated[
     list[Path],
@@ -73,6 +76,29 @@ def prepare(
 
 
 @ember.command()
+def figure(
+    prepared: Annotated[
+        Path, Argument(metavar="PREPARED", help="The folder from `prepare --protocol paper`.")
+    ],
+    out: Annotated[Path, Option("--out", metavar="DIR", help="Where the figure goes.")],
+    models: options.Models = None,
+    seed: options.Seed = None,
+    config: options.Config = None,
+) -> None:
+    """Draw the paper's figure 1(b). Without --models, first train its three classifiers."""
+    from flows.ember.experiment import run_experiment
+    from flows.ember.figure import save_figure
+    from producers.ember.output import staged
+
+    settings = load_settings(config, {"models.path": models, "decisions.seed": seed})
+    experiment = run_experiment(prepared, settings, out, progress_bar)
+    with staged(out / "figure.png") as partial:
+        save_figure(experiment, partial)
+    _show_costs(experiment)
+    _say(f"The figure is {out / 'figure.png'}")
+
+
+@ember.command()
 def generate(
     out: Annotated[
         Path, Option("--out", metavar="PATH", help="A new folder, or a name ending in .tar.bz2.")
@@ -96,7 +122,7 @@ def _show(summary: "Summary") -> None:
         f"({summary.width:,} features)."
     )
     if summary.synthetic:
-        _say("These are synthetic records. Results on them say nothing about EMBER.")
+        _say(_SYNTHETIC)
     if summary.repeats:
         _say(f"Records with a repeated sha256: {summary.repeats:,}, such as")
         for repeat in summary.first_repeats:
@@ -111,6 +137,20 @@ def _show(summary: "Summary") -> None:
         )
     if summary.model:
         _say(f"Wrote {summary.model}: the download's own model")
+
+
+def _show_costs(experiment: "Experiment") -> None:
+    if experiment.synthetic:
+        _say(_SYNTHETIC)
+    if experiment.order != "paper":
+        _say("The paper orders records differently: for its figure, prepare with --protocol paper.")
+    for learner in experiment.unfitted:
+        _say(f"The stream ended before {learner} was first fitted, so it acted as a threshold.")
+    _say(f"Mean cost of {len(experiment.times):,} events, with {', '.join(experiment.models)}:")
+    _say(f"  {'':<16}" + "".join(f"{f'{cost}:1':>9}" for cost in experiment.costs))
+    for policy in experiment.costs[1]:
+        means = (f"{costs[policy].mean():9.5f}" for costs in experiment.costs.values())
+        _say(f"  {policy:<16}{''.join(means)}")
 
 
 def _say(line: str) -> None:

@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -101,7 +101,8 @@ class Record(msgspec.Struct, gc=False):
 
     sha256: str
     appeared: str
-    label: Literal[-1, 0, 1] | None
+    label: float | None
+    """pandas writes 1.0 where the column has a gap."""
     histogram: ByteCounts
     byteentropy: ByteCounts
     strings: Strings
@@ -117,6 +118,8 @@ class Record(msgspec.Struct, gc=False):
     def __post_init__(self) -> None:
         if not _ID.fullmatch(self.sha256):
             raise ValueError("`sha256` must be up to 64 ASCII letters and digits")
+        if self.label not in (0, 1, UNLABELLED, None):
+            raise ValueError(f"`label` is {self.label:g}, not 0, 1 or -1")
         if not _MONTH.fullmatch(self.appeared):
             raise ValueError(f"`appeared` is {self.appeared[:40]!r}, not a month such as 2018-03")
 
