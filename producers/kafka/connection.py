@@ -29,8 +29,9 @@ _HINTS = (
     ("Handshake failed", "the TLS handshake failed; check security_protocol"),
     ("ECONNREFUSED", "the connection was refused, so nothing listens there"),
     ("DNS", "the host name is unknown"),
-    ("disconnected", "it hung up; check security_protocol"),
+    ("socket disconnected", "it hung up; check security_protocol"),
     ("reset by peer", "it hung up; check security_protocol"),
+    ("RequestTimedOut", "it connects but does not answer; check the port, or connect_timeout"),
 )
 _connecting = threading.Lock()
 

@@ -26,7 +26,7 @@ def test_a_closed_port_and_a_silent_one_are_told_apart():
         table = {"bootstrap_servers": f"127.0.0.1:{held.getsockname()[1]}"}
         assert refusal(**table, connect_timeout="500ms").endswith("nothing listens there")
         held.listen()
-        assert "no answer in 500ms" in refusal(**table, connect_timeout="500ms")
+        assert "connects but does not answer" in refusal(**table, connect_timeout="500ms")
 
 
 def test_each_mistake_in_security_is_named(secured_kafka, tmp_path):

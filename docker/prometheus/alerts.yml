@@ -1,0 +1,95 @@
+groups:
+  - name: boltzflow
+    rules:
+      - alert: BoltzflowDown
+        expr: up{job=~"boltzflow.*"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: The job does not answer.
+
+      - alert: BoltzflowStalled
+        expr: |
+          max by (job, partition) (boltzflow_healthy) == 0
+          or max by (job, partition) (boltzflow_checkpoint_age_seconds) > 900
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A partition makes no progress; /health and the log say why.
+
+      # In time and not in messages, so that it fits any traffic.
+      - alert: BoltzflowLag
+        expr: |
+          sum by (job, partition) (boltzflow_event_lag) > 100
+          and sum by (job, partition) (boltzflow_event_lag)
+            > 60 * sum by (job, partition) (rate(boltzflow_events_decided_total[5m]))
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: A partition is more than a minute behind its events.
+
+      # A cost shows that labels have come before: a new job may wait days for its first.
+      - alert: BoltzflowLabelsStopped
+        expr: |
+          sum by (job) (increase(boltzflow_labels_total[6h])) == 0
+          and sum by (job) (increase(boltzflow_events_decided_total[6h])) > 100
+          and sum by (job) (abs(boltzflow_baseline_cost)) > 0
+          and sum by (job) (boltzflow_labels_total offset 6h)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Events come, but no label has for six hours.
+
+      - record: job_action:boltzflow_actions:share15m
+        expr: |
+          sum by (job, action) (increase(boltzflow_actions_total[15m]))
+          / ignoring (action) group_left ()
+          (sum by (job) (increase(boltzflow_actions_total[15m])) > 200)
+
+      - record: job_action:boltzflow_actions:share1d_before
+        expr: |
+          sum by (job, action) (increase(boltzflow_actions_total[1d] offset 15m))
+          / ignoring (action) group_left ()
+          (sum by (job) (increase(boltzflow_actions_total[1d] offset 15m)) > 2000)
+
+      # For every action, whatever its name, and both ways: a fall in blocks is as bad as a rise.
+      - alert: BoltzflowBlockRateJump
+        expr: |
+          job_action:boltzflow_actions:share15m
+            > 2 * job_action:boltzflow_actions:share1d_before + 0.02
+          or job_action:boltzflow_actions:share1d_before
+            > 2 * job_action:boltzflow_actions:share15m + 0.02
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: An action's share has more than doubled or halved against the last day.
+
+      - alert: BoltzflowWorseThanThreshold
+        expr: |
+          sum by (job) (delta(boltzflow_cost[6h]) - delta(boltzflow_baseline_cost[6h]))
+            > 0.1 * abs(sum by (job) (delta(boltzflow_baseline_cost[6h])))
+          and sum by (job) (increase(boltzflow_labels_total{fate=~"matched|early_matched"}[6h]))
+            > 1000
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: Over six hours of labels, the job cost 10% more than the static threshold.
+
+      - alert: BoltzflowDeadLetters
+        expr: |
+          sum by (job) (rate(boltzflow_events_dead_total[10m]))
+            > 0.01 * sum by (job) (rate(boltzflow_events_decided_total[10m]))
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Over 1% of events become dead letters; the monitor shows the reasons.
+
+      - alert: BoltzflowLabelsUnused
+        expr: |
+          sum by (job) (
+            rate(boltzflow_labels_total{fate=~"unmatched|expired|unknown_value|malformed"}[1h])
+          ) > 0.1 * sum by (job) (rate(boltzflow_labels_total[1h]))
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Over 10% of labels teach nothing; run boltzflow check.
