@@ -1,18 +1,21 @@
 """The report's charts. Call them inside `chart_style()`."""
 
+from collections import Counter
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
 from flows.backtest.record import LearnerRecord
+from flows.backtest.setups import REFERENCE
 from flows.report.charts_style import (
     ACCENT,
     BASELINE,
     INK,
-    MUTED,
     PALETTE,
     chart_text,
     new_figure,
@@ -22,7 +25,10 @@ from flows.report.evaluation import Evaluation, Policy
 from learners.arrays import Floats, Ints
 
 _WINDOWS_PER_STREAM = 25
-_MOST_MEMBERS = 8
+_MOST_MEMBERS = 20
+_MOST_MARKED_PERIODS = 24
+_DRAWABLE = np.datetime64("1000"), np.datetime64("9000")
+"""Tables hold stand-ins such as 0001-01-01, and matplotlib fails on a tick beyond those."""
 _OTHERS = "#ccd2d9"
 
 
@@ -33,6 +39,10 @@ def colour(evaluation: Evaluation, policy: Policy) -> str:
         return BASELINE if policy.kind == "static" else INK
     place = [other is policy for other in evaluation.policies].index(True)
     return PALETTE[2:][(place - 1) % len(PALETTE[2:])]
+
+
+def title(policy: Policy) -> str:
+    return f"{policy.name} (the paper’s learner)" if policy.name == REFERENCE else policy.name
 
 
 def window_bins(evaluation: Evaluation) -> int:
@@ -48,7 +58,7 @@ def rolling_cost(evaluation: Evaluation) -> Figure:
     for policy in evaluation.policies:
         costs = np.convolve(policy.bin_costs, window, "valid") / events
         axes.plot(times, costs, **_line(evaluation, policy))
-    axes.set_ylabel("Cost per event")
+    axes.set_ylabel("Cost per event", labelpad=10)
     if evaluation.record.costs.min() >= 0:
         axes.set_ylim(bottom=0)
     _finish(figure, axes)
@@ -61,7 +71,8 @@ def total_saving(evaluation: Evaluation) -> Figure:
     for policy in evaluation.policies:
         saved = np.cumsum(evaluation.static.bin_costs - policy.bin_costs)
         axes.plot(_dates(evaluation.bin_times), saved, **_line(evaluation, policy))
-    axes.set_ylabel("Cost saved so far")
+    axes.set_ylabel("Cost saved so far", labelpad=10)
+    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
     _finish(figure, axes)
     return figure
 
@@ -70,17 +81,15 @@ def error_rates(evaluation: Evaluation) -> Figure:
     figure = new_figure(height=3.0)
     panels = figure.subplots(1, 2)
     starts = _dates(evaluation.periods.starts)
-    for column, title in enumerate(("False-positive rate", "Recall")):
+    few = len(starts) <= _MOST_MARKED_PERIODS
+    marks: dict[str, Any] = {"marker": "o", "markersize": 3 if few else 1, "clip_on": False}
+    for column, heading in enumerate(("False-positive rate", "Recall")):
         axes = panels[column]
         for policy in evaluation.policies:
             if policy.kind != "hindsight":
-                line = _line(evaluation, policy) | {
-                    "marker": "o",
-                    "markersize": 2,
-                    "clip_on": False,
-                }
+                line = _line(evaluation, policy) | marks
                 axes.plot(starts, evaluation.period_rates(policy)[:, column], **line)
-        axes.set_title(title)
+        axes.set_title(heading)
         axes.set_ylim(0, 1 if column else None)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     _finish(figure, *panels)
@@ -88,16 +97,18 @@ def error_rates(evaluation: Evaluation) -> Figure:
 
 
 def member_weights(learner: LearnerRecord) -> Figure:
-    figure = new_figure(height=3.2)
+    figure = new_figure(height=3.8)
     axes = figure.subplots()
     names, weights = _leading_members(learner.members, np.array(learner.weights))
-    colours = [*PALETTE[: len(names) - 1], _OTHERS if len(names) > _MOST_MEMBERS else PALETTE[-1]]
+    colours = [*_member_colours(names[:_MOST_MEMBERS]), _OTHERS]
     times = _dates(np.array(learner.weight_times))
-    axes.stackplot(times, weights.T, labels=names, colors=colours, linewidth=0, alpha=0.85)
+    axes.stackplot(times, weights.T, labels=names, colors=colours, linewidth=0)
     axes.set_ylim(0, 1)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_ylabel("Share of the weight", color=MUTED)
-    _finish(figure, axes)
+    axes.set_ylabel("Share of the weight", labelpad=10)
+    use_dates(axes)
+    # Top to bottom, as the bands lie.
+    figure.legend(loc="outside right upper", reverse=True, labelspacing=0.3)
     return figure
 
 
@@ -111,19 +122,33 @@ def _leading_members(members: tuple[str, ...], weights: Floats) -> tuple[list[st
     return [*names, f"{len(rest):,} more"], np.column_stack([weights[:, leading], others])
 
 
+def _member_colours(names: list[str]) -> list[Any]:
+    """A hue for each family, such as `leaves-…`, and a paler shade for each further member."""
+    families = [name.partition("-")[0] for name in names]
+    others = dict.fromkeys(family for family in families if family != "threshold")
+    hues = dict(zip(others, cycle([ACCENT, *PALETTE[2:]]))) | {"threshold": BASELINE}
+    colours, earlier = [], Counter[str]()
+    for family in families:
+        paleness = 0.8 * earlier[family] / families.count(family)
+        colours.append(paleness + (1 - paleness) * np.array(to_rgb(hues[family])))
+        earlier[family] += 1
+    return colours
+
+
 def _line(evaluation: Evaluation, policy: Policy) -> dict[str, Any]:
     main = policy is evaluation.main
     return {
-        "label": chart_text(policy.name),
+        "label": title(policy),
         "color": colour(evaluation, policy),
         "linewidth": 2.0 if main else 1.4 if policy.kind == "static" else 1.0,
         "linestyle": (0, (3, 2)) if policy.kind == "hindsight" else "-",
+        "alpha": 0.7 if policy.kind == "learner" and not main else 1.0,
         "zorder": 4 if main else 3 if policy.kind == "static" else 2,
     }
 
 
 def _dates(times: Ints) -> Any:
-    return times.astype("datetime64[ms]")
+    return np.clip(times.astype("datetime64[ms]"), *_DRAWABLE)
 
 
 def _finish(figure: Figure, *panels: Axes) -> None:

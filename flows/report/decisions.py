@@ -23,10 +23,7 @@ class Decisions:
         return len(self.batch)
 
     def times(self, column: str = "time") -> Ints:
-        times = self.batch[column]
-        if pa.types.is_timestamp(times.type):
-            times = times.cast(pa.timestamp("ms", times.type.tz))
-        return np.asarray(times.cast(pa.int64()).fill_null(0))
+        return np.asarray(self.batch[column].cast(pa.int64()).fill_null(0))
 
     def labels(self) -> Ints:
         """-1 where none is known."""
@@ -42,14 +39,14 @@ class Decisions:
         return np.asarray(scores.mean(axis=1))
 
     def _codes(self, column: str, names: Sequence[str]) -> Ints:
-        codes = pc.index_in(self.batch[column].cast(pa.string()), pa.array(names, pa.string()))
+        codes = pc.index_in(self.batch[column], pa.array(names, pa.string()))
         return np.asarray(codes.fill_null(-1), np.int64)
 
 
 def read_decisions(record: BacktestRecord, columns: Sequence[str]) -> Iterator[Decisions]:
+    distinct = list(dict.fromkeys(columns))
     with pq.ParquetFile(record.decisions, buffer_size=1 << 16, pre_buffer=False) as file:
         for group in range(file.num_row_groups):
-            distinct = list(dict.fromkeys(columns))
             for batch in file.iter_batches(_BATCH_ROWS, [group], distinct, use_threads=False):
                 if len(batch):
                     yield Decisions(record, batch)

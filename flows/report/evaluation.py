@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import pyarrow as pa
 
 from flows.backtest.record import BacktestRecord
 from flows.report.decisions import Decisions, read_decisions
@@ -14,6 +13,7 @@ from flows.report.intervals import Saving, saving
 from flows.report.periods import Periods, periods_between
 from flows.report.selective import SelectiveEstimate, SelectiveTally
 from learners.arrays import Floats, Ints
+from producers.messages.times import LATEST
 
 BINS = 1200
 
@@ -40,8 +40,8 @@ class Policy:
 class Survey:
     events: int = 0
     labelled: int = 0
-    unknown_labels: int = 0
     late_labels: int = 0
+    first_label_time: int = LATEST
     first_time: int = 0
     last_time: int = 0
     shadow: bool = False
@@ -94,6 +94,11 @@ class Evaluation:
         """The false-positive rate and the recall, NaN where there is nothing to divide by."""
         return _shares(policy.flagged.sum(axis=0), self.period_labels.sum(axis=0))
 
+    def hit_rates(self, policy: Policy) -> Floats:
+        """For each label, the share of its events that got an action of least cost."""
+        cheapest = self.record.costs == self.record.costs.min(axis=1, keepdims=True)
+        return _shares((policy.outcomes * cheapest).sum(axis=1), policy.outcomes.sum(axis=1))
+
     def period_rates(self, policy: Policy) -> Floats:
         return _shares(policy.flagged, self.period_labels)
 
@@ -101,7 +106,7 @@ class Evaluation:
 def evaluate(record: BacktestRecord) -> Evaluation:
     search = ThresholdSearch(record.costs) if record.costs.shape == (2, 2) else None
     evaluation = _blank(record, _survey(record, search), search)
-    selective = SelectiveTally() if record.feedback == "selective" else None
+    selective = SelectiveTally(record.costs) if record.feedback == "selective" else None
     columns = ["time", "key", "label", "decided_by", *(selective.COLUMNS if selective else ())]
     columns += [policy.column for policy in evaluation.policies]
     done = 0
@@ -124,9 +129,8 @@ def evaluate(record: BacktestRecord) -> Evaluation:
             costs[policy.column] = record.costs[labels, actions]
             np.add.at(policy.bin_costs, bins, costs[policy.column])
             np.add.at(policy.outcomes, (labels, actions), 1)
-            np.add.at(
-                policy.flagged, cells, actions == 1 if len(record.labels) == 2 else actions > 0
-            )
+            flagged = actions == 1 if len(record.labels) == 2 else actions > 0
+            np.add.at(policy.flagged, cells, flagged)
         for entry in decisions.batch["decided_by"].drop_null().value_counts().to_pylist():
             evaluation.decided_by[entry["values"]] += entry["counts"]
         labelled = Decisions(record, decisions.batch.filter(known))
@@ -147,8 +151,9 @@ def _survey(record: BacktestRecord, search: ThresholdSearch | None) -> Survey:
         survey.last_time = int(times[-1])
         survey.events += len(decisions)
         survey.labelled += int(known.sum())
-        survey.unknown_labels += int((~known).sum()) - decisions.batch["label"].null_count
-        survey.late_labels += int((decisions.times("label_time") > times)[known].sum())
+        label_times = decisions.times("label_time")[known]
+        survey.late_labels += int((label_times > times[known]).sum())
+        survey.first_label_time = int(label_times.min(initial=survey.first_label_time))
         survey.shadow |= decisions.batch["proposed"].null_count < len(decisions)
         if search:
             search.add(decisions.mean_scores()[known], labels[known])
@@ -196,7 +201,7 @@ def _actions(
 
 
 def _add_keys(keys: dict[str, Floats], labelled: Decisions, costs: Floats, static: Floats) -> None:
-    encoded = labelled.batch["key"].cast(pa.string()).dictionary_encode()
+    encoded = labelled.batch["key"].dictionary_encode()
     codes = np.asarray(encoded.indices, np.int64)
     totals = np.column_stack([np.bincount(codes, weights) for weights in (None, costs, static)])
     for key, row in zip(encoded.dictionary.to_pylist(), totals, strict=True):

@@ -1,15 +1,18 @@
 """An evaluation in words: the headline, and what a reader should be warned of."""
 
-from flows.report.evaluation import Evaluation
-from flows.report.intervals import Saving
+import re
+
+from flows.report.evaluation import Evaluation, Policy
 
 _COVERAGE_GAP = 0.2
 _LEAST_EVENTS_FOR_COVERAGE = 100
+# No label of a backtest is early: one that waits for its event has come after it was forgotten.
+_TOO_LATE = ("labels_expired", "labels_unmatched", "labels_early_waiting")
 _LOSSES = {
-    "labels_expired": "labels came after ledger.label_window and taught nothing",
-    "decisions_evicted": "decisions left a full ledger (ledger.max_entries) before their time",
-    "events_repeated": "events repeat an earlier id within their key",
-    "events_over_key_limit": "events had keys beyond ledger.max_keys",
+    _TOO_LATE: "labels came after ledger.label_window and taught nothing",
+    ("decisions_evicted",): "decisions left a full ledger (ledger.max_entries) before their time",
+    ("events_repeated",): "events repeat an earlier id within their key",
+    ("events_over_key_limit",): "events had keys beyond ledger.max_keys",
 }
 
 
@@ -17,48 +20,45 @@ def percent(share: float, /) -> str:
     """Whole percents, with decimals where those would say nothing or everything."""
     value = abs(share) * 100
     decimals = 2 if 0 < value < 1 else 1 if 0 < value < 10 or 99 < value < 100 else 0
-    return f"{share * 100:,.{decimals}f}%".replace("-", "−")
+    return f"{share * 100:z,.{decimals}f}%".replace("-", "−")
 
 
 def amount(cost: float, /) -> str:
-    return (f"{cost:,.0f}" if 1000 <= abs(cost) < 1e15 else f"{cost:#.3g}").rstrip(".")
+    whole = 100 <= abs(cost) < 1e15 or cost == 0
+    return re.sub("^-", "−", f"{cost:z,.0f}" if whole else f"{cost:#.3g}").rstrip(".")
 
 
-def headline(evaluation: Evaluation) -> str:
+def featured(evaluation: Evaluation) -> Policy:
+    """In shadow mode the actions taken are the static threshold's, and the proposals matter."""
+    return next((p for p in evaluation.policies if p.kind == "shadow"), evaluation.main)
+
+
+def headline(evaluation: Evaluation) -> list[str]:
+    """The verdict and, where it can be said, how sure it is."""
     survey = evaluation.survey
-    policy = next((p for p in evaluation.policies if p.kind == "shadow"), evaluation.main)
-    name = evaluation.main.name
-    kind = "synthetic " if evaluation.record.synthetic else ""
-    saving = evaluation.saving(policy)
+    events = f"{'synthetic ' * evaluation.record.synthetic}event{'s' * (survey.events != 1)}"
+    saving = evaluation.saving(featured(evaluation))
     if saving is None:
-        return (
-            f"The {name} learner decided {survey.events:,} {kind}events, "
-            "but none has a label, so their cost is unknown."
-        )
-    opening = f"On {survey.labelled:,} labelled {kind}events, the {name} learner would have cost"
+        return [
+            f"boltzflow decided {survey.events:,} {events}; with no labels, the cost is unknown."
+        ]
+    scope = f"{survey.labelled:,} labelled of " * (survey.labelled < survey.events)
+    opening = f"On {scope}{survey.events:,} {events}, boltzflow's decisions would have cost"
     if saving.per_event == 0:
-        return f"{opening} the same as the static threshold."
-    return f"{opening} {_size(saving)} than the static threshold{_certainty(saving)}."
-
-
-def _size(saving: Saving) -> str:
+        return [f"{opening} the same as a static threshold's."]
     direction = "less" if saving.per_event > 0 else "more"
     if saving.share is None:
-        return f"{amount(abs(saving.per_event))} {direction} per event"
-    return f"{percent(abs(saving.share))} {direction}"
-
-
-def _certainty(saving: Saving) -> str:
-    interval, show = saving.share_interval, percent
+        size, interval = abs(saving.per_event), saving.per_event_interval
+        show, direction = amount, f"{direction} per event"
+    else:
+        size, interval, show = abs(saving.share), saving.share_interval, percent
+    verdict = f"{opening} {show(size)} {direction} than a static threshold's"
     if interval is None:
-        interval, show = saving.per_event_interval, amount
-    if interval is None:
-        return ", but they differ on too few events to be sure of it"
+        return [f"{verdict}, but there is too little evidence to be sure of it."]
     if interval[0] <= 0 <= interval[1]:
-        return ", a difference that could be chance"
+        return [f"{verdict}, a difference that could be chance."]
     low, high = sorted(map(abs, interval))
-    unit = "" if saving.share_interval else " per event"
-    return f" (between {show(low)} and {show(high)}{unit}, with 95% confidence)"
+    return [f"{verdict}.", f"With 95% confidence, it is {show(low)} to {show(high)} {direction}."]
 
 
 def warnings(evaluation: Evaluation) -> list[str]:
@@ -71,9 +71,10 @@ def warnings(evaluation: Evaluation) -> list[str]:
             "Every label came at its event's own time, which flatters any learner. "
             "Give a label_time column or --label-delay."
         )
-    if survey.unknown_labels:
+    elif survey.labelled and survey.first_label_time >= survey.last_time:
         found.append(
-            f"{survey.unknown_labels:,} labels are none of decisions.labels and were left out."
+            "No label came before the last event, so nothing was learned in time. "
+            "Check the label delay and the table's times."
         )
     if record.feedback == "selective" and not record.audit:
         found.append(
@@ -82,8 +83,9 @@ def warnings(evaluation: Evaluation) -> list[str]:
         )
     elif gap := _coverage_gap(evaluation):
         found.append(gap)
-    counts = record.learners[0].counts
-    found += [f"{counts[name]:,} {loss}." for name, loss in _LOSSES.items() if counts.get(name)]
+    for names, loss in _LOSSES.items():
+        if count := sum(record.learners[0].counts[name] for name in names):
+            found.append(f"{count:,} {loss}.")
     return found
 
 

@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from learners.arrays import Floats
 
-_WAVES = 8
-_STUDENT_T = 2.306
+_WAVES = 6
+_STUDENT_T = 2.447
 """The 97.5% point with as many degrees of freedom."""
 _LEAST_DIFFERING_BINS = 20
 
@@ -50,6 +51,10 @@ def _margin(residuals: Floats) -> float:
 
     Only the slowest waves in the series enter it, so that bursts and seasons widen the interval.
     """
-    middles = (np.arange(len(residuals)) + 0.5) / len(residuals)
-    waves = np.cos(np.pi * np.outer(np.arange(1, _WAVES + 1), middles))
-    return _STUDENT_T * math.sqrt(2 * float(np.mean((waves @ residuals) ** 2)))
+    return _STUDENT_T * math.sqrt(2 * float(np.mean((_waves(len(residuals)) @ residuals) ** 2)))
+
+
+@lru_cache(1)
+def _waves(bins: int) -> Floats:
+    middles = (np.arange(bins) + 0.5) / bins
+    return np.asarray(np.cos(np.pi * np.outer(np.arange(1, _WAVES + 1), middles)))

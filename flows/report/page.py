@@ -5,16 +5,20 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from flows.backtest.record import LearnerRecord
 from flows.report import charts
 from flows.report.charts_style import chart_style, inline_svg
 from flows.report.evaluation import Evaluation
-from flows.report.findings import amount, percent
+from flows.report.findings import amount, featured, headline, percent
 from flows.report.summary import summary
 
 _MOST_ROWS = 12
+_MOST_LABELS = 50
+_SOLE_MEMBER = 0.95
 
 
 def write_report(evaluation: Evaluation, path: Path) -> None:
@@ -35,22 +39,20 @@ def write_report(evaluation: Evaluation, path: Path) -> None:
     window = evaluation.bin_events[: charts.window_bins(evaluation)].sum()
     page = environment.get_template("report.html.jinja").render(
         facts=facts,
-        table_name=Path(evaluation.record.table).name,
+        headline=headline(evaluation),
         policies=_policies(evaluation, facts),
         charts=_charts(evaluation),
         window=window,
         period=evaluation.periods.length,
-        outcomes=evaluation.main.outcomes.tolist(),
-        static_outcomes=evaluation.static.outcomes.tolist(),
+        labels=_labels(evaluation),
         regrets=_regrets(facts),
-        notes=_notes(facts),
         most_rows=_MOST_ROWS,
     )
     path.write_text(page, encoding="utf-8", errors="replace")
 
 
 def _or_dash(show: Callable[[float], str]) -> Callable[[float | None], str]:
-    return lambda value: "–" if value is None else show(value)
+    return lambda value: "–" if value is None or np.isnan(value) else show(value)
 
 
 def _day(iso_time: str) -> str:
@@ -61,7 +63,11 @@ def _day(iso_time: str) -> str:
 def _policies(evaluation: Evaluation, facts: dict[str, Any]) -> list[dict[str, Any]]:
     places = {"static": "baseline", "hindsight": "best_threshold", "shadow": "proposed"}
     return [
-        {"name": policy.name, "kind": policy.kind, "colour": charts.colour(evaluation, policy)}
+        {
+            "name": charts.title(policy),
+            "kind": policy.kind,
+            "colour": charts.colour(evaluation, policy),
+        }
         | (facts[places[policy.kind]] if policy.kind in places else facts["learners"][policy.name])
         for policy in evaluation.policies
     ]
@@ -80,10 +86,33 @@ def _charts(evaluation: Evaluation) -> dict[str, Any]:
             ):
                 drawn[name] = inline_svg(draw(evaluation), description)
         for learner in evaluation.record.learners:
-            if len(learner.members) > 1 and len(set(learner.weight_times)) > 1:
+            if len(set(learner.weight_times)) > 1 and _shares_weight(learner, evaluation):
                 description = f"Weights of the members of {learner.name} over time"
                 weights[learner.name] = inline_svg(charts.member_weights(learner), description)
     return drawn | {"weights": weights}
+
+
+def _shares_weight(learner: LearnerRecord, evaluation: Evaluation) -> bool:
+    """A learner that is only there for comparison gets no chart of a single band."""
+    ceiling = 1 if learner.name == evaluation.main.name else _SOLE_MEMBER
+    return bool(np.mean(learner.weights, axis=0).max() < ceiling)
+
+
+def _labels(evaluation: Evaluation) -> list[dict[str, Any]]:
+    """The commonest labels, in their own order."""
+    policies = featured(evaluation), evaluation.static
+    events = evaluation.static.outcomes.sum(axis=1)
+    hit_rates = np.column_stack([evaluation.hit_rates(policy) for policy in policies])
+    return [
+        {
+            "name": evaluation.record.labels[label],
+            "events": events[label],
+            "hit_rates": hit_rates[label],
+            "taken": np.column_stack([policy.outcomes[label] for policy in policies]),
+            "costs": evaluation.record.costs[label],
+        }
+        for label in np.sort(np.argsort(-events, kind="stable")[:_MOST_LABELS])
+    ]
 
 
 def _regrets(facts: dict[str, Any]) -> list[dict[str, Any]]:
@@ -94,12 +123,3 @@ def _regrets(facts: dict[str, Any]) -> list[dict[str, Any]]:
         for key in list(facts["keys"])[:_MOST_ROWS]
         if "regret" in (about := learner["keys"].get(key, {}))
     ]
-
-
-def _notes(facts: dict[str, Any]) -> list[str]:
-    notes = []
-    for name, learner in facts["learners"].items():
-        for about in learner["keys"].values():
-            said = about.get("notes") or []
-            notes += [f"{name}: {note}" for note in ([said] if isinstance(said, str) else said)]
-    return list(dict.fromkeys(notes))[:_MOST_ROWS]

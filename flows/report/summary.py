@@ -20,7 +20,7 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         others["hindsight"]["threshold"] = evaluation.best_threshold
     content = {
         "version": VERSION,
-        "headline": headline(evaluation),
+        "headline": " ".join(headline(evaluation)),
         "warnings": warnings(evaluation),
         "events": survey.events,
         "labelled": survey.labelled,
