@@ -1,60 +1,65 @@
 """The paper's learner over a finite context, at several half-lives.
 
 Its energies are E[c, a] = Σ_label counts[c, label] · cost[label, a]. Keeping the discounted counts
-instead leaves the state free of the costs; the action of least energy is the same.
+instead leaves the state free of the costs; the action of least energy is the same. Two imagined
+labels that agree with the models stand in for a warm-up.
 """
 
 import math
 
+import numpy as np
+
+from learners.adaptive.loops import stage, step
+from learners.adaptive.moves import faded
 from learners.adaptive.odds import BASE, log_odds, sigmoid
 from learners.arrays import Array, Floats
 from learners.batch import NO_LABEL
-from learners.compiled import compiled, inlined
 
 HALF_LIVES = (16, 512, 16384)
-CELLS = 24
-_PRIOR_LABELS = 2.0
+"""In labels."""
+_RATES = tuple(math.log(2) / half_life for half_life in HALF_LIVES)
+_CELLS = 24
+_IMAGINED_LABELS = 2.0
 
 
-@inlined
-def _cell(inputs: Floats, row: int) -> int:
+def initial_counts(heads: int) -> Floats:
+    """[cell, member]: labels of each head, all labels, and the clock when they last faded."""
+    return np.zeros((_CELLS, len(HALF_LIVES), heads + 2))
+
+
+@step
+def _cell(inputs: Floats) -> int:
     """With two classes a band of the mean score, with more the likeliest class."""
-    heads = inputs.shape[1]
-    if heads == 1:
-        odds = inputs[row, 0, BASE]
-        return int(CELLS * (0.5 + 0.5 * odds / (3.0 + abs(odds))))
+    if len(inputs) == 1:
+        odds = inputs[0, BASE]
+        return int(_CELLS * (0.5 + 0.5 * odds / (3.0 + abs(odds))))
     likeliest = 0
-    for head in range(1, heads):
-        if inputs[row, head, BASE] > inputs[row, likeliest, BASE]:
+    for head in range(1, len(inputs)):
+        if inputs[head, BASE] > inputs[likeliest, BASE]:
             likeliest = head
-    return likeliest % CELLS
+    return likeliest % _CELLS
 
 
-@compiled
-def play_bins(
-    moves: Array, inputs: Floats, counts: Floats, rates: Floats, shifts: Floats, first: int
-) -> None:
-    """counts[slot, cell, member]: labels of each head, all labels, and their clock."""
+@stage
+def play_bins(moves: Array, inputs: Floats, state: Floats, shifts: Floats, first: int) -> None:
     heads = inputs.shape[1]
     total, dated = heads, heads + 1
     for move in moves:
-        row, slot = move["row"], move["slot"]
-        cell = _cell(inputs, row)
-        for member in range(len(rates)):
-            kept = math.exp(rates[member] * (counts[slot, cell, member, dated] - move["clock"]))
-            if move["label"] == NO_LABEL:
-                seen = kept * counts[slot, cell, member, total] + _PRIOR_LABELS
+        row, label = move["row"], move["label"]
+        counts = state[move["slot"], _cell(inputs[row])]
+        for member in range(len(_RATES)):
+            kept = math.exp(_RATES[member] * (counts[member, dated] - move["clock"]))
+            if label == NO_LABEL:
+                seen = kept * counts[member, total] + _IMAGINED_LABELS
                 for head in range(heads):
                     base = inputs[row, head, BASE]
-                    hits = kept * counts[slot, cell, member, head] + _PRIOR_LABELS * sigmoid(base)
+                    hits = kept * counts[member, head] + _IMAGINED_LABELS * sigmoid(base)
                     shifts[row, head, first + member] = log_odds(hits / seen) - base
                 continue
+            weight = move["weight"]
+            if move["revision"]:
+                weight *= math.exp(-_RATES[member] * move["age"])
             for column in range(dated):
-                counts[slot, cell, member, column] *= kept
-            weight = move["weight"] * math.exp(-rates[member] * move["age"])
-            counts[slot, cell, member, dated] = move["clock"]
-            counts[slot, cell, member, total] += weight
-            if heads > 1:
-                counts[slot, cell, member, move["label"]] += weight
-            elif move["label"] == 1:
-                counts[slot, cell, member, 0] += weight
+                counted = column == total or label == column + (heads == 1)
+                counts[member, column] = faded(counts[member, column], kept) + counted * weight
+            counts[member, dated] = move["clock"]

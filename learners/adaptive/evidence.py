@@ -1,169 +1,152 @@
-"""What each voter's actions cost, beyond the static threshold's, on a fair sample of events.
+"""What each voter's actions cost beyond the threshold's, in accounts that fade at several rates.
 
-Labels as they arrive need not be a fair sample, and two things are done about it.
-
-- Where one class is reported later than another, evidence waits in cohorts of events until the
-  slow class has had time to come in.
-- In a fair sample, scores are on average those of the events around them. When they are not, the
-  over-reported class is weighted down until they are, which gives a second set of costs. The cause
-  may instead be that labels follow the scores, so a voter is held to the worse of the two.
+Where one class is reported later than another, the newest labels are mostly of the quick class.
+So labels wait, in cohorts of events, until the slow class has had time to come in.
 """
 
 import math
 
 import numpy as np
 
-from learners.arrays import Array, Floats, Ints
-from learners.compiled import compiled
+from learners.adaptive.loops import step
+from learners.adaptive.moves import faded
+from learners.arrays import Array, Floats
 
 HALF_LIVES = (64, 1024, 16384, 65536)
-"""In labels, one for each account. The last account judges the mixers of the others."""
-COHORTS = 6
-DUE = 0
-"""The cohort of events that are already old enough. It is followed by the others, oldest first."""
+"""In labels, one for each account."""
+ACCOUNTS = len(HALF_LIVES)
+DUE = ACCOUNTS
+"""A key's books are its accounts, the cohort of events that are old enough, then younger ones."""
+COHORTS = 5
 
-LABELS, OWN_GAP, GAP, GAP_SQUARED, FIRST_VOTER = range(5)
-"""The columns of a class in a cohort or an account. Each voter has two: cost and squared cost."""
+LABELS, EVENTS, WEIGHT, OWN_GAP, GAP, FIRST_VOTER = range(6)
+"""The columns of books[book, label, power]. Power 0 sums terms, and power 1 their squares.
+
+A gap is how far an event's score for the class stood above those of the events around it. GAP sums
+it over all labels, and OWN_GAP over the class's own. Each voter's column sums its extra cost.
+"""
 COUNT, AGE, AGE_SQUARED = range(3)
-"""The columns of a class in `delays`, where ages are in events."""
-EVENTS, NEWEST_LABELLED, WEIGHT, OTHERS_EXPECTED = range(4)
-"""The columns of `tally`."""
+"""The columns of delays[label]. Ages are in events."""
+DECIDED, NEWEST_LABELLED, COUNTED = range(3)
+"""The columns of `numbers`, all numbers of events."""
 
 _RATES = tuple(math.log(2) / half_life for half_life in HALF_LIVES)
 _DELAY_LABELS = 256
 _MOST_WEIGHT = 50.0
-_CHANCE = 2.0
-"""A gap in the scores within this many standard errors is put down to chance."""
 
 
 def initial_state(labels: int, voters: int) -> dict[str, Array]:
-    record = (labels, FIRST_VOTER + 2 * voters)
     return {
-        "tally": np.zeros(4),
+        "numbers": np.zeros(3),
         "delays": np.zeros((labels, 3)),
-        "cohorts": np.zeros((COHORTS, *record)),
-        "cohort_ends": np.array([0.0, *[np.inf] * (COHORTS - 1)]),
-        "accounts": np.zeros((len(HALF_LIVES), *record)),
+        "books": np.zeros((ACCOUNTS + COHORTS, labels, 2, FIRST_VOTER + voters)),
+        "cohort_ends": np.array([0.0] + [np.inf] * (COHORTS - 1)),
     }
 
 
-@compiled
+@step
 def add_label(
     move: Array,
     number: float,
-    surprise: Array,
+    gaps: Array,
     votes: Array,
     costs: Floats,
     ends: Floats,
-    cohorts: Floats,
-    accounts: Floats,
+    books: Floats,
 ) -> None:
-    row, slot, label = move["row"], move["slot"], move["label"]
-    cohort = DUE
-    while number > ends[slot, cohort]:
+    label, cohort = move["label"], 0
+    while number > ends[cohort]:
         cohort += 1
     weight = min(max(move["weight"], -_MOST_WEIGHT), _MOST_WEIGHT)
-    # A revision of a label that has reached the accounts must fade as far as that label has.
-    faded = move["revision"] and cohort == DUE
-    book = accounts if faded else cohorts
-    for page in range(len(_RATES)) if faded else range(cohort, cohort + 1):
-        kept = math.exp(-_RATES[page] * move["age"]) if faded else 1.0
-        linear, squared = kept * weight, kept * kept * weight * abs(weight)
-        book[slot, page, label, LABELS] += not move["revision"]
-        book[slot, page, label, OWN_GAP] += linear * surprise[row, label]
+    # To revise a label that has reached the accounts, fade as far as it has.
+    settled = move["revision"] and cohort == 0
+    for book in range(0 if settled else DUE + cohort, DUE if settled else DUE + cohort + 1):
+        once = weight * math.exp(-_RATES[book] * move["age"]) if settled else weight
+        twice = once * abs(once)
+        books[book, label, 0, LABELS] += not move["revision"]
+        books[book, label, 0, WEIGHT] += once
+        books[book, label, 0, OWN_GAP] += once * gaps[label]
+        books[book, label, 1, OWN_GAP] += twice * gaps[label] ** 2
         for other in range(len(costs)):
-            book[slot, page, other, GAP] += linear * surprise[row, other]
-            book[slot, page, other, GAP_SQUARED] += squared * surprise[row, other] ** 2
-        for voter in range(1, votes.shape[1]):
-            if votes[row, voter] != votes[row, 0]:
-                extra = costs[label, votes[row, voter]] - costs[label, votes[row, 0]]
-                book[slot, page, label, FIRST_VOTER + 2 * voter] += linear * extra
-                book[slot, page, label, FIRST_VOTER + 2 * voter + 1] += squared * extra * extra
+            books[book, other, 0, GAP] += once * gaps[other]
+            books[book, other, 1, GAP] += twice * gaps[other] ** 2
+        for voter in range(1, len(votes)):
+            if votes[voter] != votes[0]:
+                extra = costs[label, votes[voter]] - costs[label, votes[0]]
+                books[book, label, 0, FIRST_VOTER + voter] += once * extra
+                books[book, label, 1, FIRST_VOTER + voter] += twice * extra * extra
 
 
-@compiled
-def note_delay(move: Array, number: float, score: float, tally: Floats, delays: Floats) -> None:
-    slot, label = move["slot"], move["label"]
-    tally[slot, NEWEST_LABELLED] = max(tally[slot, NEWEST_LABELLED], number)
-    tally[slot, WEIGHT] += move["weight"]
-    tally[slot, OTHERS_EXPECTED] += move["weight"] * (1.0 - score)
-    age = tally[slot, EVENTS] - number
-    delays[slot, label, COUNT] += 1.0
-    rate = 1.0 / min(delays[slot, label, COUNT], _DELAY_LABELS)
-    delays[slot, label, AGE] += rate * (age - delays[slot, label, AGE])
-    delays[slot, label, AGE_SQUARED] += rate * (age * age - delays[slot, label, AGE_SQUARED])
+@step
+def note_delay(number: float, numbers: Floats, delays: Floats) -> None:
+    """`delays` are those of the label's class."""
+    numbers[NEWEST_LABELLED] = max(numbers[NEWEST_LABELLED], number)
+    age = numbers[DECIDED] - number
+    delays[COUNT] = min(delays[COUNT] + 1.0, _DELAY_LABELS)
+    rate = 1.0 / delays[COUNT]
+    delays[AGE] += rate * (age - delays[AGE])
+    delays[AGE_SQUARED] += rate * (age * age - delays[AGE_SQUARED])
 
 
-@compiled
-def waiting_time(tally: Floats, delays: Floats) -> float:
-    """How many events must follow a decision before its label counts as evidence."""
-    classes, soonest, latest, nearly_all = 0, np.inf, 0.0, 0.0
+@step
+def waiting_time(delays: Floats) -> float:
+    """How many events must follow a decision before its label counts as evidence.
+
+    Long enough for most of the slowest class, and no time at all if the classes come alike.
+    """
+    soonest, latest, most = np.inf, 0.0, 0.0
     for label in range(len(delays)):
         if delays[label, COUNT] > 0.0:
             age = delays[label, AGE]
-            classes, soonest = classes + 1, min(soonest, age)
+            soonest = min(soonest, age)
             if age > latest:
                 deviation = math.sqrt(max(delays[label, AGE_SQUARED] - age * age, 0.0))
-                latest, nearly_all = age, age + 2.0 * deviation
-    if classes > 1:
-        return min(nearly_all, 4.0 * (latest - soonest))
-    # One class alone is believed only if too few labels are missing to hide the others.
-    missing = tally[NEWEST_LABELLED] - tally[WEIGHT]
-    return tally[EVENTS] if missing > 0.5 * tally[OTHERS_EXPECTED] else 0.0
+                latest, most = age, age + 2.0 * deviation
+    return min(most, max(4.0 * (latest - soonest), 0.0))
 
 
-@compiled
-def release(events: float, wait: float, ends: Floats, cohorts: Floats, accounts: Floats) -> None:
+@step
+def settle(wait: float, numbers: Floats, ends: Floats, books: Floats) -> None:
     """Close the newest cohort if it is wide enough, and move those that are due to the accounts.
 
     A cohort holds the events numbered up to its end. That of the open one is infinite.
     """
-    _, labels, columns = cohorts.shape
+    labels, now = books.shape[1], numbers[DECIDED]
     newest = 1
     while ends[newest] < np.inf:
         newest += 1
-    if newest < COHORTS - 1 and events - ends[newest - 1] >= wait / (COHORTS - 2):
-        ends[newest] = events
-    while ends[1] <= events - wait:
-        for cohort in range(1, COHORTS):
+    if newest < COHORTS - 1 and now - ends[newest - 1] >= wait / (COHORTS - 2):
+        ends[newest] = now
+    while ends[1] <= now - wait:
+        for cohort in range(1, newest + 1):
             ends[cohort - 1], ends[cohort] = ends[cohort], np.inf
-            if cohort > newest:
-                continue
-            for label in range(labels):
-                for column in range(columns):
-                    cohorts[cohort - 1, label, column] += cohorts[cohort, label, column]
-                    cohorts[cohort, label, column] = 0.0
+            _carry(books, DUE + cohort, DUE + cohort - 1, 1.0)
+            _empty(books, DUE + cohort)
 
-    count = 0.0
+    # Events newer than any label may be only late, so they do not count as unlabelled yet.
+    counted = min(ends[0], numbers[NEWEST_LABELLED])
+    books[DUE, 0, 0, EVENTS], numbers[COUNTED] = counted - numbers[COUNTED], counted
+    due = 0.0
     for label in range(labels):
-        count += cohorts[DUE, label, LABELS]
-    for account in range(len(_RATES)):
-        kept = math.exp(-_RATES[account] * count)
-        for label in range(labels):
-            for column in range(columns):
-                squared = column >= GAP_SQUARED and column % 2 == GAP_SQUARED % 2
-                accounts[account, label, column] *= kept * kept if squared else kept
-                accounts[account, label, column] += cohorts[DUE, label, column]
-    for label in range(labels):
-        for column in range(columns):
-            cohorts[DUE, label, column] = 0.0
+        due += books[DUE, label, 0, LABELS]
+    for account in range(ACCOUNTS):
+        _carry(books, DUE, account, math.exp(-_RATES[account] * due))
+    _empty(books, DUE)
 
 
-@compiled
-def read_account(account: Floats, energy: Floats, variance: Floats) -> None:
-    """Each voter's discounted cost beyond the threshold's, and the variance of that sum."""
-    labels, voters = len(account), len(energy)
-    for voter in range(voters):
-        energy[voter] = variance[voter] = 0.0
-    for label in range(labels):
-        gap, own = account[label, GAP], account[label, OWN_GAP]
-        chance = _CHANCE**2 * max(account[label, GAP_SQUARED], 0.0)
-        if gap > 0.0 and own > 0.0 and gap * gap > chance:
-            excess = min((gap - chance / gap) / own, 1.0)
-            for voter in range(voters):
-                energy[voter] -= excess * account[label, FIRST_VOTER + 2 * voter]
-    for voter in range(voters):
-        energy[voter] = max(energy[voter], 0.0)
-        for label in range(labels):
-            energy[voter] += account[label, FIRST_VOTER + 2 * voter]
-            variance[voter] += max(account[label, FIRST_VOTER + 2 * voter + 1], 0.0)
+@step
+def _carry(books: Floats, source: int, target: int, kept: float) -> None:
+    for label in range(books.shape[1]):
+        for power in range(2):
+            factor = kept * kept if power else kept
+            for column in range(books.shape[3]):
+                before = faded(books[target, label, power, column], factor)
+                books[target, label, power, column] = before + books[source, label, power, column]
+
+
+@step
+def _empty(books: Floats, book: int) -> None:
+    for label in range(books.shape[1]):
+        for power in range(2):
+            for column in range(books.shape[3]):
+                books[book, label, power, column] = 0.0

@@ -1,97 +1,111 @@
-"""The default learner."""
+"""The default learner: its members, its stored state, and the order in which its stages play."""
 
 from typing import Any
 
 import numpy as np
 
-from learners.adaptive import bins, leaves, mixture, moves, odds, regression, tiles
+from learners.adaptive import bins, evidence, leaves, mixture, odds, regression, review, tiles
+from learners.adaptive.lanes import WIDTH
+from learners.adaptive.moves import plan_moves
+from learners.arrays import Array, Floats
 from learners.batch import Batch
 from learners.keyed_state import KeyedState
 from learners.learner import Learner, LearnerOptions
 from learners.problem import Problem, mean_scores
 
-T: dict[str, Any] = dict(  # noqa: C408
-    ls=(0.005, 0.025, 0.15), lf=(1e-5, 1e-3, 0, 1e-4),
-    ts=(0.02, 0.1, 0.6), tf=(1e-5, 1e-3, 0, 1e-4),
-    mix=(4, 1.0, 1.0, 1.0), pr=(1.0, 4.0),
-    bins=bins.HALF_LIVES,
-    sp=(1.0, 0.1, 0.1), kp=(0.1, 0.01, 0.01, 0.05),
-    sd=((1e-2, 1e-5), (1e-4, 1e-6), (1e-6, 1e-8)),
-    kd=((1e-4, 1e-5), (1e-6, 1e-7)),
-)
+STATE_BYTES = 300_000
+"""For a key. Leaves get what the rest leaves over, and share cells if that is too few."""
+_FEWEST_CELLS = 2048
 
 
 class Adaptive(Learner):
+    """Members shift the models' log-odds, and a mixture acts on those that have saved cost.
+
+    Members learn the chance of each class, so only the mixture's accounts depend on the costs.
+    """
+
     feedback = ("full", "selective", "bandit")
 
     def __init__(self, problem: Problem, options: LearnerOptions) -> None:
-        self.problem = problem
-        self.uses_leaves = problem.leaves is not None
-        self._heads = heads = odds.head_count(problem.labels)
-        self._inputs = n = odds.input_count(problem.models)
+        self.problem, self.uses_leaves = problem, problem.leaves is not None
         self.members = (
             "threshold",
-            *(f"boltzmann-{h}" for h in T["bins"]),
-            *(f"scores-{i}" for i in range(len(T["sd"]))),
-            *(f"tiles-{p}" for p in leaves.PACES),
-            *(f"leaves-{p}" for p in leaves.PACES if self.uses_leaves),
-            *(f"stack-{i}" for i in range(len(T["kd"]))),
+            *(f"boltzmann-{half_life}" for half_life in bins.HALF_LIVES),
+            *(f"scores-{pace}" for pace in regression.PACES),
+            *(f"tiles-{pace}" for pace in leaves.PACES),
+            *(f"leaves-{pace}" for pace in leaves.PACES if self.uses_leaves),
+            "stack",
         )
-        said = len(self.members) - 1 - len(T["kd"])
-        regret = problem.costs - problem.costs.min(axis=1, keepdims=True)
-        self._costs = regret / (regret.max() or 1.0)
-        self.T = {k: np.array(v, float) for k, v in T.items()}
-        sp, kp = T["sp"], T["kp"]
-        self._sp = np.array([sp[0], sp[1]] + [sp[2]] * (n - 2))
-        self._kp = np.array([kp[0], kp[1]] + [kp[2]] * (n - 2) + [kp[3]] * said)
-        self._sd = np.array([[b] + [o] * (n - 1) for b, o in T["sd"]])
-        self._kd = np.array([[b] + [o] * (n + said - 1) for b, o in T["kd"]])
-        counts = problem.leaves.counts if problem.leaves else ()
-        self._starts = np.cumsum((0, *counts)) % leaves.MOST_CELLS
-        self._ls = self.T["ls"] * np.sqrt(200 * heads / max(len(counts), 1))
-        self._bin_rates = np.log(2) / self.T["bins"]
-        m = len(self.members)
-        self._prior = np.ones(m + mixture.MIXERS)
-        self._prior[0], self._prior[said + 1 : m] = T["pr"]
-        self.state = KeyedState(
-            {
-                "learned": np.array(0.0),
-                "bins": np.zeros((bins.CELLS, len(T["bins"]), heads + 2)),
-                "scores": regression.initial_filters(len(self._sd), heads, self._sp),
-                "stack": regression.initial_filters(len(self._kd), heads, self._kp),
-                "tiles": np.zeros((tiles.CELLS, 4), np.float32),
-                "leaves": np.zeros((min(sum(counts), leaves.MOST_CELLS), 4), np.float32),
-            } | mixture.initial_state(problem.labels, m)
-        )
-        self.memo_fields = {
-            "number": np.dtype(np.float64),
-            "surprise": np.dtype((np.float32, (problem.labels,))),
-            "said": np.dtype((regression.SAID, (heads, said))),
-            "votes": np.dtype((np.uint16, (m + mixture.MIXERS,))),
-        }
+        self._stakes = mixture.stakes_of(problem)
+        self._margin = review.TRUSTING if problem.feedback == "selective" else review.SUSPICIOUS
+        heads, inputs = odds.head_count(problem.labels), odds.input_count(problem.models)
+        stacked = len(self.members) - 2
+        self._scores, self._stack = regression.on_scores(inputs), regression.stack(inputs, stacked)
+        initial = {
+            "learned": np.array(0.0),
+            "bins": bins.initial_counts(heads),
+            "scores": self._scores.initial(heads),
+            "tiles": leaves.initial_cells(tiles.CELLS),
+            "stack": self._stack.initial(heads),
+        } | mixture.initial_state(problem.labels, len(self.members))
+
+        counts = np.array(problem.leaves.counts if problem.leaves else (), np.int64)
+        room = (STATE_BYTES - sum(part.nbytes for part in initial.values())) // leaves.CELL_BYTES
+        self._cells = min(int(counts.sum()), max(room, _FEWEST_CELLS))
+        self._shares_cells = self._cells < counts.sum()
+        self._starts = (counts.cumsum() - counts).astype(np.uint16)
+        self.state = KeyedState(initial | {"leaves": leaves.initial_cells(self._cells)})
+        said = {"said": np.dtype((regression.SAID, (heads, stacked)))}
+        self.memo_fields = mixture.memo_fields(problem.labels, len(self.members)) | said
 
     def play(self, batch: Batch) -> None:
-        rows, memo, state, T = batch.rows, batch.memo, self.state, self.T
-        inputs = odds.score_inputs(rows.scores, self._heads, self._inputs)
-        plan = moves.plan_moves(batch, state["learned"])
-        self.shifts = shifts = np.zeros((batch.events, self._heads, len(self.members) - 1))
-        self.inputs = inputs
-        at = len(self._bin_rates)
-        bins.play_bins(plan, inputs, state["bins"], self._bin_rates, shifts, 0)
-        regression.play_regressions(plan, inputs, memo["said"], state["scores"], self._sp, self._sd, shifts, at)
-        at += len(self._sd)
-        found = np.empty((len(inputs), tiles.PER_HEAD * self._heads), np.uint16)
-        tiles.find_tiles(inputs, rows.context, found)
-        leaves.play_leaves(plan, inputs, found, np.ones(len(inputs), bool), np.zeros(found.shape[1], np.int64), state["tiles"], T["ts"], (1 - T["tf"]).astype("f4"), shifts, at)
-        at += 3
-        if self.uses_leaves:
-            leaves.play_leaves(plan, inputs, rows.leaves, rows.has_leaves, self._starts, state["leaves"], self._ls, (1 - T["lf"]).astype("f4"), shifts, at)
-            at += 3
-        regression.play_regressions(plan, inputs, memo["said"], state["stack"], self._kp, self._kd, shifts, at)
+        rows, state = batch.rows, self.state
+        inputs, moves = odds.score_inputs(rows.scores), plan_moves(batch, state["learned"])
         mixture.play_mixture(
-            plan, inputs, shifts, mean_scores(rows.scores), self._costs, self._prior,
-            tuple(state[k] for k in ("tally", "delays", "cohorts", "cohort_ends", "accounts", "crowd", "shares")),
-            (memo["number"], memo["surprise"], memo["votes"]),
-            (rows.baseline, rows.belief, rows.action, rows.member), T["mix"],
+            moves,
+            inputs,
+            self._play_members(batch, moves, inputs),
+            mean_scores(rows.scores[: batch.events]),
+            self._stakes,
+            self._margin,
+            mixture.State._make(state[name] for name in mixture.State._fields),
+            mixture.Memo._make(batch.memo[name] for name in mixture.Memo._fields),
+            mixture.Choices._make(getattr(rows, name) for name in mixture.Choices._fields),
+            np.empty(self.problem.labels),
+            review.working_space(len(self.members)),
         )
-        rows.probabilities[: batch.events] = rows.action[: batch.events, None] == np.arange(self.problem.actions)
+
+    def member_weights(self, slot: int) -> Floats:
+        return np.array(self.state["shares"][slot, -1, : len(self.members)])
+
+    def describe(self, slot: int) -> dict[str, Any]:
+        books, labels = self.state["books"][slot], range(self.problem.labels)
+        return {
+            "labels_learned": int(self.state["learned"][slot]),
+            "acts_as_threshold": bool(self.member_weights(slot)[review.THRESHOLD] == 1),
+            "evidence_waits_events": round(evidence.waiting_time(self.state["delays"][slot])),
+            "savings_doubted": [float(review.doubt(books, one, self._margin)) for one in labels],
+        }
+
+    def _play_members(self, batch: Batch, moves: Array, inputs: Floats) -> Floats:
+        """shifts[event, head, member]. The threshold's stay zero."""
+        rows, state, place = batch.rows, self.state, self.members.index
+        shifts = np.zeros((batch.events, inputs.shape[1], WIDTH))
+        bins.play_bins(moves, inputs, state["bins"], shifts, review.THRESHOLD + 1)
+        self._scores.play(
+            moves, inputs, regression.UNSAID, state["scores"], shifts, place("scores-slow")
+        )
+        found, always = tiles.find_tiles(inputs, rows.context), np.ones(len(inputs), bool)
+        leaves.play_leaves(
+            moves, inputs, found, always, state["tiles"], shifts, place("tiles-slow")
+        )
+        if self.uses_leaves:
+            found = rows.leaves + self._starts
+            if self._shares_cells:
+                found %= self._cells
+            first = place("leaves-slow")
+            leaves.play_leaves(
+                moves, inputs, found, rows.has_leaves, state["leaves"], shifts, first
+            )
+        self._stack.play(moves, inputs, batch.memo["said"], state["stack"], shifts, place("stack"))
+        return shifts

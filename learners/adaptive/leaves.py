@@ -1,4 +1,4 @@
-"""A weight on every leaf, added to the models' log-odds and learned at three step sizes.
+"""A weight on every leaf, added to the models' log-odds and learned at three paces.
 
 The steps are AdaGrad's, but the sum of squared errors fades, so that a leaf never stops learning.
 """
@@ -7,72 +7,86 @@ import math
 
 import numpy as np
 
+from learners.adaptive.lanes import load, store
+from learners.adaptive.loops import stage
 from learners.adaptive.moves import MOST_WEIGHT, target
 from learners.adaptive.odds import BASE, sigmoid
 from learners.arrays import Array, Bools, Floats, Floats32
 from learners.batch import NO_LABEL
-from learners.compiled import compiled
 
 PACES = ("slow", "middle", "fast")
-SLOW, MIDDLE, FAST, SQUARES = range(4)
-"""The columns of a cell."""
-MOST_CELLS = 12288
-"""Leaves beyond this many share cells with earlier ones."""
+_SQUARES, _WIDTH = 3, 4
+"""A cell holds a weight for each pace, and then the sum of squared errors."""
+CELL_BYTES = 4 * _WIDTH
+_STEPS = (0.07, 0.35, 2.0)
+"""By pace, for a single tree. Many trees share the step by the square root of their number."""
+_FADING = (1e-5, 3e-3, 1e-5, 1e-4)
+"""What each part of a cell loses when a label changes it. The middle pace is for passing drift."""
+_LEAST_SQUARES = 1e-4
+"""A label that every pace foresaw this well is not worth a pass over the cells."""
+_KEPT, _SUMS, _STEP, _GROWTH = range(4)
 
 
-@compiled
+def initial_cells(count: int) -> Floats32:
+    return np.zeros((count, _WIDTH), np.float32)
+
+
 def play_leaves(
     moves: Array,
     inputs: Floats,
-    leaves: Array,
-    has_leaves: Bools,
-    starts: Array,
+    places: Array,
+    placed: Bools,
     cells: Floats32,
-    steps: Floats,
-    kept: Floats32,
     shifts: Floats,
     first: int,
 ) -> None:
-    """cells[slot, starts[tree] + leaf]. A visit by a label keeps `kept` of each column."""
-    heads, trees, size = inputs.shape[1], leaves.shape[1], np.uint64(cells.shape[1])
-    keep_slow, keep_middle, keep_fast, keep_squares = kept[0], kept[1], kept[2], kept[3]
-    visited = np.empty(trees, np.uint64)
+    """places[row, tree] is a cell, where `placed[row]`. Tree t belongs to head t mod heads."""
+    spare = initial_cells(4)
+    spare[_KEPT] = 1.0 - np.array(_FADING)
+    _play(moves, inputs, places, placed, cells, shifts, first, spare)
+
+
+@stage
+def _play(
+    moves: Array,
+    inputs: Floats,
+    places: Array,
+    placed: Bools,
+    cells: Floats32,
+    shifts: Floats,
+    first: int,
+    spare: Floats32,
+) -> None:
+    heads = inputs.shape[1]
+    trees = places.shape[1] // heads
+    share = 1.0 / math.sqrt(max(trees, 1))
+    kept, nothing = load(spare, (_KEPT,), _WIDTH), load(spare, (_SUMS,), _WIDTH)
     for move in moves:
-        row, slot = np.uint64(move["row"]), np.uint64(move["slot"])
-        if not has_leaves[row]:
-            continue
-        for head in range(heads):
-            slow = middle = fast = np.float32(0.0)
-            count = np.uint64(0)
-            for tree in range(head, trees, heads):
-                cell = np.uint64(starts[np.uint64(tree)] + leaves[row, np.uint64(tree)])
-                while cell >= size:
-                    cell -= size
-                visited[count] = cell
-                count += np.uint64(1)
-                slow += cells[slot, cell, SLOW]
-                middle += cells[slot, cell, MIDDLE]
-                fast += cells[slot, cell, FAST]
+        row, slot = move["row"], move["slot"]
+        for head in range(heads if placed[row] else 0):
+            # Two running sums, so that an addition need not wait for the one before.
+            even = odd = nothing
+            for tree in range(trees):
+                cell = places[row, np.uint64(tree * heads + head)]
+                even, odd = odd + load(cells, (slot, cell), _WIDTH), even
+            store(spare, (_SUMS,), even + odd)
             if move["label"] == NO_LABEL:
-                shifts[row, head, first + SLOW] = slow
-                shifts[row, head, first + MIDDLE] = middle
-                shifts[row, head, first + FAST] = fast
+                for pace in range(_SQUARES):
+                    shifts[row, head, first + pace] = spare[_SUMS, pace]
                 continue
 
             base, weight = inputs[row, head, BASE], min(abs(move["weight"]), MOST_WEIGHT)
-            wanted = target(move, head + (heads == 1), base)
-            slow_error = weight * (wanted - sigmoid(base + slow))
-            middle_error = weight * (wanted - sigmoid(base + middle))
-            fast_error = weight * (wanted - sigmoid(base + fast))
-            square = np.float32((slow_error**2 + middle_error**2 + fast_error**2) / 3)
-            slow = np.float32(steps[SLOW] * slow_error)
-            middle = np.float32(steps[MIDDLE] * middle_error)
-            fast = np.float32(steps[FAST] * fast_error)
-            for at in range(count):
-                cell = visited[at]
-                squares = keep_squares * cells[slot, cell, SQUARES] + square
-                rate = np.float32(1.0) / math.sqrt(np.float32(1.0) + squares)
-                cells[slot, cell, SLOW] = keep_slow * cells[slot, cell, SLOW] + rate * slow
-                cells[slot, cell, MIDDLE] = keep_middle * cells[slot, cell, MIDDLE] + rate * middle
-                cells[slot, cell, FAST] = keep_fast * cells[slot, cell, FAST] + rate * fast
-                cells[slot, cell, SQUARES] = squares
+            wanted, squares = target(move, head + (heads == 1), base), 0.0
+            for pace in range(_SQUARES):
+                error = weight * (wanted - sigmoid(base + spare[_SUMS, pace]))
+                spare[_STEP, pace] = share * _STEPS[pace] * error
+                squares += error * error / _SQUARES
+            if squares < _LEAST_SQUARES:
+                continue
+            spare[_GROWTH, _SQUARES], start = squares, np.float32(1.0 + squares)
+            step, growth = load(spare, (_STEP,), _WIDTH), load(spare, (_GROWTH,), _WIDTH)
+            for tree in range(trees):
+                cell = places[row, np.uint64(tree * heads + head)]
+                rate = np.float32(1.0) / math.sqrt(start + cells[slot, cell, _SQUARES])
+                before = load(cells, (slot, cell), _WIDTH)
+                store(cells, (slot, cell), before * kept + growth + step * rate)

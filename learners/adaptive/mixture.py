@@ -1,37 +1,94 @@
-"""Boltzmann distributions over the members, whose energies are their discounted costs.
+"""The members' shifts, mixed into one belief and its cheapest action."""
 
-The voters are the members, the threshold first, and then one mixer for each half-life. A mixer
-averages the members' shifts under its distribution, and one more distribution averages the
-mixers. Temperatures follow the noise in the energies, so no scale of costs is assumed.
-"""
-
-import math
+from typing import NamedTuple
 
 import numpy as np
 
 from learners.adaptive import evidence
+from learners.adaptive.evidence import DECIDED
+from learners.adaptive.lanes import WIDTH, load, total
+from learners.adaptive.loops import stage, step
 from learners.adaptive.odds import BASE, sigmoid
+from learners.adaptive.review import MIXERS, THRESHOLD, review
 from learners.arrays import Array, Floats, Ints
 from learners.batch import NO_LABEL
-from learners.compiled import compiled, inlined
+from learners.problem import Problem
 
-MIXERS = len(evidence.HALF_LIVES) - 1
-THRESHOLD = 0
-REVIEW_EVERY = 8
+_REVIEW_EVERY = 16
 """Labels between updates of the distributions."""
 _CROWD_EVENTS = 16
 
 
+class State(NamedTuple):
+    """Each by slot. See `evidence` for the first four."""
+
+    numbers: Floats
+    delays: Floats
+    books: Floats
+    cohort_ends: Floats
+    crowd: Floats
+    """[slot, side, label]: the recent mean score of events given the first action, or another."""
+    shares: Floats
+    """[slot, mixer, member], and in the last row the whole mixture's."""
+
+
+class Memo(NamedTuple):
+    number: Floats
+    """Which of its key's events this was. Zero if another learner decided it."""
+    gaps: Array
+    votes: Array
+
+
+class Choices(NamedTuple):
+    """The columns of `Rows` that the mixture uses."""
+
+    baseline: Ints
+    belief: Floats
+    action: Ints
+    member: Ints
+    probabilities: Floats
+
+
+class Stakes(NamedTuple):
+    costs: Floats
+    """What each action costs beyond the best for the label, as a share of the worst mistake."""
+    cuts: Floats
+    """With two classes, the log-odds at which the cheapest action changes."""
+    between: Ints
+    """The cheapest action below each cut, and above the last."""
+
+
+def stakes_of(problem: Problem) -> Stakes:
+    regret = problem.costs - problem.costs.min(axis=1, keepdims=True)
+    costs = np.ascontiguousarray(regret / (regret.max() or 1.0), np.float64)
+    if problem.labels > 2:
+        return Stakes(costs, np.empty(0), np.empty(0, np.int64))
+    if_first, if_second = (np.subtract.outer(row, row) for row in costs)
+    crossing = (if_first > 0) & (if_second < 0)
+    cuts = np.unique(np.log(if_first[crossing]) - np.log(-if_second[crossing]))
+    edges = np.concatenate([cuts[:1] - 2, cuts, cuts[-1:] + 2]) if len(cuts) else np.zeros(2)
+    odds = (edges[1:] + edges[:-1]) / 2
+    between = problem.cheapest_actions(np.exp(-np.logaddexp(0, np.outer(odds, [1, -1]))))
+    changes = np.diff(between) != 0
+    return Stakes(costs, cuts[changes], between[np.append(True, changes)])
+
+
 def initial_state(labels: int, members: int) -> dict[str, Array]:
-    shares = np.zeros((MIXERS + 1, members))
+    shares = np.zeros((MIXERS + 1, WIDTH))
     shares[:, THRESHOLD] = 1.0
-    return evidence.initial_state(labels, members + MIXERS) | {
-        "crowd": np.full((2, labels), 1 / labels),
-        "shares": shares,
+    crowd = np.full((2, labels), 1 / labels)
+    return evidence.initial_state(labels, members + MIXERS) | {"crowd": crowd, "shares": shares}
+
+
+def memo_fields(labels: int, members: int) -> dict[str, np.dtype[np.generic]]:
+    return {
+        "number": np.dtype(np.float64),
+        "gaps": np.dtype((np.float32, (labels,))),
+        "votes": np.dtype((np.uint16, (members + MIXERS,))),
     }
 
 
-@inlined
+@step
 def _cheapest(chances: Floats, costs: Floats) -> int:
     cheapest, least = 0, np.inf
     for action in range(costs.shape[1]):
@@ -43,109 +100,89 @@ def _cheapest(chances: Floats, costs: Floats) -> int:
     return cheapest
 
 
-@compiled
-def _boltzmann(energy: Floats, variance: Floats, prior: Floats, shares: Floats, tune) -> None:
-    least, noise = np.inf, 0.0
-    for voter in range(len(energy)):
-        least = min(least, energy[voter])
-        noise += variance[voter] / len(energy)
-    beta, total = tune[0] / math.sqrt(noise + tune[2]), 0.0
-    for voter in range(len(energy)):
-        shares[voter] = prior[voter] * math.exp(beta * (least - energy[voter]))
-        total += shares[voter]
-    for voter in range(len(energy)):
-        shares[voter] /= total
+@step
+def _poll(
+    inputs: Floats, shifts: Floats, shares: Floats, stakes: Stakes, votes: Array, chances: Floats
+) -> int:
+    """Take one event's votes. Returns the whole mixture's action, and leaves its `chances`."""
+    heads, voters, action, odds = len(inputs), len(votes), 0, 0.0
+    for voter in range(THRESHOLD + 1, voters + 1):
+        mixer = voter - (voters - MIXERS)
+        for head in range(heads):
+            if mixer < 0:
+                shift = shifts[head, voter]
+            else:
+                shift = total(load(shares, (mixer,), WIDTH) * load(shifts, (head,), WIDTH))
+            odds = inputs[head, BASE] + shift
+            if heads > 1:
+                chances[head] = sigmoid(odds)
+        if heads > 1:
+            action = _cheapest(chances, stakes.costs)
+        else:
+            passed = 0
+            for cut in range(len(stakes.cuts)):
+                passed += odds > stakes.cuts[cut]
+            action = stakes.between[passed]
+        if voter < voters:
+            votes[voter] = action
+    if heads == 1:
+        chances[1] = sigmoid(odds)
+        chances[0] = 1.0 - chances[1]
+    return action
 
 
-@compiled
-def _review(accounts: Floats, prior: Floats, shares: Floats, work: Floats, tune) -> None:
-    """shares[mixer, member], and in the last row the whole mixture's."""
-    members = shares.shape[1]
-    energy, variance, top = work[0], work[1], work[2]
-    for mixer in range(MIXERS):
-        evidence.read_account(accounts[mixer], energy, variance)
-        _boltzmann(energy[:members], variance[:members], prior[:members], shares[mixer], tune)
-    evidence.read_account(accounts[MIXERS], energy, variance)
-    _boltzmann(energy[members:], variance[members:], prior[members:], top, tune)
-    saving = noise = 0.0
-    for mixer in range(MIXERS):
-        saving -= top[mixer] * energy[members + mixer]
-        noise += top[mixer] * variance[members + mixer]
-    proven = saving > tune[1] * math.sqrt(noise + tune[2])
-    for member in range(members):
-        share = 0.0
-        for mixer in range(MIXERS):
-            share += top[mixer] * shares[mixer, member]
-        shares[MIXERS, member] = share if proven else member == THRESHOLD
-
-
-@compiled
+@stage
 def play_mixture(
     moves: Array,
     inputs: Floats,
     shifts: Floats,
     means: Floats,
-    costs: Floats,
-    prior: Floats,
-    state: tuple[Floats, ...],
-    memo: tuple[Array, ...],
-    rows: tuple[Array, ...],
-    tune,
+    stakes: Stakes,
+    margin: float,
+    state: State,
+    memo: Memo,
+    rows: Choices,
+    chances: Floats,
+    sums: Floats,
 ) -> None:
-    tally, delays, cohorts, ends, accounts, crowd, shares = state
-    numbers, surprise, votes = memo
-    baseline, belief, action, leader = rows
-    heads, labels, members = inputs.shape[1], len(costs), shares.shape[2]
-    chances, work = np.empty(labels), np.empty((3, members + MIXERS))
+    """`chances` and `sums` are working space, and `margin` is for `review`."""
     for move in moves:
         row, slot = move["row"], move["slot"]
+        numbers, shares, votes = state.numbers[slot], state.shares[slot], memo.votes[row]
         if move["label"] != NO_LABEL:
-            if numbers[row] == 0.0:
+            number, ends, books = memo.number[row], state.cohort_ends[slot], state.books[slot]
+            if number == 0.0:
                 continue
-            evidence.add_label(move, numbers[row], surprise, votes, costs, ends, cohorts, accounts)
+            evidence.add_label(move, number, memo.gaps[row], votes, stakes.costs, ends, books)
             if not move["revision"]:
-                evidence.note_delay(move, numbers[row], means[row, move["label"]], tally, delays)
-            if move["revision"] or int(move["clock"]) % REVIEW_EVERY == 0:
-                wait = evidence.waiting_time(tally[slot], delays[slot]) * tune[3]
-                events = tally[slot, evidence.EVENTS]
-                evidence.release(events, wait, ends[slot], cohorts[slot], accounts[slot])
-                _review(accounts[slot], prior, shares[slot], work, tune)
+                evidence.note_delay(number, numbers, state.delays[slot, move["label"]])
+            if move["revision"] or int(move["clock"]) % _REVIEW_EVERY == 0:
+                evidence.settle(evidence.waiting_time(state.delays[slot]), numbers, ends, books)
+                review(books, margin, shares, sums)
             continue
 
-        chosen = votes[row, THRESHOLD] = baseline[row]
-        for voter in range(1, members + MIXERS + 1):
-            for head in range(heads):
-                if voter < members:
-                    shift = shifts[row, head, voter - 1]
-                else:
-                    shift = 0.0
-                    for member in range(1, members):
-                        shift += shares[slot, voter - members, member] * shifts[row, head, member - 1]
-                chances[labels - heads + head] = sigmoid(inputs[row, head, BASE] + shift)
-            if heads == 1:
-                chances[0] = 1.0 - chances[1]
-            chosen = _cheapest(chances, costs)
-            if voter < members + MIXERS:
-                votes[row, voter] = chosen
-
-        first = THRESHOLD
-        for member in range(members):
-            if shares[slot, MIXERS, member] > shares[slot, MIXERS, first]:
-                first = member
-        if shares[slot, MIXERS, THRESHOLD] == 1.0:
-            chosen = baseline[row]
+        votes[THRESHOLD] = rows.baseline[row]
+        action = _poll(inputs[row], shifts[row], shares, stakes, votes, chances)
+        leader = THRESHOLD
+        for member in range(len(votes) - MIXERS):
+            if shares[MIXERS, member] > shares[MIXERS, leader]:
+                leader = member
+        if shares[MIXERS, THRESHOLD] == 1.0:
+            action = rows.baseline[row]
         else:
-            total = 0.0
-            for label in range(labels):
-                total += chances[label]
-            for label in range(labels):
-                belief[row, label] = chances[label] / total
-        action[row], leader[row] = chosen, first
+            mass = 0.0
+            for label in range(len(chances)):
+                mass += chances[label]
+            for label in range(len(chances)):
+                rows.belief[row, label] = chances[label] / mass
+        rows.action[row], rows.member[row] = action, leader
+        for other in range(rows.probabilities.shape[1]):
+            rows.probabilities[row, other] = other == action
 
-        tally[slot, evidence.EVENTS] += 1.0
-        numbers[row] = tally[slot, evidence.EVENTS]
+        numbers[DECIDED] += 1.0
+        memo.number[row] = numbers[DECIDED]
         # Apart by action, since selective labels follow the action by design.
-        side = min(chosen, 1)
-        for label in range(labels):
-            surprise[row, label] = means[row, label] - crowd[slot, side, label]
-            crowd[slot, side, label] += surprise[row, label] / _CROWD_EVENTS
+        crowd = state.crowd[slot, min(action, 1)]
+        for label in range(len(crowd)):
+            memo.gaps[row, label] = means[row, label] - crowd[label]
+            crowd[label] += memo.gaps[row, label] / _CROWD_EVENTS

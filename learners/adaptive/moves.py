@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from learners.adaptive.loops import stage, step
 from learners.adaptive.odds import sigmoid
 from learners.arrays import Array, Floats, Ints
 from learners.batch import NO_LABEL, Batch
-from learners.compiled import compiled, inlined
 
 MOVE = np.dtype(
     [
@@ -23,7 +23,13 @@ MOST_WEIGHT = 5.0
 """Members clip importance weights here, since one audited label should not undo fifty others."""
 
 
-@inlined
+@step
+def faded(value: float, kept: float) -> float:
+    """Ends at zero, not among the subnormal numbers, which are a hundred times slower."""
+    return value * kept if abs(value) > 1e-100 else 0.0
+
+
+@step
 def target(move: Array, label: int, base: float) -> float:
     """What a gradient member steps towards.
 
@@ -46,7 +52,7 @@ def plan_moves(batch: Batch, learned: Floats) -> Array:
     return moves[: _fill(moves, steps, rows.slot, rows.mark, learned, *taught)]
 
 
-@compiled
+@stage
 def _fill(
     moves: Array,
     steps: Ints,
@@ -59,21 +65,22 @@ def _fill(
     weights: Floats,
 ) -> int:
     count = 0
-    for step in steps:
-        row = step if step >= 0 else rows[~step]
+    for at in steps:
+        row = at if at >= 0 else rows[~at]
         slot = slots[row]
-        revision = step < 0 and previous[~step] >= 0 and marks[row] > 0.0
+        revision = at < 0 and previous[~at] >= 0 and marks[row] > 0.0
+        # A revision takes the previous label back before it gives the new one, if any.
         for part in range(0 if revision else 1, 2):
             move = moves[count]
             move["label"] = NO_LABEL
-            if step < 0:
-                move["label"] = labels[~step] if part else previous[~step]
+            if at < 0:
+                move["label"] = labels[~at] if part else previous[~at]
                 if move["label"] < 0:
                     continue
                 if not revision:
                     learned[slot] += 1.0
                     marks[row] = learned[slot]
-                move["weight"] = weights[~step] if part else -weights[~step]
+                move["weight"] = weights[~at] if part else -weights[~at]
                 move["age"] = max(learned[slot] - marks[row], 0.0)
             move["row"], move["slot"] = row, slot
             move["clock"], move["revision"] = learned[slot], revision

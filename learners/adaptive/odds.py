@@ -1,4 +1,4 @@
-"""Class probabilities as log-odds, the scale on which every member corrects the models.
+"""Class probabilities as log-odds, the scale on which every member shifts the models' mean score.
 
 A head is one class against the rest. Two classes need one head, for the second; more need one each.
 """
@@ -7,13 +7,13 @@ import math
 
 import numpy as np
 
+from learners.adaptive.loops import stage, step
 from learners.arrays import Floats
-from learners.compiled import compiled, inlined
 
 BIAS, BASE, FIRST_MODEL = range(3)
 """The columns of `score_inputs`."""
 MODEL_GROUPS = 6
-"""More models than this share inputs, since a regression's cost grows with their square."""
+"""More models than this share columns, since a regression's work grows with their square."""
 _TRUSTED = 8.0
 _TINY = 1e-30
 
@@ -26,12 +26,12 @@ def input_count(models: int) -> int:
     return FIRST_MODEL + (min(models, MODEL_GROUPS) if models > 1 else 0)
 
 
-@inlined
+@step
 def sigmoid(odds: float) -> float:
     return 1.0 / (1.0 + math.exp(-odds))
 
 
-@inlined
+@step
 def log_odds(probability: float) -> float:
     """Compressed far from zero, in order, so that labels can overturn a model that is certain."""
     odds = math.log(max(probability, _TINY) / max(1.0 - probability, _TINY))
@@ -40,25 +40,26 @@ def log_odds(probability: float) -> float:
     return math.copysign(_TRUSTED + math.log(1.0 + abs(odds) - _TRUSTED), odds)
 
 
-@compiled
-def score_inputs(scores: Floats, heads: int, columns: int) -> Floats:
+def score_inputs(scores: Floats) -> Floats:
     """[row, head, column]: one, the mean score's log-odds, and each model's departure from it."""
     rows, models, labels = scores.shape
-    groups = columns - FIRST_MODEL
-    inputs = np.empty((rows, heads, columns))
+    inputs = np.empty((rows, head_count(labels), input_count(models)))
+    _fill(scores, inputs)
+    return inputs
+
+
+@stage
+def _fill(scores: Floats, inputs: Floats) -> None:
+    rows, models, labels = scores.shape
+    _, heads, columns = inputs.shape
     for row in range(rows):
         for head in range(heads):
-            label = labels - heads + head
-            total = 0.0
-            for model in range(models):
-                total += scores[row, model, label]
-            base = log_odds(total / models)
-            inputs[row, head, BIAS] = 1.0
-            inputs[row, head, BASE] = base
-            for group in range(groups):
-                total, size = 0.0, 0
-                for model in range(group, models, groups):
-                    total += scores[row, model, label]
-                    size += 1
-                inputs[row, head, FIRST_MODEL + group] = log_odds(total / size) - base
-    return inputs
+            inputs[row, head, BIAS], base = 1.0, 0.0
+            for column in range(BASE, columns):
+                model = max(column - FIRST_MODEL, 0)
+                total = count = 0.0
+                while model < models:
+                    total, count = total + scores[row, model, labels - heads + head], count + 1.0
+                    model += 1 if column == BASE else MODEL_GROUPS
+                inputs[row, head, column] = log_odds(total / count) - base
+                base = inputs[row, head, BASE]

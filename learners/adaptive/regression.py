@@ -3,26 +3,60 @@
 The filter finds its own step size from the data, and copes with inputs that are nearly the same.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
+from learners.adaptive.lanes import WIDTH, load, store, total
+from learners.adaptive.loops import stage
 from learners.adaptive.moves import MOST_WEIGHT, target
 from learners.adaptive.odds import BASE, sigmoid
 from learners.arrays import Array, Floats
 from learners.batch import NO_LABEL
-from learners.compiled import compiled
 
+PACES = ("slow", "fast")
 SAID = np.int16
+"""The type in which members' shifts are saved with a decision."""
+UNSAID = np.zeros((0, 0, 0), SAID)
 _UNIT = 1 / 256
 _MOST_SAID = 127.0
+_X, _GAIN = range(2)
 
 
-def initial_filters(members: int, heads: int, prior: Floats) -> Floats:
-    """[member, head]: the covariance of the coefficients, and under it their mean."""
-    return np.tile(np.vstack([np.diag(prior), np.zeros(len(prior))]), (members, heads, 1, 1))
+class Regressions(NamedTuple):
+    prior: Floats
+    """Each coefficient's variance at the start. The first is the bias."""
+    drift: Floats
+    """[member, coefficient]: what a label adds to that variance, up to the prior."""
+
+    def initial(self, heads: int) -> Floats:
+        """[member, head]: the covariance of the coefficients, and under it their mean."""
+        one = np.eye(len(self.prior) + 1, WIDTH) * np.append(self.prior, 0.0)[:, None]
+        return np.tile(one, (len(self.drift), heads, 1, 1))
+
+    def play(
+        self, moves: Array, inputs: Floats, said: Array, filters: Floats, shifts: Floats, first: int
+    ) -> None:
+        """The last coefficients are for what the members after the threshold `said`, if any."""
+        _play(moves, inputs, said, filters, *self, shifts, first, np.zeros((2, WIDTH)))
 
 
-@compiled
-def play_regressions(
+def on_scores(inputs: int) -> Regressions:
+    others = [1, inputs - 1]
+    drift = np.array([[1e-6, 1e-8], [1e-2, 1e-5]])
+    return Regressions(np.repeat([1.0, 0.1], others), np.repeat(drift, others, axis=1))
+
+
+def stack(inputs: int, members: int) -> Regressions:
+    """Learns from what members said at the decision, so it finds how far late labels help each."""
+    scored = min(inputs, WIDTH - members)
+    prior = np.repeat([0.1, 0.01, 0.05], [1, scored - 1, members])
+    return Regressions(prior, np.repeat([[1e-5, 3e-7]], [1, len(prior) - 1], axis=1))
+
+
+@stage
+def _play(
     moves: Array,
     inputs: Floats,
     said: Array,
@@ -31,53 +65,47 @@ def play_regressions(
     drift: Floats,
     shifts: Floats,
     first: int,
+    spare: Floats,
 ) -> None:
-    """A filter wider than `inputs` also reads the first members' shifts.
-
-    It learns from what they `said` at the decision, and so finds how far to trust each of them
-    when labels are late. Each label adds `drift[member]` to the variances, up to their `prior`.
-    """
-    _, members, heads, _, size = filters.shape
-    scored = inputs.shape[2]
-    x, gain = np.empty(size), np.empty(size)
+    _, members, heads, rows, _ = filters.shape
+    size, heard = rows - 1, said.shape[2]
+    scored = size - heard
     for move in moves:
         row, slot, deciding = move["row"], move["slot"], move["label"] == NO_LABEL
         for head in range(heads):
             base = inputs[row, head, BASE]
             for i in range(scored):
-                x[i] = inputs[row, head, i]
-            for i in range(size - scored):
+                spare[_X, i] = inputs[row, head, i]
+            for i in range(heard):
                 if deciding:
-                    clipped = min(max(shifts[row, head, i], -_MOST_SAID), _MOST_SAID)
+                    clipped = min(max(shifts[row, head, 1 + i], -_MOST_SAID), _MOST_SAID)
                     said[row, head, i] = np.rint(clipped / _UNIT)
-                x[np.uint64(scored + i)] = _UNIT * said[row, head, i]
+                spare[_X, np.uint64(scored + i)] = _UNIT * said[row, head, i]
+            x = load(spare, (_X,), WIDTH)
             for member in range(members):
-                shift = 0.0
-                for i in range(size):
-                    shift += filters[slot, member, head, size, i] * x[i]
+                mean = load(filters, (slot, member, head, size), WIDTH)
+                shift = total(mean * x)
                 if deciding:
                     shifts[row, head, first + member] = shift
                     continue
 
+                gain = x * 0.0
                 for i in range(size):
-                    if filters[slot, member, head, i, i] < prior[i]:
-                        filters[slot, member, head, i, i] += drift[member, i]
-                spread = 0.0
-                for i in range(size):
-                    along = 0.0
-                    for j in range(size):
-                        along += filters[slot, member, head, i, j] * x[j]
-                    gain[i] = along
-                    spread += along * x[i]
+                    gain = gain + load(filters, (slot, member, head, i), WIDTH) * spare[_X, i]
+                spread = total(gain * x)
                 weight, belief = min(abs(move["weight"]), MOST_WEIGHT), sigmoid(base + shift)
                 error = target(move, head + (heads == 1), base) - belief
                 curvature = belief * (1.0 - belief)
                 # A confident mistake has no curvature, and a Newton step would fly past it.
                 damping = max(curvature, abs(error) / (2.0 + abs(base + shift)))
                 step = weight * error / (1.0 + weight * damping * spread)
-                shrink = weight * curvature / (1.0 + weight * curvature * spread)
+                store(filters, (slot, member, head, size), mean + gain * step)
+                # One factor for both sides keeps the covariance symmetric to the last bit.
+                gain = gain * math.sqrt(weight * curvature / (1.0 + weight * curvature * spread))
+                store(spare, (_GAIN,), gain)
                 for i in range(size):
-                    along = gain[i]
-                    filters[slot, member, head, size, i] += step * along
-                    for j in range(size):
-                        filters[slot, member, head, i, j] -= shrink * (along * gain[j])
+                    line = load(filters, (slot, member, head, i), WIDTH) - gain * spare[_GAIN, i]
+                    store(filters, (slot, member, head, i), line)
+                for i in range(size):
+                    if filters[slot, member, head, i, i] < prior[i]:
+                        filters[slot, member, head, i, i] += drift[member, i]

@@ -8,29 +8,34 @@ import math
 
 import numpy as np
 
+from learners.adaptive.loops import stage
 from learners.adaptive.odds import BASE
 from learners.arrays import Array, Floats, Ints
-from learners.compiled import compiled
 
 _BITS = 12
 CELLS = 1 << _BITS
 _LINES_PER_LOGIT = (0.25, 0.5, 1.0, 2.0, 8.0, 64.0, 1024.0, 65536.0)
-PER_HEAD = len(_LINES_PER_LOGIT)
 _GRIDS_WITH_CONTEXT = 2
 _GOLDEN = 0.6180339887498949
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
-@compiled
-def find_tiles(inputs: Floats, contexts: Ints, tiles: Array) -> None:
+def find_tiles(inputs: Floats, contexts: Ints) -> Array:
     """tiles[row, column], in which column c belongs to head c mod heads, as trees do."""
+    tiles = np.empty((len(inputs), len(_LINES_PER_LOGIT) * inputs.shape[1]), np.uint16)
+    _fill(inputs, contexts, tiles)
+    return tiles
+
+
+@stage
+def _fill(inputs: Floats, contexts: Ints, tiles: Array) -> None:
     rows, heads, columns = inputs.shape
     for row in range(rows):
         for head in range(heads):
-            for grid in range(PER_HEAD):
+            for grid in range(len(_LINES_PER_LOGIT)):
                 code = np.uint64(1 + grid * heads + head) * _SCRAMBLE
                 if grid < _GRIDS_WITH_CONTEXT:
-                    code += np.uint64(contexts[row])
+                    code ^= np.uint64(contexts[row])
                 for column in range(BASE, columns):
                     # Each grid is moved a little, so that no two share their lines.
                     place = inputs[row, head, column] * _LINES_PER_LOGIT[grid] + grid * _GOLDEN

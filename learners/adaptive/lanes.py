@@ -1,0 +1,100 @@
+"""Short vectors of floats for compiled loops, which the compiler leaves scalar when left alone.
+
+`+`, `-` and `*` work lane by lane. Each lane is rounded as a scalar would be, so
+results are the same whatever the processor's vector width. Nothing checks bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, cast
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+WIDTH = 16
+"""Room for all the members, and for all the inputs of a regression."""
+
+
+class _Lanes(types.Type):  # type: ignore[misc]
+    def __init__(self, item: Any, width: int) -> None:
+        self.item, self.width = item, width
+        super().__init__(f"Lanes({item}, {width})")
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: _Lanes) -> None:
+        item = manager.lookup(kind.item).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(item, kind.width))
+
+
+def _operation(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], intrinsic(prefer_literal=True)(definition))
+
+
+def _address(context: Any, builder: Any, kinds: Any, values: Any, lanes: _Lanes) -> Any:
+    array = context.make_array(kinds[0])(context, builder, values[0])
+    given = zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True)
+    index = [context.cast(builder, value, kind, types.intp) for value, kind in given]
+    first = cgutils.get_item_pointer(context, builder, kinds[0], array, [*index, index[0].type(0)])
+    return builder.bitcast(first, context.get_value_type(lanes).as_pointer())
+
+
+@_operation
+def load(_: Any, array: Any, index: Any, width: Any) -> Any:
+    """array[*index, :width], for a constant width."""
+    lanes = _Lanes(array.dtype, width.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature.args, values, lanes), align=1)
+
+    return lanes(array, index, width), generate
+
+
+@_operation
+def store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, signature.args, values, lanes), align=1)
+
+    return types.void(array, index, lanes), generate
+
+
+@_operation
+def total(_: Any, lanes: Any) -> Any:
+    """The sum of the lanes, by halves."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector, half = values[0], lanes.width
+        while half := half // 2:
+            order = [lane ^ half for lane in range(lanes.width)]
+            vector = builder.fadd(vector, _shuffled(builder, vector, order))
+        return builder.extract_element(vector, cgutils.int32_t(0))
+
+    return lanes.item(lanes), generate
+
+
+def _shuffled(builder: Any, vector: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, len(order))(order))
+
+
+def _define(operation: Callable[..., Any], instruction: str) -> None:
+    """The right operand is a vector of the same kind, or a number for every lane."""
+
+    @type_callable(operation)
+    def typing(_: Any) -> Callable[[Any, Any], Any]:
+        return lambda left, right: left if isinstance(left, _Lanes) else None
+
+    @lower_builtin(operation, _Lanes, types.Any)
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        (lanes, other), (left, right) = signature.args, values
+        if other != lanes:
+            number = context.cast(builder, right, other, lanes.item)
+            right = builder.insert_element(left, number, cgutils.int32_t(0))
+            right = _shuffled(builder, right, [0] * lanes.width)
+        return getattr(builder, instruction)(left, right)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
