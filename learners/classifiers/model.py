@@ -42,6 +42,8 @@ def normalised(content: bytes) -> bytes:
 
 
 def parse_model(path: Path, text: bytes) -> Model:
+    if text.isspace():
+        raise LearnerError(f"{path} is empty")
     if not text.startswith(b"tree\n"):
         raise LearnerError(
             f"{path} is not a LightGBM text model, which starts with the line 'tree' in UTF-8; "
@@ -55,10 +57,12 @@ def parse_model(path: Path, text: bytes) -> Model:
 
 def _parse(path: Path, text: bytes) -> Model:
     end = text.rfind(b"\nend of trees\n")
-    tail = text[end:].decode(errors="replace") if end >= 0 else ""
+    if end < 0:
+        raise DamageError("it is cut short, or has lost its line 'end of trees'")
+    tail = text[end:].decode(errors="replace")
     # The category values come last, and without them a model would score wrongly in silence.
     ends = ("\nend of parameters\n", "\npandas_categorical:")
-    if not tail or not (any(mark in tail for mark in ends) or b"\nversion=v2\n" in text[:20]):
+    if not (any(mark in tail for mark in ends) or b"\nversion=v2\n" in text[:20]):
         raise DamageError("it is cut short")
     head, *blocks = text[:end].split(b"\nTree=")
     header = dict(line.partition("=")[::2] for line in head.decode().split("\n"))

@@ -76,9 +76,10 @@ class Forest:
 def _break_even(tables: Tables) -> int:
     """The rows from which a block is cheaper than a walk, by rough costs in nanoseconds."""
     channels, partitions = len(tables.channels.columns), tables.partitions
-    tests = len(partitions.bounds) + len(partitions.members)
-    block = 6 * len(partitions.tests) + 25 * tests + 100 * (channels + len(tables.leaves.outputs))
-    return math.ceil(block / (4 * tables.steps + 4 * channels + 1))
+    block = 6 * len(partitions.tests) + 25 * len(partitions.bounds) + len(partitions.members)
+    block += 100 * (channels + len(tables.leaves.outputs))
+    step = 16 if len(partitions.members) else 4
+    return math.ceil(block / (step * tables.steps + 4 * channels + 1))
 
 
 @compiled

@@ -76,6 +76,8 @@ def test_a_file_cut_anywhere_is_refused(text):
         (rb"num_class=1", b"num_class=2", "do not fit num_class=2"),
         (rb"max_feature_idx=5", b"max_feature_idx=999999999", "does not name"),
         (rb"objective=.*", b"objective=regression", "not a classifier"),
+        (rb"(?s).*", b"", "is empty"),
+        (rb"end of trees", b"end", "has lost its line"),
         (rb"^tree", b"\x80\x04pickle", "not a LightGBM text model"),
         (rb"pandas_categorical:null", b"pandas_categorical:7", "not a list of lists"),
     ],
