@@ -6,6 +6,7 @@ import json
 import tarfile
 from functools import cache
 
+import lightgbm
 import numpy as np
 import pyarrow.parquet as pq
 
@@ -63,3 +64,14 @@ def features(path):
 
 def column(path, name):
     return pq.read_table(path, columns=[name])[name].to_pylist()
+
+
+def small_model(table, folder):
+    """Trained on the byte histogram's first counts, which is quick, but as wide as the table."""
+    rows, labels = features(table), np.array(column(table, "label"))
+    rows[:, 20:] = 0
+    data = lightgbm.Dataset(rows[labels >= 0], labels[labels >= 0])
+    options = {"objective": "binary", "num_leaves": 4, "learning_rate": 0.5, "verbose": -1}
+    model = lightgbm.train(options | {"min_data_in_leaf": 5, "num_threads": 1}, data, 5)
+    saved(folder / "small.txt", model.model_to_string().encode())
+    return model

@@ -32,6 +32,7 @@ FORMS = {
     "crlf.jsonl": TEXT.replace(b"\n", b"\r\n"),
     "bom.jsonl": b"\xef\xbb\xbf" + TEXT,
     "blank-lines.jsonl": b"\n" + TEXT.replace(b"\n", b"\n \r\n\n"),
+    "float-labels.jsonl": TEXT.replace(b'"label": 1,', b'"label": 1.0,'),
     "no-last-newline.txt": TEXT.rstrip(),
     "a.jsonl.gz": gzip.compress(TEXT),
     "a.jsonl.xz": lzma.compress(TEXT),
