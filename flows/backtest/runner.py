@@ -41,7 +41,7 @@ def run_backtest(
 ) -> BacktestRecord:
     """Writes decisions.parquet and the first learner's final state, both or neither."""
     scorer = load_models(settings)
-    wanted = scorer and FeatureSpec(scorer.width, scorer.feature_names, scorer.categories)
+    wanted = FeatureSpec(scorer.width, scorer.feature_names, scorer.categories) if scorer else None
     with open_table(path, settings.table, wanted) as table, ExitStack() as stack:
         setups = learner_setups(settings, scorer, table, learners)
         stretches = timeline(
@@ -50,7 +50,7 @@ def run_backtest(
         _check_replaceable(out / BACKTEST_STATE)
         out.mkdir(parents=True, exist_ok=True)
         staging = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=out)))
-        contenders = []
+        contenders: list[Contender] = []
         for setup in setups:
             column = f"action_{setup.learner}" if contenders else "action"
             contender = Contender(setup, staging / setup.learner, column)

@@ -58,7 +58,7 @@ def demo(
             url = stack.enter_context(monitor_page(settings, load_models(settings), "0"))
             out.print(f"The monitor is at {url}")
             webbrowser.open(url)
-        out.print("Streaming February to May; each label comes when its flight has landed.")
+        out.print("Streaming JFK's other eleven months; a label comes when its flight lands.")
         out.print("On a first run the job takes a moment to compile.")
         _conclude(_stream(settings, _WATCHABLE_RATE if monitor else None))
         if monitor:

@@ -38,7 +38,7 @@ def advance(clock: Ints, steps: Ints, event_times: Ints, label_times: Ints, max_
             clock[NOW] += min(ahead, max_jump)
             clock[_ANCHOR] += ahead
         clock[_STRAYS] = clock[_STRAYS] + 1 if ahead < -max_jump else 0
-        if clock[_STRAYS] >= min(STRAYS_TO_FOLLOW, clock[_SEEN] // 2 + 1):
+        if clock[_STRAYS] >= min(STRAYS_TO_FOLLOW, clock[_SEEN] // 2 + 2):
             clock[_ANCHOR], clock[_STRAYS] = time, 0
         clock[_PREVIOUS] = time
         clock[_SEEN] += 1

@@ -263,7 +263,7 @@ class Decider:
         """Work out the costs, and keep their running totals."""
         costs, weight = self.setup.problem.costs, table["weight"][rows]
         verdicts = verdicts_on(costs, table, rows, matches["label"], matches["cost"])
-        self.count("labels_unsolicited", len(weight) - np.count_nonzero(weight))
+        self.count("labels_unsolicited", len(weight) - int(np.count_nonzero(weight)))
         self._add_costs(verdicts, weight)
         if matches["revision"].any():
             before = verdicts_on(costs, table, rows, matches["previous"], matches["previous_cost"])

@@ -125,7 +125,7 @@ class Decoder:
             return header
         event = _decode_event(message)
         _check_version(event.version)
-        has_features = len(event.features) > 0 and memoryview(event.features) != b"null"
+        has_features = bytes(memoryview(event.features)[:4]) not in (b"", b"null")
         if has_features and (self._setup.scorer or event.scores is None):
             self._features.check_layout(event.layout)
             features[:] = self._features.from_json(event.features)

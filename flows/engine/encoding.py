@@ -133,7 +133,8 @@ class Encoder:
             return repeat(None), repeat(None)
         names = self._actions[share.table["proposed"][share.rows]]
         costs = share.verdicts.proposed_cost.astype(object)
-        return np.where(shadow, names, None).tolist(), np.where(shadow, costs, None).tolist()
+        names[~shadow] = costs[~shadow] = None
+        return names.tolist(), costs.tolist()
 
     def _superseded(self, share: Outcomes) -> list[Superseded | None]:
         matches, costs = share.matches, self._setup.problem.costs

@@ -56,7 +56,7 @@ class FeatureReader:
         return np.frombuffer(numbers, "<f4")
 
     def from_json(self, raw: msgspec.Raw) -> Floats32:
-        opening = memoryview(raw)[:1]
+        opening = bytes(memoryview(raw)[:1])
         if opening == b'"':
             return self.from_bytes(_decode_base64(raw))
         values = self._by_name(_decode_object(raw)) if opening == b"{" else _decode_array(raw)

@@ -51,7 +51,7 @@ def _rotated(word: Word, bits: int) -> Word:
 
 
 @compiled
-def _rounds(a: Word, b: Word, c: Word, d: Word, count: int) -> tuple[Word, Word, Word, Word]:
+def _rounds(a: Word, b: Word, c: Word, d: Word, count: np.int64) -> tuple[Word, Word, Word, Word]:
     for _ in range(count):
         a, c = a + b, c + d
         b, d = _rotated(b, 13) ^ a, _rotated(d, 16) ^ c

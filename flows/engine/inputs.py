@@ -1,7 +1,7 @@
 """Events and labels as columns, on their way to the decider."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,12 +43,13 @@ Timed = TypeVar("Timed", Events, Labels)
 
 
 def selected(columns: Columns, rows: slice | Ints) -> Columns:
-    if isinstance(rows, slice):
-        return columns._make(column[rows] for column in columns)
-    return columns._make(
-        [column[row] for row in rows] if isinstance(column, list) else column[rows]
-        for column in columns
-    )
+    chosen: list[Any] = [
+        [column[row] for row in rows]
+        if isinstance(column, list) and not isinstance(rows, slice)
+        else column[rows]
+        for column in cast(Sequence[Any], columns)
+    ]
+    return type(columns)(*chosen)
 
 
 def context_indices(setup: Setup, values: Sequence[str | int | None]) -> Ints:

@@ -97,7 +97,7 @@ def load_setup(settings: Settings) -> Setup:
 
 
 def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
-    classes = scorer and (scorer.class_names or tuple(map(str, range(scorer.classes))))
+    classes = scorer.class_names or tuple(map(str, range(scorer.classes))) if scorer else None
     vocabulary = load_vocabulary(settings, classes)
     problem = Problem(
         costs=vocabulary.costs,

@@ -42,7 +42,9 @@ def play_round(setup: Setup, lineage: Lineage, whole: Round) -> Played:
     cuts = _cuts(whole) if _lessons_depend_on_actions(setup, lineage, whole) else []
     if not cuts:
         return _play(setup, lineage, whole)
-    pieces = [_play_piece(setup, lineage, whole, *ends) for ends in pairwise([0, *cuts, None])]
+    pieces = [
+        _play_piece(setup, lineage, whole, *ends) for ends in pairwise([0, *cuts, len(whole.steps)])
+    ]
     guard = np.concatenate([piece.guard for piece in pieces])
     return Played(guard, sum(piece.learned for piece in pieces))
 
@@ -74,9 +76,7 @@ def _cuts(whole: Round) -> list[int]:
     return cuts
 
 
-def _play_piece(
-    setup: Setup, lineage: Lineage, whole: Round, start: int, end: int | None
-) -> Played:
+def _play_piece(setup: Setup, lineage: Lineage, whole: Round, start: int, end: int) -> Played:
     steps = whole.steps[start:end].copy()
     is_event = steps >= 0
     events, matches = steps[is_event], ~steps[~is_event]

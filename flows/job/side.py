@@ -1,6 +1,7 @@
 """One topic's side of the merge: its messages, fetched and decoded, until their turn comes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Generic, NamedTuple
 
 import numpy as np
@@ -22,7 +23,8 @@ class Refused(NamedTuple):
     rejection: Rejection
 
 
-class Taken(NamedTuple, Generic[Timed]):
+@dataclass(slots=True)
+class Taken(Generic[Timed]):
     columns: Timed
     """A row for each message, usable or not."""
     offsets: Ints
@@ -35,6 +37,13 @@ class Taken(NamedTuple, Generic[Timed]):
 
 
 class Side(Generic[Timed]):
+    _messages: list[Message]
+    _head: int
+    _columns: Timed
+    _rejections: dict[int, Rejection]
+    _offsets: Ints
+    _usable: Bools
+
     def __init__(self, reader: Reader, decode: Decode[Timed], batch: int) -> None:
         self.reader, self._batch = reader, batch
         self._decode: Decode[Timed] = decode
@@ -80,9 +89,9 @@ class Side(Generic[Timed]):
     def _load(self, messages: list[Message]) -> None:
         self._messages, self._head = messages, 0
         values = [value or b"" for value in map(Message.value, messages)]
-        decoded = self._decode(values, lambda row: messages[row].timestamp()[1])
-        self._columns: Timed = decoded[0]
-        self._rejections = decoded[1]
+        self._columns, self._rejections = self._decode(
+            values, lambda row: messages[row].timestamp()[1]
+        )
         self._offsets = _offsets(messages)
         self._usable = np.ones(len(messages), bool)
         if self._rejections:

@@ -43,7 +43,7 @@ class Log:
     def append(self, data: bytes | Array) -> int:
         """Returns where the data starts. It overwrites what a crash left past the end."""
         position = self.end
-        rest = memoryview(data if isinstance(data, bytes) else data.reshape(-1).view(np.uint8))
+        rest = memoryview(data) if isinstance(data, bytes) else data.reshape(-1).view(np.uint8).data
         while rest:
             segment, offset = divmod(self.end, SEGMENT_BYTES)
             written = os.pwrite(self._file(segment, True), rest[: SEGMENT_BYTES - offset], offset)

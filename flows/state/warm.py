@@ -1,4 +1,4 @@
-"""A warm start: a new job takes what the learners of a backtest, or of another job, have learned."""
+"""A warm start: a new job takes over what a backtest, or another job, has learned."""
 
 from contextlib import closing
 from pathlib import Path

@@ -1,0 +1,75 @@
+"""Reads only the topics, plays their input again in the recorded order, and compares."""
+
+import json
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from flows.engine.decider import Decider, SavedDecider, Secrets
+from flows.engine.decoding import Decoder
+from flows.engine.encoding import Encoder
+from flows.engine.inputs import score, selected, steps_from
+from tests.support.brokers import read_topic
+
+ROLES = ("events", "labels", "decisions", "outcomes", "dead_letters")
+
+
+def check(kafka, topics, setup):
+    """How many messages each topic has, and how many faults of each kind. The seed must be set."""
+    partitions, sizes, faults = defaultdict(lambda: defaultdict(list)), Counter(), Counter()
+    for role in ROLES:
+        for record in read_topic(kafka, getattr(topics, role)):
+            partitions[record.partition][role].append(record)
+            sizes[role] += 1
+    for number, records in partitions.items():
+        faults += _check_partition(number, records, topics, setup)
+    return dict(sizes), dict(faults)
+
+
+def _check_partition(number, records, topics, setup):
+    decoder = Decoder(setup)
+    events, event_offsets, bad_events = _decoded(decoder.events, records["events"])
+    labels, label_offsets, bad_labels = _decoded(decoder.labels, records["labels"])
+    decisions, outcomes, letters = (
+        [json.loads(record.value) for record in records[role]] for role in ROLES[2:]
+    )
+    decided = Counter(one["offsets"]["event"] for one in decisions)
+    dead = {(topics.events, at) for at in bad_events} | {(topics.labels, at) for at in bad_labels}
+    faults = +Counter(
+        {
+            "decisions missing": len(set(event_offsets.tolist()) - set(decided)),
+            "decisions repeated": decided.total() - len(decided),
+            "dead letters wrong": len(dead ^ {(one["topic"], one["offset"]) for one in letters}),
+        }
+    )
+    stood_at = np.array([one["offsets"]["label"] for one in decisions], np.int64)
+    if list(decided) != event_offsets.tolist() or (np.diff(stood_at) < 0).any():
+        faults["partitions out of order"] += 1
+    if faults or not decisions:
+        return faults
+
+    with tempfile.TemporaryDirectory() as folder:
+        decider = Decider(setup, Path(folder), Secrets("", ""), SavedDecider())
+        steps = steps_from(label_offsets.searchsorted(stood_at), len(label_offsets))
+        made, matched = decider.decide(events, score(setup, events), labels, steps)
+        encoder = Encoder(decider, decisions[0]["versions"]["job"], number)
+        again = (
+            encoder.decisions(events, made, event_offsets, stood_at),
+            encoder.outcomes(matched)[1],
+        )
+        decider.close()
+    for role, found, expected in zip(ROLES[2:4], (decisions, outcomes), again, strict=True):
+        different = sum(
+            one != json.loads(other) for one, other in zip(found, expected, strict=False)
+        )
+        faults[f"{role} different"] += different + abs(len(found) - len(expected))
+    return +faults
+
+
+def _decoded(decode, records):
+    columns, rejected = decode([one.value for one in records], lambda row: records[row].timestamp)
+    usable = np.array([row for row in range(len(records)) if row not in rejected], np.int64)
+    offsets = np.array([one.offset for one in records], np.int64)
+    return selected(columns, usable), offsets[usable], offsets[list(rejected)].tolist()

@@ -1,0 +1,14 @@
+"""`boltzflow` with the suppression of repeats switched off, to show that the checker notices."""
+
+from flows.cli.app import main
+from flows.job.recovery import Recovery
+from flows.state.checkpoint import Position
+
+
+def start_from_the_checkpoint(self, start):
+    return Position(start.events, start.labels, self._writer.decisions_end)
+
+
+if __name__ == "__main__":
+    Recovery.run = start_from_the_checkpoint
+    main()

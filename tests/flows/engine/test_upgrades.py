@@ -1,0 +1,69 @@
+"""What carries over when the job restarts with other models or settings."""
+
+import pytest
+
+from tests.support.engine import Engine, event, is_event, label
+from tests.support.models import examples, saved, trained
+from tests.support.traffic import tidy_stream
+
+STREAM = tidy_stream(1500, features=True, keys=("pe", "pdf"))
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    old = saved(folder / "old", a=trained(*examples(0)))
+    new = saved(folder / "new", a=trained(*examples(1), rounds=9), b=trained(*examples(2)))
+    return {"path": str(old)}, {"path": str(new)}
+
+
+def test_a_model_swap_keeps_waiting_labels_and_starts_as_the_threshold(tmp_path, models):
+    engine = Engine(tmp_path, models=models[0]).play(STREAM[:2000]).restart(models=models[1])
+    before = len(engine.decisions)
+    engine.play(STREAM[2000:])
+    assert all(one["action"] == one["baseline"] for one in engine.decisions[before:][:20])
+    assert [one["id"] for one in engine.outcomes] == [one["id"] for one in engine.decisions]
+    assert [one["scores"] for one in engine.outcomes] == [one["scores"] for one in engine.decisions]
+
+
+def test_a_rollback_finds_the_learners_as_if_they_had_never_left(tmp_path_factory, models):
+    meanwhile = {one["id"] for one in STREAM[1000:2000] if is_event(one)}
+    swapped = Engine(tmp_path_factory.mktemp("state"), models=models[0]).play(STREAM[:1000])
+    swapped.restart(models=models[1]).play(STREAM[1000:2000]).restart(models=models[0])
+    steady = Engine(tmp_path_factory.mktemp("state"), models=models[0])
+    steady.play([one for one in STREAM if one["id"] not in meanwhile])
+    assert swapped.play(STREAM[2000:]).decisions[-400:] == steady.decisions[-400:]
+    assert len(swapped.outcomes) == 1500
+
+
+def test_labels_for_a_lineage_that_is_gone_still_give_outcomes(tmp_path):
+    engine = Engine(tmp_path).play([event("a", scores=0.9)])
+    for beta in (1, 2, 3, 4):
+        engine.restart(learner={"name": "boltzmann", "beta": beta})
+    (outcome,) = engine.play([label("a", 0)]).outcomes
+    assert (outcome["action"], outcome["cost"]) == ("block", 1)
+    assert engine.counts["labels_not_learned"] == 1
+
+
+def test_new_costs_keep_what_was_learned_and_price_the_waiting_labels(tmp_path):
+    engine = Engine(tmp_path).play([*tidy_stream(2000), event("a", 10**7, 0.01, key="pe")])
+    learned = engine.learned
+    assert engine.restart(costs={"false_negative": 5}).learned == learned
+    assert engine.play([label("a", 1, 10**7, key="pe")]).outcomes[-1]["cost"] == 5
+
+
+def test_a_guard_can_be_added_and_removed_with_labels_waiting(tmp_path):
+    stream = tidy_stream(300)
+    engine = Engine(tmp_path).play(stream[:200]).restart(guards={"max_fpr": 0.01})
+    engine.play(stream[200:400]).restart(guards={}).play(stream[400:])
+    assert [one["action"] for one in engine.outcomes] == [one["action"] for one in engine.decisions]
+
+
+def test_a_reset_key_forgets_and_ignores_labels_of_earlier_decisions(tmp_path):
+    stream = tidy_stream(600, keys=("pe", "pdf"))
+    engine = Engine(tmp_path).play(stream[:1000])
+    engine.decider.reset_key(engine.decider.keys.slot("pe"))
+    engine.restart().play([one for one in stream[1000:] if not is_event(one)])
+    initial = engine.decider.lineage.learner.state.initial
+    assert engine.learned["pe"] == {name: value.tobytes() for name, value in initial.items()}
+    assert engine.learned["pdf"] != engine.learned["pe"]

@@ -1,0 +1,143 @@
+"""What stops the job, and how it goes on afterwards."""
+
+import json
+import shutil
+from contextlib import closing
+
+from kafka import TopicPartition
+from kafka.admin import ConfigResource
+
+from producers.kafka.connection import open_admin
+from tests.support.engine import event
+from tests.support.jobs import PATIENCE, wait_until
+from tests.support.models import examples, saved, trained
+from tests.support.traffic import tidy_stream
+
+
+def refusal(result):
+    assert result.returncode == 1, result.stderr
+    (line,) = (line for line in result.stderr.splitlines() if " info: " not in line)
+    return line
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_new_models_and_costs_wait_for_recovery_and_a_backup_catches_up(deploy, tmp_path):
+    models, stream = (
+        saved(tmp_path / "models", a=trained(*examples(0))),
+        tidy_stream(900, features=True),
+    )
+    job = deploy(models_path=models, job_checkpoint_interval="1h")
+    process = job.started()
+    job.command("state", "backup", tmp_path / "backup")
+    job.send(stream[:1000])
+    job.wait_for("decisions", sum("features" in one for one in stream[:1000]), process)
+    process.kill()
+    process.wait()
+    before = job.read("decisions")
+    shutil.rmtree(job.state)
+    saved(models, a=trained(*examples(1), rounds=8))
+    job.send(stream[1000:])
+
+    logged = job.run_to_end("--state", tmp_path / "backup", "--fn-cost", 3).stderr
+    assert f"recovered {len(before)} decisions" in logged
+    decisions, outcomes = job.read("decisions"), job.read("outcomes")
+    assert [one["id"] for one in decisions] == [f"e{number}" for number in range(900)]
+    assert [one["scores"] for one in outcomes] == [one["scores"] for one in decisions]
+    assert decisions[-1]["versions"]["models"] != before[-1]["versions"]["models"]
+    assert {one["cost"] for one in outcomes[-300:]} == {0, 1, 3}
+    assert len(list((tmp_path / "backup" / "models").iterdir())) == 1
+
+
+def test_a_second_copy_is_refused_or_noticed(deploy, tmp_path):
+    job = deploy()
+    process = job.started()
+    job.send([event("a")])
+    job.wait_for("decisions", 1, process)
+    assert "another boltzflow is using" in refusal(job.run_to_end(check=False))
+    assert "--take-over" in refusal(job.run_to_end("--state", tmp_path / "other", check=False))
+    assert not (tmp_path / "other").exists()
+
+    job.produce(job.topics.decisions, b"{}")
+    job.producer.flush()
+    job.send([event("b")])
+    assert process.wait(PATIENCE) == 1
+    assert "something else writes" in process.log.read_text()
+    assert "--take-over" in refusal(job.run_to_end(check=False))
+    job.run_to_end("--take-over")
+    assert [one.get("id") for one in job.read("decisions")] == ["a", None, "b"]
+
+
+def test_offsets_that_retention_has_passed_stop_the_job_until_they_are_skipped(deploy):
+    job = deploy()
+    job.send([event("a")])
+    job.run_to_end()
+    job.send([event("lost"), event("c")])
+    with closing(open_admin(job.kafka)) as admin:
+        admin.delete_records({TopicPartition(job.topics.events, 0): 2})
+    assert "retention has passed it" in refusal(job.run_to_end(check=False))
+    assert "events 1 to 2" in job.command("state", "skip").stdout
+    job.run_to_end()
+    assert [one["id"] for one in job.read("decisions")] == ["a", "c"]
+
+
+def test_a_state_that_does_not_fit_is_refused_and_left_untouched(deploy):
+    job = deploy()
+    process = job.started()
+    with closing(open_admin(job.kafka)) as admin:
+        admin.create_partitions(dict.fromkeys(job.topics.names, 2))
+    assert process.wait(PATIENCE) == 1
+    assert "has 2 partitions, but the state is for 1" in process.log.read_text()
+
+    before = contents(job.state)
+    assert "has 2 partitions" in refusal(job.run_to_end(check=False))
+    renamed = {"BOLTZFLOW_DECISIONS_ACTIONS": '["pass", "stop"]'}
+    assert "has the actions allow, block" in refusal(job.run_to_end(check=False, **renamed))
+    assert contents(job.state) == before
+    checkpoint = job.state / "partition-0" / "checkpoint.json"
+    checkpoint.write_text(json.dumps({"format": 2}))
+    assert "state format 2" in refusal(job.run_to_end(check=False))
+    assert contents(job.state) == before | {checkpoint: b'{"format": 2}'}
+
+
+def test_a_failed_delivery_and_a_full_disk_stop_the_job_and_lose_nothing(deploy):
+    job = deploy()
+
+    def limit_outcomes(size):
+        with closing(open_admin(job.kafka)) as admin:
+            admin.alter_configs(
+                [ConfigResource("TOPIC", job.topics.outcomes, {"max.message.bytes": size})]
+            )
+
+    limit_outcomes("100")
+    job.send(tidy_stream(300))
+    assert "cannot deliver" in refusal(job.run_to_end(check=False))
+    limit_outcomes("1000000")
+    full = job.state / "partition-0" / "journal-00000000.bin"
+    full.unlink(missing_ok=True)
+    full.symlink_to("/dev/full")
+    assert "No space left on device" in refusal(job.run_to_end(check=False))
+    full.unlink()
+    job.run_to_end()
+    for role in ("decisions", "outcomes"):
+        assert [one["id"] for one in job.read(role)] == [f"e{number}" for number in range(300)]
+
+
+def test_a_key_is_reset_while_the_job_runs(deploy):
+    job = deploy(job_checkpoint_interval="200ms")
+    process = job.started()
+    job.send([*tidy_stream(3000), event("taught", 10**8, 0.45, key="pe")])
+    job.wait_for("decisions", 3001, process)
+    wait_until(
+        lambda: '"pe"' in (job.state / "partition-0" / "checkpoint.json").read_text(), process
+    )
+    job.command("state", "reset", "pe")
+    wait_until(lambda: "key pe is reset" in process.log.read_text(), process)
+    job.send([event("fresh", 10**8, 0.45, key="pe")])
+    job.wait_for("decisions", 3002, process)
+    assert [one["action"] for one in job.read("decisions")[-2:]] == ["block", "allow"]
+    described = job.command("state", "inspect").stdout
+    assert json.loads(described)["partitions"][0]["keys"] == ["pe"]
+    assert json.loads((job.state / "job.json").read_text())["seed"] not in described
