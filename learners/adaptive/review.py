@@ -20,11 +20,14 @@ _RECENT, _LONGEST = 1, ACCOUNTS - 1
 _ENERGY, _VARIANCE, _SHARE = range(3)
 _STACK_PRIOR = 4.0
 """The stack already weighs the other members, so it starts with more say than each of them."""
+_LEAST_SIGNAL = 0.05
+"""Scores are taken to set a class apart by this many standard deviations at least. Otherwise a
+key that really has one class alone could never show that its labels are fair."""
 
 # All in standard errors.
 _SHARPNESS = 4.0
 """One standard error of extra cost divides a voter's share by e to this power."""
-_PROVEN, _PROVEN_LATELY, _DISPROVEN_LATELY = 1.0, 3.0, -2.0
+_PROVEN, _PROVEN_LATELY, _DISPROVEN_LATELY = 1.0, 3.0, -3.0
 """The savings that open and close the gate."""
 SUSPICIOUS, TRUSTING = 2.0, -3.0
 """Margins for `excess`: labels must show that they are a fair sample, or that they are not."""
@@ -47,16 +50,18 @@ def excess(account: Floats, label: int, margin: float) -> float:
     missing = account[0, 0, EVENTS] - labelled
     if missing <= 0.0:
         return 0.0
-    most = missing / (missing + max(labelled - account[label, 0, WEIGHT], 0.0))
+    count = max(account[label, 0, WEIGHT], 0.0)
+    most = missing / (missing + max(labelled - count, 0.0))
     gap, own = account[label, 0, GAP], account[label, 0, OWN_GAP]
     squares = max(account[label, 1, GAP], 0.0)
-    if own == 0.0:
+    if own == 0.0 or labelled <= 0.0:
         return most if margin > 0.0 else 0.0
-    # If the other classes' labels have high scores too, labels follow the scores, which is fair.
-    others_squares = squares - account[label, 1, OWN_GAP]
-    if own > 0.0 and others_squares > 0.0 and gap - own > -TRUSTING * math.sqrt(others_squares):
+    side, others_squares = math.copysign(1.0, own), squares - account[label, 1, OWN_GAP]
+    # If the other classes' labels lean the same way, labels follow the scores, which is fair.
+    if others_squares > 0.0 and side * (gap - own) > -TRUSTING * math.sqrt(others_squares):
         return 0.0
-    return min(max(gap / own + margin * math.sqrt(squares) / abs(own), 0.0), most)
+    signal = max(abs(own), _LEAST_SIGNAL * count * math.sqrt(squares / labelled))
+    return min(max((side * gap + margin * math.sqrt(squares)) / signal, 0.0), most)
 
 
 @step

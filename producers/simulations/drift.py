@@ -32,6 +32,8 @@ class Scenario:
     spread_delays: bool = False
     """Whether delays are exponential, with the stated means."""
     reported: float = 1.0
+    first_class_reported: float | None = None
+    """The share of negatives that are reported, where it differs."""
     noise: float = 0.0
     """The share of labels that name a wrong class."""
 
@@ -45,6 +47,7 @@ LITTLE_TO_GAIN = {
     "positives sooner, delays spread": Scenario(
         drift=0.1, delay=0.005, first_class_delay=0.2, spread_delays=True
     ),
+    "one negative in five reported": Scenario(drift=0.1, first_class_reported=0.2),
     "rare positives, no drift": Scenario(rarity=7.0),
 }
 DRIFTING = {
@@ -94,15 +97,19 @@ def simulate(scenario: Scenario, events: int, seed: int) -> Stream:
     labels = np.where(random.random(events) < scenario.noise, wrong, truth[past:])
     scores = np.exp(old_odds[past:])
     times = 1000 * np.arange(events)
+    chance = _by_class(labels, scenario.reported, scenario.first_class_reported)
+    delays = _by_class(labels, scenario.delay, scenario.first_class_delay)
+    if scenario.spread_delays:
+        delays = random.exponential(delays)
     return Stream(
         past_features=features[:past],
         past_labels=truth[:past],
         features=features[past:],
         scores=scores / scores.sum(axis=1, keepdims=True),
         labels=labels,
-        reported=np.where(random.random(events) < scenario.reported, labels, UNREPORTED),
+        reported=np.where(random.random(events) < chance, labels, UNREPORTED),
         times=times,
-        label_times=times + (1000 * events * _delays(random, scenario, labels)).astype(np.int64),
+        label_times=times + (1000 * events * delays).astype(np.int64),
     )
 
 
@@ -124,10 +131,5 @@ def _family_odds(random: np.random.Generator, scenario: Scenario) -> NDArray[np.
     return odds
 
 
-def _delays(
-    random: np.random.Generator, scenario: Scenario, labels: NDArray[np.int64]
-) -> NDArray[np.float64]:
-    delays = np.full(len(labels), scenario.delay)
-    if scenario.first_class_delay is not None:
-        delays[labels == 0] = scenario.first_class_delay
-    return random.exponential(delays) if scenario.spread_delays else delays
+def _by_class(labels: NDArray[np.int64], usual: float, first: float | None) -> NDArray[np.float64]:
+    return np.where(labels == 0, usual if first is None else first, usual)
