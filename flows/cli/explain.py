@@ -23,11 +23,11 @@ def explain(
     """Say why an event got its action, and what its label was."""
     settings = load_settings(config, {"kafka.bootstrap_servers": brokers, "models.path": models})
 
-    from flows.engine.setup import load_models
     from flows.monitor.explanation import explanation
     from flows.monitor.lookup import find_history
+    from flows.monitor.names import load_naming
 
-    scorer = load_models(settings)
+    naming = load_naming(settings)
     with progress_bar("Searching", None) as advance:
         history = find_history(settings, event_id, key, everything=everything, advance=advance)
     if not history.decisions and not history.letters:
@@ -36,5 +36,5 @@ def explain(
             f"{'' if key is None else f' and the key {key}'}: the job has not read the event yet, "
             f"or retention has deleted it from {settings.topics.decisions}"
         )
-    for line in explanation(history, settings, scorer):
+    for line in explanation(history, naming):
         out.print(printable(line))

@@ -47,10 +47,9 @@ def monitor(
         raise JobError("--once and --key are for the terminal: leave out --web and --address")
     start = None if since is None else max(now() - duration(since), 0)
 
-    from flows.engine.setup import load_models
     from flows.monitor.follower import Monitor
 
-    with closing(Monitor(settings, load_models(settings), start)) as job:
+    with closing(Monitor(settings, start)) as job:
         if once:
             with progress_bar("Reading", job.written) as advance:
                 job.read_written(advance)

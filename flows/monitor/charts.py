@@ -43,9 +43,9 @@ def trend_charts(figures: Figures) -> Markup | None:
 
 def _dress(axes: Axes, title: str) -> None:
     axes.set_title(title)
-    lowest = axes.dataLim.ymin
     # It is infinite until a label has come.
-    axes.set_ylim((min(lowest, 0), None) if np.isfinite(lowest) else (0, 1))
+    drawn = np.isfinite(axes.dataLim.ymin)
+    axes.set_ylim(*((min(axes.dataLim.ymin, 0), None) if drawn else (0, 1)))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     use_dates(axes)
 

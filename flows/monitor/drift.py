@@ -60,7 +60,7 @@ class ScoreDrift:
         kept = (block == 0) | (block >= np.repeat(last, counts) - 1)
         cell = keys[kept, None], _slot(block[kept])[:, None], np.arange(scores.shape[1])
         np.add.at(self._blocks, (*cell, np.searchsorted(EDGES, scores[kept])), np.float32(1))
-        np.add.at(self._blocks, (*cell, _BINS), scores[kept].astype(np.float32))
+        np.add.at(self._blocks, (*cell, np.array(_BINS)), scores[kept].astype(np.float32))
 
     def of(self, keys: Ints) -> list[Drift]:
         """For each column of scores. Keys are pooled by traffic, so their mix is not drift."""

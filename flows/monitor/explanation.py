@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator
 
-from flows.monitor.figures import score_names
-from flows.monitor.follower import label_names
 from flows.monitor.lookup import History
+from flows.monitor.names import Naming
 from flows.monitor.outputs import Decision, Outcome
 from flows.monitor.wording import amount, percent, source, span
-from flows.settings.tree import Settings
-from learners.classifiers.scorer import Scorer
 from producers.messages.times import iso_time
 
 _GUARDS = {
@@ -27,13 +24,11 @@ _STATUS = {
 }
 
 
-def explanation(history: History, settings: Settings, scorer: Scorer | None) -> Iterator[str]:
-    labels = label_names(settings, scorer)
+def explanation(history: History, naming: Naming) -> Iterator[str]:
     for decision in history.decisions:
         yield f"Event {decision.id}, key {decision.key}, at {iso_time(decision.time)}"
-        same_models = scorer and scorer.version == decision.versions.models
-        models = scorer.names if scorer and same_models else ()
-        facts = _decision_facts(decision, score_names(models, labels, len(decision.scores)))
+        names = naming.of_scores(decision.versions.models, len(decision.scores))
+        facts = _decision_facts(decision, names)
         outcome = next((each for each in history.outcomes if each.key == decision.key), None)
         facts |= _outcome_facts(outcome) if outcome else {"Label": "none since this decision"}
         yield from (f"  {title:<15}{fact}" for title, fact in facts.items())

@@ -88,7 +88,6 @@ def figures_of(
     *,
     key: str | None = None,
     listed_keys: int,
-    models: Sequence[str] = (),
     progress: Sequence[Progress] = (),
     warnings: Sequence[str] = (),
 ) -> Figures:
@@ -112,30 +111,24 @@ def figures_of(
 
     shown, (starts, periods) = scope(chosen), tally.timeline.series(chosen)
     busiest = np.argsort(-totals[:, 0], kind="stable")[:listed_keys]
-    kinds = tally.kinds.listed()
+    kinds, versions = tally.kinds.listed(), tally.latest.versions if tally.latest else None
     return Figures(
         scope=shown,
         period_starts=starts,
         periods=[Sums(*row) for row in periods.tolist()],
         keys=[scope(number) for number in busiest.tolist()],
         key_count=len(names),
-        score_names=score_names(models, tally.labels, len(shown.drifts)),
+        score_names=tally.naming.of_scores(
+            versions.models if versions else None, len(shown.drifts)
+        ),
         progress=list(progress),
         letter_counts={kinds[kind]: count for kind, count in tally.letter_counts.most_common()},
         letters=list(tally.letters),
-        versions=tally.latest.versions if tally.latest else None,
+        versions=versions,
         shadow=bool(tally.latest and tally.latest.proposed),
         estimated=tally.weighted,
         warnings=[*warnings, *_warnings(tally, shown)],
     )
-
-
-def score_names(models: Sequence[str], labels: Sequence[str], columns: int) -> list[str]:
-    """Models whose names are not known are numbered."""
-    classes = [f", {label}" for label in labels] if len(labels) > 2 else [""]
-    count = math.ceil(columns / len(classes))
-    names = models if len(models) == count else [f"model {n + 1}" for n in range(count)]
-    return [f"{name}{suffix}" for name in names for suffix in classes][:columns]
 
 
 def _quantile(bins: Floats, share: float) -> float | None:
@@ -155,8 +148,9 @@ def _warnings(tally: Tally, scope: Scope) -> list[str]:
             "false positives are biased. Run the job with --feedback selective --audit SHARE."
         )
     if tally.foreign_label is not None:
+        known = ", ".join(tally.naming.labels)
         warnings.append(
-            f"The label {tally.foreign_label!r:.60} is not among {', '.join(tally.labels)}, so "
+            f"The label {tally.foreign_label!r:.60} is not among {known}, so "
             "recall and false positives are wrong. Give the monitor the job's --config or --models."
         )
     if tally.missed_outcomes:

@@ -9,15 +9,14 @@ from contextlib import contextmanager
 import numpy as np
 from confluent_kafka import Message
 
-from flows.engine.vocabulary import load_vocabulary
 from flows.errors import JobError
 from flows.messages import Progress
 from flows.monitor.figures import Figures, figures_of
+from flows.monitor.names import load_naming
 from flows.monitor.outputs import DEAD_LETTERS, DECISIONS, OUTCOMES, PROGRESS
 from flows.monitor.reader import Reader
 from flows.monitor.tally import Tally
 from flows.settings.tree import Settings
-from learners.classifiers.scorer import Scorer
 from producers.messages.times import duration, iso_time, now
 
 _POLL_SECONDS = 0.2
@@ -27,18 +26,12 @@ _NOTABLE_BACKLOG = 50_000
 _MISSED_CHECKPOINTS = 6
 
 
-def label_names(settings: Settings, scorer: Scorer | None) -> tuple[str, ...]:
-    classes = scorer and (scorer.class_names or tuple(map(str, range(scorer.classes))))
-    return load_vocabulary(settings, classes).labels
-
-
 class Monitor:
-    """`scorer` only lends the names of models and classes. `since` is in epoch milliseconds."""
+    """`since` is in epoch milliseconds."""
 
-    def __init__(self, settings: Settings, scorer: Scorer | None, since: int | None = None) -> None:
+    def __init__(self, settings: Settings, since: int | None = None) -> None:
         topics = self._topics = settings.topics
-        self._scorer = scorer
-        self._tally = Tally(label_names(settings, scorer))
+        self._tally = Tally(load_naming(settings))
         self._silence = max(
             _MISSED_CHECKPOINTS * duration(settings.job.checkpoint_interval), 60_000
         )
@@ -90,14 +83,11 @@ class Monitor:
 
     def figures(self, key: str | None = None, listed_keys: int = 50) -> Figures:
         with self._lock:
-            latest, scorer = self._tally.latest, self._scorer
-            current = scorer and latest and latest.versions.models == scorer.version
             return figures_of(
                 self._tally,
                 now(),
                 key=key,
                 listed_keys=listed_keys,
-                models=scorer.names if scorer and current else (),
                 progress=self._progress,
                 warnings=list(self._warnings()),
             )

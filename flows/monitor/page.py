@@ -18,7 +18,6 @@ from flows.monitor.follower import Monitor
 from flows.monitor.server import Reply, WebServer
 from flows.report import charts_style
 from flows.settings.tree import Settings
-from learners.classifiers.scorer import Scorer
 
 _REDRAW_SECONDS = 2
 _CACHED_PAGES = 8
@@ -33,10 +32,10 @@ _templates.filters["printable"] = printable
 
 
 @contextmanager
-def monitor_page(settings: Settings, scorer: Scorer | None, address: str) -> Iterator[str]:
+def monitor_page(settings: Settings, address: str) -> Iterator[str]:
     """Follow the job and serve the page, from threads. Yields its URL; port 0 is any free one."""
     with (
-        closing(Monitor(settings, scorer)) as monitor,
+        closing(Monitor(settings)) as monitor,
         closing(serve_page(monitor, address)) as server,
         monitor.following(),
     ):

@@ -15,7 +15,7 @@ from producers.kafka.connection import librdkafka_config
 from producers.kafka.settings import KafkaSettings
 from producers.kafka.topics import partition_counts
 
-_BATCH = 10_000
+_BATCH = 1000
 _PATIENCE_SECONDS = 30
 _CONFIG = {
     "enable.auto.commit": False,

@@ -10,6 +10,7 @@ import numpy as np
 
 from flows.messages import DeadLetter, Decision, Outcome
 from flows.monitor.drift import ScoreDrift
+from flows.monitor.names import Naming
 from flows.monitor.timeline import Timeline
 from learners.arrays import Floats, Ints
 
@@ -73,10 +74,10 @@ class Names:
 
 
 class Tally:
-    """`labels` are the known ones, the negative first. Every other label counts as positive."""
+    """The first label is the negative one. Every other label counts as positive."""
 
-    def __init__(self, labels: Sequence[str]) -> None:
-        self.labels = labels
+    def __init__(self, naming: Naming) -> None:
+        self.naming, self._labels = naming, naming.labels
         self.keys, self.actions, self.kinds = Names(MAX_KEYS), Names(MAX_ACTIONS), Names(MAX_KINDS)
         self.timeline = Timeline(MAX_KEYS + 1, len(Sums._fields))
         self.drift = ScoreDrift(MAX_KEYS + 1)
@@ -162,7 +163,7 @@ class Tally:
 
     def _blocks(self, actions: Ints) -> Floats:
         """With two labels a third action, such as review, is not a block."""
-        return np.asarray(actions == 1 if len(self.labels) == 2 else actions > 0, np.float64)
+        return np.asarray(actions == 1 if len(self._labels) == 2 else actions > 0, np.float64)
 
     def _add_scores(self, keys: Ints, decisions: Sequence[Decision]) -> None:
         start = 0
@@ -198,10 +199,10 @@ class Tally:
             np.float64,
         ).T
         labels = [each.label for each in outcomes]
-        if foreign := set(labels) - {None, *self.labels}:
+        if foreign := set(labels) - {None, *self._labels}:
             self.foreign_label = foreign.pop()
         labelled = np.array([label is not None for label in labels])
-        negative = np.array([label == self.labels[0] for label in labels])
+        negative = np.array([label == self._labels[0] for label in labels])
         answered = labelled | ~np.isnan(cost)
         self.weighted |= bool((weight != 1).any())
         weighted = [

@@ -38,14 +38,16 @@ def _parts(figures: Figures) -> Iterator[RenderableType]:
         yield from ("", _actions(figures))
     if scope.drifts:
         yield from ("", _drifts(figures))
-    if figures.key_count > 1 and scope.key is None:
-        title = f"{len(figures.keys)} of {figures.key_count:,} keys"
-        rows = ([each.key or "", *wording.key_row(each)] for each in figures.keys)
-        yield from ("", _table([title, *wording.KEY_COLUMNS], rows))
     kinds = ", ".join(f"{number:,} {kind}" for kind, number in figures.letter_counts.items())
     yield from ("", _line(f"Dead letters: {kinds or 'none'}", "bold"))
     for letter in figures.letters[:_SHOWN_REASONS]:
         yield _line(f"  {wording.source(letter)}: {letter.reason}", "")
+    # Last, since a short terminal cuts the view off.
+    if figures.key_count > 1 and scope.key is None:
+        rows = ([each.key or "", *wording.key_row(each)] for each in figures.keys)
+        yield from ("", _table(["Key", *wording.KEY_COLUMNS], rows))
+        if unlisted := figures.key_count - len(figures.keys):
+            yield _line(f"and {unlisted:,} quieter keys: see one with --key", "dim")
 
 
 def _actions(figures: Figures) -> Table:

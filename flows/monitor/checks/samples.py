@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Generic, NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -12,7 +12,7 @@ from confluent_kafka import Message
 from msgspec.structs import replace
 
 from flows.engine.decoding import Decoder, Rejection
-from flows.engine.inputs import Columns, Events, Labels, score, selected
+from flows.engine.inputs import Events, Labels, score, selected
 from flows.engine.setup import Setup, resolve_setup
 from flows.monitor.checks.finding import Finding, Level
 from flows.monitor.reader import Reader
@@ -24,6 +24,8 @@ _SAMPLE = 500
 """Messages from each end of a topic, shared among its partitions."""
 _FEWEST = 10
 _TOLERATED_SHARE = 0.05
+
+Columns = TypeVar("Columns", Events, Labels)
 
 
 class Placed(NamedTuple):

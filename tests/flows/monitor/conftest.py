@@ -1,5 +1,7 @@
 from types import SimpleNamespace
 
+import lightgbm
+import numpy as np
 import pytest
 
 from flows.cli.app import build_app
@@ -37,3 +39,13 @@ def invoke(monkeypatch, capsys, tmp_path):
         return SimpleNamespace(out=capsys.readouterr().out, error=error)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """One model of three features, of which the first tells the label."""
+    folder, rows = tmp_path_factory.mktemp("models"), np.random.default_rng(0).random((200, 3))
+    options = {"objective": "binary", "verbose": -1, "num_threads": 1}
+    model = lightgbm.train(options, lightgbm.Dataset(rows, rows[:, 0] > 0.5), 10)
+    model.save_model(folder / "small.txt")
+    return folder

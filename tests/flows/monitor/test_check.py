@@ -1,7 +1,5 @@
 from contextlib import closing
 
-import lightgbm
-import numpy as np
 import pytest
 from kafka import TopicPartition
 
@@ -13,16 +11,6 @@ from flows.state.folder import StateFolder, new_identity
 from producers import Client
 from producers.kafka.connection import open_admin
 from tests.support.job_outputs import HOSTILE, commit, decision, publish
-
-
-@pytest.fixture(scope="module")
-def models(tmp_path_factory):
-    """One model of three features, of which the first tells the label."""
-    folder, rows = tmp_path_factory.mktemp("models"), np.random.default_rng(0).random((200, 3))
-    options = {"objective": "binary", "verbose": -1, "num_threads": 1}
-    model = lightgbm.train(options, lightgbm.Dataset(rows, rows[:, 0] > 0.5), 10)
-    model.save_model(folder / "small.txt")
-    return folder
 
 
 def client(settings, **options):

@@ -6,6 +6,7 @@ from flows.engine.setup import load_setup
 from flows.messages import Superseded
 from flows.monitor import lookup
 from flows.settings.tree import Settings
+from learners.classifiers.scorer import load_scorer
 from producers.messages.times import now
 from tests.support.job_outputs import HOSTILE, decision, letter, outcome, publish
 
@@ -29,6 +30,13 @@ def test_everything_about_a_decision(settings, invoke):
         "  Before that    0 (revision 0)",
         "  Cost           0 (static threshold: 1)",
     ]
+
+
+def test_models_are_named_only_in_the_version_that_decided(settings, invoke, models):
+    current = decision("a", models=load_scorer(models).version)
+    publish(settings.kafka, settings.topics.decisions, [current, decision("b")])
+    assert "small: 0.2" in invoke(settings, "explain", "a", "--models", models).out
+    assert "model 1: 0.2" in invoke(settings, "explain", "b", "--models", models).out
 
 
 def test_an_unknown_id_is_an_error(settings, invoke):

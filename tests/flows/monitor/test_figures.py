@@ -10,6 +10,7 @@ from flows.monitor import tally as tally_module
 from flows.monitor import wording
 from flows.monitor.drift import BLOCK, ScoreDrift
 from flows.monitor.figures import figures_of
+from flows.monitor.names import Naming
 from flows.monitor.page import render
 from flows.monitor.tally import Tally
 from flows.monitor.timeline import PERIODS, Timeline
@@ -19,8 +20,8 @@ from tests.support.job_outputs import NOON, decision, letter, outcome
 HOUR = 3_600_000
 
 
-def tallied(decisions=(), outcomes=(), labels=("0", "1")):
-    tally = Tally(labels)
+def tallied(decisions=(), outcomes=()):
+    tally = Tally(Naming(("0", "1")))
     tally.add_decisions(list(decisions), np.full(len(decisions), NOON), NOON)
     tally.add_outcomes(0, outcomes)
     return tally
@@ -180,7 +181,7 @@ def test_the_page_draws_without_labels_and_to_the_ends_of_time():
 def test_memory_stays_bounded_however_many_names_come(monkeypatch):
     monkeypatch.setattr(tally_module, "MAX_KEYS", 50)
     monkeypatch.setattr(tally_module, "_REMEMBERED_LETTERS", 50)
-    tally = Tally(("0", "1"))
+    tally = Tally(Naming(("0", "1")))
 
     def feed(start):
         numbers = range(start, start + 1000)

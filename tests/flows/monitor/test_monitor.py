@@ -87,7 +87,7 @@ def test_a_job_without_recent_checkpoints_seems_stopped(settings, invoke):
 
 
 def test_the_page_follows_the_job_and_is_read_only_and_local(settings):
-    with monitor_page(settings, None, "0") as url:
+    with monitor_page(settings, "0") as url:
         assert urlsplit(url).hostname == "127.0.0.1"
         assert "no decisions yet" in get(url)[1]
         publish(settings.kafka, settings.topics.decisions, [decision(key=HOSTILE, models="abc123")])
@@ -104,7 +104,7 @@ def test_the_page_follows_the_job_and_is_read_only_and_local(settings):
 
 def test_the_page_refreshes_in_a_browser_and_runs_nothing_from_a_topic(settings):
     publish_traffic(settings)
-    with closing(Monitor(settings, None)) as monitor, closing(serve_page(monitor, "0")) as server:
+    with closing(Monitor(settings)) as monitor, closing(serve_page(monitor, "0")) as server:
         monitor.read_written()
         page = rendered(server.url, script_milliseconds=4000)
     assert re.search(r'id="status" class="live">Updated ', page)

@@ -1,0 +1,45 @@
+"""The names of models and labels, which the job's messages do not carry."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from flows.engine.vocabulary import load_vocabulary
+from flows.settings.tree import Settings
+from learners.classifiers.folder import CLASSES_FILE, parse_class_names, read_folder
+from learners.classifiers.model import parse_model
+
+
+@dataclass(frozen=True)
+class Naming:
+    labels: Sequence[str]
+    models: Sequence[str] = ()
+    version: str | None = None
+
+    def of_scores(self, version: str | None, columns: int) -> list[str]:
+        """Models of another version are numbered."""
+        classes = [f", {label}" for label in self.labels] if len(self.labels) > 2 else [""]
+        count = math.ceil(columns / len(classes))
+        known = version == self.version and len(self.models) == count
+        models = self.models if known else [f"model {n + 1}" for n in range(count)]
+        return [f"{model}{suffix}" for model in models for suffix in classes][:columns]
+
+
+def load_naming(settings: Settings) -> Naming:
+    """Not through a Scorer, which takes seconds to build and compile."""
+    if settings.models.path is None:
+        return Naming(load_vocabulary(settings, None).labels)
+    folder = Path(settings.models.path)
+    texts = read_folder(folder)
+    listed = texts.pop(CLASSES_FILE, None)
+    smallest = min(texts, key=lambda name: len(texts[name]))
+    count = parse_model(folder / smallest, texts[smallest]).classes
+    classes = parse_class_names(folder / CLASSES_FILE, listed, count) if listed else range(count)
+    digests = b"".join(hashlib.sha256(text).digest() for text in texts.values())
+    return Naming(
+        load_vocabulary(settings, list(map(str, classes))).labels,
+        [Path(name).stem for name in texts],
+        hashlib.sha256(digests).hexdigest()[:12],
+    )
