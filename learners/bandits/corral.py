@@ -86,9 +86,16 @@ class Corral(Bandit):
         self._shares_rate = 0.0
 
     def play(self, batch: Batch) -> None:
-        state = {name: self.state[name] for name in self.state.initial}
-        constants = self._horizon, self._rate, self._scale, self._noise, self._shares_rate
-        band = Band(self.policies.rules, *constants, self.paper, **state)
+        band = Band(
+            self.policies.rules,
+            self._horizon,
+            self._rate,
+            self._scale,
+            self._noise,
+            self._shares_rate,
+            self.paper,
+            **{name: self.state[name] for name in self.state.initial},
+        )
         _play(self.rounds(batch), band, batch.memo["base"], batch.memo["base_chance"])
 
 
