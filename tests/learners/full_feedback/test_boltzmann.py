@@ -87,7 +87,7 @@ def test_a_half_life_in_time_runs_on_arrivals_and_caps_each_gap(context, seconds
     np.testing.assert_allclose(batch.rows.probabilities, expected, atol=1e-9)
 
 
-@quick
+@settings(quick, max_examples=20)
 @given(cost_matrices, contexts, st.floats(0.01, 1), st.sampled_from([0, 0.003, 0.05]), seeds)
 def test_theorems_1_and_2_hold_against_the_costliest_labels(costs, context, sharpness, rate, seed):
     beta, half_life = sharpness / float(np.ptp(costs)), math.log(2) / rate if rate else math.inf
