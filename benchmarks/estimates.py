@@ -108,7 +108,7 @@ def coverage(logger, events, runs):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=300)
+    parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--events", type=int, default=10_000)
     arguments = parser.parse_args()
     print("Coverage, and in brackets the median interval's width as a share of the true cost.")

@@ -79,10 +79,11 @@ def _read_topics(settings: Settings, key: str | None, since: str | None) -> "Log
     from flows.engine.setup import load_models
     from flows.engine.vocabulary import load_vocabulary
     from flows.estimates.from_topics import topic_log
-    from flows.monitor.follower import label_names
 
     start = None if since is None else max(now() - duration(since), 0)
-    vocabulary = load_vocabulary(settings, label_names(settings, load_models(settings)))
+    scorer = load_models(settings)
+    classes = scorer and (scorer.class_names or tuple(map(str, range(scorer.classes))))
+    vocabulary = load_vocabulary(settings, classes)
     with progress_bar("Reading", None) as advance:
         return topic_log(settings, vocabulary, key, start, advance)
 
@@ -125,7 +126,5 @@ def _show(name: str, estimates: "Estimates", truth: float | None) -> None:
         out.print(f"  {method:<16} {each.cost:#.4g}  95%: {each.low:#.4g} to {each.high:#.4g}")
     if truth is not None:
         out.print(f"  {'by every label':<16} {truth:#.4g}")
-    if estimates.faint_events:
-        out.print(
-            f"  The intervals allow any cost on {estimates.faint_events:,} barely seen events."
-        )
+    if faint := estimates.faint_events:
+        out.print(f"  Barely seen events, on which the intervals allow any cost: {faint:,}")

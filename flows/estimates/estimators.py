@@ -14,6 +14,7 @@ _MOST_FAINT = 0.01
 _LEAST_EFFECTIVE = 50
 _MODEL_WINDOW = 200
 _MODEL_PRIOR = 4
+_CHANCE_BANDS = 0.01, 0.1, 0.5
 
 
 class Unsupported(JobError):
@@ -82,8 +83,8 @@ def estimate_cost(evidence: Evidence, bounds: tuple[float, float]) -> Estimates:
     # Only earlier events inform the doubly robust model, so that it is independent of each
     # event's own draw, however the logging learner changed. The variance may use hindsight.
     predicted = _corrected(usable, usable.cost, usable.guess, ahead=0).clip(*bounds)
-    mean = _corrected(usable, usable.cost, usable.guess, _MODEL_WINDOW).clip(*bounds)
-    square = _corrected(usable, usable.cost**2, usable.guessed_square, _MODEL_WINDOW)
+    mean = _in_hindsight(usable, usable.cost, usable.guess).clip(*bounds)
+    square = _in_hindsight(usable, usable.cost**2, usable.guessed_square)
     spread = (square - mean**2).clip(0)
     odds = 1 / usable.chance - 1
     weights = float((1 / chances).sum())
@@ -106,6 +107,14 @@ def estimate_cost(evidence: Evidence, bounds: tuple[float, float]) -> Estimates:
         faint_events=events - count,
         exact=exact,
     )
+
+
+def _in_hindsight(evidence: Evidence, values: Floats, guesses: Floats) -> Floats:
+    """By cell, and then by chance within it: a learner shuns an action just when it is costly."""
+    bands = np.digitize(evidence.chance, _CHANCE_BANDS)
+    banded = evidence._replace(cell=evidence.cell * (len(_CHANCE_BANDS) + 1) + bands)
+    by_cell = _corrected(evidence, values, guesses, _MODEL_WINDOW)
+    return _corrected(banded, values, by_cell, _MODEL_WINDOW)
 
 
 def _corrected(evidence: Evidence, values: Floats, guesses: Floats, ahead: int) -> Floats:
