@@ -4,6 +4,7 @@ from bytewax import operators as op
 from bytewax.dataflow import Dataflow
 
 from flows.engine.inputs import Scores, score
+from flows.engine.setup import load_models
 from flows.job.connectors import MergedTopics, OutputTopics
 from flows.job.inflow import Intake
 from flows.job.lane import Lane
@@ -19,7 +20,7 @@ def dataflow() -> Dataflow:
     with fatal_errors():
         settings = load_settings()
         use_log_format(settings.job.log_format)
-        return build(Job(settings))
+        return build(Job(settings, load_models(settings)))
 
 
 def build(job: Job) -> Dataflow:

@@ -6,6 +6,7 @@ from contextlib import closing, nullcontext
 from bytewax.testing import cluster_main, run_main
 
 from flows.cli.console import ProgressBar
+from flows.engine.setup import load_models
 from flows.graph import build
 from flows.job.startup import Job
 from flows.job.stopping import fatal_errors
@@ -21,7 +22,7 @@ def run_job(
     process_id: int = 0,
 ) -> None:
     with fatal_errors():
-        job = Job(settings)
+        job = Job(settings, load_models(settings))
     shown = settings.job.until_end and not peers
     bar = progress("Deciding", job.backlog) if progress and shown else nullcontext(job.on_progress)
     with closing(job), bar as job.on_progress:

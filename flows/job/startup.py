@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from flows.engine.setup import Setup, load_models, resolve_setup
+from flows.engine.setup import Setup, resolve_setup
 from flows.errors import JobError
 from flows.job.stopping import Stop, fatal_errors
 from flows.kafka.broker import Broker, more_partitions
@@ -21,6 +21,7 @@ from flows.settings.tree import Settings
 from flows.state.checkpoint import Checkpoint, Position
 from flows.state.folder import StateFolder, check_fit, new_identity
 from flows.state.warm import WarmStart
+from learners.classifiers.scorer import Scorer
 from learners.registry import learner_class
 from producers.errors import InputError
 from producers.kafka.topics import ensure_topics
@@ -36,11 +37,11 @@ log = logging.getLogger(__name__)
 class Job:
     """What the lanes of one process share."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, scorer: Scorer | None) -> None:
         self.settings, self.state = settings, StateFolder(Path(settings.job.state))
         self.stop = Stop(self.state.path)
         start = _start_time(settings.job.start)
-        self.setup = _resolved(settings)
+        self.setup = _resolved(settings, scorer)
         checkpoints = self._check_state()
         self.partitions = ensure_topics(settings.kafka, settings.topics)
         if self.state.identity_file.exists():
@@ -147,8 +148,8 @@ class Job:
         self.setup = resolve_setup(replace(self.settings, models=models), None)
 
 
-def _resolved(settings: Settings) -> Setup:
-    setup = resolve_setup(settings, load_models(settings))
+def _resolved(settings: Settings, scorer: Scorer | None) -> Setup:
+    setup = resolve_setup(settings, scorer)
     if learner_class(setup.learner).backtest_only:
         raise JobError(f"learner {setup.learner} runs only in backtest")
     return setup

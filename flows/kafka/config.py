@@ -1,17 +1,22 @@
 """librdkafka's settings for the job's clients."""
 
+import logging
 from typing import Any
 
 from producers.kafka.connection import librdkafka_config
 from producers.kafka.settings import KafkaSettings
 
 _QUEUE_KILOBYTES = 16_384
+# A fatal error is logged at any level, and reaches the user as the job's own error as well.
+_UNHEARD = logging.Logger("librdkafka")
+_UNHEARD.disabled = True
 
 
 def _shared(kafka: KafkaSettings) -> dict[str, Any]:
     return librdkafka_config(kafka) | {
         # It would log every retry. The watcher reports an outage once.
         "log_level": 0,
+        "logger": _UNHEARD,
         "reconnect.backoff.max.ms": 1000,
         "socket.keepalive.enable": True,
         "socket.nagle.disable": True,

@@ -15,6 +15,7 @@ from flows.engine.setup import load_setup
 from flows.settings.tree import Settings
 
 HOUR, DAY = 3_600_000, 86_400_000
+SECRETS = Secrets("seed", "salt")
 
 
 def setup_from(**tables):
@@ -38,10 +39,10 @@ def is_event(message):
 
 
 class Engine:
-    def __init__(self, folder, secrets=Secrets("seed", "salt"), **tables):  # noqa: B008
+    def __init__(self, folder, secrets=SECRETS, saved=None, **tables):
         self.folder, self._secrets = folder, secrets
         self.decisions, self.outcomes = [], []
-        self._open(setup_from(**tables), SavedDecider())
+        self._open(setup_from(**tables), saved or SavedDecider())
 
     @property
     def counts(self):

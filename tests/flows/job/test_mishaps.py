@@ -16,8 +16,9 @@ from tests.support.traffic import tidy_stream
 
 def refusal(result):
     assert result.returncode == 1, result.stderr
-    (line,) = (line for line in result.stderr.splitlines() if " info: " not in line)
-    return line
+    lines = [line for line in result.stderr.splitlines() if " info: " not in line]
+    assert len(lines) == 1, result.stderr
+    return lines[0]
 
 
 def contents(folder):

@@ -1,0 +1,94 @@
+"""Models, rows and topics for the benchmarks of the whole job."""
+
+import json
+import os
+import tempfile
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+from confluent_kafka import Producer
+from msgspec.structs import replace
+
+from benchmarks.ember_size import ember_size
+from benchmarks.scoring import ROWS, table_rows
+from learners.classifiers.scorer import load_scorer
+from producers.kafka.connection import librdkafka_config, open_admin
+from producers.kafka.settings import KafkaSettings
+from producers.kafka.topics import ensure_topics
+from producers.messages.formats import Header, binary_event
+from tests.support.brokers import ApacheKafka, unique_topics
+
+LABEL_DELAY = 500
+"""In events."""
+
+
+def add_arguments(parser):
+    parser.add_argument("models", nargs="?", type=Path, help="binary models; else EMBER's size")
+    parser.add_argument("table", nargs="?", type=Path, help="rows for them")
+
+
+@contextmanager
+def open_workload(arguments):
+    """On an Apache Kafka of its own, unless TEST_KAFKA names one."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        address = os.environ.get("TEST_KAFKA")
+        address = address or stack.enter_context(ApacheKafka(folder / "kafka", heap="1g")).address
+        kafka = KafkaSettings(bootstrap_servers=address, connect_timeout="30s")
+        yield stack.enter_context(
+            closing(Workload(kafka, folder, arguments.models, arguments.table))
+        )
+
+
+class Workload:
+    def __init__(self, kafka, folder, models, table):
+        self.kafka, self.folder = kafka, folder
+        self.models, rows = (models, None) if models else ember_size(ROWS)
+        self.scorer = load_scorer(self.models)
+        self.rows = table_rows(table, self.scorer) if rows is None else rows
+        chances = self.scorer.score(self.rows)[0][:, :, 1].mean(axis=1)
+        self._labels = (np.random.default_rng(0).random(ROWS) < chances**0.5).astype(int).tolist()
+        self.producer = Producer(librdkafka_config(kafka) | {"linger.ms": 0, "log_level": 3})
+        self._made = set()
+
+    def new_topics(self, partitions=1, inputs=None):
+        """With `inputs`, only the output topics are new."""
+        topics = unique_topics(partitions)
+        if inputs:
+            topics = replace(topics, events=inputs.events, labels=inputs.labels)
+        ensure_topics(self.kafka, topics)
+        self._made |= set(topics.names)
+        return topics
+
+    def filled_topics(self, events, *, keys=1, partitions=1, as_json=False):
+        topics = self.new_topics(partitions)
+        for number in range(events + LABEL_DELAY):
+            if number < events:
+                self.send_event(topics, number, keys, as_json)
+            if number >= LABEL_DELAY:
+                self.send_label(topics, number - LABEL_DELAY, keys)
+            if number % 4096 == 0:
+                self.producer.flush()
+        self.producer.flush()
+        return topics
+
+    def send_event(self, topics, number, keys=1, as_json=False):
+        name, key, row = f"{number:064x}", f"key{number % keys}", self.rows[number % ROWS]
+        if as_json:
+            value = json.dumps({"id": name, "key": key, "time": number, "features": row.tolist()})
+        else:
+            value = binary_event(Header(name, key, number), row.data)
+        self.producer.produce(topics.events, value, key, number % keys % topics.partitions)
+
+    def send_label(self, topics, number, keys=1):
+        key, label = f"key{number % keys}", self._labels[number % ROWS]
+        value = {"id": f"{number:064x}", "key": key, "time": number + LABEL_DELAY, "label": label}
+        self.producer.produce(
+            topics.labels, json.dumps(value), key, number % keys % topics.partitions
+        )
+
+    def close(self):
+        self.producer.close()
+        with closing(open_admin(self.kafka)) as admin:
+            admin.delete_topics(list(self._made))

@@ -1,0 +1,89 @@
+import json
+from contextlib import nullcontext
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from flows.backtest.runner import run_backtest
+from flows.engine.decider import Secrets
+from flows.errors import JobError
+from flows.settings.tree import Settings
+from tests.support.command import boltzflow
+from tests.support.engine import Engine, is_event
+from tests.support.traffic import KEYS, tidy_stream
+
+
+def table_of(folder, **columns):
+    pq.write_table(pa.table(columns), folder / "table.parquet")
+    return folder / "table.parquet"
+
+
+def backtest(table, tables=None, **options):
+    settings = msgspec.convert(tables or {}, Settings)
+    quiet = lambda *_: nullcontext(lambda _: None)  # noqa: E731
+    record = run_backtest(table, settings, table.parent / "out", quiet, **options)
+    return record, pq.read_table(record.decisions).to_pydict()
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_it_decides_as_the_engine_does_on_the_same_messages(tmp_path, partitions):
+    stream = tidy_stream(3000, keys=KEYS[:4])
+    events = [one for one in stream if is_event(one)]
+    table = table_of(
+        tmp_path,
+        id=[one["id"] for one in events],
+        key=[one["key"] for one in events],
+        time=pa.array([one["time"] for one in events], pa.timestamp("ms")),
+        scores=[[one["scores"]] for one in events],
+        label=[one["label"] for one in stream if not is_event(one)],
+    )
+    record, rows = backtest(table, {"topics": {"partitions": partitions}}, label_delay="20s")
+    made = Engine(tmp_path, Secrets("0", "")).play(stream).decisions
+    assert rows["action"] == [one["action"] for one in made]
+    assert rows["probability"] == [one["probabilities"][one["action"]] for one in made]
+    assert [one.name for one in record.learners] == ["adaptive", "boltzmann"]
+
+
+def test_a_label_that_ties_with_events_teaches_none_of_them(tmp_path):
+    times = pa.array([0] * 3000 + [1], pa.timestamp("ms"))
+    _, rows = backtest(table_of(tmp_path, time=times, scores=[[0.4]] * 3001, label=[1] * 3001))
+    assert rows["action"] == ["allow"] * 3000 + ["block"]
+
+
+def test_classes_and_classifiers_are_told_from_precomputed_scores(tmp_path):
+    scores = np.tile(np.eye(3), (4, 2)).tolist()
+    record, rows = backtest(table_of(tmp_path, scores=scores, label=["a", "b", "c"] * 4))
+    assert (rows["action"], len(record.models)) == (["a", "b", "c"] * 4, 2)
+
+
+@pytest.mark.parametrize(
+    ("columns", "words"),
+    [
+        ({"size": [1.0, 2.0], "label": [0, 1]}, "needs --models"),
+        ({"scores": [[0.1], [0.2]], "label": ["cat", "dog"]}, "decisions.labels"),
+        ({"scores": [[0.1], [1.2]], "label": [0, 1]}, "not probabilities"),
+    ],
+)
+def test_a_table_that_does_not_fit_is_refused_and_leaves_nothing(tmp_path, columns, words):
+    with pytest.raises(JobError, match=words):
+        backtest(table_of(tmp_path, **columns))
+    assert not list(tmp_path.glob("out/*"))
+
+
+def test_it_does_not_replace_a_folder_that_is_not_its_own(tmp_path):
+    (tmp_path / "out" / "state").mkdir(parents=True)
+    with pytest.raises(JobError, match="would be replaced"):
+        backtest(table_of(tmp_path, scores=[[0.1]], label=[0]))
+
+
+def test_the_command_compares_learners(tmp_path):
+    table = table_of(tmp_path, scores=[[0.4]] * 1000, label=[1] * 1000)
+    flags = "--learner", "Boltzmann", "--learner", "threshold", "--fn-cost", 1.25
+    printed = boltzflow("backtest", table, "--out", tmp_path / "out", *flags).stdout
+    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
+    assert summary["learners"]["threshold"]["cost"] == summary["baseline_cost"] == 1.25
+    assert summary["cost"] < 0.5
+    assert summary["headline"] in printed
