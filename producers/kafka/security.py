@@ -8,18 +8,18 @@ from producers.kafka.settings import KafkaSettings
 
 
 def secret(kafka: KafkaSettings, name: str) -> str | None:
-    """The setting `name` itself, or else the line in the file that `name_file` names."""
+    """The setting `name` itself, or else the first line with text in the file that `name_file` names."""
     value: str | None = getattr(kafka, name)
     if value or not (path := getattr(kafka, f"{name}_file")):
         return value
     # The errors leave out the path, in case it is the secret, given to the wrong setting.
     try:
-        value = Path(path).expanduser().read_text(encoding="utf-8-sig").rstrip("\n")
+        lines = Path(path).expanduser().read_text(encoding="utf-8-sig").split("\n")
     except OSError as error:
         raise InputError(f"setting kafka.{name}_file: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"setting kafka.{name}_file: the file is not UTF-8") from None
-    if not value:
+    if not (value := next(filter(str.strip, lines), None)):
         raise InputError(f"setting kafka.{name}_file: the file is empty")
     return value
 

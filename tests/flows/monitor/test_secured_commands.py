@@ -47,6 +47,8 @@ def test_every_command(login, secured_kafka, topics, invoke, tmp_path, caplog):
     assert "Dead letters: 1 wrong_width" in figures
     assert re.search(r"Action +allow .*Label +1 \(came", output("explain", "b"), re.DOTALL)
     assert "2 scores, but the job needs 1" in output("explain", "wide")
+    assert "over 3 events" in output("estimate")
+    assert output("state", "skip") == "There was nothing to skip.\n"
     assert output("resend") == "Sent: 1 wrong_width\n"
 
     stored = [file.read_bytes() for file in tmp_path.glob("boltzflow-state/**/*") if file.is_file()]

@@ -53,7 +53,7 @@ def test_scram_256_without_tls(secured_kafka):
         assert admin.describe_cluster()["brokers"]
 
 
-@pytest.mark.parametrize("content", ["{}", "{}\n", "{}\r\n", "\ufeff{}\r\n\r\n"])
+@pytest.mark.parametrize("content", ["{}", "{}\n", "{}\r\n", "\ufeff{}\r\n\r\n", "\n{}\n  \n"])
 def test_a_secrets_file_as_editors_save_it(tmp_path, content):
     (tmp_path / "secret").write_bytes(content.format(SECRET).encode())
     settings = KafkaSettings(**SASL, sasl_password_file=str(tmp_path / "secret"))
