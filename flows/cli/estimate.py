@@ -76,14 +76,12 @@ def estimate(
 
 
 def _read_topics(settings: Settings, key: str | None, since: str | None) -> "Log":
-    from flows.engine.setup import load_models
     from flows.engine.vocabulary import load_vocabulary
     from flows.estimates.from_topics import topic_log
+    from flows.monitor.names import load_naming
 
     start = None if since is None else max(now() - duration(since), 0)
-    scorer = load_models(settings)
-    classes = scorer and (scorer.class_names or tuple(map(str, range(scorer.classes))))
-    vocabulary = load_vocabulary(settings, classes)
+    vocabulary = load_vocabulary(settings, load_naming(settings).labels)
     with progress_bar("Reading", None) as advance:
         return topic_log(settings, vocabulary, key, start, advance)
 
