@@ -32,7 +32,6 @@ def demo(
     config: options.Config = None,
 ) -> None:
     """Run the whole job on bundled flights data and an embedded broker."""
-    from flows.engine.setup import load_models
     from flows.monitor.page import monitor_page
     from flows.training import train_table
     from learners.classifiers.training import training_rounds
@@ -55,7 +54,7 @@ def demo(
                 TRAINING_TABLE, folder / "models", settings, tree_share=_TREE_SHARE, advance=advance
             )
         if monitor:
-            url = stack.enter_context(monitor_page(settings, load_models(settings), "0"))
+            url = stack.enter_context(monitor_page(settings, "0"))
             out.print(f"The monitor is at {url}")
             webbrowser.open(url)
         out.print("Streaming JFK's other eleven months; a label comes when its flight lands.")

@@ -1,7 +1,9 @@
 """Messages to columns. One that cannot be used is rejected with its reason, and stops nothing."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -163,6 +165,16 @@ class Decoder:
         if not math.fabs(label.cost) <= 1e100:
             raise Unusable("malformed", "its cost is beyond 1e100")
         return COST_ONLY
+
+
+def classifiers_behind(events: Iterable[bytes], labels: int) -> int:
+    """How many classifiers' scores most of these events carry; 1 if none has any."""
+    counts = Counter[int]()
+    for message in events:
+        with suppress(ValueError, RecursionError):
+            if (scores := _decode_event(message).scores) is not None:
+                counts[np.size(scores) // (labels if labels > 2 else 1)] += 1
+    return min(max(counts, key=counts.__getitem__, default=1), 1000) or 1
 
 
 def _check_size(message: bytes) -> None:

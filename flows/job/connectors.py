@@ -2,7 +2,7 @@
 
 import logging
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from bytewax.inputs import DynamicSource, StatelessSourcePartition
 from bytewax.outputs import DynamicSink, StatelessSinkPartition
@@ -14,7 +14,8 @@ from flows.job.stopping import fatal_errors
 from flows.kafka.writer import Output
 
 _IDLE_AFTER_SECONDS = 1.0
-_IDLE_PAUSE = timedelta(milliseconds=5)
+_BUSY_PAUSE, _IDLE_PAUSE = 0.0005, 0.005
+_AT_ONCE = datetime.fromtimestamp(0, UTC)
 _LISTEN_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
@@ -60,12 +61,15 @@ class _Lanes(StatelessSourcePartition[tuple[Lane, Intake]]):
             elif self._ends():
                 self._close()
                 raise StopIteration
+            elif not any(lane.in_flight for lane in self._lanes):
+                time.sleep(
+                    _IDLE_PAUSE if now - self._last_work > _IDLE_AFTER_SECONDS else _BUSY_PAUSE
+                )
         return batches
 
-    def next_awake(self) -> datetime | None:
-        if time.monotonic() - self._last_work > _IDLE_AFTER_SECONDS:
-            return datetime.now(UTC) + _IDLE_PAUSE
-        return None
+    def next_awake(self) -> datetime:
+        """The source pauses by itself, which costs less CPU than Bytewax's waiting."""
+        return _AT_ONCE
 
     def _ends(self) -> bool:
         asked = self._job.stop.asked or self._job.settings.job.until_end

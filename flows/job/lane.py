@@ -45,7 +45,7 @@ class Lane:
         self._committing: Future[Checkpoint] | None = None
         self._interval = duration(job.settings.job.checkpoint_interval) / 1000
         self._next_checkpoint = self._next_report = 0.0
-        self._in_flight = False
+        self.in_flight = False
         topics = job.settings.topics
         ends = {
             one: job.broker.extent(one, partition)[1] for one in (topics.decisions, topics.outcomes)
@@ -68,17 +68,17 @@ class Lane:
     @property
     def finished(self) -> bool:
         ended = self.job.stop.asked or (self.job.settings.job.until_end and self._inflow.exhausted)
-        return ended and not self._in_flight
+        return ended and not self.in_flight
 
     def next_intake(self) -> Intake | None:
         """One batch at a time, which bounds memory and gives checkpoints a quiet moment."""
-        if self._in_flight:
+        if self.in_flight:
             return None
         self._tend()
         if self._writer.congested or self.job.stop.asked:
             return None
         intake = self._order.take()
-        self._in_flight = intake is not None
+        self.in_flight = intake is not None
         return intake
 
     def decide(self, intake: Intake, scores: Scores) -> Output:
@@ -89,7 +89,7 @@ class Lane:
         self._writer.send(output)
         events, labels = self._inflow.events.position, self._inflow.labels.position
         self._position = Position(events, labels, self._writer.decisions_end)
-        self._in_flight = False
+        self.in_flight = False
 
     def close(self) -> None:
         self._checkpoint_now()

@@ -2,15 +2,13 @@
 
 import logging
 import threading
-from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
-import msgspec
-import numpy as np
 from msgspec.structs import replace
 
+from flows.engine.decoding import classifiers_behind
 from flows.engine.setup import Setup, resolve_setup
 from flows.errors import JobError
 from flows.job.stopping import Stop, fatal_errors
@@ -25,7 +23,6 @@ from learners.classifiers.scorer import Scorer
 from learners.registry import learner_class
 from producers.errors import InputError
 from producers.kafka.topics import ensure_topics
-from producers.messages.formats import Event
 from producers.messages.times import milliseconds
 
 _WATCH_SECONDS = 2
@@ -130,19 +127,17 @@ class Job:
 
     def _count_precomputed_scores(self, checkpoints: dict[int, Checkpoint]) -> None:
         """As many as the state has had so far, or else as the latest events carry."""
-        classes, topic = self.setup.problem.labels, self.settings.topics.events
-        counts = Counter(one.decider.lineages[0].origin.models for one in checkpoints.values())
-        for partition in () if counts else range(self.partitions):
-            for message in self.broker.last_messages(topic, partition, _EVENTS_SAMPLED):
-                with suppress(ValueError, RecursionError):
-                    if scores := msgspec.json.decode(message, type=Event).scores:
-                        counts[np.size(scores) // (classes if classes > 2 else 1)] += 1
         if any(one.models != "precomputed" for one in checkpoints.values()):
             raise JobError(
                 f"the job in {self.state.path} has had models: give --models, or the setting "
                 "models.precomputed if events now carry their scores"
             )
-        count = min(max(counts, key=counts.__getitem__, default=1), 1000) or 1
+        if checkpoints:
+            count = checkpoints[min(checkpoints)].decider.lineages[0].origin.models
+        else:
+            topic, numbers = self.settings.topics.events, range(self.partitions)
+            latest = (self.broker.last_messages(topic, n, _EVENTS_SAMPLED) for n in numbers)
+            count = classifiers_behind(chain.from_iterable(latest), self.setup.problem.labels)
         log.info("Without --models, events must carry the scores of %d classifier(s).", count)
         models = replace(self.settings.models, precomputed=count)
         self.setup = resolve_setup(replace(self.settings, models=models), None)

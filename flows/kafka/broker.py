@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import closing
 from typing import TypeVar
 
-from confluent_kafka import Consumer, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from flows.errors import JobError
 from flows.kafka.config import consumer_config
@@ -15,6 +15,7 @@ from flows.settings.tree import Settings
 from producers.messages.times import duration
 
 _ASK_SECONDS = 3
+_QUIET_SECONDS = 2
 
 Answer = TypeVar("Answer")
 log = logging.getLogger(__name__)
@@ -26,12 +27,10 @@ class Broker:
     def __init__(self, settings: Settings) -> None:
         self._kafka, self._topics = settings.kafka, settings.topics
         self._patience = duration(settings.job.broker_patience) / 1000
-        self._client = Consumer(consumer_config(settings.kafka))
+        self._client = Consumer(consumer_config(settings.kafka) | {"on_commit": self._on_commit})
+        self._commits_open: list[None] = []
+        self.reachable = True
         self._silent_since: float | None = None
-
-    @property
-    def reachable(self) -> bool:
-        return self._silent_since is None
 
     def extent(self, topic: str, partition: int) -> tuple[int, int]:
         """The first offset that the partition still has, and its end."""
@@ -61,14 +60,10 @@ class Broker:
             TopicPartition(self._topics.events, partition, events, progress.decode()),
             TopicPartition(self._topics.labels, partition, labels),
         ]
-        try:
-            self._client.commit(offsets=offsets, asynchronous=False)
-        except KafkaException as error:
-            log.warning(
-                "The offsets of group %s were not committed: %s",
-                self._kafka.group,
-                error.args[0].str(),
-            )
+        # Waiting for a broker that is cut off would block every other use of the client.
+        if self.reachable:
+            self._commits_open.append(None)
+            self._client.commit(offsets=offsets, asynchronous=True)
 
     def check_partitions(self, expected: int) -> None:
         for topic in self._topics.names:
@@ -76,10 +71,19 @@ class Broker:
                 raise JobError(more_partitions(topic, found, expected))
 
     def close(self) -> None:
-        self._client.close()
+        deadline = time.monotonic() + _ASK_SECONDS
+        while self._commits_open and time.monotonic() < deadline:
+            self._client.poll(0.01)
+        if not self._commits_open:
+            self._client.close()
+
+    def _on_commit(self, error: KafkaError | None, _: object) -> None:
+        self._commits_open.pop()
+        if error and self.reachable:
+            log.warning("Group %s's offsets are not committed: %s", self._kafka.group, error.str())
 
     def _partitions(self, topic: str) -> int:
-        # Serves the client's own events, which would pile up.
+        # Serves the answers to commits.
         self._client.poll(0)
         described = self._client.list_topics(topic, _ASK_SECONDS).topics[topic]
         if described.error:
@@ -94,14 +98,16 @@ class Broker:
             except KafkaException as error:
                 self._wait(asked, error.args[0].str())
                 continue
-            if self._silent_since is not None:
+            if not self.reachable:
                 log.info("Kafka answers again.")
-            self._silent_since = None
+            self._silent_since, self.reachable = None, True
             return answer
 
     def _wait(self, asked: float, cause: str) -> None:
-        if (since := self._silent_since) is None:
-            since = self._silent_since = asked
+        since = self._silent_since = self._silent_since or asked
+        # A new topic takes a moment to find its leader.
+        if self.reachable and time.monotonic() - since > _QUIET_SECONDS:
+            self.reachable = False
             log.warning("Kafka does not answer (%s); waiting for it.", cause)
         if time.monotonic() - since > self._patience:
             raise JobError(
