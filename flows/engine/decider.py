@@ -179,6 +179,9 @@ class Decider:
         lineages = [Lineage(self.setup, log, origin, others.pop(origin.id, None))]
         for parked in list(others.values())[:PARKED_LINEAGES]:
             lineages.append(Lineage(self.setup, log, parked.origin, parked))
+        if saved and saved[0].origin.id != origin.id:
+            lineages[0].touch(set(range(lineages[1].guards.state.slots)))
+            lineages[0].guards.take_over(lineages[1].guards)
         return {lineage.id: lineage for lineage in lineages}
 
     def _shares(self, positions: Ints) -> Iterator[tuple[str, Ints]]:

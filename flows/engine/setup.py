@@ -145,7 +145,8 @@ def _learner_name(named: object, problem: Problem) -> str:
     if problem.feedback != "bandit" or not needs_labels(name):
         return name
     if cost_reveals_label(problem.costs):
-        log.info("Each cost gives its label away, so %s learns from the recovered labels.", name)
+        if named is None:
+            log.info("Each cost gives its label away, so adaptive learns from those labels.")
         return name
     if named is None:
         log.info("The costs do not give the labels away, so the learner is exp4s.")

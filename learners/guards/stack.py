@@ -78,6 +78,14 @@ class Guards:
         guard[action == chosen] = NONE
         return guard, proposed
 
+    def take_over(self, other: "Guards") -> None:
+        """What was used of a capacity stays used under another learner."""
+        if self._options.capacity_per_hour:
+            slots = other.state.slots
+            self.state.grow(slots)
+            for name in capacity.initial_state(len(self._certain)):
+                self.state[name][:slots] = other.state[name][:slots]
+
     def _forced_actions(self, rows: Rows, events: int) -> Ints:
         forced = np.full(events, NONE)
         if self._bounded:

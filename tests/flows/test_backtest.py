@@ -49,7 +49,8 @@ def test_it_decides_as_the_engine_does_on_the_same_messages(tmp_path, partitions
 
 def test_a_label_that_ties_with_events_teaches_none_of_them(tmp_path):
     times = pa.array([0] * 3000 + [1], pa.timestamp("ms"))
-    _, rows = backtest(table_of(tmp_path, time=times, scores=[[0.4]] * 3001, label=[1] * 3001))
+    table = table_of(tmp_path, time=times, scores=[[0.1]] * 3001, label=[1] * 3001)
+    _, rows = backtest(table, learners=["boltzmann"])
     assert rows["action"] == ["allow"] * 3000 + ["block"]
 
 
@@ -64,7 +65,7 @@ def test_classes_and_classifiers_are_told_from_precomputed_scores(tmp_path):
     [
         ({"size": [1.0, 2.0], "label": [0, 1]}, "needs --models"),
         ({"scores": [[0.1], [0.2]], "label": ["cat", "dog"]}, "decisions.labels"),
-        ({"scores": [[0.1], [1.2]], "label": [0, 1]}, "not probabilities"),
+        ({"scores": [[0.1] * 3] * 3, "label": [0, 1, 2]}, "not probabilities"),
     ],
 )
 def test_a_table_that_does_not_fit_is_refused_and_leaves_nothing(tmp_path, columns, words):

@@ -67,3 +67,11 @@ def test_a_reset_key_forgets_and_ignores_labels_of_earlier_decisions(tmp_path):
     initial = engine.decider.lineage.learner.state.initial
     assert engine.learned["pe"] == {name: value.tobytes() for name, value in initial.items()}
     assert engine.learned["pdf"] != engine.learned["pe"]
+
+
+def test_a_capacity_stays_used_under_another_learner(tmp_path):
+    guards = {"capacity_per_hour": {"block": 3}}
+    engine = Engine(tmp_path, guards=guards).play([event(n, scores=0.9) for n in range(2)])
+    engine.restart(guards=guards, learner={"name": "threshold"}).restart()
+    engine.play([event(n, scores=0.9) for n in range(2, 5)])
+    assert [one["action"] for one in engine.decisions] == ["block"] * 3 + ["allow"] * 2
