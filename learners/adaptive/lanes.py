@@ -16,7 +16,7 @@ WIDTH = 16
 """Room for all the members, and for all the inputs of a regression."""
 
 
-class _Lanes(types.Type):  # type: ignore[misc]
+class _Lanes(types.Type):
     def __init__(self, item: Any, width: int) -> None:
         self.item, self.width = item, width
         super().__init__(f"Lanes({item}, {width})")
@@ -81,11 +81,9 @@ def _shuffled(builder: Any, vector: Any, order: list[int]) -> Any:
 def _define(operation: Callable[..., Any], instruction: str) -> None:
     """The right operand is a vector of the same kind, or a number for every lane."""
 
-    @type_callable(operation)
     def typing(_: Any) -> Callable[[Any, Any], Any]:
         return lambda left, right: left if isinstance(left, _Lanes) else None
 
-    @lower_builtin(operation, _Lanes, types.Any)
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         (lanes, other), (left, right) = signature.args, values
         if other != lanes:
@@ -93,6 +91,9 @@ def _define(operation: Callable[..., Any], instruction: str) -> None:
             right = builder.insert_element(left, number, cgutils.int32_t(0))
             right = _shuffled(builder, right, [0] * lanes.width)
         return getattr(builder, instruction)(left, right)
+
+    type_callable(operation)(typing)
+    lower_builtin(operation, _Lanes, types.Any)(generate)
 
 
 _define(operator.add, "fadd")

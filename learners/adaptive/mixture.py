@@ -27,7 +27,8 @@ class State(NamedTuple):
     books: Floats
     cohort_ends: Floats
     crowd: Floats
-    """[slot, side, label]: the recent mean score of events given the first action, or another."""
+    """[slot, side]: each label's mean score lately, then over how many events. One side is for
+    events given the first action, and one for the rest."""
     shares: Floats
     """[slot, mixer, member], and in the last row the whole mixture's."""
 
@@ -76,7 +77,7 @@ def stakes_of(problem: Problem) -> Stakes:
 def initial_state(labels: int, members: int) -> dict[str, Array]:
     shares = np.zeros((MIXERS + 1, WIDTH))
     shares[:, THRESHOLD] = 1.0
-    crowd = np.full((2, labels), 1 / labels)
+    crowd = np.zeros((2, labels + 1))
     return evidence.initial_state(labels, members + MIXERS) | {"crowd": crowd, "shares": shares}
 
 
@@ -183,6 +184,7 @@ def play_mixture(
         memo.number[row] = numbers[DECIDED]
         # Apart by action, since selective labels follow the action by design.
         crowd = state.crowd[slot, min(action, 1)]
-        for label in range(len(crowd)):
+        crowd[-1] = min(crowd[-1] + 1.0, _CROWD_EVENTS)
+        for label in range(len(chances)):
+            crowd[label] += (means[row, label] - crowd[label]) / crowd[-1]
             memo.gaps[row, label] = means[row, label] - crowd[label]
-            crowd[label] += memo.gaps[row, label] / _CROWD_EVENTS

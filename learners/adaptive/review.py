@@ -20,17 +20,17 @@ _RECENT, _LONGEST = 1, ACCOUNTS - 1
 _ENERGY, _VARIANCE, _SHARE = range(3)
 _STACK_PRIOR = 4.0
 """The stack already weighs the other members, so it starts with more say than each of them."""
-_LEAST_SIGNAL = 0.05
+_LEAST_SIGNAL = 0.1
 """Scores are taken to set a class apart by this many standard deviations at least. Otherwise a
 key that really has one class alone could never show that its labels are fair."""
 
 # All in standard errors.
 _SHARPNESS = 4.0
 """One standard error of extra cost divides a voter's share by e to this power."""
-_PROVEN, _PROVEN_LATELY, _DISPROVEN_LATELY = 1.0, 3.0, -3.0
+_PROVEN, _PROVEN_LATELY, _DISPROVEN_LATELY = 1.5, 4.0, -3.0
 """The savings that open and close the gate."""
 SUSPICIOUS, TRUSTING = 2.0, -3.0
-"""Margins for `excess`: labels must show that they are a fair sample, or that they are not."""
+"""Margins for `doubt`: labels must show that they are a fair sample, or that they are not."""
 
 
 def working_space(members: int) -> Floats:
@@ -38,7 +38,7 @@ def working_space(members: int) -> Floats:
 
 
 @step
-def excess(account: Floats, label: int, margin: float) -> float:
+def _excess(account: Floats, label: int, margin: float) -> float:
     """The share of a class's labels that may be due to its being reported more than the others.
 
     In a fair sample the gaps sum to nothing. This is the share that would have to go to make them,
@@ -56,20 +56,24 @@ def excess(account: Floats, label: int, margin: float) -> float:
     squares = max(account[label, 1, GAP], 0.0)
     if own == 0.0 or labelled <= 0.0:
         return most if margin > 0.0 else 0.0
-    side, others_squares = math.copysign(1.0, own), squares - account[label, 1, OWN_GAP]
-    # If the other classes' labels lean the same way, labels follow the scores, which is fair.
-    if others_squares > 0.0 and side * (gap - own) > -TRUSTING * math.sqrt(others_squares):
-        return 0.0
     signal = max(abs(own), _LEAST_SIGNAL * count * math.sqrt(squares / labelled))
-    return min(max((side * gap + margin * math.sqrt(squares)) / signal, 0.0), most)
+    lean = gap if own > 0.0 else -gap
+    return min(max((lean + margin * math.sqrt(squares)) / signal, 0.0), most)
 
 
 @step
 def doubt(books: Floats, label: int, margin: float) -> float:
     """The excess in the longest account, or more if a shorter one shows that a skew has begun."""
+    gaps = books[_LONGEST, label]
+    others, squares = gaps[0, GAP] - gaps[0, OWN_GAP], gaps[1, GAP] - gaps[1, OWN_GAP]
+    # If the other classes' labels lean the same way, labels follow the scores, which is fair.
+    if others * gaps[0, OWN_GAP] > 0.0 and others**2 > TRUSTING**2 * squares > 0.0:
+        return 0.0
     most = 0.0
     for account in range(_RECENT, ACCOUNTS):
-        most = max(most, excess(books[account], label, margin if account == _LONGEST else TRUSTING))
+        most = max(
+            most, _excess(books[account], label, margin if account == _LONGEST else TRUSTING)
+        )
     return most
 
 

@@ -1,0 +1,46 @@
+"""A stream played through `adaptive`, and what it cost."""
+
+import numpy as np
+
+from learners.play import stream_batch
+from learners.problem import Problem
+from learners.registry import build_learner
+
+RATIOS = ((1, 1), (5, 1), (1, 5))
+
+
+def cost_matrix(false_positive, false_negative):
+    return np.array([[0, false_positive], [false_negative, 0]], float)
+
+
+def binary_scores(chances):
+    """From the second class's chance by event, or by event and model."""
+    return np.stack([1 - chances, chances], axis=-1).reshape(len(chances), -1, 2)
+
+
+class Play:
+    def __init__(
+        self, costs, scores, labels, *, reported=None, layout=None, learner=None, edit=None, **more
+    ):
+        """`edit` may change the batch first, and `more` goes to `stream_batch`."""
+        problem = Problem(costs, scores.shape[1], layout)
+        self.learner = learner or build_learner("adaptive", problem)
+        batch = stream_batch(self.learner, scores, labels if reported is None else reported, **more)
+        batch = edit(batch) if edit else batch
+        self.learner.play(batch)
+        self.rows, self._costs, self._labels = batch.rows, costs, labels
+
+    @classmethod
+    def of(cls, stream, costs, scores=None, **more):
+        scores = stream.scores[:, None] if scores is None else scores
+        timing = {"reported": stream.reported, "label_times": stream.label_times}
+        return cls(costs, scores, stream.labels, **timing, **more)
+
+    def cost(self, part=slice(None)):
+        return self._costs[self._labels, self.rows.action][part].sum()
+
+    def static_cost(self, part=slice(None)):
+        return self._costs[self._labels, self.rows.baseline][part].sum()
+
+    def ratio(self, part=slice(None)):
+        return self.cost(part) / self.static_cost(part)
