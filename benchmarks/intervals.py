@@ -62,7 +62,7 @@ def main():
     for spell in (0, 0.01, 0.025, 0.05, 0.1):
         per_event, share, plain = saving_coverage(spell, 0.02, 4000)
         print(
-            f"spells of {spell:.1%}: {per_event:.1%} per event, {share:.1%} share, {plain:.1%} plain"
+            f"spells {spell:.1%}: {per_event:.1%} per event, {share:.1%} share, {plain:.1%} plain"
         )
     for misses in (60, 600, 3000):
         covered, ratio = audit_coverage(misses, 4000)

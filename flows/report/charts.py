@@ -1,6 +1,5 @@
 """The report's charts. Call them inside `chart_style()`."""
 
-from collections import Counter
 from itertools import cycle
 from typing import Any
 
@@ -25,7 +24,8 @@ from flows.report.evaluation import Evaluation, Policy
 from learners.arrays import Floats, Ints
 
 _WINDOWS_PER_STREAM = 25
-_MOST_MEMBERS = 20
+_MOST_MEMBERS = 16
+_VISIBLE_WEIGHT = 0.05
 _MOST_MARKED_PERIODS = 24
 _DRAWABLE = np.datetime64("1000"), np.datetime64("9000")
 """Tables hold stand-ins such as 0001-01-01, and matplotlib fails on a tick beyond those."""
@@ -97,12 +97,21 @@ def error_rates(evaluation: Evaluation) -> Figure:
 
 
 def member_weights(learner: LearnerRecord) -> Figure:
-    figure = new_figure(height=3.8)
+    figure = new_figure(height=3.2)
     axes = figure.subplots()
-    names, weights = _leading_members(learner.members, np.array(learner.weights))
-    colours = [*_member_colours(names[:_MOST_MEMBERS]), _OTHERS]
-    times = _dates(np.array(learner.weight_times))
-    axes.stackplot(times, weights.T, labels=names, colors=colours, linewidth=0)
+    weights = np.array(learner.weights)
+    bands = {learner.members[member]: weights[:, member] for member in _leading_members(weights)}
+    colours = _member_colours(list(bands))
+    if rest := len(learner.members) - len(bands):
+        others = f"{rest:,} more"
+        bands[others], colours[others] = weights.sum(axis=1) - sum(bands.values()), _OTHERS
+    axes.stackplot(
+        _dates(np.array(learner.weight_times)),
+        [bands[name] for name in colours],
+        labels=list(map(chart_text, colours)),
+        colors=list(colours.values()),
+        linewidth=0,
+    )
     axes.set_ylim(0, 1)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.set_ylabel("Share of the weight", labelpad=10)
@@ -112,26 +121,22 @@ def member_weights(learner: LearnerRecord) -> Figure:
     return figure
 
 
-def _leading_members(members: tuple[str, ...], weights: Floats) -> tuple[list[str], Floats]:
-    order = np.argsort(-weights.mean(axis=0), kind="stable")
-    leading, rest = np.sort(order[:_MOST_MEMBERS]), order[_MOST_MEMBERS:]
-    names = [chart_text(members[place]) for place in leading]
-    if not len(rest):
-        return names, weights
-    others = weights[:, rest].sum(axis=1)
-    return [*names, f"{len(rest):,} more"], np.column_stack([weights[:, leading], others])
+def _leading_members(weights: Floats) -> list[int]:
+    """Heaviest first, without those whose bands would be too thin to see."""
+    order = np.argsort(-weights.mean(axis=0), kind="stable")[:_MOST_MEMBERS].tolist()
+    return [member for member in order if weights[:, member].max() >= _VISIBLE_WEIGHT]
 
 
-def _member_colours(names: list[str]) -> list[Any]:
+def _member_colours(names: list[str]) -> dict[str, Any]:
     """A hue for each family, such as `leaves-…`, and a paler shade for each further member."""
-    families = [name.partition("-")[0] for name in names]
-    others = dict.fromkeys(family for family in families if family != "threshold")
-    hues = dict(zip(others, cycle([ACCENT, *PALETTE[2:]]))) | {"threshold": BASELINE}
-    colours, earlier = [], Counter[str]()
-    for family in families:
-        paleness = 0.8 * earlier[family] / families.count(family)
-        colours.append(paleness + (1 - paleness) * np.array(to_rgb(hues[family])))
-        earlier[family] += 1
+    families: dict[str, list[str]] = {}
+    for name in names:
+        families.setdefault(name.partition("-")[0], []).append(name)
+    hues, colours = cycle([ACCENT, *PALETTE[2:]]), {}
+    for family, members in families.items():
+        hue = np.array(to_rgb(BASELINE if family == "threshold" else next(hues)))
+        for place, name in enumerate(members):
+            colours[name] = hue + (1 - hue) * (0.15 + 0.75 * place / len(members))
     return colours
 
 

@@ -57,6 +57,12 @@ _STYLE: Any = {
     "ytick.color": MUTED,
     "ytick.major.size": 0,
 }
+# For ticks a year, a month, a day, an hour, a minute and a second apart.
+_DATE_FORMATS = {
+    "formats": ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"],
+    "zero_formats": ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"],
+    "offset_formats": ["", "%Y", "%Y", "%d %b %Y", "%d %b %Y", "%d %b %Y %H:%M"],
+}
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _settings_in_use = threading.RLock()
 
@@ -77,7 +83,8 @@ def use_dates(axes: Axes) -> None:
     """For an x axis of `datetime64`."""
     locator = AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
     axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    formatter = ConciseDateFormatter(locator, **_DATE_FORMATS)  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_formatter(formatter)
 
 
 def chart_text(text: str, limit: int = 32) -> str:

@@ -70,6 +70,11 @@ class Evaluation:
         return self.policies[0]
 
     @property
+    def featured(self) -> Policy:
+        """In shadow mode the actions taken are the static threshold's, and the proposals matter."""
+        return next((policy for policy in self.policies if policy.kind == "shadow"), self.main)
+
+    @property
     def static(self) -> Policy:
         return next(policy for policy in self.policies if policy.kind == "static")
 
@@ -134,7 +139,7 @@ def evaluate(record: BacktestRecord) -> Evaluation:
         for entry in decisions.batch["decided_by"].drop_null().value_counts().to_pylist():
             evaluation.decided_by[entry["values"]] += entry["counts"]
         labelled = Decisions(record, decisions.batch.filter(known))
-        _add_keys(evaluation.keys, labelled, costs[evaluation.main.column], costs["baseline"])
+        _add_keys(evaluation.keys, labelled, costs[evaluation.featured.column], costs["baseline"])
         if selective:
             selective.add(labelled, costs[evaluation.main.column], costs["baseline"])
     evaluation.selective = selective.estimate() if selective else None

@@ -2,7 +2,7 @@
 
 import re
 
-from flows.report.evaluation import Evaluation, Policy
+from flows.report.evaluation import Evaluation
 
 _COVERAGE_GAP = 0.2
 _LEAST_EVENTS_FOR_COVERAGE = 100
@@ -28,22 +28,17 @@ def amount(cost: float, /) -> str:
     return re.sub("^-", "−", f"{cost:z,.0f}" if whole else f"{cost:#.3g}").rstrip(".")
 
 
-def featured(evaluation: Evaluation) -> Policy:
-    """In shadow mode the actions taken are the static threshold's, and the proposals matter."""
-    return next((p for p in evaluation.policies if p.kind == "shadow"), evaluation.main)
-
-
 def headline(evaluation: Evaluation) -> list[str]:
     """The verdict and, where it can be said, how sure it is."""
     survey = evaluation.survey
     events = f"{'synthetic ' * evaluation.record.synthetic}event{'s' * (survey.events != 1)}"
-    saving = evaluation.saving(featured(evaluation))
+    saving = evaluation.saving(evaluation.featured)
     if saving is None:
         return [
             f"boltzflow decided {survey.events:,} {events}; with no labels, the cost is unknown."
         ]
-    scope = f"{survey.labelled:,} labelled of " * (survey.labelled < survey.events)
-    opening = f"On {scope}{survey.events:,} {events}, boltzflow's decisions would have cost"
+    scope = "labelled " * (survey.labelled < survey.events)
+    opening = f"On {survey.labelled:,} {scope}{events}, boltzflow's decisions would have cost"
     if saving.per_event == 0:
         return [f"{opening} the same as a static threshold's."]
     direction = "less" if saving.per_event > 0 else "more"
@@ -58,7 +53,7 @@ def headline(evaluation: Evaluation) -> list[str]:
     if interval[0] <= 0 <= interval[1]:
         return [f"{verdict}, a difference that could be chance."]
     low, high = sorted(map(abs, interval))
-    return [f"{verdict}.", f"With 95% confidence, it is {show(low)} to {show(high)} {direction}."]
+    return [f"{verdict}.", f"With 95% confidence, that is {show(low)} to {show(high)} {direction}."]
 
 
 def warnings(evaluation: Evaluation) -> list[str]:

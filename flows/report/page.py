@@ -12,8 +12,8 @@ from markupsafe import Markup
 from flows.backtest.record import LearnerRecord
 from flows.report import charts
 from flows.report.charts_style import chart_style, inline_svg
-from flows.report.evaluation import Evaluation
-from flows.report.findings import amount, featured, headline, percent
+from flows.report.evaluation import Evaluation, Policy
+from flows.report.findings import amount, headline, percent
 from flows.report.summary import summary
 
 _MOST_ROWS = 12
@@ -45,6 +45,7 @@ def write_report(evaluation: Evaluation, path: Path) -> None:
         window=window,
         period=evaluation.periods.length,
         labels=_labels(evaluation),
+        hits=[_hit_rate(evaluation, policy) for policy in (evaluation.featured, evaluation.static)],
         regrets=_regrets(facts),
         most_rows=_MOST_ROWS,
     )
@@ -98,9 +99,14 @@ def _shares_weight(learner: LearnerRecord, evaluation: Evaluation) -> bool:
     return bool(np.mean(learner.weights, axis=0).max() < ceiling)
 
 
+def _hit_rate(evaluation: Evaluation, policy: Policy) -> float:
+    hits = evaluation.hit_rates(policy) * policy.outcomes.sum(axis=1)
+    return float(np.nansum(hits)) / max(evaluation.survey.labelled, 1)
+
+
 def _labels(evaluation: Evaluation) -> list[dict[str, Any]]:
     """The commonest labels, in their own order."""
-    policies = featured(evaluation), evaluation.static
+    policies = evaluation.featured, evaluation.static
     events = evaluation.static.outcomes.sum(axis=1)
     hit_rates = np.column_stack([evaluation.hit_rates(policy) for policy in policies])
     return [

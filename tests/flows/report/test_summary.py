@@ -52,7 +52,7 @@ def test_the_headline_gives_the_saving_and_its_interval(backtest, drifting):
     facts = summary(backtest(drifting))
     found = re.fullmatch(
         r"On 3,000 events, boltzflow's decisions would have cost (\d+)% less than a static "
-        r"threshold's\. With 95% confidence, it is (\d+)% to (\d+)% less\.",
+        r"threshold's\. With 95% confidence, that is (\d+)% to (\d+)% less\.",
         facts["headline"],
     )
     shares = [facts["saving"]["share"], *facts["saving"]["share_interval"]]
@@ -76,6 +76,7 @@ def test_in_shadow_mode_the_headline_is_about_the_proposals(backtest, drifting):
     shadow, acting = (summary(backtest(drifting, {"guards.shadow": on})) for on in (True, False))
     assert shadow["cost_ratio"] == 1
     assert shadow["proposed"]["cost"] == acting["cost"]
+    assert shadow["keys"] == acting["keys"]
     assert shadow["headline"] == acting["headline"]
 
 
