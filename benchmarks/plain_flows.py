@@ -14,7 +14,7 @@ from learners.classifiers.folder import model_paths
 BETA, KEPT = 100.0, math.exp(-0.1)
 COSTS = 1 - np.eye(2)
 # The job's own settings, so that no baseline loses by a default's pauses.
-FETCHING = {"fetch.queue.backoff.ms": "5", "fetch.wait.max.ms": "100"}
+FETCHING = {"fetch.queue.backoff.ms": "5", "fetch.wait.max.ms": "100", "log_level": "3"}
 SENDING = {"linger.ms": "1", "enable.idempotence": "true"}
 
 

@@ -42,13 +42,13 @@ def test_new_models_and_costs_wait_for_recovery_and_a_backup_catches_up(deploy, 
     saved(models, a=trained(*examples(1), rounds=8))
     job.send(stream[1000:])
 
-    logged = job.run_to_end("--state", tmp_path / "backup", "--fn-cost", 3).stderr
+    logged = job.run_to_end("--state", tmp_path / "backup", "--fn-cost", 3, "--fp-cost", 3).stderr
     assert f"recovered {len(before)} decisions" in logged
     decisions, outcomes = job.read("decisions"), job.read("outcomes")
     assert [one["id"] for one in decisions] == [f"e{number}" for number in range(900)]
     assert [one["scores"] for one in outcomes] == [one["scores"] for one in decisions]
     assert decisions[-1]["versions"]["models"] != before[-1]["versions"]["models"]
-    assert {one["cost"] for one in outcomes[-300:]} == {0, 1, 3}
+    assert {one["cost"] for one in outcomes[-300:]} == {0, 3}
     assert len(list((tmp_path / "backup" / "models").iterdir())) == 1
 
 
