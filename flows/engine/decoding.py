@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -39,6 +40,7 @@ _decode_header = msgspec.json.Decoder(Header).decode
 _decode_event = msgspec.json.Decoder(Event).decode
 _decode_label = msgspec.json.Decoder(Label).decode
 _decode_identity = msgspec.json.Decoder(_Identity).decode
+_label_form = attrgetter("label", "retract", "version")
 
 
 class Decoder:
@@ -75,10 +77,10 @@ class Decoder:
     def labels(
         self, messages: Sequence[bytes], timestamp: Callable[[int], int]
     ) -> tuple[Labels, dict[int, Rejection]]:
-        headers: list[Label | Header] = []
-        values, costs = [], np.zeros(len(messages))
+        headers, values = self._plain_labels(messages) or ([], [])
+        costs = np.zeros(len(messages))
         rejections: dict[int, Rejection] = {}
-        for row, message in enumerate(messages):
+        for row, message in enumerate(() if headers else messages):
             try:
                 _check_size(message)
                 label = _decode_label(message)
@@ -114,6 +116,24 @@ class Decoder:
         if max(map(len, texts)) >> 16:
             return None
         return headers, bytearray().join([message[-size:] for message in messages])
+
+    def _plain_labels(
+        self, messages: Sequence[bytes]
+    ) -> tuple[list[Label | Header], list[int]] | None:
+        """The labels and their values at once, if every message plainly gives a known label."""
+        try:
+            labels: list[Label | Header] = list(map(_decode_label, messages))
+        except _UNREADABLE:
+            return None
+        forms, values = list(map(_label_form, labels)), {}
+        for form in set(forms):
+            value = self._setup.vocabulary.label_index(form[0])
+            if value is None or form[1:] != (False, formats.VERSION):
+                return None
+            values[form] = value
+        if max(map(len, messages), default=0) > formats.MAX_MESSAGE_BYTES:
+            return None
+        return labels, list(map(values.__getitem__, forms))
 
     def _event(self, message: bytes, features: Any, scores: Floats) -> Header:
         _check_size(message)
