@@ -57,7 +57,7 @@ def add_label(
     label, cohort = move["label"], 0
     while number > ends[cohort]:
         cohort += 1
-    weight: float = min(max(move["weight"], -_MOST_WEIGHT), _MOST_WEIGHT)
+    weight = min(max(float(move["weight"]), -_MOST_WEIGHT), _MOST_WEIGHT)
     # To revise a label that has reached the accounts, fade as far as it has.
     settled = move["revision"] and cohort == 0
     for book in range(0 if settled else DUE + cohort, DUE if settled else DUE + cohort + 1):

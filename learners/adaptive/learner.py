@@ -95,17 +95,12 @@ class Adaptive(Learner):
         self._scores.play(
             moves, inputs, regression.UNSAID, state["scores"], shifts, place("scores-slow")
         )
-        found, always = tiles.find_tiles(inputs, rows.context), np.ones(len(inputs), bool)
-        leaves.play_leaves(
-            moves, inputs, found, always, state["tiles"], shifts, place("tiles-slow")
-        )
+        tables = {"tiles": (tiles.find_tiles(inputs, rows.context), np.ones(len(inputs), bool))}
         if self.uses_leaves:
             found = rows.leaves + self._starts
-            if self._shares_cells:
-                found %= self._cells
-            first = place("leaves-slow")
-            leaves.play_leaves(
-                moves, inputs, found, rows.has_leaves, state["leaves"], shifts, first
-            )
+            tables["leaves"] = found % self._cells if self._shares_cells else found, rows.has_leaves
+        for name, (places, placed) in tables.items():
+            first, spare = place(f"{name}-slow"), leaves.working_space()
+            leaves.play_leaves(moves, inputs, places, placed, state[name], shifts, first, spare)
         self._stack.play(moves, inputs, batch.memo["said"], state["stack"], shifts, place("stack"))
         return shifts

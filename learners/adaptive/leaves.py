@@ -31,23 +31,14 @@ def initial_cells(count: int) -> Floats32:
     return np.zeros((count, _WIDTH), np.float32)
 
 
-def play_leaves(
-    moves: Array,
-    inputs: Floats,
-    places: Array,
-    placed: Bools,
-    cells: Floats32,
-    shifts: Floats,
-    first: int,
-) -> None:
-    """places[row, tree] is a cell, where `placed[row]`. Tree t belongs to head t mod heads."""
+def working_space() -> Floats32:
     spare = initial_cells(4)
     spare[_KEPT] = 1.0 - np.array(_FADING)
-    _play(moves, inputs, places, placed, cells, shifts, first, spare)
+    return spare
 
 
 @stage
-def _play(
+def play_leaves(
     moves: Array,
     inputs: Floats,
     places: Array,
@@ -57,10 +48,12 @@ def _play(
     first: int,
     spare: Floats32,
 ) -> None:
+    """places[row, tree] is a cell, where `placed[row]`. Tree t belongs to head t mod heads."""
     heads = inputs.shape[1]
     trees = places.shape[1] // heads
     share = 1.0 / math.sqrt(max(trees, 1))
-    kept, nothing = load(spare, (_KEPT,), _WIDTH), load(spare, (_SUMS,), _WIDTH)
+    kept = load(spare, (_KEPT,), _WIDTH)
+    nothing = kept * 0.0
     for move in moves:
         row, slot = move["row"], move["slot"]
         for head in range(heads if placed[row] else 0):
