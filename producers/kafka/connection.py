@@ -29,10 +29,8 @@ _HINTS = (
     ("Handshake failed", "the TLS handshake failed; check security_protocol"),
     ("ECONNREFUSED", "the connection was refused, so nothing listens there"),
     ("DNS", "the host name is unknown"),
-    ("socket disconnected", "it hung up; check security_protocol"),
-    ("reset by peer", "it hung up; check security_protocol"),
-    ("RequestTimedOut", "it connects but does not answer; check the port, or connect_timeout"),
 )
+_HANG_UPS = ("socket disconnected", "reset by peer", "Broken pipe", "EOF occurred")
 _connecting = threading.Lock()
 
 
@@ -118,9 +116,24 @@ def _open(client_class: Any, kafka: KafkaSettings, overrides: dict[str, Any]) ->
             return client_class(**config | overrides)
         except KafkaError as error:
             complaints.append(str(error))
-    causes = (hint for sign, hint in _HINTS for line in complaints if sign in line)
-    cause = next(causes, f"no answer in {kafka.connect_timeout} ({complaints[0]})")
+    cause = _cause(kafka, complaints)
     raise InputError(f"cannot connect to Kafka at {','.join(_servers(kafka))}: {cause}")
+
+
+def _cause(kafka: KafkaSettings, complaints: list[str]) -> str:
+    text = "\n".join(complaints)
+    for sign, hint in _HINTS:
+        if sign in text:
+            return hint
+    # kafka-python drops a refusal that arrives together with the end of the connection.
+    if any(sign in text for sign in _HANG_UPS):
+        if kafka.uses_sasl and "broker_version=(" in text:
+            return "it hung up at the login; check the user name or password, and sasl_mechanism"
+        certificate = ", and whether it wants a client certificate" if kafka.uses_tls else ""
+        return f"it hung up; check security_protocol{certificate}"
+    if "RequestTimedOut" in text:
+        return "it connects but does not answer; check the port, or connect_timeout"
+    return f"no answer in {kafka.connect_timeout} ({complaints[0]})"
 
 
 class _Collector(logging.Handler):

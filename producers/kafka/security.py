@@ -8,7 +8,7 @@ from producers.kafka.settings import KafkaSettings
 
 
 def secret(kafka: KafkaSettings, name: str) -> str | None:
-    """The setting `name` itself, or else the first line with text in the file that `name_file` names."""
+    """The setting `name` itself, or else the first line of text in the file `name_file`."""
     value: str | None = getattr(kafka, name)
     if value or not (path := getattr(kafka, f"{name}_file")):
         return value

@@ -2,23 +2,20 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-import msgspec
 import numpy as np
 from confluent_kafka import Message
 from msgspec.structs import replace
 
-from flows.engine.decoding import Decoder, Rejection
+from flows.engine.decoding import Decoder, Rejection, classifiers_behind
 from flows.engine.inputs import Events, Labels, score, selected
 from flows.engine.setup import Setup, resolve_setup
 from flows.monitor.checks.finding import Finding, Level
 from flows.monitor.reader import Reader
 from flows.monitor.wording import percent
 from learners.problem import mean_scores
-from producers.messages.formats import Event
 
 _SAMPLE = 500
 """Messages from each end of a topic, shared among its partitions."""
@@ -51,7 +48,7 @@ def take_samples(reader: Reader, setup: Setup) -> tuple[Setup, Sample[Events], S
         for topic in (settings.topics.events, settings.topics.labels)
     )
     if not setup.scorer and not settings.models.precomputed:
-        count = _classifiers(events, setup.problem.labels)
+        count = classifiers_behind((each.value() or b"" for each in events), setup.problem.labels)
         models = replace(settings.models, precomputed=count)
         setup = resolve_setup(replace(settings, models=models), None)
     decoder = Decoder(setup)
@@ -86,16 +83,6 @@ def _records(reader: Reader, topic: str, from_earliest: bool) -> Iterator[Messag
         for offsets in (range(start, newest.start)[:size], newest):
             for batch in reader.read(place, offsets):
                 yield from batch
-
-
-def _classifiers(events: list[Message], classes: int) -> int:
-    """Whose scores most of the events carry."""
-    counts = Counter[int]()
-    for record in events:
-        with suppress(ValueError, RecursionError):
-            if scores := msgspec.json.decode(record.value() or b"", type=Event).scores:
-                counts[np.size(scores) // (classes if classes > 2 else 1)] += 1
-    return min(max(counts, key=counts.__getitem__, default=1), 1000) or 1
 
 
 def _decoded(

@@ -15,7 +15,7 @@ SASL = {"security_protocol": "sasl_ssl", "sasl_mechanism": "plain", "sasl_userna
 
 def refusal(**table):
     with pytest.raises(InputError) as raised:
-        open_admin(KafkaSettings(**{"connect_timeout": "2s"} | table))
+        open_admin(KafkaSettings(**{"connect_timeout": "3s"} | table))
     assert SECRET not in str(raised.value)
     return str(raised.value)
 
@@ -36,7 +36,7 @@ def test_each_mistake_in_security_is_named(secured_kafka, tmp_path):
     anonymous["ssl_ca_location"] = mutual["ssl_ca_location"]
     by_name = scram["bootstrap_servers"].replace("127.0.0.1", "localhost")
     for table, cause in (
-        (scram | {"sasl_password": SECRET}, "refused the user name or password"),
+        (scram | {"sasl_password": SECRET}, "the user name or password"),
         (scram | {"ssl_ca_location": str(tmp_path / "ca.pem")}, "certificate is not trusted"),
         (scram | {"bootstrap_servers": by_name}, "certificate is for another host"),
         (scram | {"bootstrap_servers": secured_kafka.address}, "check security_protocol"),
