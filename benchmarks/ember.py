@@ -16,6 +16,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 import lightgbm
@@ -172,14 +174,16 @@ def scale(sizes, archive, parent):
         for records in sorted(sizes):
             work = Path(name, str(records))
             source, tables = work / ("raw.tar.bz2" if archive else "raw"), work / "tables"
-            measure("generate", records, "ember", "generate", "--records", records, "--out", source)
+            generate(source, records)
             # A tenth trains at every size, so that the stream grows in proportion.
             prepare = ("ember", "prepare", source, "--train-size", records // 10, "--out", tables)
             measure("prepare", records, *prepare)
             stream = tables / "stream.parquet"
             backtest = ("--models", models, "--label-delay", "7d", "--out", work / "backtest")
             if not models.exists():
-                train_light_models(tables / "train.parquet", models)
+                # In another process, as a command inherits this one's peak of memory.
+                with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                    pool.submit(train_light_models, tables / "train.parquet", models).result()
                 # Unmeasured, as the first run compiles the learners.
                 warm_up = [sys.executable, "-m", "flows", "backtest", tables / "train.parquet"]
                 subprocess.run([*warm_up, *backtest], check=True, stdout=subprocess.DEVNULL)
