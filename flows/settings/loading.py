@@ -55,6 +55,8 @@ def load_settings(
         settings = msgspec.convert(tables, Settings, strict=False)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at `$.")
+        if place.startswith("topics.") and "regex" in cause:
+            cause = "a topic's name has 1 to 249 of the characters A-Z a-z 0-9 . _ -"
         raise JobError(f"setting {place.rstrip('`')}: {cause}") from None
     _check_durations(settings)
     if len(set(settings.topics.names)) < len(settings.topics.names):

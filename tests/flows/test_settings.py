@@ -55,6 +55,7 @@ def test_a_file_saved_on_windows_with_other_spellings_reads_alike(tmp_path):
         ('[ledger]\nlabel_window = "soon"', "ledger.label_window"),
         ("[ledger]\nassume_label = 0", "go together"),
         ('[topics]\nevents = "labels"', "five different names"),
+        ('[topics]\nevents = "my events"', "1 to 249 of the characters"),
         ('[decisions]\nfallback = "drop"', "no action is named 'drop'"),
         ("[feedback]\naudit = 0.1", "--feedback selective"),
         ('[learner]\nname = "boltzman"', "choose from"),
