@@ -82,10 +82,12 @@ def main():
         idle, last = checkpoint(decider, folder)
         print(f"{decider.ledger.waiting:,} waiting; {disk:.0f} bytes of disk each")
         print(
-            f"Checkpoints every {INTERVAL:.0f} s, at {(traffic.sent - before) / busy:,.0f} events and labels a second:"
+            f"Checkpoints every {INTERVAL:.0f} s, at {(traffic.sent - before) / busy:,.0f} "
+            "events and labels a second:"
         )
         print(
-            f"  {np.mean(pauses):.3f} s each, {sum(pauses) / busy:.1%} of the time; {idle:.3f} s with no change"
+            f"  {np.mean(pauses):.3f} s each, {sum(pauses) / busy:.1%} of the time; "
+            f"{idle:.3f} s with no change"
         )
         del decider
         start = time.perf_counter()

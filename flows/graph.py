@@ -20,12 +20,13 @@ def dataflow() -> Dataflow:
     with fatal_errors():
         settings = load_settings()
         use_log_format(settings.job.log_format)
-        return build(Job(settings, load_models(settings)))
+        job = Job(settings, load_models(settings))
+    job.stop.on_signals()
+    return build(job)
 
 
 def build(job: Job) -> Dataflow:
     """An item is one partition's micro-batch, as columns."""
-    job.stop.on_signals()
     flow = Dataflow("boltzflow")
     merged = op.input("merge", flow, MergedTopics(job))
     scored = op.map("score", merged, _score)

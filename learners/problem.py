@@ -54,4 +54,5 @@ def mean_scores(scores: Floats) -> Floats:
     total = scores[:, 0].astype(np.float64, order="C")
     for model in range(1, scores.shape[1]):
         total += scores[:, model]
-    return total / scores.shape[1]
+    total /= scores.shape[1]
+    return total

@@ -38,11 +38,7 @@ def build_app() -> typer.Typer:
     )
     app.callback()(lambda: None)
     for name in COMMANDS:
-        try:
-            module = importlib.import_module(f"flows.cli.{name}")
-        except ModuleNotFoundError:  # SCAFFOLD
-            continue
-        command = getattr(module, name)
+        command = getattr(importlib.import_module(f"flows.cli.{name}"), name)
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:

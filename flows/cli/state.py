@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Typer
+from typer import Argument, Option, Typer
 
 from flows.cli import options
 from flows.cli.console import out, printable
@@ -61,13 +61,18 @@ def reset(
 
 @state.command()
 def skip(
-    folder: options.State = None, brokers: options.Brokers = None, config: options.Config = None
+    partition: Annotated[
+        list[int] | None, Option("--partition", metavar="N", help="Also give up recovering this.")
+    ] = None,
+    folder: options.State = None,
+    brokers: options.Brokers = None,
+    config: options.Config = None,
 ) -> None:
     """Move a stopped job past messages that are gone, or decisions that it cannot recover."""
     from flows.job.skipping import skip_ahead
 
     settings = load_settings(config, {"kafka.bootstrap_servers": brokers})
-    moves = list(skip_ahead(settings, _state(folder, config)))
+    moves = list(skip_ahead(settings, _state(folder, config), partition or ()))
     for number, before, after in moves:
         out.print(
             f"Partition {number}: events {before.events:,} to {after.events:,}, labels "

@@ -21,6 +21,10 @@ class Era(msgspec.Struct):
     lineage: str
     fields: Fields
 
+    def orphaned(self) -> "Era":
+        """Under a name that no lineage has."""
+        return Era(self.start, "-" + self.lineage.lstrip("-"), self.fields)
+
 
 class Archive:
     def __init__(self, records: Log, names: Log, eras: list[Era], lineage: str, fields: Fields):

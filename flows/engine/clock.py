@@ -12,15 +12,15 @@ from learners.compiled import compiled
 ORIGIN = 10**12
 """Far from zero, so that a zeroed timestamp is always long ago."""
 UNWITNESSED_JUMP = 3_600_000
-"""How far one message moves the clock before a second agrees with it."""
+"""How far the clock may run ahead of the latest time that two messages in a row have reached."""
 STRAYS_TO_FOLLOW = 1000
 """After this many messages in a row from the far past, the stream is taken to be there."""
 
-NOW, _ANCHOR, _PREVIOUS, _SEEN, _STRAYS = range(5)
+NOW, _ANCHOR, _WITNESSED, _PREVIOUS, _SEEN, _STRAYS = range(6)
 
 
 def new_clock(now: int = ORIGIN) -> Ints:
-    return np.array([now, 0, 0, 0, 0], np.int64)
+    return np.array([now, 0, 0, 0, 0, 0], np.int64)
 
 
 @compiled
@@ -30,16 +30,15 @@ def advance(clock: Ints, steps: Ints, event_times: Ints, label_times: Ints, max_
     for at, step in enumerate(steps):
         time = event_times[step] if step >= 0 else label_times[~step]
         if clock[_SEEN] == 0:
-            clock[_ANCHOR] = clock[_PREVIOUS] = time
-        ahead = time - clock[_ANCHOR]
-        if ahead > UNWITNESSED_JUMP:
-            ahead = max(UNWITNESSED_JUMP, min(time, clock[_PREVIOUS]) - clock[_ANCHOR])
+            clock[_ANCHOR] = clock[_WITNESSED] = clock[_PREVIOUS] = time
+        clock[_WITNESSED] = max(clock[_WITNESSED], min(time, clock[_PREVIOUS]))
+        ahead = min(time, clock[_WITNESSED] + UNWITNESSED_JUMP) - clock[_ANCHOR]
         if ahead > 0:
             clock[NOW] += min(ahead, max_jump)
             clock[_ANCHOR] += ahead
         clock[_STRAYS] = clock[_STRAYS] + 1 if ahead < -max_jump else 0
         if clock[_STRAYS] >= min(STRAYS_TO_FOLLOW, clock[_SEEN] // 2 + 2):
-            clock[_ANCHOR], clock[_STRAYS] = time, 0
+            clock[_ANCHOR], clock[_WITNESSED], clock[_STRAYS] = time, time, 0
         clock[_PREVIOUS] = time
         clock[_SEEN] += 1
         readings[at] = clock[NOW]

@@ -17,9 +17,9 @@ from flows.engine.identity import Names, draws, fingerprints, hash_key, names_of
 from flows.engine.inputs import Events, Labels, Scores
 from flows.engine.keys import Keys
 from flows.engine.ledger import Ledger, SavedLedger
-from flows.engine.lineage import Lineage, SavedLineage, origin_of
+from flows.engine.lineage import SavedLineage, open_lineages
 from flows.engine.matching import Rules
-from flows.engine.results import Decisions, Outcomes, Verdicts, verdicts_on
+from flows.engine.results import Decisions, Outcomes, Verdicts, earlier_verdicts, verdicts_on
 from flows.engine.setup import Setup
 from flows.engine.teaching import Round, play_round
 from flows.state.keyed import SavedKeys
@@ -30,8 +30,6 @@ from learners.problem import mean_scores
 from producers.messages.times import duration
 
 LOGS = ("records", "names", "journal", "learners")
-PARKED_LINEAGES = 2
-"""How many model swaps can be rolled back with what was learned."""
 
 
 class Secrets(NamedTuple):
@@ -51,6 +49,8 @@ class SavedDecider(msgspec.Struct):
     eras: list[Era] = []
     lineages: list[SavedLineage] = []
     """The one in force comes first."""
+    pricings: list[list[list[float]]] = []
+    """Every cost matrix that has been in force."""
     counts: dict[str, int] = {}
     actions: list[int] = []
     outcomes: int = 0
@@ -65,7 +65,7 @@ class Decider:
         self._seed = hash_key(f"draws {secrets.seed if seed is None else seed}")
         self._salt = hash_key(f"fingerprints {secrets.salt}")
         self.logs = {name: Log(folder, name, saved.logs.get(name, (0, 0))) for name in LOGS}
-        self.lineages = self._open_lineages(saved.lineages)
+        self.lineages = open_lineages(setup, self.logs["learners"], saved.lineages)
         self.lineage = next(iter(self.lineages.values()))
         self.deciders = (*self.lineage.learner.members, *self.lineage.guards.names)
         self.keys = Keys(saved.keys, limits.max_keys)
@@ -75,9 +75,17 @@ class Decider:
         self.outcomes, self._resets = saved.outcomes, dict(saved.resets)
         self._clock = np.array(saved.clock, np.int64)
         self._max_jump = duration(limits.max_clock_jump)
-        self.ledger = Ledger(self.logs["journal"], _rules(setup), saved.ledger)
+        costs = setup.problem.costs.tolist()
+        pricings = saved.pricings + [costs] * (costs not in saved.pricings)
+        self._pricings = [np.array(matrix) for matrix in pricings]
+        self.ledger = Ledger(
+            self.logs["journal"], _rules(setup, pricings.index(costs)), saved.ledger
+        )
+        # A lineage that starts afresh must not take back what an earlier one of its name learned.
+        alive = {one.origin.id for one in saved.lineages} & self.lineages.keys()
+        eras = [era if era.lineage in alive else era.orphaned() for era in saved.eras]
         records, names = self.logs["records"], self.logs["names"]
-        self._archive = Archive(records, names, saved.eras, self.lineage.id, self.lineage.fields)
+        self._archive = Archive(records, names, eras, self.lineage.id, self.lineage.fields)
 
     def decide(
         self, events: Events, scores: Scores, labels: Labels, steps: Ints
@@ -121,7 +129,7 @@ class Decider:
                 ids, keys = self._identities(table, rows, found, events, labels)
                 verdicts = self._judge(table, rows, found)
                 sequence = first_sequence + share
-                outcomes.append(Outcomes(sequence, ids, keys, found, table, rows, verdicts))
+                outcomes.append(Outcomes(sequence, ids, keys, found, table, rows, *verdicts))
         return decisions, outcomes
 
     def count(self, name: str, more: int) -> None:
@@ -162,6 +170,7 @@ class Decider:
             ledger,
             list(self._archive.eras),
             lineages,
+            [matrix.tolist() for matrix in self._pricings],
             self.named_counts(),
             self.actions.tolist(),
             self.outcomes,
@@ -172,17 +181,6 @@ class Decider:
     def close(self) -> None:
         for log in self.logs.values():
             log.close()
-
-    def _open_lineages(self, saved: list[SavedLineage]) -> dict[str, Lineage]:
-        origin, log = origin_of(self.setup), self.logs["learners"]
-        others = {one.origin.id: one for one in saved}
-        lineages = [Lineage(self.setup, log, origin, others.pop(origin.id, None))]
-        for parked in list(others.values())[:PARKED_LINEAGES]:
-            lineages.append(Lineage(self.setup, log, parked.origin, parked))
-        if saved and saved[0].origin.id != origin.id:
-            lineages[0].touch(set(range(lineages[1].guards.state.slots)))
-            lineages[0].guards.take_over(lineages[1].guards)
-        return {lineage.id: lineage for lineage in lineages}
 
     def _shares(self, positions: Ints) -> Iterator[tuple[str, Ints]]:
         """The matches of each lineage, that in force first."""
@@ -262,16 +260,17 @@ class Decider:
         ]
         return [name for _, name in pairs], [key for key, _ in pairs]
 
-    def _judge(self, table: Table, rows: Ints, matches: Array) -> Verdicts:
+    def _judge(self, table: Table, rows: Ints, matches: Array) -> tuple[Verdicts, Verdicts | None]:
         """Work out the costs, and keep their running totals."""
         costs, weight = self.setup.problem.costs, table["weight"][rows]
         verdicts = verdicts_on(costs, table, rows, matches["label"], matches["cost"])
         self.count("labels_unsolicited", len(weight) - int(np.count_nonzero(weight)))
         self._add_costs(verdicts, weight)
-        if matches["revision"].any():
-            before = verdicts_on(costs, table, rows, matches["previous"], matches["previous_cost"])
-            self._add_costs(before, -weight)
-        return verdicts
+        if not matches["revision"].any():
+            return verdicts, None
+        superseded = earlier_verdicts(self._pricings, table, rows, matches)
+        self._add_costs(superseded, -weight)
+        return verdicts, superseded
 
     def _add_costs(self, verdicts: Verdicts, weight: Floats) -> None:
         # Only where both are known, so that the two totals can be compared.
@@ -280,7 +279,7 @@ class Decider:
         self.baseline_cost += float(verdicts.baseline_cost[known] @ weight[known])
 
 
-def _rules(setup: Setup) -> Rules:
+def _rules(setup: Setup, pricing: int) -> Rules:
     limits = setup.settings.ledger
     return Rules(
         label_window=duration(limits.label_window),
@@ -289,6 +288,7 @@ def _rules(setup: Setup) -> Rules:
         assumed_label=NO_LABEL if setup.assumed_label is None else setup.assumed_label,
         max_entries=limits.max_entries,
         teaching=not setup.settings.guards.freeze,
+        pricing=pricing,
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from flows.engine.decider import Decider
 from flows.engine.inputs import Events, published_scores
-from flows.engine.results import Decisions, Outcomes, verdicts_on
+from flows.engine.results import Decisions, Outcomes, Verdicts
 from flows.engine.setup import Setup
 from flows.messages import VERSION, Decision, Offsets, Outcome, Superseded, Versions
 from learners.arrays import Array, Bools, Floats, Ints
@@ -119,7 +119,7 @@ class Encoder:
             verdicts.baseline_cost.tolist(),
             table["weight"][rows].tolist(),
             *self._shadowed(share),
-            self._superseded(share) if revised.any() else repeat(None),
+            self._superseded(share, share.superseded) if share.superseded else repeat(None),
         )
         return map(self._encode, outcomes)
 
@@ -136,11 +136,8 @@ class Encoder:
         names[~shadow] = costs[~shadow] = None
         return names.tolist(), costs.tolist()
 
-    def _superseded(self, share: Outcomes) -> list[Superseded | None]:
-        matches, costs = share.matches, self._setup.problem.costs
-        was = verdicts_on(
-            costs, share.table, share.rows, matches["previous"], matches["previous_cost"]
-        )
+    def _superseded(self, share: Outcomes, was: Verdicts) -> list[Superseded | None]:
+        matches = share.matches
         proposed = np.where(share.table["shadow"][share.rows], was.proposed_cost, np.nan)
         columns = self._labels[was.label], was.cost, was.baseline_cost, proposed
         earlier = map(Superseded, *(column.tolist() for column in columns))

@@ -1,4 +1,4 @@
-"""The ledger's entries: 52 bytes in memory for each decision, with a journal on disk."""
+"""The ledger's entries: 55 bytes in memory for each decision, with a journal on disk."""
 
 import msgspec
 import numpy as np

@@ -4,6 +4,7 @@ What a learner knows is about its models' scores and leaves, so other models sta
 The previous one is parked and goes on learning from its own decisions, ready for a rollback.
 """
 
+import logging
 from typing import Any
 
 import msgspec
@@ -17,9 +18,13 @@ from flows.state.log import Log
 from flows.state.records import Fields, describe
 from learners.arrays import Ints
 from learners.batch import Batch, Lessons, Rows
+from learners.errors import LearnerError
 from learners.guards.stack import Guards
 from learners.problem import Feedback, LeafLayout, Problem
 from learners.registry import build_learner, learner_class
+
+PARKED_LINEAGES = 2
+"""How many model swaps can be rolled back with what was learned."""
 
 _MEMO = "memo_"
 
@@ -130,3 +135,23 @@ class Lineage:
     def save(self, live_bytes: int) -> SavedLineage:
         learner, guards = (stored.save(live_bytes) for stored in self.stored)
         return SavedLineage(self.origin, self.learner.problem.feedback, learner, guards)
+
+
+def open_lineages(setup: Setup, log: Log, saved: list[SavedLineage]) -> dict[str, Lineage]:
+    """By id, the one for this set-up first."""
+    origin, others = origin_of(setup), {one.origin.id: one for one in saved}
+    current = Lineage(setup, log, origin, others.pop(origin.id, None))
+    lineages = {current.id: current}
+    for name, parked in list(others.items())[:PARKED_LINEAGES]:
+        try:
+            lineages[name] = Lineage(setup, log, parked.origin, parked)
+        except (LearnerError, JobError):
+            logging.getLogger(__name__).warning(
+                "The parked learner %s does not fit these settings; a rollback starts it afresh",
+                parked.origin.learner,
+            )
+    previous = lineages.get(saved[0].origin.id) if saved else None
+    if previous and previous is not current:
+        current.touch(set(range(previous.guards.state.slots)))
+        current.guards.take_over(previous.guards)
+    return lineages

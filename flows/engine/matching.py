@@ -22,8 +22,9 @@ ENTRY = np.dtype(
         ("check", "<u4"),  # 32 more bits of the fingerprint.
         ("outcomes", "<u4"),
         ("label", "<i2"),
+        ("taught", "<i2"),  # The label that the learner last had, which freezing leaves behind.
+        ("pricing", "<u2"),  # Which of the cost matrices priced the last outcome.
         ("kind", "u1"),
-        ("taught", "?"),
     ]
 )
 
@@ -43,8 +44,9 @@ MATCH = np.dtype(
         ("cost", "f8"),
         ("previous_cost", "f8"),
         ("revision", "i8"),
+        ("taught", "i8"),
+        ("previous_pricing", "i8"),
         ("assumed", "?"),
-        ("previous_taught", "?"),
     ],
     align=True,
 )
@@ -70,6 +72,7 @@ class Rules(NamedTuple):
     """NO_LABEL, unless silence is to mean a label."""
     max_entries: int
     teaching: bool
+    pricing: int
 
 
 @inlined
@@ -92,11 +95,17 @@ def fill_index(entries: Array, count: int, index: Index) -> None:
 
 
 @inlined
-def _settle(entry: Any, match: Any, label: int, cost: float, teaching: bool) -> None:
+def _settle(entry: Any, match: Any, label: int, cost: float, rules: Rules) -> None:
     match.label, match.previous = label, entry.label
     match.cost, match.previous_cost = cost, entry.cost
-    match.revision, match.previous_taught = entry.outcomes, entry.taught
-    entry.label, entry.cost, entry.taught = label, cost, teaching
+    match.revision, match.taught, match.previous_pricing = (
+        entry.outcomes,
+        entry.taught,
+        entry.pricing,
+    )
+    entry.label, entry.cost, entry.pricing = label, cost, rules.pricing
+    if rules.teaching:
+        entry.taught = label
     entry.outcomes += 1
 
 
@@ -169,7 +178,7 @@ def match(
             cursors[ASSUMED] += 1
             entry, found = entries[number - base], matches[n_matches]
             if entry.kind == DECISION and entry.outcomes == 0:
-                _settle(entry, found, rules.assumed_label, 0.0, rules.teaching)
+                _settle(entry, found, rules.assumed_label, 0.0, rules)
                 found.entry, found.message, found.clock, found.assumed = number, 0, now, True
                 found.time = rules.assume_after
                 plays[n_plays] = ~n_matches
@@ -224,7 +233,7 @@ def match(
             index[bucket] = number - base + 1
             entry = entries[number - base]
             entry.fingerprint, entry.check, entry.stamp = fingerprint, check, now
-            entry.mark, entry.outcomes, entry.taught = 0.0, 0, False
+            entry.mark, entry.outcomes, entry.taught, entry.pricing = 0.0, 0, NO_LABEL, 0
             if not is_event:
                 entry.kind, entry.label, entry.cost, entry.position = EARLY_LABEL, label, cost, time
                 counts[_EARLY] += 1
@@ -239,7 +248,7 @@ def match(
 
         entry, found = entries[number - base], matches[n_matches]
         cursors[WAITING] -= entry.outcomes == 0
-        _settle(entry, found, label, cost, rules.teaching)
+        _settle(entry, found, label, cost, rules)
         found.entry, found.message, found.clock, found.assumed = number, ~step, now, False
         found.time = time
         plays[n_plays] = ~n_matches

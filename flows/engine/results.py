@@ -38,6 +38,8 @@ class Outcomes(NamedTuple):
     table: Table
     rows: Ints
     verdicts: Verdicts
+    superseded: Verdicts | None
+    """What the outcomes before said, unless none of these is a revision."""
 
 
 def verdicts_on(costs: Floats, table: Table, rows: Ints, labels: Ints, paid: Floats) -> Verdicts:
@@ -54,3 +56,16 @@ def verdicts_on(costs: Floats, table: Table, rows: Ints, labels: Ints, paid: Flo
 
     others = (cost_of(table[name][rows]) for name in ("baseline", "proposed"))
     return Verdicts(labels, cost_of(taken), *others)
+
+
+def earlier_verdicts(pricings: list[Floats], table: Table, rows: Ints, matches: Array) -> Verdicts:
+    """Under the costs that were in force then."""
+    was = Verdicts(np.empty(len(rows), np.int64), *np.empty((3, len(rows))))
+    for pricing in set(matches["previous_pricing"].tolist()):
+        own = matches["previous_pricing"] == pricing
+        told = matches["previous"][own], matches["previous_cost"][own]
+        for column, part in zip(
+            was, verdicts_on(pricings[pricing], table, rows[own], *told), strict=True
+        ):
+            column[own] = part
+    return was

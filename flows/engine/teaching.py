@@ -102,14 +102,14 @@ def _play_piece(setup: Setup, lineage: Lineage, whole: Round, start: int, end: i
 
 def _play(setup: Setup, lineage: Lineage, this: Round) -> Played:
     table, events = this.table, this.events
-    lessons = _lessons(setup, lineage, this)
+    lessons = _lessons(setup, lineage, this, "previous")
     heard = this.current & (lessons.weight > 0)
     if lineage.needs_labels:
         heard &= lessons.label != COST_ONLY
 
-    taught = lessons._replace(
-        previous=np.where(this.matches["previous_taught"], lessons.previous, NO_LABEL)
-    )
+    taught = lessons
+    if (this.matches["taught"] != this.matches["previous"]).any():
+        taught = _lessons(setup, lineage, this, "taught")
     learnable = heard & ((taught.label != NO_LABEL) | (taught.previous != NO_LABEL))
     learnable &= lineage.teachable and not setup.settings.guards.freeze
     lineage.learner.play(
@@ -126,9 +126,10 @@ def _play(setup: Setup, lineage: Lineage, this: Round) -> Played:
     return Played(guard, int(learnable.sum()))
 
 
-def _lessons(setup: Setup, lineage: Lineage, this: Round) -> Lessons:
+def _lessons(setup: Setup, lineage: Lineage, this: Round, undone: str) -> Lessons:
+    """`undone` is the field of the matches that has the label to take back."""
     matches, costs = this.matches, setup.problem.costs
-    label, previous = matches["label"].copy(), matches["previous"].copy()
+    label, previous = matches["label"].copy(), matches[undone].copy()
     if setup.problem.feedback == "bandit" and lineage.needs_labels:
         actions = this.table["action"][this.rows]
         label = recovered_labels(costs, actions, label, matches["cost"])

@@ -29,6 +29,7 @@ class MergedTopics(DynamicSource[tuple[Lane, Intake]]):
 
     def build(self, step_id: str, worker_index: int, worker_count: int) -> "_Lanes":
         job = self._job
+        job.stop.begun = True
         numbers = range(worker_index, job.partitions, worker_count)
         with fatal_errors():
             lanes = [Lane(job, number) for number in numbers]

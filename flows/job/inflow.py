@@ -73,28 +73,30 @@ class TimeOrder:
         self, inflow: Inflow, grace: float, ask_events_end: Callable[[], Future[int]]
     ) -> None:
         self._inflow, self._grace, self._ask_events_end = inflow, grace, ask_events_end
-        self._labels_quiet_since: float | None = None
+        self._events_held = 0, 0.0
+        """The events below this offset have waited since this time."""
         self._labels_held_since: float | None = None
         self._fence: tuple[int, Future[int]] | None = None
 
     def take(self) -> Intake | None:
         events, labels = self._inflow.events, self._inflow.labels
         events.refill()
-        if labels.refill():
-            self._labels_quiet_since = None
+        labels.refill()
         if not len(events) and not len(labels):
             return None
         events_at_end, labels_at_end = events.reader.at_end, labels.reader.at_end
-        no_more_labels = labels_at_end and self._grace_is_over()
+        no_more_labels = self._grace_is_over() and labels_at_end
         free_labels = self._free_labels() if events_at_end else 0
         times = events.times(events_at_end), labels.times(labels_at_end)
         return self._inflow.take(*by_time(*times, no_more_labels, free_labels))
 
     def _grace_is_over(self) -> bool:
-        if not self._grace or self._inflow.labels.reader.end is not None:
+        events = self._inflow.events
+        if not self._grace or events.reader.end is not None or not len(events):
             return True
-        self._labels_quiet_since = self._labels_quiet_since or time.monotonic()
-        return time.monotonic() - self._labels_quiet_since >= self._grace
+        if events.offsets[0] >= self._events_held[0]:
+            self._events_held = max(events.reader.high, events.reader.next), time.monotonic()
+        return time.monotonic() - self._events_held[1] >= self._grace
 
     def _free_labels(self) -> int:
         """The labels that no event can still precede. A fetch of earlier events may be on its

@@ -12,7 +12,7 @@ from flows.engine.setup import Setup
 from flows.errors import JobError
 from flows.job.inflow import Inflow, Intake, TimeOrder
 from flows.job.processor import Processor
-from flows.job.recovery import Recovery, outcomes_sent
+from flows.job.recovery import Recovery, gone_offset, outcomes_sent
 from flows.job.startup import Job
 from flows.kafka.reader import SKIP_ADVICE
 from flows.kafka.writer import Output, Writer
@@ -108,7 +108,8 @@ class Lane:
 
     def _resume(self, checkpoint: Checkpoint) -> Position:
         job, position = self.job, checkpoint.position
-        self._check_offsets(position)
+        if problem := gone_offset(job.broker, job.settings.topics, self._partition, position):
+            raise JobError(f"{problem}; {SKIP_ADVICE}")
         sent = outcomes_sent(job.broker, job.settings.topics, job.identity.job, self._partition)
         if position.decisions == self._writer.decisions_end and sent <= checkpoint.decider.outcomes:
             self._open_decider(job.setup, checkpoint.decider)
@@ -126,17 +127,6 @@ class Lane:
             del recovery, self._processor
             self._open_decider(job.setup, saved)
         return self._position
-
-    def _check_offsets(self, position: Position) -> None:
-        for role in ("events", "labels", "decisions"):
-            topic, offset = getattr(self.job.settings.topics, role), getattr(position, role)
-            first, end = self.job.broker.extent(topic, self._partition)
-            if not first <= offset <= end:
-                cause = "retention has passed it" if offset < first else "the topic was made anew"
-                raise JobError(
-                    f"the state stands at offset {offset:,} in partition {self._partition} of "
-                    f"{topic}, which has {first:,} to {end:,}: {cause}; {SKIP_ADVICE}"
-                )
 
     def _open_decider(self, setup: Setup, saved: SavedDecider) -> None:
         decider = Decider(setup, self._folder, self.job.identity.secrets, saved)

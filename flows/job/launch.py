@@ -1,5 +1,6 @@
 """Runs the job in this process, alone or as one of a cluster."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 
@@ -7,6 +8,7 @@ from bytewax.testing import cluster_main, run_main
 
 from flows.cli.console import ProgressBar
 from flows.engine.setup import load_models
+from flows.errors import JobError
 from flows.graph import build
 from flows.job.startup import Job
 from flows.job.stopping import fatal_errors
@@ -23,10 +25,26 @@ def run_job(
 ) -> None:
     with fatal_errors():
         job = Job(settings, load_models(settings))
+    job.stop.on_signals()
     shown = settings.job.until_end and not peers
     bar = progress("Deciding", job.backlog) if progress and shown else nullcontext(job.on_progress)
     with closing(job), bar as job.on_progress:
         if peers or workers > 1:
-            cluster_main(build(job), list(peers), process_id, worker_count_per_proc=workers)
+            _run_in_cluster(job, workers, list(peers), process_id)
         else:
             run_main(build(job))
+
+
+def _run_in_cluster(job: Job, workers: int, peers: list[str], process_id: int) -> None:
+    if peers:
+        logging.getLogger(__name__).info("Waiting for all of %s.", ", ".join(peers))
+    try:
+        cluster_main(build(job), peers, process_id, worker_count_per_proc=workers)
+    except RuntimeError as error:
+        if job.stop.begun or not peers:
+            raise
+        cause = str(error.__cause__ or error).strip().splitlines()[-1]
+        raise JobError(
+            f"cannot join the cluster as {peers[process_id]}: {cause}; check --addresses and "
+            "--process-id, and stop any second copy"
+        ) from None

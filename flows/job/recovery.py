@@ -17,7 +17,7 @@ from flows.job.inflow import Inflow, Intake
 from flows.job.processor import Processor
 from flows.job.startup import Job
 from flows.kafka.broker import Broker
-from flows.kafka.reader import SKIP_ADVICE, Reader
+from flows.kafka.reader import Reader
 from flows.kafka.writer import Messages, Output, Writer
 from flows.messages import Offsets, Versions
 from flows.state.checkpoint import Position
@@ -54,6 +54,20 @@ def recorded_by(job: str, message: bytes) -> Recorded | None:
     return decision if decision.versions.job == job else None
 
 
+def gone_offset(broker: Broker, topics: TopicSettings, partition: int, at: Position) -> str | None:
+    """Says which of these offsets its topic does not have, if any."""
+    for role in ("events", "labels", "decisions"):
+        topic, offset = getattr(topics, role), getattr(at, role)
+        first, end = broker.extent(topic, partition)
+        if not first <= offset <= end:
+            cause = "retention has passed it" if offset < first else "the topic was made anew"
+            return (
+                f"the state stands at offset {offset:,} in partition {partition} of {topic}, "
+                f"which has {first:,} to {end:,}: {cause}"
+            )
+    return None
+
+
 def outcomes_sent(broker: Broker, topics: TopicSettings, job: str, partition: int) -> int:
     """How many of the partition's outcomes its topic has had; 0 if that cannot be told."""
     for message in broker.last_messages(topics.outcomes, partition, 1):
@@ -74,6 +88,7 @@ class Recovery:
         self._job, self._partition = job, partition
         self._processor, self._decider = processor, processor.decider
         self._writer, self._outcomes_sent = writer, sent
+        self._skip_advice = f"`boltzflow state skip --partition {partition}` gives up recovery"
         self._where = f"partition {partition} of {job.settings.topics.decisions}"
 
     def run(self, start: Position) -> Position:
@@ -130,7 +145,7 @@ class Recovery:
             elif labels.reader.at_end:
                 raise JobError(
                     f"partition {self._partition} of {self._job.settings.topics.outcomes} has "
-                    f"outcomes that the labels do not account for; {SKIP_ADVICE}"
+                    f"outcomes that the labels do not account for; {self._skip_advice}"
                 )
 
     def _play(self, intake: Intake) -> list[bytes]:
@@ -148,5 +163,5 @@ class Recovery:
         return JobError(
             f"the decision on event {decision.id:.100} in {self._where} cannot be made again from "
             "this state: it is a backup from before a change, or another version of boltzflow "
-            f"crashed on it; start that version or a later backup, or else {SKIP_ADVICE}"
+            f"crashed on it; start that version or a later backup, or else {self._skip_advice}"
         )

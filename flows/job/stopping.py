@@ -23,14 +23,18 @@ class Stop:
     """A signal to one process of a cluster reaches the others through their shared folder."""
 
     def __init__(self, state: Path) -> None:
-        self.asked = False
+        self.asked = self.begun = False
         self._file = state / ".stop"
         self._token = self._read()
 
     def on_signals(self) -> None:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGINT):
-                signal.signal(number, self._on_signal)
+        """Through a pipe, since Python's handlers cannot run while Bytewax waits for peers."""
+        reading, writing = os.pipe()
+        os.set_blocking(writing, False)
+        signal.set_wakeup_fd(writing)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: None)
+        threading.Thread(target=self._await_signals, args=(reading,), daemon=True).start()
 
     def tell_others(self) -> None:
         self._file.write_text(secrets.token_hex(8))
@@ -44,10 +48,13 @@ class Stop:
         if self.asked:
             _exit(0)
 
-    def _on_signal(self, number: int, _: object) -> None:
+    def _await_signals(self, pipe: int) -> None:
+        os.read(pipe, 1)
         self.asked = True
+        if not self.begun:
+            _exit(0)
         # A second signal does not wait for a broker that is down. Recovery makes that safe.
-        signal.signal(number, signal.SIG_DFL)
+        _exit(128 + os.read(pipe, 1)[0])
 
     def _read(self) -> str:
         with suppress(FileNotFoundError, NotADirectoryError):

@@ -14,13 +14,17 @@ from flows.kafka.config import producer_config
 from flows.settings.tree import Settings
 from producers.messages.times import duration
 
-_MOST_UNDELIVERED = 50_000
+_MOST_UNDELIVERED_BYTES = 32 << 20
 _STALLED_SECONDS = 1.0
 
 
 class Messages(NamedTuple):
     keys: Sequence[str | None]
     values: list[bytes]
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.values))
 
 
 class Output(NamedTuple):
@@ -40,12 +44,10 @@ class Writer:
         self._ends = dict(ends)
         self._delivered = ends[self._topics.decisions]
         self._held: deque[tuple[int, Messages]] = deque()
+        self._undelivered_bytes = 0
         self._failure: str | None = None
         self._last_delivery = time.monotonic()
         self._producer = Producer(producer_config(settings.kafka) | {"error_cb": self._on_error})
-        # Fetches each topic's metadata now, so that a first message does not wait for it.
-        for topic in (*ends, self._topics.dead_letters):
-            self._producer.produce_batch(topic, [], partition)
 
     @property
     def decisions_end(self) -> int:
@@ -57,7 +59,7 @@ class Writer:
 
     @property
     def congested(self) -> bool:
-        return len(self._producer) > _MOST_UNDELIVERED
+        return self._undelivered_bytes > _MOST_UNDELIVERED_BYTES
 
     @property
     def stalled(self) -> bool:
@@ -66,6 +68,7 @@ class Writer:
     def send(self, output: Output) -> None:
         if not self.busy:
             self._last_delivery = time.monotonic()
+        self._undelivered_bytes += sum(messages.size for messages in output)
         self._produce(self._topics.decisions, output.decisions)
         self._produce(self._topics.dead_letters, output.dead_letters)
         if output.outcomes.values:
@@ -99,7 +102,10 @@ class Writer:
         if topic in self._ends:
             self._ends[topic] += len(values)
             last = self._ends[topic] - 1
-        produce, report = self._producer.produce, partial(self._on_delivery, topic, last)
+        produce, report = (
+            self._producer.produce,
+            partial(self._on_delivery, topic, last, messages.size),
+        )
         try:
             # Delivery leaves no gaps, so the last message's report speaks for all.
             deque(map(produce, repeat(topic), values[:-1], keys, repeat(self._partition)), 0)
@@ -109,9 +115,15 @@ class Writer:
             self.poll()
 
     def _on_delivery(
-        self, topic: str, expected: int | None, error: KafkaError | None, message: Message
+        self,
+        topic: str,
+        expected: int | None,
+        size: int,
+        error: KafkaError | None,
+        message: Message,
     ) -> None:
         self._last_delivery, offset = time.monotonic(), message.offset()
+        self._undelivered_bytes -= size
         if error:
             self._undelivered(topic, error)
         # A retry that the broker already had is acknowledged without an offset.

@@ -110,7 +110,7 @@ def test_one_wild_time_neither_expires_the_ledger_nor_stops_its_clock(tmp_path, 
         [*messages, event("late", 1)]
     )
     assert engine.counts["labels_matched"] == 100
-    engine.play([*hours(window + 1), label("late", 1, (window + 1) * HOUR)])
+    engine.play([*hours(window + 2), label("late", 1, (window + 2) * HOUR)])
     assert engine.counts["labels_expired"] == 1
 
 
@@ -165,3 +165,9 @@ def test_a_cost_teaches_a_bandit_what_the_label_would(tmp_path_factory, learner)
     engine = Engine(tmp_path_factory.mktemp("state"), **tables)
     assert engine.play(paid[:333]).restart().play(paid[333:]).decisions == told.decisions
     assert np.ptp([one["probabilities"]["block"] for one in told.decisions]) > 0
+
+
+def test_scattered_wild_times_move_the_clock_by_an_hour_in_all(tmp_path):
+    wild = [event(number, 365 * DAY * (number % 10 == 9) + number) for number in range(1000)]
+    engine = Engine(tmp_path, ledger={"label_window": "61m"}).play([*wild, label(0, 1, 1000)])
+    assert engine.counts["labels_matched"] == 1

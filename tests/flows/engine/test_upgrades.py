@@ -75,3 +75,37 @@ def test_a_capacity_stays_used_under_another_learner(tmp_path):
     engine.restart(guards=guards, learner={"name": "threshold"}).restart()
     engine.play([event(n, scores=0.9) for n in range(2, 5)])
     assert [one["action"] for one in engine.decisions] == ["block"] * 3 + ["allow"] * 2
+
+
+def test_a_revision_takes_back_the_cost_that_was_published(tmp_path):
+    engine = Engine(tmp_path).play(
+        [event("a", scores=0.01), event("b", scores=0.01), label("a", 1)]
+    )
+    engine.restart(costs={"false_negative": 10}).play([label("b", 1), label("a", 0), label("b", 0)])
+    assert [one["previous"]["cost"] for one in engine.outcomes[2:]] == [1, 10]
+    assert engine.decider.cost == engine.decider.baseline_cost == 0
+
+
+def labels_held(engine):
+    return engine.decider.lineage.learner.state["joint_labels"][0]
+
+
+def test_a_label_retracted_under_freeze_is_not_learned_twice(tmp_path):
+    learner = {"name": "boltzmann"}
+    engine = Engine(tmp_path, learner=learner).play([event("a"), label("a", 1)])
+    engine.restart(learner=learner, guards={"freeze": True}).play([label("a", None)])
+    assert labels_held(engine.restart(learner=learner).play([label("a", 1)])) == 1
+
+
+def test_a_learner_that_starts_afresh_takes_back_nothing_of_its_namesake(tmp_path):
+    engine = Engine(tmp_path, learner={"name": "boltzmann"}).play([event("a"), label("a", 1)])
+    for options in ({"beta": 1}, {"beta": 2}, {"beta": 3}, {}):
+        engine.restart(learner={"name": "boltzmann"} | options)
+    assert labels_held(engine.restart().play([event("b"), label("a", None)])) == 0
+    assert engine.outcomes[-1]["status"] == "retracted"
+
+
+def test_a_parked_learner_that_no_longer_fits_does_not_stop_the_job(tmp_path):
+    bandit = {"feedback": {"kind": "bandit"}, "costs": {"matrix": [[2, 3], [3, 2]]}}
+    engine = Engine(tmp_path, learner={"name": "exp4s", "cost_min": 2}, **bandit).play([event("a")])
+    assert engine.restart(costs={}).play([label("a", 1)]).outcomes[0]["id"] == "a"

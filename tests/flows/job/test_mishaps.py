@@ -8,7 +8,8 @@ from kafka import TopicPartition
 from kafka.admin import ConfigResource
 
 from producers.kafka.connection import open_admin
-from tests.support.engine import event
+from tests.support.brokers import free_ports
+from tests.support.engine import event, label
 from tests.support.jobs import PATIENCE, wait_until
 from tests.support.models import examples, saved, trained
 from tests.support.traffic import tidy_stream
@@ -72,16 +73,21 @@ def test_a_second_copy_is_refused_or_noticed(deploy, tmp_path):
 
 
 def test_offsets_that_retention_has_passed_stop_the_job_until_they_are_skipped(deploy):
-    job = deploy()
-    job.send([event("a")])
-    job.run_to_end()
-    job.send([event("lost"), event("c")])
+    job = deploy(2, job_checkpoint_interval="1h")
+    process = job.started()
+    # The key pe is on partition 0, and elf on the other.
+    job.send([event("a", key="pe"), event("b", key="elf")])
+    job.wait_for("decisions", 2, process)
+    process.kill()
+    job.send([event("lost", key="pe"), event("c", key="pe"), label("b", 1, 1, key="elf")])
     with closing(open_admin(job.kafka)) as admin:
         admin.delete_records({TopicPartition(job.topics.events, 0): 2})
     assert "retention has passed it" in refusal(job.run_to_end(check=False))
-    assert "events 1 to 2" in job.command("state", "skip").stdout
+    (moved,) = job.command("state", "skip").stdout.splitlines()
+    assert "Partition 0: events 0 to 2" in moved
     job.run_to_end()
-    assert [one["id"] for one in job.read("decisions")] == ["a", "c"]
+    assert [one["id"] for one in job.read("decisions")] == ["a", "c", "b"]
+    assert [one["id"] for one in job.read("outcomes")] == ["b"]
 
 
 def test_a_state_that_does_not_fit_is_refused_and_left_untouched(deploy):
@@ -142,3 +148,14 @@ def test_a_key_is_reset_while_the_job_runs(deploy):
     described = job.command("state", "inspect").stdout
     assert json.loads(described)["partitions"][0]["keys"] == ["pe"]
     assert json.loads((job.state / "job.json").read_text())["seed"] not in described
+
+
+def test_a_process_that_waits_for_its_peers_can_be_stopped_and_not_doubled(deploy):
+    job, addresses = deploy(), ",".join(f"127.0.0.1:{port}" for port in free_ports(2))
+    process = job.start("--addresses", addresses)
+    wait_until(lambda: "Waiting for" in process.log.read_text(), process)
+    assert "cannot join the cluster" in refusal(
+        job.run_to_end("--addresses", addresses, check=False)
+    )
+    process.terminate()
+    assert process.wait(PATIENCE) == 0

@@ -1,0 +1,56 @@
+"""The stream behind the stored states of released formats.
+
+`python -m tests.flows.state.released` writes the present format's folder, if there is none yet.
+"""
+
+from pathlib import Path
+
+from flows.state.checkpoint import Position, capture, commit
+from flows.state.files import FORMAT
+from flows.state.folder import StateFolder, new_identity
+from tests.support.engine import Engine, event, label, setup_from
+from tests.support.models import examples, saved, trained
+from tests.support.traffic import tidy_stream
+
+HERE = Path(__file__).parent
+GUARDS = {"max_fpr": 0.5, "capacity_per_hour": {"block": 100_000}}
+BANDITS = ("exp4s", "ada-greedy", "ada-iltcb", "corral")
+LEARNERS = ("adaptive", "boltzmann", "threshold", *BANDITS)
+"""Partition n has learner n."""
+
+
+def tables(models, learner):
+    return {
+        "models": {"path": str(models)},
+        "learner": {"name": learner},
+        "guards": GUARDS if learner == "adaptive" else {},
+        "feedback": {"kind": "bandit" if learner in BANDITS else "full"},
+    }
+
+
+def write(folder):
+    state, models = StateFolder(folder / "state"), saved(folder / "models", a=trained(*examples()))
+    topics = {role: role for role in ("events", "labels", "decisions")}
+    identity = new_identity(setup_from(), topics, len(LEARNERS))
+    state.create(identity)
+    for number, learner in enumerate(LEARNERS):
+        state.partition(number).mkdir()
+        engine = Engine(state.partition(number), identity.secrets, **tables(models, learner))
+        engine.play(tidy_stream(150, features=True))
+        engine.play(
+            [event("waiting", 170_000, 0.25, key="pe"), label("early", 1, 170_000, key="pe")]
+        )
+        state.keep(engine.decider.setup)
+        commit(engine.folder, *capture(engine.decider, Position(151, 151, 151)))
+        (folder / f"{learner}.txt").write_text(repr(probe(engine)))
+
+
+def probe(engine):
+    """What the learner makes of a few scores."""
+    engine.play([event(f"probe{n}", 170_000, n / 10, key="pe") for n in range(10)])
+    return [one["probabilities"]["block"] for one in engine.decisions[-10:]]
+
+
+if __name__ == "__main__":
+    (HERE / f"format-{FORMAT}").mkdir()
+    write(HERE / f"format-{FORMAT}")

@@ -1,0 +1,52 @@
+"""Every later version must open these states. Never write them anew."""
+
+import json
+import shutil
+
+import pytest
+
+from flows.errors import JobError
+from flows.state.folder import StateFolder
+from flows.state.inspection import describe
+from tests.flows.state.released import HERE, LEARNERS, probe, tables
+from tests.support.engine import Engine, event, label
+
+
+@pytest.fixture(params=["format-1"])
+def folder(request, tmp_path):
+    return shutil.copytree(HERE / request.param, tmp_path / "copy")
+
+
+def opened(folder, learner):
+    state, number = StateFolder(folder / "state"), LEARNERS.index(learner)
+    saved, secrets = state.checkpoints()[number].decider, state.identity().secrets
+    return Engine(state.partition(number), secrets, saved, **tables(folder / "models", learner))
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+def test_learners_and_ledger_open_whole(folder, learner):
+    engine = opened(folder, learner)
+    assert len(engine.decider.lineages) == 1
+    assert probe(engine) == pytest.approx(json.loads((folder / f"{learner}.txt").read_text()))
+    later = [label("waiting", 1), event("early"), label("e7", None)]
+    engine.play([message | {"key": "pe", "time": 171_000} for message in later])
+    assert [(one["id"], one["status"], one["sequence"]) for one in engine.outcomes] == [
+        ("waiting", "labelled", 150),
+        ("early", "labelled", 151),
+        ("e7", "retracted", 152),
+    ]
+    assert engine.outcomes[0]["scores"] == [0.25]
+
+
+def test_the_kept_models_and_settings_open(folder):
+    state = StateFolder(folder / "state")
+    assert describe(state)["partitions"][0]["waiting"] == 1
+    for number, checkpoint in state.checkpoints().items():
+        setup = state.kept(checkpoint.models, checkpoint.settings)
+        assert (setup.learner, setup.models_version) == (LEARNERS[number], checkpoint.models)
+
+
+def test_a_log_that_is_cut_short_is_refused(folder):
+    (folder / "state" / "partition-0" / "records-00000000.bin").write_bytes(b"x")
+    with pytest.raises(JobError, match="cut short"):
+        opened(folder, "adaptive")
