@@ -13,10 +13,16 @@ from tests.support.models import examples, saved, trained
 from tests.support.traffic import tidy_stream
 
 HERE = Path(__file__).parent
+END = 2_000_000
 GUARDS = {"max_fpr": 0.5, "capacity_per_hour": {"block": 100_000}}
 BANDITS = ("exp4s", "ada-greedy", "ada-iltcb", "corral")
 LEARNERS = ("adaptive", "boltzmann", "threshold", *BANDITS)
 """Partition n has learner n."""
+
+
+def labelled(learner):
+    """Enough for each to have left the static threshold."""
+    return 1000 if learner == "adaptive" else 150
 
 
 def tables(models, learner):
@@ -36,18 +42,16 @@ def write(folder):
     for number, learner in enumerate(LEARNERS):
         state.partition(number).mkdir()
         engine = Engine(state.partition(number), identity.secrets, **tables(models, learner))
-        engine.play(tidy_stream(150, features=True))
-        engine.play(
-            [event("waiting", 170_000, 0.25, key="pe"), label("early", 1, 170_000, key="pe")]
-        )
+        engine.play(tidy_stream(count := labelled(learner), features=True))
+        engine.play([event("waiting", END, 0.25, key="pe"), label("early", 1, END, key="pe")])
         state.keep(engine.decider.setup)
-        commit(engine.folder, *capture(engine.decider, Position(151, 151, 151)))
+        commit(engine.folder, *capture(engine.decider, Position(*[count + 1] * 3)))
         (folder / f"{learner}.txt").write_text(repr(probe(engine)))
 
 
 def probe(engine):
     """What the learner makes of a few scores."""
-    engine.play([event(f"probe{n}", 170_000, n / 10, key="pe") for n in range(10)])
+    engine.play([event(f"probe{n}", END, n / 10, key="pe") for n in range(10)])
     return [one["probabilities"]["block"] for one in engine.decisions[-10:]]
 
 

@@ -8,7 +8,7 @@ import pytest
 from flows.errors import JobError
 from flows.state.folder import StateFolder
 from flows.state.inspection import describe
-from tests.flows.state.released import HERE, LEARNERS, probe, tables
+from tests.flows.state.released import END, HERE, LEARNERS, labelled, probe, tables
 from tests.support.engine import Engine, event, label
 
 
@@ -29,11 +29,13 @@ def test_learners_and_ledger_open_whole(folder, learner):
     assert len(engine.decider.lineages) == 1
     assert probe(engine) == pytest.approx(json.loads((folder / f"{learner}.txt").read_text()))
     later = [label("waiting", 1), event("early"), label("e7", None)]
-    engine.play([message | {"key": "pe", "time": 171_000} for message in later])
-    assert [(one["id"], one["status"], one["sequence"]) for one in engine.outcomes] == [
-        ("waiting", "labelled", 150),
-        ("early", "labelled", 151),
-        ("e7", "retracted", 152),
+    engine.play([message | {"key": "pe", "time": END} for message in later])
+    assert [
+        (one["id"], one["status"], one["sequence"] - labelled(learner)) for one in engine.outcomes
+    ] == [
+        ("waiting", "labelled", 0),
+        ("early", "labelled", 1),
+        ("e7", "retracted", 2),
     ]
     assert engine.outcomes[0]["scores"] == [0.25]
 
