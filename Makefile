@@ -37,5 +37,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/installed-%: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) --editable '.[$*]'
+	$(INSTALL) --no-compile --editable '.[$*]'
 	@touch $@ .venv/installed

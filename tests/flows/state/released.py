@@ -50,9 +50,10 @@ def write(folder):
 
 
 def probe(engine):
-    """What the learner makes of a few scores."""
+    """What the learner makes of a few scores, and its members' weights."""
     engine.play([event(f"probe{n}", END, n / 10, key="pe") for n in range(10)])
-    return [one["probabilities"]["block"] for one in engine.decisions[-10:]]
+    weights = engine.decider.lineage.learner.member_weights(0).tolist()
+    return [one["probabilities"]["block"] for one in engine.decisions[-10:]] + weights
 
 
 if __name__ == "__main__":

@@ -65,7 +65,7 @@ def test_csv_gives_the_clean_rows(saved, form):
 
 
 def test_gzip_and_a_named_encoding(saved):
-    assert rows_of(saved(gzip.compress(CLEAN.encode()))) == ROWS
+    assert rows_of(saved(gzip.compress(CLEAN.encode(), mtime=0))) == ROWS
     assert rows_of(saved(CLEAN.encode("cp1252")), encoding="cp1252") == ROWS
     assert rows_of(saved(CLEAN.encode("utf-16")), encoding="utf-16") == ROWS
 
@@ -123,7 +123,7 @@ def test_an_ambiguous_number_needs_the_setting(saved):
         ('size,label\n1,"0\n2,1\n3,0\n', "line 2 has a quote that is not closed"),
         ('size,label\n1,"0\n2,1\n3,"0\n', "line 2 has a quote that is not closed"),
         (CLEAN.encode("cp1252"), "set table.encoding"),
-        (gzip.compress(CLEAN.encode())[:-12], "compression is damaged or cut off"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "compression is damaged or cut off"),
         (b"PK\x03\x04", "a spreadsheet"),
         (b"PAR1 and no more", "damaged or cut-off Parquet"),
         ('[{"label": 0}]', "one JSON array"),
