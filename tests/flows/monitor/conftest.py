@@ -4,6 +4,7 @@ import lightgbm
 import numpy as np
 import pytest
 
+from flows.cli import console
 from flows.cli.app import build_app
 from flows.errors import JobError
 from flows.settings.tree import Settings
@@ -27,7 +28,9 @@ def invoke(monkeypatch, capsys, tmp_path):
     def run(settings, *arguments, **more_variables):
         with monkeypatch.context() as patch:
             patch.chdir(tmp_path)
-            given = variables(settings.kafka, settings.topics) | {"COLUMNS": 160} | more_variables
+            # Not COLUMNS, which the console has read at its import.
+            patch.setattr(console.out, "width", 160)
+            given = variables(settings.kafka, settings.topics) | more_variables
             for name, value in given.items():
                 patch.setenv(name, str(value))
             error = None
