@@ -49,7 +49,8 @@ class Workload:
         self.rows = table_rows(table, self.scorer) if rows is None else rows
         chances = self.scorer.score(self.rows)[0][:, :, 1].mean(axis=1)
         self._labels = (np.random.default_rng(0).random(ROWS) < chances**0.5).astype(int).tolist()
-        self.producer = Producer(librdkafka_config(kafka) | {"linger.ms": 0, "log_level": 3})
+        # At the default linger of 5 ms. With none, the broker fills a core and its queue is timed.
+        self.producer = Producer(librdkafka_config(kafka) | {"log_level": 3})
         self._made = set()
 
     def new_topics(self, partitions=1, inputs=None):

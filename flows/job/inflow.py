@@ -80,11 +80,9 @@ class TimeOrder:
 
     def take(self) -> Intake | None:
         events, labels = self._inflow.events, self._inflow.labels
-        events.refill()
-        labels.refill()
+        events_at_end, labels_at_end = events.catch_up(), labels.catch_up()
         if not len(events) and not len(labels):
             return None
-        events_at_end, labels_at_end = events.reader.at_end, labels.reader.at_end
         no_more_labels = self._grace_is_over() and labels_at_end
         free_labels = self._free_labels() if events_at_end else 0
         times = events.times(events_at_end), labels.times(labels_at_end)

@@ -1,5 +1,6 @@
 """Runs the job in this process, alone or as one of a cluster."""
 
+import gc
 import logging
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
@@ -25,6 +26,8 @@ def run_job(
 ) -> None:
     with fatal_errors():
         job = Job(settings, load_models(settings))
+    # A full collection would otherwise walk all of numba, and hold decisions for over 100 ms.
+    gc.freeze()
     job.stop.on_signals()
     shown = settings.job.until_end and not peers
     bar = progress("Deciding", job.backlog) if progress and shown else nullcontext(job.on_progress)

@@ -15,6 +15,7 @@ from learners.arrays import Bools, Ints
 from producers.messages.times import EARLIEST
 
 Decode = Callable[[Sequence[bytes], Callable[[int], int]], tuple[Timed, dict[int, Rejection]]]
+_FEW = 4 * LOOKAHEAD
 
 
 class Refused(NamedTuple):
@@ -63,12 +64,17 @@ class Side(Generic[Timed]):
         """Of the messages that have enough behind them for their times to be judged."""
         return self._times[self._head : None if at_end else -LOOKAHEAD]
 
-    def refill(self, seconds: float = 0) -> bool:
-        if len(self) > LOOKAHEAD or not (fetched := self.reader.fetch(self._batch, seconds)):
-            return False
-        # Decoding a few messages twice costs less than joining wide columns.
-        self._load(self._messages[self._head :] + fetched)
-        return True
+    def refill(self, seconds: float = 0) -> None:
+        if len(self) <= _FEW and (fetched := self.reader.fetch(self._batch, seconds)):
+            # Decoding a few messages twice costs less than joining wide columns.
+            self._load(self._messages[self._head :] + fetched)
+
+    def catch_up(self) -> bool:
+        """Refill, and say whether that reached the end as it was before. Under steady traffic
+        the present end has always moved on, and the newest messages would wait a batch more."""
+        high = self.reader.high
+        self.refill()
+        return self.reader.has_reached(high)
 
     def take(self, count: int) -> Taken[Timed]:
         first, self._head = self._head, self._head + count

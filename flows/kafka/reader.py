@@ -44,10 +44,14 @@ class Reader:
 
     @property
     def at_end(self) -> bool:
+        return self.has_reached(self.high)
+
+    def has_reached(self, high: int) -> bool:
+        """Whether it is at the end, given what `high` was a moment ago."""
         if self.end is not None:
             return self.next >= self.end
         # The report of the end comes only after a fetch has waited in vain.
-        return self._reported_end or 0 <= self.high <= self.next
+        return self._reported_end or 0 <= high <= self.next
 
     def fetch(self, most: int, seconds: float = 0) -> list[Message]:
         """What has arrived. With `seconds`, it waits that long for a first message."""
