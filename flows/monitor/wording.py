@@ -109,8 +109,8 @@ def shadow_verdict(scope: Scope) -> str | None:
     if not sums.shadowed:
         return None
     return (
-        f"In shadow mode for {count(sums.shadowed)} decisions. On those with a label, the learner "
-        f"would have cost {amount(sums.shadow_cost)} against the static threshold's "
+        f"{count(sums.shadowed)} decisions were made in shadow mode. On those with a label, the "
+        f"learner would have cost {amount(sums.shadow_cost)} against the static threshold's "
         f"{amount(sums.shadow_baseline_cost)}: a saving of "
         f"{percent(saving(sums.shadow_cost, sums.shadow_baseline_cost))}."
     )
