@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, settings
 
+import learners.classifiers  # noqa: F401 (before any test loads LightGBM)
 from producers.kafka.embedded import embedded_broker
 from producers.kafka.settings import KafkaSettings
 from tests.support.brokers import ApacheKafka, missing_for_apache_kafka, unique_topics

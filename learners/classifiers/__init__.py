@@ -1,1 +1,7 @@
 """LightGBM models: training, loading and scoring."""
+
+import os
+
+# Read when LightGBM is loaded. Its threads would spin 300,000 times while they wait for each other,
+# which makes training over ten times slower as soon as anything else wants a core.
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")

@@ -1,6 +1,9 @@
 """`boltzflow train`, and the function behind it."""
 
 import os
+import re
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +44,13 @@ def predicted(folder):
     with open_table(folder / "table.parquet", load_settings().table, wanted) as table:
         features = np.concatenate([chunk.features for chunk in table.chunks()])
     return np.array(scorer.class_names)[scorer.score(features)[0].argmax(axis=2).T]
+
+
+def test_lightgbms_threads_spin_only_briefly_while_they_wait(monkeypatch):
+    monkeypatch.delenv("GOMP_SPINCOUNT")
+    monkeypatch.setenv("OMP_DISPLAY_ENV", "verbose")
+    shown = subprocess.run([sys.executable, "-c", "import flows.training"], capture_output=True)
+    assert set(re.findall(rb"GOMP_SPINCOUNT = '(\d+)'", shown.stderr)) == {b"1000"}
 
 
 def test_the_command_trains_three_models_from_a_csv_file(tmp_path):
