@@ -1,5 +1,7 @@
 """The job as a Bytewax dataflow: `python -m bytewax.run "flows.graph:dataflow()"`."""
 
+import gc
+
 from bytewax import operators as op
 from bytewax.dataflow import Dataflow
 
@@ -13,6 +15,7 @@ from flows.job.stopping import fatal_errors
 from flows.kafka.writer import Output
 from flows.monitor.logs import use_log_format
 from flows.settings.loading import load_settings
+from flows.settings.tree import Settings
 
 
 def dataflow() -> Dataflow:
@@ -20,9 +23,17 @@ def dataflow() -> Dataflow:
     with fatal_errors():
         settings = load_settings()
         use_log_format(settings.job.log_format)
+    return build(start_job(settings))
+
+
+def start_job(settings: Settings) -> Job:
+    """For a process that runs nothing else: the job takes over its signals."""
+    with fatal_errors():
         job = Job(settings, load_models(settings))
+    # A full collection would otherwise walk all of numba, and hold decisions for about 100 ms.
+    gc.freeze()
     job.stop.on_signals()
-    return build(job)
+    return job
 
 
 def build(job: Job) -> Dataflow:

@@ -1,6 +1,5 @@
 """Runs the job in this process, alone or as one of a cluster."""
 
-import gc
 import logging
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
@@ -8,11 +7,9 @@ from contextlib import closing, nullcontext
 from bytewax.testing import cluster_main, run_main
 
 from flows.cli.console import ProgressBar
-from flows.engine.setup import load_models
 from flows.errors import JobError
-from flows.graph import build
+from flows.graph import build, start_job
 from flows.job.startup import Job
-from flows.job.stopping import fatal_errors
 from flows.settings.tree import Settings
 
 
@@ -24,11 +21,7 @@ def run_job(
     peers: Sequence[str] = (),
     process_id: int = 0,
 ) -> None:
-    with fatal_errors():
-        job = Job(settings, load_models(settings))
-    # A full collection would otherwise walk all of numba, and hold decisions for over 100 ms.
-    gc.freeze()
-    job.stop.on_signals()
+    job = start_job(settings)
     shown = settings.job.until_end and not peers
     bar = progress("Deciding", job.backlog) if progress and shown else nullcontext(job.on_progress)
     with closing(job), bar as job.on_progress:
