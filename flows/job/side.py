@@ -16,6 +16,7 @@ from producers.messages.times import EARLIEST
 
 Decode = Callable[[Sequence[bytes], Callable[[int], int]], tuple[Timed, dict[int, Rejection]]]
 _FEW = 4 * LOOKAHEAD
+"""Up to this many are topped up, since the look-ahead would hold back much of so small a rest."""
 
 
 class Refused(NamedTuple):

@@ -57,7 +57,7 @@ def test_the_command_trains_three_models_from_a_csv_file(tmp_path):
     lines = [f"{size};{'Bad' if rare else 'fine'}" for size, rare in zip(SIZE, RARE, strict=True)]
     (tmp_path / "table.csv").write_text("\n".join(["size;Label", *lines, "0.5;", "0.5;-1"]))
     flags = ("--out", "models", "--tree-share", 0.01, "--labels", "fine, bad")
-    result = boltzflow("train", "table.csv", *flags, cwd=tmp_path, OMP_NUM_THREADS=1)
+    result = boltzflow("train", "table.csv", *flags, cwd=tmp_path)
     assert result.stdout.splitlines() == [
         "Trained on 600 labelled rows of 1 features, into models.",
         f"Classes, in order: fine ({(~RARE).sum()}), bad ({RARE.sum()}).",

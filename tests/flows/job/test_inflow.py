@@ -8,6 +8,7 @@ from flows.kafka.reader import Reader
 from producers.kafka.topics import ensure_topics
 from tests.support.engine import setup_from
 from tests.support.job_outputs import publish
+from tests.support.jobs import wait_until
 
 
 def test_what_arrives_during_decoding_holds_back_nothing_older(kafka, topics, monkeypatch):
@@ -20,8 +21,7 @@ def test_what_arrives_during_decoding_holds_back_nothing_older(kafka, topics, mo
     def arrive(numbers):
         events = [{"id": str(number), "time": number, "scores": [0.5]} for number in numbers]
         publish(kafka, topics.events, events)
-        while reader.high <= numbers[-1]:
-            time.sleep(0.01)
+        wait_until(lambda: reader.high > numbers[-1])
 
     def decode_under_traffic(decoder, values, stamp):
         if values:
