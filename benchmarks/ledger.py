@@ -19,7 +19,8 @@ from flows.engine.decider import Decider, SavedDecider, Secrets
 from flows.engine.inputs import Events, Labels, score, steps_from
 from flows.engine.setup import load_setup
 from flows.settings.tree import ModelSettings, Settings
-from flows.state.checkpoint import Position, capture, commit
+from flows.state.checkpoint import capture, commit
+from flows.state.position import Position
 from tests.support.models import examples, saved, trained
 
 BATCH = 4096

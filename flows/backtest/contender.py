@@ -15,9 +15,10 @@ from flows.engine.decider import Decider, SavedDecider
 from flows.engine.inputs import selected, steps_among
 from flows.engine.results import Decisions
 from flows.engine.setup import Setup
-from flows.state.checkpoint import Position, capture, commit
+from flows.state.checkpoint import capture, commit
 from flows.state.folder import StateFolder, new_identity
 from flows.state.log import SEGMENT_BYTES
+from flows.state.position import Position
 from producers.kafka.topics import partition_of
 
 _KEYS_SAMPLED = 8

@@ -6,6 +6,7 @@ wild timestamp can leave it stuck or racing.
 
 import numpy as np
 
+from flows.engine.inputs import Events, Labels
 from learners.arrays import Ints
 from learners.compiled import compiled
 
@@ -19,13 +20,26 @@ STRAYS_TO_FOLLOW = 1000
 NOW, _ANCHOR, _WITNESSED, _PREVIOUS, _SEEN, _STRAYS = range(6)
 
 
-def new_clock(now: int = ORIGIN) -> Ints:
-    return np.array([now, 0, 0, 0, 0, 0], np.int64)
+class StreamClock:
+    """One partition's clock. `saved` is from `save`, or empty for a new one."""
+
+    def __init__(self, saved: list[int], max_jump: int) -> None:
+        self._state = np.array(saved or [ORIGIN, 0, 0, 0, 0, 0], np.int64)
+        self._max_jump = max_jump
+
+    def advance(self, steps: Ints, events: Events, labels: Labels) -> Ints:
+        """The clock's reading at each step."""
+        return _advance(self._state, steps, events.times, labels.times, self._max_jump)
+
+    def set_forward(self, reading: int) -> None:
+        self._state[NOW] = max(self._state[NOW], reading)
+
+    def save(self) -> list[int]:
+        return [*map(int, self._state)]
 
 
 @compiled
-def advance(clock: Ints, steps: Ints, event_times: Ints, label_times: Ints, max_jump: int) -> Ints:
-    """The clock's reading at each step."""
+def _advance(clock: Ints, steps: Ints, event_times: Ints, label_times: Ints, max_jump: int) -> Ints:
     readings = np.empty(len(steps), np.int64)
     for at, step in enumerate(steps):
         time = event_times[step] if step >= 0 else label_times[~step]

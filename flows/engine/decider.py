@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 
 from flows.engine.archive import Archive, Era, Table
-from flows.engine.clock import NOW, advance, new_clock
+from flows.engine.clock import StreamClock
 from flows.engine.counts import COUNTS
 from flows.engine.identity import Names, draws, fingerprints, hash_key, names_of
 from flows.engine.inputs import Events, Labels, Scores
@@ -41,7 +41,7 @@ class Secrets(NamedTuple):
 
 class SavedDecider(msgspec.Struct):
     logs: dict[str, Extent] = {}
-    clock: list[int] = msgspec.field(default_factory=lambda: new_clock().tolist())
+    clock: list[int] = []
     keys: list[str] = []
     resets: dict[int, int] = {}
     """By slot: decisions recorded before this position teach nothing."""
@@ -73,8 +73,7 @@ class Decider:
         self.actions = np.array(saved.actions or [0] * setup.problem.actions, np.int64)
         self.cost, self.baseline_cost = saved.cost, saved.baseline_cost
         self.outcomes, self._resets = saved.outcomes, dict(saved.resets)
-        self._clock = np.array(saved.clock, np.int64)
-        self._max_jump = duration(limits.max_clock_jump)
+        self._clock = StreamClock(saved.clock, duration(limits.max_clock_jump))
         costs = setup.problem.costs.tolist()
         pricings = saved.pricings + [costs] * (costs not in saved.pricings)
         self._pricings = [np.array(matrix) for matrix in pricings]
@@ -92,7 +91,7 @@ class Decider:
     ) -> tuple[Decisions, list[Outcomes]]:
         """`steps` is the order of play: `i` for event i, `~j` for label j."""
         names, count = names_of(events.keys, events.ids), len(events.ids)
-        readings = advance(self._clock, steps, events.times, labels.times, self._max_jump)
+        readings = self._clock.advance(steps, events, labels)
         prints = (
             fingerprints(names, self._salt),
             fingerprints(names_of(labels.keys, labels.ids), self._salt),
@@ -139,7 +138,7 @@ class Decider:
         return dict(zip(COUNTS, self.counts.tolist(), strict=True))
 
     def set_clock_forward(self, reading: int) -> None:
-        self._clock[NOW] = max(self._clock[NOW], reading)
+        self._clock.set_forward(reading)
 
     def reset_key(self, slot: int) -> None:
         self._resets[slot] = self._archive.next_record[0]
@@ -164,7 +163,7 @@ class Decider:
         ledger = self.ledger.save()
         return SavedDecider(
             {name: (log.start, log.end) for name, log in self.logs.items()},
-            self._clock.tolist(),
+            self._clock.save(),
             list(self.keys.names),
             dict(self._resets),
             ledger,

@@ -18,15 +18,8 @@ from flows.kafka.reader import SKIP_ADVICE
 from flows.kafka.writer import Output, Writer
 from flows.messages import VERSION, Progress
 from flows.state import resets
-from flows.state.checkpoint import (
-    Checkpoint,
-    Position,
-    capture,
-    commit,
-    lock,
-    read_checkpoint,
-    release,
-)
+from flows.state.checkpoint import Checkpoint, capture, commit, lock, read_checkpoint, release
+from flows.state.position import Position
 from producers.messages.times import duration
 
 _REPORT_SECONDS = 1.0

@@ -20,7 +20,7 @@ from flows.kafka.broker import Broker
 from flows.kafka.reader import Reader
 from flows.kafka.writer import Messages, Output, Writer
 from flows.messages import Offsets, Versions
-from flows.state.checkpoint import Position
+from flows.state.position import Position
 from producers.kafka.settings import TopicSettings
 
 _BATCH = 4096

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from flows.job.recovery import gone_offset, outcomes_sent, recorded_by
 from flows.kafka.broker import Broker
 from flows.settings.tree import Settings
-from flows.state.checkpoint import Checkpoint, Position, commit, lock
+from flows.state.checkpoint import Checkpoint, commit, lock
 from flows.state.folder import StateFolder
+from flows.state.position import Position
 from producers.kafka.topics import ensure_topics
 
 _DECISIONS_SEARCHED = 10_000

@@ -16,8 +16,9 @@ from flows.kafka.broker import Broker, more_partitions
 from flows.kafka.reader import Reader
 from flows.monitor.metrics import JobMetrics
 from flows.settings.tree import Settings
-from flows.state.checkpoint import Checkpoint, Position
+from flows.state.checkpoint import Checkpoint
 from flows.state.folder import StateFolder, check_fit, new_identity
+from flows.state.position import Position
 from flows.state.warm import WarmStart
 from learners.classifiers.scorer import Scorer
 from learners.registry import learner_class

@@ -9,17 +9,10 @@ import msgspec
 from flows.engine.decider import Decider, SavedDecider
 from flows.errors import JobError
 from flows.state.files import FORMAT, read_versioned, sync, write_durably
+from flows.state.position import Position
 from producers.messages.times import now
 
 CHECKPOINT_FILE = "checkpoint.json"
-
-
-class Position(msgspec.Struct):
-    """The next offset to read in each input topic, and the next to write among the decisions."""
-
-    events: int = 0
-    labels: int = 0
-    decisions: int = 0
 
 
 class Checkpoint(msgspec.Struct):

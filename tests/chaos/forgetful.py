@@ -2,7 +2,7 @@
 
 from flows.cli.app import main
 from flows.job.recovery import Recovery
-from flows.state.checkpoint import Position
+from flows.state.position import Position
 
 
 def start_from_the_checkpoint(self, start):

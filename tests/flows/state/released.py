@@ -5,9 +5,10 @@
 
 from pathlib import Path
 
-from flows.state.checkpoint import Position, capture, commit
+from flows.state.checkpoint import capture, commit
 from flows.state.files import FORMAT
 from flows.state.folder import StateFolder, new_identity
+from flows.state.position import Position
 from tests.support.engine import Engine, event, label, setup_from
 from tests.support.models import examples, saved, trained
 from tests.support.traffic import tidy_stream
