@@ -4,8 +4,9 @@ PYTHON ?= $(shell for name in python3 python3.12 python3.11; do \
 SUPPORTED = import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])
 BIN = .venv/bin
 INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST = $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo install test lint bench chaos
+.PHONY: demo install test test-all lint bench chaos fuzz
 
 demo: install
 	@$(BIN)/boltzflow demo $(FLAGS)
@@ -13,7 +14,10 @@ demo: install
 install: .venv/installed
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal $(FLAGS)
+	$(PYTEST) -m 'not slow' $(FLAGS)
+
+test-all: .venv/installed-dev
+	$(PYTEST) $(FLAGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -25,6 +29,9 @@ bench: .venv/installed-bench
 
 chaos: .venv/installed-dev
 	$(BIN)/python -m tests.chaos $(FLAGS)
+
+fuzz: .venv/installed-dev
+	$(BIN)/python -m tests.fuzz $(FLAGS)
 
 $(BIN)/pip:
 	@"$(PYTHON)" -c '$(SUPPORTED)' 2>/dev/null || { \

@@ -11,6 +11,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.request import urlopen
 
+import pytest
+
 from tests.support.brokers import free_ports, variables
 from tests.support.installation import (
     PACKAGES,
@@ -103,6 +105,7 @@ def wait_for(pattern, url, *processes):
     raise AssertionError(f"{url} never showed {pattern}")
 
 
+@pytest.mark.slow
 def test_an_installed_copy_runs_the_demo_and_the_services(docker, compose, kafka, topics, tmp_path):
     repository = tmp_path / "repository"
     commit_working_tree(repository)
