@@ -1,8 +1,9 @@
 """The job's Prometheus metrics and health check."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 import msgspec
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -41,6 +42,7 @@ class JobMetrics:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
+        self._announced: list[list[int]] = []
         self._first: dict[int, _Observation] = {}
         self._latest: dict[int, _Observation] = {}
         self._checkpoints: dict[int, tuple[float, float]] = {}
@@ -55,6 +57,10 @@ class JobMetrics:
             "/health": lambda _: self._health(),
         }
         return WebServer(address, routes)
+
+    def starting(self, partitions: Iterable[int]) -> None:
+        """Each worker says once which partitions it will open. That may be none."""
+        self._announced.append(list(partitions))
 
     def observe(
         self,
@@ -87,9 +93,12 @@ class JobMetrics:
         self._reachable[partition] = reachable
 
     def problems(self) -> dict[int, str]:
-        found = {
+        started = self._latest.copy()
+        announced = chain.from_iterable(self._announced.copy())
+        found = {partition: "not started" for partition in announced if partition not in started}
+        found |= {
             partition: f"no heartbeat for {age:.0f} s"
-            for partition, latest in self._latest.copy().items()
+            for partition, latest in started.items()
             if (age := self._clock() - latest.time) > STALE_SECONDS
         }
         cut_off = (partition for partition, up in self._reachable.copy().items() if not up)
@@ -125,9 +134,12 @@ class JobMetrics:
         yield from (labels, actions, *others.values(), *gauges.values())
 
     def _health(self) -> Reply:
+        # Asked first, so that an announcement in between cannot pass for a start.
+        begun = bool(self._announced or self._latest)
         problems = self.problems()
-        body = {"healthy": not problems, "partitions": sorted(self._latest), "problems": problems}
-        return Reply(msgspec.json.encode(body), "application/json", 503 if problems else 200)
+        healthy = begun and not problems
+        body = {"healthy": healthy, "partitions": sorted(self._latest), "problems": problems}
+        return Reply(msgspec.json.encode(body), "application/json", 200 if healthy else 503)
 
 
 def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:

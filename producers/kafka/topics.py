@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import closing
 
 from kafka import KafkaAdminClient
+from kafka.admin import ConfigResource
 from kafka.errors import (
     LeaderNotAvailableError,
     NoError,
@@ -18,6 +19,8 @@ from producers.kafka.connection import kafka_errors, open_admin, open_producer
 from producers.kafka.settings import KafkaSettings, TopicSettings
 
 _CREATION_MILLISECONDS = 30_000
+_MODEST_BATCH_BYTES = 64 << 10
+_BATCH_HEADER_BYTES = 128
 
 
 def partition_of(key: str, partitions: int) -> int:
@@ -34,6 +37,34 @@ def partition_counts(kafka: KafkaSettings, names: Iterable[str]) -> dict[str, in
                 return {name: len(producer.partitions_for(name)) for name in names}
         with closing(open_admin(kafka)) as admin:
             return _described_counts(admin, names)
+
+
+def topic_configs(kafka: KafkaSettings, names: Iterable[str]) -> dict[str, dict[str, str]]:
+    """What the broker tells of each topic: nothing, without the DescribeConfigs permission."""
+    configs: dict[str, dict[str, str]] = {name: {} for name in names}
+    if kafka.embedded or not configs:
+        return configs
+    with kafka_errors("read the topics' settings"), closing(open_admin(kafka)) as admin:
+        asked = [ConfigResource("topic", name) for name in configs]
+        described = admin.describe_configs(asked, config_filter="all").get("topic", {})
+    return configs | {
+        topic: {name: each["value"] for name, each in entries.items() if each["value"] is not None}
+        for topic, entries in described.items()
+    }
+
+
+def batch_bytes(kafka: KafkaSettings, names: Iterable[str]) -> int:
+    """The largest producer batch that all these topics accept, or a modest one if unknown.
+
+    Despite its name, `max.message.bytes` limits a whole batch. A larger message travels alone.
+    """
+    limits = (config.get("max.message.bytes") for config in topic_configs(kafka, names).values())
+    # A broker that compresses what cannot be compressed makes it a little larger.
+    sizes = (
+        int(limit) * 31 // 32 - _BATCH_HEADER_BYTES if limit else _MODEST_BATCH_BYTES
+        for limit in limits
+    )
+    return max(min(sizes, default=_MODEST_BATCH_BYTES), 1)
 
 
 def ensure_topics(

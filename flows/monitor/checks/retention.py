@@ -1,16 +1,13 @@
 """Whether the topics keep what a restart needs: unread input, and the latest decisions."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing
-
-from kafka.admin import ConfigResource
 
 from flows.messages import DEAD_LETTER_BYTES
 from flows.monitor.checks.finding import Finding, Level
 from flows.monitor.reader import Reader
 from flows.monitor.wording import span
 from flows.settings.tree import Settings
-from producers.kafka.connection import kafka_errors, open_admin
+from producers.kafka.topics import topic_configs
 from producers.messages.times import duration
 
 _OUTAGE = duration("1d")
@@ -24,13 +21,7 @@ def retention_findings(settings: Settings, existing: list[str]) -> list[Finding]
         return [_finding("warning", "the embedded broker keeps only 5 MiB of each partition")]
     if not existing:
         return []
-    with kafka_errors("read the topics' settings"), closing(open_admin(settings.kafka)) as admin:
-        asked = [ConfigResource("topic", name) for name in existing]
-        described = admin.describe_configs(asked, config_filter="all")["topic"]
-    configs = {
-        topic: {name: entry["value"] for name, entry in described[topic].items()}
-        for topic in existing
-    }
+    configs = topic_configs(settings.kafka, existing)
     found = [each for topic in existing for each in _faults(settings, topic, configs[topic])]
     if found:
         return found

@@ -64,6 +64,22 @@ def test_health_fails_without_a_heartbeat_or_a_broker(job):
     assert health(job) == (200, {})
 
 
+def test_health_fails_until_every_announced_partition_has_started(job):
+    assert health(job) == (503, {})
+    job.metrics.starting([3])
+    job.metrics.starting(iter([]))
+    assert health(job) == (503, {"3": "not started"})
+    observe(job, {}, {})
+    assert health(job) == (200, {})
+    job.metrics.starting([4])
+    assert health(job) == (503, {"4": "not started"})
+
+
+def test_a_process_that_was_dealt_no_partition_is_healthy(job):
+    job.metrics.starting([])
+    assert health(job) == (200, {})
+
+
 def test_an_address_that_cannot_be_served_is_named(job):
     with pytest.raises(JobError, match=r"cannot serve on .*in use"):
         JobMetrics().serve(job.url.removeprefix("http://"))
