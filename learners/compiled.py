@@ -1,23 +1,23 @@
-"""Compilation of the sequential loops."""
+"""Compilation of the sequential loops. Every kernel is compiled through these decorators.
 
-import functools
-import logging
+Compiled code checks no index unless NUMBA_BOUNDSCHECK=1, so what comes from a message, a model or
+a state file must be checked before it becomes one.
+"""
+
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
+
+from learners.code_cache import CodeCache, warn_uncached
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function) -> Function:
     """Compile on first call, without the GIL, and cache the result on disk."""
-    options = {"nogil": True, "error_model": "numpy"}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:
-        _warn_uncached()
-        return cast(Function, numba.njit(**options)(function))
+    return _cached(function)
 
 
 def inlined(function: Function) -> Function:
@@ -25,8 +25,24 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(inline="always", error_model="numpy")(function))
 
 
-@functools.cache
-def _warn_uncached() -> None:
-    logging.getLogger(__name__).warning(
-        "No folder can keep compiled code, so every start compiles it; set NUMBA_CACHE_DIR"
-    )
+def stage(function: Function) -> Function:
+    """As `compiled`, for a loop that allocates nothing.
+
+    Without numba's memory management a slice or a call costs no reference counting, and there is
+    about half as much to compile.
+    """
+    return _cached(function, _nrt=False)
+
+
+def step(function: Function) -> Function:
+    """Compiled into the stages that call it, and still a plain function for Python."""
+    return cast(Function, register_jitable(error_model="numpy", _nrt=False)(function))
+
+
+def _cached(function: Function, **options: bool) -> Function:
+    kernel: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
+    try:
+        kernel._cache = CodeCache(function)
+    except RuntimeError:
+        warn_uncached()
+    return cast(Function, kernel)

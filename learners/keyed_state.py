@@ -3,15 +3,23 @@
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from learners.arrays import Array, Ints
+from learners.errors import LearnerError
+
+Limits = Mapping[str, tuple[ArrayLike, ArrayLike]]
+"""By array, the least and the most that its values can be. Either may be given for each value."""
+COUNT = (0, 2**53)
+"""The limits of a count, which stays exact as a float and far from overflow as an integer."""
 
 
 class KeyedState:
     """Named arrays whose first axis is the key's slot. Growing replaces the arrays."""
 
-    def __init__(self, initial: Mapping[str, Array]) -> None:
+    def __init__(self, initial: Mapping[str, Array], limits: Limits | None = None) -> None:
         self.initial = {name: np.asarray(value) for name, value in initial.items()}
+        self.limits = limits or {}
         self.slots = 0
         self._capacity = 0
         self._arrays = {name: _blank(0, value) for name, value in self.initial.items()}
@@ -32,6 +40,14 @@ class KeyedState:
         for name, value in self.initial.items():
             self._arrays[name][self.slots : slots] = value
         self.slots = slots
+
+    def check(self, slots: Ints) -> None:
+        """Refuse stored keys whose values would lead a compiled loop out of its arrays."""
+        for name, (least, most) in self.limits.items():
+            values = self._arrays[name][slots]
+            outside = ~((values >= least) & (values <= most))
+            if outside.any():
+                raise LearnerError(f"the stored {name!r} holds {values[outside][0]}, out of range")
 
     def export(self, slots: Ints) -> dict[str, Array]:
         """A copy of these keys' state."""

@@ -9,11 +9,11 @@ import math
 
 import numpy as np
 
-from learners.adaptive.loops import stage, step
 from learners.adaptive.moves import faded
 from learners.adaptive.odds import BASE, log_odds, sigmoid
 from learners.arrays import Array, Floats
 from learners.batch import NO_LABEL
+from learners.compiled import stage, step
 
 HALF_LIVES = (16, 512, 16384)
 """In labels."""
@@ -32,7 +32,9 @@ def _cell(inputs: Floats) -> int:
     """With two classes a band of the mean score, with more the likeliest class."""
     if len(inputs) == 1:
         odds = inputs[0, BASE]
-        return int(_CELLS * (0.5 + 0.5 * odds / (3.0 + abs(odds))))
+        band = _CELLS * (0.5 + 0.5 * odds / (3.0 + abs(odds)))
+        # Odds that are NaN or infinite have no band.
+        return int(band) if 0.0 <= band < _CELLS else _CELLS // 2
     likeliest = 0
     for head in range(1, len(inputs)):
         if inputs[head, BASE] > inputs[likeliest, BASE]:

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from learners.adaptive.loops import step
 from learners.adaptive.moves import faded
 from learners.arrays import Array, Floats
+from learners.compiled import step
 
 HALF_LIVES = (64, 1024, 16384, 65536)
 """In labels, one for each account."""
@@ -55,7 +55,7 @@ def add_label(
     books: Floats,
 ) -> None:
     label, cohort = move["label"], 0
-    while number > ends[cohort]:
+    while cohort < COHORTS - 1 and number > ends[cohort]:
         cohort += 1
     weight = min(max(float(move["weight"]), -_MOST_WEIGHT), _MOST_WEIGHT)
     # To revise a label that has reached the accounts, fade as far as it has.
@@ -71,7 +71,8 @@ def add_label(
             books[book, other, 0, GAP] += once * gaps[other]
             books[book, other, 1, GAP] += twice * gaps[other] ** 2
         for voter in range(1, len(votes)):
-            if votes[voter] != votes[0]:
+            # Votes come back from the ledger, so they are not trusted to be actions.
+            if votes[voter] != votes[0] and max(votes[voter], votes[0]) < costs.shape[1]:
                 extra = costs[label, votes[voter]] - costs[label, votes[0]]
                 books[book, label, 0, FIRST_VOTER + voter] += once * extra
                 books[book, label, 1, FIRST_VOTER + voter] += twice * extra * extra
@@ -113,11 +114,11 @@ def settle(wait: float, numbers: Floats, ends: Floats, books: Floats) -> None:
     """
     labels, now = books.shape[1], numbers[DECIDED]
     newest = 1
-    while ends[newest] < np.inf:
+    while newest < COHORTS - 1 and ends[newest] < np.inf:
         newest += 1
     if newest < COHORTS - 1 and now - ends[newest - 1] >= wait / (COHORTS - 2):
         ends[newest] = now
-    while ends[1] <= now - wait:
+    while ends[1] <= now - wait and ends[1] < np.inf:
         for cohort in range(1, newest + 1):
             ends[cohort - 1], ends[cohort] = ends[cohort], np.inf
             _carry(books, DUE + cohort, DUE + cohort - 1, 1.0)

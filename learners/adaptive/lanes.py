@@ -1,7 +1,7 @@
 """Short vectors of floats for compiled loops, which the compiler leaves scalar when left alone.
 
 `+`, `-` and `*` work lane by lane. Each lane is rounded as a scalar would be, so
-results are the same whatever the processor's vector width. Nothing checks bounds.
+results are the same whatever the processor's vector width. Bounds are checked when numba's are.
 """
 
 import operator
@@ -37,6 +37,9 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any, lanes: _Lanes)
     array = context.make_array(kinds[0])(context, builder, values[0])
     given = zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True)
     index = [context.cast(builder, value, kind, types.intp) for value, kind in given]
+    if context.enable_boundscheck:
+        last = [*index, index[0].type(lanes.width - 1)]
+        cgutils.get_item_pointer(context, builder, kinds[0], array, last, boundscheck=True)
     first = cgutils.get_item_pointer(context, builder, kinds[0], array, [*index, index[0].type(0)])
     return builder.bitcast(first, context.get_value_type(lanes).as_pointer())
 

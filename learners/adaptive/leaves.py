@@ -8,11 +8,11 @@ import math
 import numpy as np
 
 from learners.adaptive.lanes import load, store
-from learners.adaptive.loops import stage
 from learners.adaptive.moves import MOST_WEIGHT, target
 from learners.adaptive.odds import BASE, sigmoid
 from learners.arrays import Array, Bools, Floats, Floats32
 from learners.batch import NO_LABEL
+from learners.compiled import stage
 
 PACES = ("slow", "middle", "fast")
 _SQUARES, _WIDTH = 3, 4

@@ -7,11 +7,11 @@ import numpy as np
 from learners.adaptive import evidence
 from learners.adaptive.evidence import DECIDED
 from learners.adaptive.lanes import WIDTH, load, total
-from learners.adaptive.loops import stage, step
 from learners.adaptive.odds import BASE, sigmoid
 from learners.adaptive.review import MIXERS, THRESHOLD, review
 from learners.arrays import Array, Floats, Ints
 from learners.batch import NO_LABEL
+from learners.compiled import stage, step
 from learners.problem import Problem
 
 _REVIEW_EVERY = 16

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from learners.adaptive.loops import stage, step
 from learners.adaptive.odds import sigmoid
 from learners.arrays import Array, Floats, Ints
 from learners.batch import NO_LABEL, Batch
+from learners.compiled import stage, step
 
 MOVE = np.dtype(
     [

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from learners.adaptive.loops import stage, step
 from learners.arrays import Floats
+from learners.compiled import stage, step
 
 BIAS, BASE, FIRST_MODEL = range(3)
 """The columns of `score_inputs`."""

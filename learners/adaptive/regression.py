@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from learners.adaptive.lanes import WIDTH, load, store, total
-from learners.adaptive.loops import stage
 from learners.adaptive.moves import MOST_WEIGHT, target
 from learners.adaptive.odds import BASE, sigmoid
 from learners.arrays import Array, Floats
 from learners.batch import NO_LABEL
+from learners.compiled import stage
 
 PACES = ("slow", "fast")
 SAID = np.int16

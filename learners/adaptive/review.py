@@ -11,8 +11,8 @@ import math
 import numpy as np
 
 from learners.adaptive.evidence import ACCOUNTS, EVENTS, FIRST_VOTER, GAP, OWN_GAP, WEIGHT
-from learners.adaptive.loops import step
 from learners.arrays import Floats
+from learners.compiled import step
 
 THRESHOLD = 0
 MIXERS = ACCOUNTS - 1

@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from learners.adaptive.loops import stage
 from learners.adaptive.odds import BASE
 from learners.arrays import Array, Floats, Ints
+from learners.compiled import stage
 
 _BITS = 12
 CELLS = 1 << _BITS

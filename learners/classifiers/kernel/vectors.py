@@ -1,7 +1,8 @@
 """Sets of 256 rows as single vector values, for compiled code.
 
 numba vectorises loops but not straight-line code, so these few operations are written in LLVM's
-portable vector language: one instruction each with AVX2, two with SSE or NEON. None checks bounds.
+portable vector language: one instruction each with AVX2, two with SSE or NEON.
+Bounds are checked when numba's are.
 """
 
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import Any, cast
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 ROWS = 256
@@ -32,8 +34,12 @@ def _operation(definition: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, item: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.gep(builder.bitcast(data, item.as_pointer()), [index])
+    array = context.make_array(kind)(context, builder, array)
+    if context.enable_boundscheck and item is not _BYTE:  # Only `prefetch` asks for a byte.
+        size = builder.mul(array.nitems, array.itemsize)
+        items = builder.sdiv(size, size.type(context.get_abi_sizeof(item)))
+        cgutils.do_boundscheck(context, builder, builder.sext(index, size.type), items)
+    return builder.gep(builder.bitcast(array.data, item.as_pointer()), [index])
 
 
 def _repeated(builder: Any, value: Any, vector: Any) -> Any:
