@@ -1,4 +1,5 @@
 import os
+import signal
 import uuid
 from types import SimpleNamespace
 
@@ -10,6 +11,12 @@ from producers.kafka.embedded import embedded_broker
 from producers.kafka.settings import KafkaSettings
 from tests.support.brokers import ApacheKafka, missing_for_apache_kafka, unique_topics
 from tests.support.tools import unavailable
+
+# A shell ignores SIGINT in what it starts in the background, and nohup ignores SIGHUP. Children
+# would inherit that, and not hear the tests. A handler, even an idle one, is not inherited.
+for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 # No deadline: a first example waits for numba's compiler.
 settings.register_profile(
