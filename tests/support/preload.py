@@ -1,0 +1,19 @@
+"""What the fork server imports once, for all commands. It runs nothing: threads do not fork."""
+
+import gc
+import importlib
+import pkgutil
+
+from numba.core.registry import cpu_target
+
+from tests.support.installation import PACKAGES, ROOT
+
+for package in PACKAGES:
+    for module in pkgutil.walk_packages([str(ROOT / package)], f"{package}."):
+        if not module.name.startswith(("flows.cli.", "flows.__main__")):
+            importlib.import_module(module.name)
+# These are imported on first use.
+for name in ("lightgbm", "typer", "matplotlib.backends.backend_agg"):
+    importlib.import_module(name)
+cpu_target.target_context.refresh()
+gc.freeze()
