@@ -39,6 +39,9 @@ class Processor:
             Messages([None] * len(letters), letters),
         )
 
+    def report_losses(self, final: bool = False) -> None:
+        """Log what is being lost in bulk. Call it about once a second, and at the close."""
+
     def _with_fallbacks(self, intake: Intake, decisions: list[bytes]) -> Messages:
         events = intake.all_events
         by_row = dict(zip(np.flatnonzero(events.usable).tolist(), decisions, strict=True))

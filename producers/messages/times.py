@@ -16,6 +16,11 @@ _SPELLINGS = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hr": "h", "
 _SPELLINGS |= {"day": "d", "week": "w", "millisecond": "ms"}
 _DURATION = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*")
 
+MODERN = 10**12
+"""September 2001. No Kafka record was written before it."""
+_YEAR = 365 * _UNITS["d"]
+_PER_SECOND = {"seconds": 1, "microseconds": 10**6, "nanoseconds": 10**9}
+
 Time = int | float | str | datetime
 
 
@@ -25,6 +30,7 @@ def now() -> int:
 
 def milliseconds(moment: Time) -> int:
     """Epoch milliseconds, from those or from ISO 8601. A time without a zone is UTC."""
+    given = moment
     try:
         if isinstance(moment, str):
             text = moment.strip().upper()
@@ -33,12 +39,28 @@ def milliseconds(moment: Time) -> int:
             moment = int(text) if numeric else datetime.fromisoformat(text)
         if isinstance(moment, datetime):
             zoned = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-            return (zoned - _EPOCH) // _MILLISECOND
-        if EARLIEST <= moment <= LATEST:
-            return int(moment)
-    except ValueError:
-        pass
-    raise InputError(f"time {moment!r:.60} is neither ISO 8601 nor epoch milliseconds")
+            number = (zoned - _EPOCH) // _MILLISECOND
+        else:
+            number = int(moment)
+    except (ValueError, OverflowError):
+        raise InputError(f"time {given!r:.60} is neither ISO 8601 nor epoch milliseconds") from None
+    if not EARLIEST <= number <= LATEST:
+        outside = f"time {given!r:.60} is outside the years 1 to 9999 in UTC"
+        raise InputError(unit_doubt(number, -1) or outside)
+    return number
+
+
+def unit_doubt(time: int, record_timestamp: int) -> str | None:
+    """Says so if the time would be plausible in another unit: from 2001 to a year after its
+    record was written, or to 2128 if the record does not tell."""
+    latest = record_timestamp + _YEAR if MODERN <= record_timestamp <= LATEST else 5 * MODERN
+    for unit, per_second in _PER_SECOND.items():
+        if MODERN <= (meant := time * 1000 // per_second) <= min(latest, 5 * MODERN):
+            return (
+                f"time {time} looks like epoch {unit} ({iso_time(meant)}): "
+                "send epoch milliseconds or ISO 8601"
+            )
+    return None
 
 
 def iso_time(epoch_milliseconds: int) -> str:
