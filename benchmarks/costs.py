@@ -152,9 +152,10 @@ def endurance(arguments):
         while age < wanted:
             learner.play(history(0.0).batch(learner))
             age += events
-        batch, slot = changed.batch(probe), np.zeros(1, np.int64)
+        batch = changed.batch(probe)
         learner.state.grow(1)
-        probe.state.restore(slot, learner.state.export(slot))
+        for name in learner.state.initial:
+            probe.state[name][0] = learner.state[name][0]
         probe.play(batch)
         print_row(f"{age:,}", [changed.cost_ratio(costs, batch.rows.action)])
 

@@ -49,15 +49,6 @@ class KeyedState:
             if outside.any():
                 raise LearnerError(f"the stored {name!r} holds {values[outside][0]}, out of range")
 
-    def export(self, slots: Ints) -> dict[str, Array]:
-        """A copy of these keys' state."""
-        return {name: array[slots] for name, array in self._arrays.items()}
-
-    def restore(self, slots: Ints, exported: Mapping[str, Array]) -> None:
-        self.grow(int(slots.max(initial=-1)) + 1)
-        for name, array in self._arrays.items():
-            array[slots] = exported[name]
-
     def reset(self, slot: int) -> None:
         for name, value in self.initial.items():
             self._arrays[name][slot] = value

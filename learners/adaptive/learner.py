@@ -9,7 +9,7 @@ from learners.adaptive.lanes import WIDTH
 from learners.adaptive.moves import plan_moves
 from learners.arrays import Array, Floats
 from learners.batch import Batch
-from learners.keyed_state import KeyedState
+from learners.keyed_state import COUNT, KeyedState
 from learners.learner import Learner, LearnerOptions
 from learners.problem import Problem, mean_scores
 
@@ -54,7 +54,8 @@ class Adaptive(Learner):
         self._cells = min(int(counts.sum()), max(room, _FEWEST_CELLS))
         self._shares_cells = self._cells < counts.sum()
         self._starts = (counts.cumsum() - counts).astype(np.uint16)
-        self.state = KeyedState(initial | {"leaves": leaves.initial_cells(self._cells)})
+        initial["leaves"] = leaves.initial_cells(self._cells)
+        self.state = KeyedState(initial, mixture.LIMITS | {"learned": COUNT})
         said = {"said": np.dtype((regression.SAID, (heads, stacked)))}
         self.memo_fields = mixture.memo_fields(problem.labels, len(self.members)) | said
 
@@ -98,7 +99,10 @@ class Adaptive(Learner):
         tables = {"tiles": (tiles.find_tiles(inputs, rows.context), np.ones(len(inputs), bool))}
         if self.uses_leaves:
             found = rows.leaves + self._starts
-            tables["leaves"] = found % self._cells if self._shares_cells else found, rows.has_leaves
+            # A leaf that its tree does not have must not lead out of the cells.
+            if self._shares_cells or found.max(initial=0) >= self._cells:
+                found %= self._cells
+            tables["leaves"] = found, rows.has_leaves
         for name, (places, placed) in tables.items():
             first, spare = place(f"{name}-slow"), leaves.working_space()
             leaves.play_leaves(moves, inputs, places, placed, state[name], shifts, first, spare)

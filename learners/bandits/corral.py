@@ -11,7 +11,7 @@ from learners.bandits.bandit import Bandit, BanditOptions, Rounds, centred, obse
 from learners.bandits.bistro import bistro_probabilities, uniform
 from learners.batch import Batch, drawn_action
 from learners.compiled import compiled, inlined
-from learners.keyed_state import KeyedState
+from learners.keyed_state import COUNT, KeyedState
 from learners.problem import Problem
 
 _SHARES_RATE = 0.001
@@ -77,7 +77,8 @@ class Corral(Bandit):
                 "past": np.zeros((count, cells, actions)),
                 "shares": np.full(cells, 1 / cells),
                 "centres": np.zeros(cells),
-            }
+            },
+            {"seen": COUNT},
         )
 
     def foresee(self, shares: Floats) -> None:

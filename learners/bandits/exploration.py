@@ -38,7 +38,7 @@ def solve_exploration(
             for rule in range(regrets.shape[1]):
                 slack[group, rule] += regrets[group, rule] / allowance
         excess = -best_policy(slack, policy) - 2 * actions  # D
-        if excess <= 1e-9:
+        if not excess > 1e-9:  # No number of steps would mend NaN.
             break
         variance = second_moment = 0.0
         for cell in range(cells):

@@ -14,6 +14,7 @@ import numpy as np
 
 from learners.arrays import Floats, Ints
 from learners.batch import Rows
+from learners.binning import bin_numbers
 from learners.compiled import compiled
 from learners.errors import LearnerError
 from learners.problem import Problem, mean_scores
@@ -51,7 +52,7 @@ class Policies:
             block = rows.context * labels + belief.argmax(axis=1)
             share = (belief.max(axis=1) - 1 / labels) / (1 - 1 / labels)
         # An edge belongs to the bin below, as the static threshold allows at a tie.
-        bins = np.clip(np.ceil(share * self.bins).astype(np.int64) - 1, 0, self.bins - 1)
+        bins = bin_numbers(np.ceil(share * self.bins) - 1, self.bins)
         return np.asarray(block * self.bins + bins, np.int64)
 
 

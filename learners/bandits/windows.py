@@ -12,7 +12,7 @@ from learners.bandits.bandit import Bandit, BanditOptions, Interval, Rounds, cen
 from learners.bandits.policies import rule_losses
 from learners.batch import Batch, drawn_action
 from learners.compiled import compiled
-from learners.keyed_state import KeyedState
+from learners.keyed_state import COUNT, KeyedState
 from learners.problem import Problem
 
 FAILURE_CHANCE = 0.05
@@ -84,7 +84,8 @@ class WindowedBandit(Bandit):
                 "centres": np.zeros(cells),
                 "plan": np.full_like(opening, 1 / actions) if self.paper else opening,
                 "chosen": np.zeros((), np.int64),
-            }
+            },
+            {"seen": COUNT, "places": (0, cells * actions - 1), "chosen": COUNT},
         )
 
     @abstractmethod

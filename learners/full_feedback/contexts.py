@@ -6,6 +6,7 @@ import numpy as np
 
 from learners.arrays import Array, Floats, Floats32, Ints
 from learners.batch import Rows
+from learners.binning import bin_numbers
 from learners.compiled import compiled, inlined
 from learners.errors import LearnerError
 from learners.problem import Problem, mean_scores
@@ -39,12 +40,8 @@ def finite_classes(context: Context, rows: Rows) -> Ints:
         return rows.context
     mean = mean_scores(rows.scores)
     if mean.shape[1] == 2:
-        return _bins(mean[:, 1])
-    return np.asarray(BINS * mean.argmax(axis=1) + _bins(mean.max(axis=1)), np.int64)
-
-
-def _bins(probability: Floats) -> Ints:
-    return np.minimum((probability * BINS).astype(np.int64), BINS - 1)
+        return bin_numbers(BINS * mean[:, 1], BINS)
+    return np.asarray(BINS * mean.argmax(axis=1) + bin_numbers(BINS * mean.max(axis=1), BINS))
 
 
 @inlined
@@ -64,6 +61,7 @@ def class_shares(context: Context, rows: Rows, classes: int) -> Floats32:
     shares = np.zeros((len(rows.slot), classes), np.float32)
     if context == "joint":
         _write_joints(rows.scores, shares)
+        np.nan_to_num(shares, copy=False, posinf=0.0, neginf=0.0)
     else:
         shares[np.arange(len(shares)), finite_classes(context, rows)] = 1.0
     return shares

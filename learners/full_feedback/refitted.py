@@ -15,7 +15,7 @@ from learners.arrays import Array, Floats, Floats32, Ints
 from learners.batch import NO_LABEL, Batch, Rows
 from learners.errors import LearnerError
 from learners.full_feedback.contexts import Context, class_count, class_shares
-from learners.keyed_state import KeyedState
+from learners.keyed_state import COUNT, KeyedState
 from learners.learner import Learner, LearnerOptions
 from learners.problem import Problem
 
@@ -68,7 +68,9 @@ class Refitted(Learner):
                 "fitted_labels": labels,
                 "fitted_checksum": np.array(-1),
                 "labels_seen": np.array(0),
-            }
+            },
+            {"labels_seen": COUNT}
+            | dict.fromkeys(("recent_labels", "fitted_labels"), (NO_LABEL, problem.labels - 1)),
         )
         self._fits: dict[int, tuple[int, Estimate]] = {}
 

@@ -8,12 +8,14 @@ from learners.compiled import inlined
 UNLIMITED = -1
 MINUTES = 61
 """The minute under way and the sixty before it, which cover any hour that ends now."""
+_NEVER = -(2**60)
+LIMITS = {"capacity_minute": (_NEVER, -_NEVER)}
 
 
 def initial_state(actions: int) -> dict[str, Array]:
     return {
         "capacity_used": np.zeros((actions, MINUTES), np.int32),
-        "capacity_minute": np.array(-(2**60)),
+        "capacity_minute": np.array(_NEVER),
     }
 
 

@@ -48,8 +48,11 @@ def initial_state() -> dict[str, Array]:
 
 @inlined
 def rank_of(negative: float) -> float:
-    """Where an event with this chance of being negative lies, on a scale of log-odds."""
-    negative = min(max(negative, 1e-15), 1 - 1e-15)
+    """Where an event with this chance of being negative lies, on a scale of log-odds.
+
+    NaN ranks lowest, as an event that is certainly negative does.
+    """
+    negative = max(negative, 1e-15) if negative < 1 - 1e-15 else 1 - 1e-15
     rank = EVEN_ODDS + RANKS_PER_LOGIT * math.log((1 - negative) / negative)
     return min(max(rank, UNWANTED + 1.0), float(TOP))
 

@@ -115,6 +115,7 @@ def _cheapest_open(belief: Floats, row: int, costs: Floats, closed: Bools) -> in
         expected = 0.0
         for label in range(len(costs)):
             expected += belief[row, label] * costs[label, action]
-        if not closed[action] and expected < least:
+        # The first open action stands if no cost is a number.
+        if not closed[action] and (cheapest == NONE or expected < least):
             cheapest, least = action, expected
     return cheapest

@@ -50,7 +50,7 @@ class Guards:
             initial |= ceiling.initial_state()
         if options.capacity_per_hour:
             initial |= capacity.initial_state(problem.actions)
-        self.state = KeyedState(initial)
+        self.state = KeyedState(initial, capacity.LIMITS if options.capacity_per_hour else {})
 
     def apply(self, batch: Batch) -> tuple[Ints, Ints]:
         """Rewrite the actions and probabilities of a batch that the learner has played.

@@ -1,5 +1,6 @@
 """What every registered learner must do."""
 
+import json
 from functools import cache
 
 import numpy as np
@@ -8,9 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from learners.batch import NO_LABEL, drawn_action
+from learners.errors import LearnerError
 from learners.problem import LeafLayout, Problem
 from learners.registry import LEARNERS, build_learner, learner_class
 from tests.support.batches import noisy_stream, play_in_pieces, play_steps, revised
+from tests.support.hostile import spoil
+from tests.support.keyed_state import arrays_of, save_and_load
 
 # Short enough that a few hundred events reach what each learner does after its start.
 QUICK = {
@@ -36,11 +40,12 @@ def shape(request):
     return request.param
 
 
-def build(name, shape="binary"):
-    costs, models, leaves = SHAPES[shape]
+def build(name, shape="binary", costs=None, **options):
+    usual_costs, models, leaves = SHAPES[shape]
+    costs = usual_costs if costs is None else costs
     feedback = learner_class(name).feedback[0]
     problem = Problem(np.array(costs, float), models, leaves, contexts=3, feedback=feedback)
-    return build_learner(name, problem, QUICK.get(name, {}))
+    return build_learner(name, problem, QUICK.get(name, {}) | options)
 
 
 def messy_stream(learner, seed=0):
@@ -62,10 +67,6 @@ def played(name, shape="binary", seed=0):
 
 reference = cache(played)
 """For tests that only read the learner and its decisions."""
-
-
-def state_of(learner):
-    return learner.state.export(np.arange(learner.state.slots))
 
 
 def assert_same_decisions(one, other, where=slice(None)):
@@ -114,7 +115,7 @@ def test_batching_changes_nothing(name, cuts):
     batch = messy_stream(learner)
     play_in_pieces(learner.play, batch, cuts)
     assert_same_decisions(batch, whole)
-    np.testing.assert_equal(state_of(learner), state_of(whole_learner))
+    np.testing.assert_equal(arrays_of(learner.state), arrays_of(whole_learner.state))
 
 
 def test_one_step_at_a_time_changes_nothing(name, shape):
@@ -138,9 +139,9 @@ def test_a_restored_learner_carries_on(name, shape):
     first, second = build(name, shape), build(name, shape)
     batch = messy_stream(first)
     play_steps(first.play, batch, batch.steps[:400])
-    exported = state_of(first)
-    assert all(array.dtype.kind in "biuf" for array in exported.values())
-    second.state.restore(np.arange(KEYS), exported)
+    assert all(array.dtype.kind in "biuf" for array in first.state.initial.values())
+    save_and_load(first.state, second.state)
+    second.state.check(np.arange(KEYS))
     play_steps(second.play, batch, batch.steps[400:])
     assert_same_decisions(batch, reference(name, shape)[1])
 
@@ -202,3 +203,84 @@ def test_late_labels_overrule_misleading_scores(learns):
     learner.play(batch)
     assert batch.rows.baseline[-100:].mean() < 0.6
     assert batch.rows.action[-100:].mean() > 0.75
+
+
+def hostile(test):
+    """Under NUMBA_BOUNDSCHECK=1, which the suite sets, a stray index in a kernel fails these."""
+    seeds = given(form=st.sampled_from(list(SHAPES)), seed=st.integers(0, 2**32))
+    return pytest.mark.filterwarnings("ignore::RuntimeWarning")(
+        settings(max_examples=12)(seeds(test))
+    )
+
+
+def short_stream(learner, seed):
+    batch = noisy_stream(learner, 90, seed, delay=10)
+    return revised(batch, learner.problem.costs, np.arange(0, 90, 9), 0, after=5)
+
+
+def assert_usable(learner, batch):
+    """Whatever it believes, it names real actions and members, and can be stored and shown."""
+    assert set(batch.rows.action.tolist()) <= set(range(learner.problem.actions))
+    assert set(batch.rows.member.tolist()) <= set(range(len(learner.members)))
+    learner.state.check(np.arange(learner.state.slots))
+    json.dumps([learner.describe(0), learner.member_weights(0).tolist()])
+
+
+# The refitted learners fit with scikit-learn, which is slow and checks its own input.
+@pytest.fixture(
+    params=[one for one in LEARNERS if not learner_class(one).backtest_only], scope="module"
+)
+def streaming(request):
+    return request.param
+
+
+@hostile
+def test_hostile_scores_and_costs_stay_inside_the_arrays(streaming, form, seed):
+    random = np.random.default_rng(seed)
+    options = {"context": str(random.choice(["joint", "bins"]))} if streaming == "boltzmann" else {}
+    scale = random.choice([1.0, 1e-300, 3e307])
+    learner = build(streaming, form, scale * np.array(SHAPES[form][0]), **options)
+    batch = short_stream(learner, seed)
+    for array in (batch.rows.scores, batch.rows.belief, batch.lessons.costs, batch.lessons.weight):
+        spoil(array, random, random.choice([0, 0.05, 1]))
+    learner.play(batch)
+    assert_usable(learner, batch)
+
+
+@hostile
+def test_hostile_values_saved_with_decisions_stay_inside_the_arrays(streaming, form, seed):
+    random, learner = np.random.default_rng(seed), build(streaming, form)
+    batch = short_stream(learner, seed)
+    play_steps(learner.play, batch, batch.steps[:90])
+    rows = batch.rows
+    for array in (rows.leaves, rows.mark, rows.draw, rows.probabilities, *batch.memo.values()):
+        spoil(array, random, random.choice([0, 0.5, 1]))
+    play_steps(learner.play, batch, batch.steps[90:])
+    assert_usable(learner, batch)
+
+
+@hostile
+def test_a_hostile_state_is_refused_or_stays_inside_the_arrays(streaming, form, seed):
+    random = np.random.default_rng(seed)
+    # A ring short enough to come round, so that its stored places are read.
+    options = {"interval": 32} if streaming.startswith("ada-") else {}
+    for name in build(streaming, form).state.initial:
+        learner = build(streaming, form, **options)
+        batch = short_stream(learner, seed)
+        learner.play(batch)
+        spoil(learner.state[name], random, random.choice([0.3, 1]))
+        try:
+            learner.state.check(np.arange(1))
+        except LearnerError:
+            continue
+        learner.play(batch)
+        assert_usable(learner, batch)
+
+
+def test_a_score_that_is_no_number_spares_the_other_keys(name):
+    learner = build(name)
+    batch = messy_stream(learner)
+    spared = batch.rows.slot == 1
+    batch.rows.scores[np.flatnonzero(~spared)[::7]] = np.nan
+    learner.play(batch)
+    assert_same_decisions(batch, reference(name)[1], spared)

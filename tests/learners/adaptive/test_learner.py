@@ -16,11 +16,11 @@ from learners.registry import build_learner
 from producers.simulations.drift import DRIFTING, Scenario, simulate
 from tests.support.adaptive import Play, binary_scores, cost_matrix
 from tests.support.batches import noisy_stream, revised
+from tests.support.keyed_state import arrays_of, save_and_load
 
 EQUAL = cost_matrix(1, 1)
 STREAM = simulate(Scenario(), 6000, 0)
 TIMID = binary_scores(STREAM.scores[:, 1] ** 4)
-FIRST = np.zeros(1, np.int64)
 
 
 def adaptive(costs=EQUAL, models=1, leaves=None, **more):
@@ -78,7 +78,7 @@ def test_actions_between_the_cuts_leave_out_one_that_is_never_cheapest():
 def test_what_was_learned_outlasts_a_change_of_costs():
     costs, later = cost_matrix(1, 5), slice(300)
     changed = adaptive(costs)
-    changed.state.restore(FIRST, Play.of(STREAM, EQUAL, TIMID).learner.state.export(FIRST))
+    save_and_load(Play.of(STREAM, EQUAL, TIMID).learner.state, changed.state)
     silence = np.full(300, NO_LABEL)
     play = Play(costs, TIMID[later], STREAM.labels[later], reported=silence, learner=changed)
     assert play.ratio() < 0.7
@@ -139,7 +139,7 @@ def test_enormous_weights_leave_the_state_finite():
     batch = noisy_stream(learner, 2000, 0)
     batch.lessons.weight[::3] = 1e300
     learner.play(batch)
-    state = learner.state.export(FIRST)
+    state = arrays_of(learner.state)
     assert all(np.isfinite(part).all() for name, part in state.items() if name != "cohort_ends")
 
 
@@ -164,8 +164,8 @@ def test_a_key_stays_small_and_touches_no_other(classes, models, leaves):
     learner.state.grow(3)
     learner.play(batch)
     assert learner.state["leaves"][1].any()
-    for name, part in learner.state.export(np.array([0, 2])).items():
-        assert (part == learner.state.initial[name]).all(), name
+    for name, part in arrays_of(learner.state).items():
+        assert (part[[0, 2]] == learner.state.initial[name]).all(), name
 
 
 def test_the_stored_layout_is_that_which_users_have():

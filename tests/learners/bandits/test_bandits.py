@@ -12,6 +12,7 @@ from learners.play import stream_batch
 from learners.problem import Problem
 from learners.registry import build_learner
 from tests.support.batches import noisy_stream, play_in_pieces, play_steps
+from tests.support.keyed_state import arrays_of
 
 BANDITS = "exp4s", "ada-greedy", "ada-iltcb", "corral"
 EVERY_FORM = pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def test_costs_of_another_learners_decisions_leave_the_state_finite(name):
     batch = noisy_stream(learner, 200, 0, delay=30)
     play_steps(build("threshold").play, batch, batch.steps[:200])
     play_steps(learner.play, batch, batch.steps[200:])
-    assert all(np.isfinite(array).all() for array in learner.state.export([0]).values())
+    assert all(np.isfinite(array).all() for array in arrays_of(learner.state).values())
 
 
 def test_exp4s_is_algorithm_3_with_the_saved_probability_under_delay():
@@ -133,7 +134,7 @@ def test_ada_iltcb_shortens_its_window_for_a_context_that_has_become_common():
 def test_running_sums_equal_a_rescan_of_the_window():
     learner = build("ada-greedy", interval=100)
     played(learner, 5030)
-    state = learner.state.export([0])
+    state = arrays_of(learner.state)
     assert state["estimates"].shape == (1, 100)
     for window, length in enumerate(learner.lengths):
         latest = np.arange(5030 - length, 5030) % 100

@@ -15,6 +15,7 @@ from learners.play import stream_batch
 from learners.problem import Problem
 from learners.registry import build_learner
 from tests.support.batches import noisy_stream, play_steps, revised
+from tests.support.keyed_state import save_and_load
 
 ZERO_ONE = np.array([[0.0, 1.0], [1.0, 0.0]])
 DAY = 86_400_000
@@ -220,7 +221,7 @@ def test_what_was_learned_outlasts_a_change_of_costs():
     old, new, always = boltzmann(beta=1), boltzmann(costs, beta=1), boltzmann(costs, beta=1)
     batch, expected = noisy_stream(old, 100, 0), noisy_stream(always, 100, 0)
     play_steps(old.play, batch, batch.steps[:100])
-    new.state.restore(np.arange(1), old.state.export(np.arange(1)))
+    save_and_load(old.state, new.state)
     play_steps(new.play, batch, batch.steps[100:])
     always.play(expected)
     np.testing.assert_array_equal(batch.rows.probabilities[50:], expected.rows.probabilities[50:])

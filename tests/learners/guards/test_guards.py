@@ -10,6 +10,8 @@ from learners.play import stream_batch
 from learners.problem import Problem
 from learners.registry import build_learner
 from tests.support.batches import noisy_stream, play_in_pieces, play_steps, revised
+from tests.support.hostile import spoil
+from tests.support.keyed_state import arrays_of
 
 ALLOW, BLOCK, REVIEW = range(3)
 BINARY = Problem(1 - np.eye(2))
@@ -233,7 +235,34 @@ def test_a_ceiling_ignores_decisions_made_while_it_was_off():
     batch = guarded.stream([0.99] * 50, np.zeros(50, np.int64), label_times=np.full(50, HOUR))
     play_steps(Guarded(BINARY, GuardOptions()).play, batch, batch.steps[:50])
     play_steps(guarded.play, batch, batch.steps[50:])
-    assert not any(array.any() for array in guarded.guards.state.export(np.arange(1)).values())
+    assert not any(array.any() for array in arrays_of(guarded.guards.state).values())
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@quick
+@given(options=any_options, seed=st.integers(0, 1000))
+def test_hostile_beliefs_and_state_still_give_actions_within_capacity(options, seed):
+    guarded, batch = drawing(options)
+    random, state = np.random.default_rng(seed), guarded.guards.state
+    guarded.learner.play(batch)
+    state.grow(2)
+    for array in (batch.rows.belief, batch.rows.scores, batch.lessons.weight):
+        spoil(array, random)
+    for name in state.initial.keys() - {"capacity_used", "capacity_minute"}:
+        spoil(state[name], random)
+    _, proposed = guarded.guards.apply(batch)
+    assert {*proposed, *batch.rows.action} <= {ALLOW, BLOCK, REVIEW}
+    if options.capacity_per_hour == {BLOCK: 0} and options.block_above is None:
+        assert BLOCK not in proposed
+
+
+def test_a_stored_minute_that_would_overflow_is_refused():
+    state = Guards(BINARY, GuardOptions(capacity_per_hour={BLOCK: 5})).state
+    state.grow(2)
+    state["capacity_minute"][1] = 2**63 - 1
+    state.check(np.array([0]))
+    with pytest.raises(LearnerError, match="'capacity_minute' holds 9223372036854775807"):
+        state.check(np.array([0, 1]))
 
 
 @pytest.mark.parametrize(
