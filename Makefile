@@ -3,6 +3,7 @@ PYTHON ?= $(shell for name in python3 python3.12 python3.11; do \
 	$$name -c '$(SUPPORTED)' 2>/dev/null && echo $$name && break; done)
 SUPPORTED = import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])
 BIN = .venv/bin
+VENV = "$(PYTHON)" -m venv
 INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST = $(BIN)/pytest --numprocesses 2 --dist worksteal
 
@@ -16,8 +17,9 @@ install: .venv/installed
 test: .venv/installed-dev
 	$(PYTEST) -m 'not slow' $(FLAGS)
 
+# With the slow tests, and on the build that users run: `make test` checks every index.
 test-all: .venv/installed-dev
-	$(PYTEST) $(FLAGS)
+	NUMBA_BOUNDSCHECK=0 $(PYTEST) $(FLAGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -28,7 +30,7 @@ bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(FLAGS)
 
 chaos: .venv/installed-dev
-	$(BIN)/python -m tests.chaos $(FLAGS)
+	NUMBA_BOUNDSCHECK=0 $(BIN)/python -m tests.chaos $(FLAGS)
 
 fuzz: .venv/installed-dev
 	$(BIN)/python -m tests.fuzz $(FLAGS)
@@ -37,7 +39,7 @@ $(BIN)/pip:
 	@"$(PYTHON)" -c '$(SUPPORTED)' 2>/dev/null || { \
 		echo "boltzflow needs Python 3.11 or 3.12, as Bytewax has no build for others." \
 		"Install one, then run: make $(MAKECMDGOALS) PYTHON=/path/to/python3.12" >&2; exit 1; }
-	"$(PYTHON)" -m venv .venv
+	$(VENV) .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .

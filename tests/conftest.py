@@ -7,10 +7,23 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import learners.classifiers  # noqa: F401 (before any test loads LightGBM)
+import tests.support.default_broker  # noqa: F401 (before any module takes a Kafka client)
 from producers.kafka.embedded import embedded_broker
 from producers.kafka.settings import KafkaSettings
-from tests.support.brokers import ApacheKafka, missing_for_apache_kafka, unique_topics
+from tests.support.brokers import missing_for_apache_kafka, unique_topics
+from tests.support.compiling import compile_once
+from tests.support.shared_broker import shared_broker
 from tests.support.tools import unavailable
+
+pytest_plugins = ["tests.support.skips"]
+
+# An index out of bounds in compiled code raises. `make test-all` tests the build that users run.
+os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
+compile_once()
+
+# The developer's own settings may name a real cluster.
+for name in [name for name in os.environ if name.upper().startswith("BOLTZFLOW_")]:
+    del os.environ[name]
 
 # A shell ignores SIGINT in what it starts in the background, and nohup ignores SIGHUP. Children
 # would inherit that, and not hear the tests. A handler, even an idle one, is not inherited.
@@ -35,7 +48,9 @@ def secured_kafka(tmp_path_factory):
     """An ApacheKafka that listens with and without TLS and SASL."""
     if missing := missing_for_apache_kafka():
         unavailable(f"needs Apache Kafka, which needs {missing}")
-    with ApacheKafka(tmp_path_factory.mktemp("kafka"), secured=True) as broker:
+    own = tmp_path_factory.getbasetemp()
+    common = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    with shared_broker(common / "shared-kafka") as broker:
         yield broker
 
 

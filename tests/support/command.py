@@ -34,6 +34,8 @@ def boltzflow(*arguments, check=True, timeout=300, cwd=None, fresh=False, **vari
     """Runs a command to its end. With `fresh`, in a new interpreter."""
     command, environment = command_line(*arguments), _environment(variables)
     if fresh:
+        # `default_broker` cannot guard it, so it gets a default that is no address.
+        environment = {"BOLTZFLOW_KAFKA_BOOTSTRAP_SERVERS": "?"} | environment
         result = subprocess.run(
             command, capture_output=True, text=True, timeout=timeout, cwd=cwd, env=environment
         )

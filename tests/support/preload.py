@@ -6,6 +6,8 @@ import pkgutil
 
 from numba.core.registry import cpu_target
 
+import tests.support.default_broker  # noqa: F401 (before any module takes a Kafka client)
+from tests.support.compiling import compile_once
 from tests.support.installation import PACKAGES, ROOT
 
 for package in PACKAGES:
@@ -16,4 +18,5 @@ for package in PACKAGES:
 for name in ("lightgbm", "typer", "matplotlib.backends.backend_agg"):
     importlib.import_module(name)
 cpu_target.target_context.refresh()
+compile_once()
 gc.freeze()

@@ -1,14 +1,12 @@
 """Programs that some tests need. Without one they skip, but in CI they fail."""
 
-import os
 import shutil
 
 import pytest
 
 
 def unavailable(reason):
-    if os.environ.get("CI", "").lower() == "true":
-        pytest.fail(reason, pytrace=False)
+    """Skips the test, which `tests.support.skips` makes a failure in CI."""
     pytest.skip(reason)
 
 
