@@ -1,8 +1,12 @@
 """The client with which a service sends events and labels."""
 
+import logging
 import math
+import os
 import sys
+import threading
 from collections.abc import Mapping
+from multiprocessing.util import Finalize
 from typing import Any, Self
 
 import msgspec
@@ -10,9 +14,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from producers.errors import InputError
-from producers.kafka.connection import kafka_errors, open_producer
+from producers.kafka.sender import Record, Sender
 from producers.kafka.settings import KafkaSettings, TopicSettings
-from producers.kafka.topics import common_count, partition_counts
+from producers.kafka.topics import batch_bytes, common_count, partition_counts
 from producers.messages.formats import (
     DEFAULT_KEY,
     MAX_MESSAGE_BYTES,
@@ -23,10 +27,12 @@ from producers.messages.formats import (
     binary_event,
     sharded_key,
 )
-from producers.messages.times import Time, milliseconds
+from producers.messages.times import Time, duration, milliseconds
 
 _TOPICS = TopicSettings()
 _BACKLOG_BYTES = 32 * 2**20
+
+log = logging.getLogger(__name__)
 
 
 class Client:
@@ -38,6 +44,7 @@ class Client:
 
     `kafka` takes the settings of the `[kafka]` table, such as `security_protocol`.
     An event and its label need the same `key` and the same number of `shards`.
+    Threads may share a client. After a fork, each process sends only its own messages.
     """
 
     def __init__(
@@ -58,9 +65,12 @@ class Client:
             if topic not in counts:
                 raise InputError(f"Kafka has no topic {topic}: create it, or start the job first")
         common_count(counts)
-        self._failures: list[str] = []
-        self._backlog = 0
-        self._producer = open_producer(settings, linger_ms=1, batch_size=2**18)
+        self._kafka, self._batch_bytes = settings, batch_bytes(settings, counts)
+        self._backlog, self._closed = 0, False
+        # By process id: a fork copies no thread, and copies locks as they are held.
+        self._senders: dict[int, Sender] = {}
+        self._opening: dict[int, threading.Lock] = {}
+        self._sender()
 
     def __enter__(self) -> Self:
         return self
@@ -121,15 +131,26 @@ class Client:
     def flush(self) -> None:
         """Wait until the broker has everything sent so far."""
         self._backlog = 0
-        with kafka_errors("deliver"):
-            self._producer.flush()
-        self._raise_failures()
+        if sender := self._senders.get(os.getpid()):
+            sender.flush()
 
     def close(self) -> None:
-        try:
-            self.flush()
-        finally:
-            self._producer.close()
+        self._closed = True
+        if sender := self._senders.get(os.getpid()):
+            sender.close()
+
+    def _sender(self) -> Sender:
+        if self._closed:
+            raise InputError("the client is closed")
+        if (process := os.getpid()) not in self._senders:
+            with self._opening.setdefault(process, threading.Lock()):
+                if process not in self._senders:
+                    sender = Sender(self._kafka, self._batch_bytes, linger_ms=1)
+                    seconds = duration(self._kafka.connect_timeout) / 1000
+                    # Unlike atexit, this also runs when a child of multiprocessing ends.
+                    Finalize(self, _close_abandoned, (sender, seconds), exitpriority=0)
+                    self._senders[process], self._backlog = sender, 0
+        return self._senders[process]
 
     def _fields(self, id: str | int, key: str, time: Time | None) -> dict[str, Any]:
         name = _name("id", id)
@@ -148,21 +169,19 @@ class Client:
             raise InputError(
                 f"event {name}: {len(message):,} bytes, but the limit is {MAX_MESSAGE_BYTES:,}"
             )
-        with kafka_errors(f"send {name} to {topic}"):
-            delivery = self._producer.send(topic, message, key=fields["key"].encode())
-        delivery.add_errback(lambda error: self._failures.append(f"{name} to {topic}: {error}"))
+        self._sender().send(Record(name, topic, fields["key"].encode(), message))
         # kafka-python's buffer has no bound of its own.
         self._backlog += len(message)
         if self._backlog > _BACKLOG_BYTES:
             self.flush()
-        self._raise_failures()
 
-    def _raise_failures(self) -> None:
-        if count := len(self._failures):
-            first = self._failures[0]
-            # In place, since the producer's thread may be adding to it.
-            del self._failures[:count]
-            raise InputError(f"{count:,} message(s) not delivered; the first was {first}")
+
+def _close_abandoned(sender: Sender, seconds: float) -> None:
+    """No call is left that could raise a failure."""
+    try:
+        sender.close(seconds)
+    except InputError as error:
+        log.warning("A client ended without close(), and lost messages: %r", str(error))
 
 
 def _name(what: str, value: str | int) -> str:

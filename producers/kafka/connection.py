@@ -1,14 +1,16 @@
 """Connections for both Kafka libraries, from one `[kafka]` table."""
 
 import logging
+import os
 import re
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
-from kafka.errors import KafkaError
+from kafka.errors import AuthorizationError, KafkaError, PolicyViolationError, UnknownError
 
 from producers.errors import InputError
 from producers.kafka.security import secret, tls_context, tls_files
@@ -32,6 +34,31 @@ _HINTS = (
 )
 _HANG_UPS = ("socket disconnected", "reset by peer", "Broken pipe", "EOF occurred")
 _connecting = threading.Lock()
+_library_log = logging.getLogger("kafka")
+
+
+class NotPermitted(InputError):
+    """The cluster's ACLs or policies forbid it, so that trying again is of no use."""
+
+
+class _Producer(KafkaProducer):  # type: ignore[misc]
+    """kafka-python's producer, made to survive a split batch and a fork."""
+
+    def __init__(self, **config: Any) -> None:
+        self._process = os.getpid()
+        super().__init__(**config)
+
+    def flush(self, timeout: float | None = None) -> None:
+        # It raises "Future not done" when a batch that it waits for is split to fit the topic.
+        while True:
+            with suppress(UnknownError):
+                super().flush(timeout)
+                return
+
+    def close(self, timeout: float | None = None, null_logger: bool = False) -> None:
+        # Also called at exit. A child's copy has no thread, and shares the parent's sockets.
+        if os.getpid() == self._process:
+            super().close(timeout, null_logger)
 
 
 def open_producer(kafka: KafkaSettings, **overrides: Any) -> KafkaProducer:
@@ -40,8 +67,13 @@ def open_producer(kafka: KafkaSettings, **overrides: Any) -> KafkaProducer:
         "allow_auto_create_topics": kafka.embedded,
         "metrics_enabled": False,
         "max_block_ms": duration(kafka.connect_timeout),
+        "reconnect_backoff_max_ms": 2000,
+        "acks": "all",
+        # With this, kafka-python also keeps only one batch of a partition in flight. A broker takes
+        # any first sequence number (KAFKA-15591), so a second could overtake a retried first.
+        "enable_idempotence": True,
     }
-    return _open(KafkaProducer, kafka, defaults | overrides)
+    return _open(_Producer, kafka, defaults | overrides)
 
 
 def open_consumer(kafka: KafkaSettings, **overrides: Any) -> KafkaConsumer:
@@ -50,6 +82,7 @@ def open_consumer(kafka: KafkaSettings, **overrides: Any) -> KafkaConsumer:
         "allow_auto_create_topics": kafka.embedded,
         "metrics_enabled": False,
         "enable_auto_commit": False,
+        "isolation_level": "read_committed",
         # The embedded broker always waits this out, even when messages arrive meanwhile.
         "fetch_max_wait_ms": 20 if kafka.embedded else 200,
         "reconnect_backoff_max_ms": 2000,
@@ -85,7 +118,8 @@ def kafka_errors(doing: str) -> Iterator[None]:
     try:
         yield
     except KafkaError as error:
-        raise InputError(f"cannot {doing}: {error}") from None
+        forbidden = isinstance(error, AuthorizationError | PolicyViolationError)
+        raise (NotPermitted if forbidden else InputError)(f"cannot {doing}: {error}") from None
 
 
 def _servers(kafka: KafkaSettings) -> list[str]:
@@ -137,26 +171,44 @@ def _cause(kafka: KafkaSettings, complaints: list[str]) -> str:
 
 
 class _Collector(logging.Handler):
+    """Takes over kafka-python's log until `restore`."""
+
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self.lines: list[str] = []
+        self._before = _library_log.level, _library_log.propagate
+        _library_log.addHandler(self)
+        _library_log.setLevel(logging.WARNING)
+        _library_log.propagate = False
 
     def emit(self, record: logging.LogRecord) -> None:
         self.lines.append(record.getMessage())
+
+    def restore(self) -> None:
+        level, _library_log.propagate = self._before
+        _library_log.setLevel(level)
+        _library_log.removeHandler(self)
 
 
 @contextmanager
 def _library_complaints() -> Iterator[list[str]]:
     """kafka-python raises a bare timeout whatever went wrong, and tells only its log why."""
-    logger, collector = logging.getLogger("kafka"), _Collector()
     with _connecting:
-        level, propagate = logger.level, logger.propagate
-        logger.setLevel(logging.WARNING)
-        logger.propagate = False
-        logger.addHandler(collector)
+        collector = _Collector()
         try:
             yield collector.lines
         finally:
-            logger.removeHandler(collector)
-            logger.setLevel(level)
-            logger.propagate = propagate
+            collector.restore()
+
+
+def _after_fork() -> None:
+    """A thread that was connecting is gone, and would never give back the lock or the log."""
+    global _connecting
+    _connecting = threading.Lock()
+    for handler in _library_log.handlers.copy():
+        if isinstance(handler, _Collector):
+            handler.restore()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)

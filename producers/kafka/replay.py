@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from producers.errors import InputError
-from producers.kafka.connection import kafka_errors, open_producer
+from producers.kafka.sender import Record, Sender
 from producers.kafka.settings import KafkaSettings, TopicSettings
-from producers.kafka.topics import ensure_topics, partition_of
+from producers.kafka.topics import batch_bytes, ensure_topics, partition_of
 from producers.messages.formats import (
     MAX_MESSAGE_BYTES,
     Event,
@@ -29,8 +29,8 @@ _BATCH_MESSAGES = 1000
 _BATCH_BYTES = 2 << 20
 _LONGEST_SLEEP = 60.0
 
-Message = tuple[str, bytes]
-"""A key and a value."""
+Message = tuple[str, str, bytes]
+"""An id, a key and a value."""
 
 
 @dataclass
@@ -82,19 +82,17 @@ def replay(
     partition = lru_cache(1 << 16)(partial(partition_of, partitions=partitions))
     layout = layout_digest(feature_names) if feature_names else None
     events_sent = labels_sent = 0
-    with closing(open_producer(kafka, linger_ms=20, batch_size=1 << 19)) as producer:
+    size = batch_bytes(kafka, (topics.events, topics.labels))
+    with closing(Sender(kafka, size, linger_ms=20)) as sender:
 
         def deliver(topic: str, messages: list[Message]) -> int:
             # Records are stamped now: retention would delete one stamped with its event's time.
-            with kafka_errors(f"deliver to {topic}"):
-                deliveries = [
-                    producer.send(topic, value, key=key.encode(), partition=partition(key))
-                    for key, value in messages
+            sender.deliver(
+                [
+                    Record(name, topic, key.encode(), value, partition(key))
+                    for name, key, value in messages
                 ]
-                producer.flush()
-                for delivery in deliveries:
-                    if delivery.failed():
-                        raise delivery.exception
+            )
             return len(messages)
 
         for events, labels in _batches(stretches, layout, pace or Pace()):
@@ -146,9 +144,9 @@ def _event(events: EventChunk, row: int, layout: int | None) -> Message:
         raise InputError(
             f"event {name}: {len(value):,} bytes, but the limit is {MAX_MESSAGE_BYTES:,}"
         )
-    return key, value
+    return name, key, value
 
 
 def _label(labels: LabelChunk, row: int) -> Message:
     label = Label(labels.ids[row], labels.keys[row], int(labels.times[row]), labels.values[row])
-    return labels.keys[row], msgspec.json.encode(label)
+    return labels.ids[row], labels.keys[row], msgspec.json.encode(label)

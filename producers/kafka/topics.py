@@ -1,13 +1,16 @@
 """The five topics, which must all have the same number of partitions."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
+from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
 from kafka.errors import (
     LeaderNotAvailableError,
     NoError,
+    RetriableError,
     TopicAlreadyExistsError,
     UnknownTopicOrPartitionError,
     for_code,
@@ -17,10 +20,14 @@ from kafka.partitioner import murmur2
 from producers.errors import InputError
 from producers.kafka.connection import kafka_errors, open_admin, open_producer
 from producers.kafka.settings import KafkaSettings, TopicSettings
+from producers.messages.times import duration
 
 _CREATION_MILLISECONDS = 30_000
 _MODEST_BATCH_BYTES = 64 << 10
 _BATCH_HEADER_BYTES = 128
+_RETRY_SECONDS = 0.1
+
+Answer = TypeVar("Answer")
 
 
 def partition_of(key: str, partitions: int) -> int:
@@ -30,13 +37,24 @@ def partition_of(key: str, partitions: int) -> int:
 
 def partition_counts(kafka: KafkaSettings, names: Iterable[str]) -> dict[str, int]:
     """Of those topics that exist."""
-    with kafka_errors("look up the topics"):
-        if kafka.embedded:
-            # It cannot be told to create a topic, but makes any that a client asks about.
-            with closing(open_producer(kafka)) as producer:
-                return {name: len(producer.partitions_for(name)) for name in names}
-        with closing(open_admin(kafka)) as admin:
-            return _described_counts(admin, names)
+    asked = list(names)
+    if kafka.embedded:
+        # It cannot be told to create a topic, but makes any that a client asks about.
+        with kafka_errors("look up the topics"), closing(open_producer(kafka)) as producer:
+            return {name: len(producer.partitions_for(name)) for name in asked}
+    return _ask(kafka, "look up the topics", lambda admin: _described_counts(admin, asked))
+
+
+def replication(kafka: KafkaSettings, names: list[str]) -> tuple[int, dict[str, int]]:
+    """The number of brokers, and each topic's replicas in the partition that has fewest."""
+
+    def described(admin: KafkaAdminClient) -> tuple[int, dict[str, int]]:
+        return len(admin.describe_cluster()["brokers"]), {
+            name: min(len(each["replica_nodes"]) for each in partitions)
+            for name, partitions in _partitions(admin, names).items()
+        }
+
+    return _ask(kafka, "look up the replicas", described)
 
 
 def topic_configs(kafka: KafkaSettings, names: Iterable[str]) -> dict[str, dict[str, str]]:
@@ -44,9 +62,12 @@ def topic_configs(kafka: KafkaSettings, names: Iterable[str]) -> dict[str, dict[
     configs: dict[str, dict[str, str]] = {name: {} for name in names}
     if kafka.embedded or not configs:
         return configs
-    with kafka_errors("read the topics' settings"), closing(open_admin(kafka)) as admin:
-        asked = [ConfigResource("topic", name) for name in configs]
-        described = admin.describe_configs(asked, config_filter="all").get("topic", {})
+    asked = [ConfigResource("topic", name) for name in configs]
+    described = _ask(
+        kafka,
+        "read the topics' settings",
+        lambda admin: admin.describe_configs(asked, config_filter="all").get("topic", {}),
+    )
     return configs | {
         topic: {name: each["value"] for name, each in entries.items() if each["value"] is not None}
         for topic, entries in described.items()
@@ -80,7 +101,7 @@ def ensure_topics(
         )
     if missing:
         partitions = common_count(counts) if counts else topics.partitions or 1
-        counts |= _create(kafka, missing, partitions)
+        counts |= create_topics(kafka, missing, partitions)
     return common_count(counts)
 
 
@@ -91,23 +112,46 @@ def common_count(counts: dict[str, int]) -> int:
     return next(iter(counts.values()))
 
 
-def _described_counts(admin: KafkaAdminClient, names: Iterable[str]) -> dict[str, int]:
-    counts, asked = {}, list(names)
-    for topic in sorted(admin.describe_topics(asked), key=lambda each: asked.index(each["name"])):
-        error = for_code(topic["error_code"])
-        if error in (NoError, LeaderNotAvailableError):
-            counts[topic["name"]] = len(topic["partitions"])
-        elif error is not UnknownTopicOrPartitionError:
-            raise error(topic["name"])
-    return counts
+def create_topics(
+    kafka: KafkaSettings, names: list[str], partitions: int, configs: Mapping[str, str] = {}
+) -> dict[str, int]:
+    """Their partition counts, which may differ where a topic was there already."""
+    wanted = {name: {"num_partitions": partitions, "configs": configs} for name in names}
 
-
-def _create(kafka: KafkaSettings, names: list[str], partitions: int) -> dict[str, int]:
-    with kafka_errors(f"create {', '.join(names)}"), closing(open_admin(kafka)) as admin:
-        wanted = {name: {"num_partitions": partitions} for name in names}
+    def create(admin: KafkaAdminClient) -> dict[str, int]:
         for topic in admin.create_topics(wanted, raise_errors=False)["topics"]:
             # The job and a replay that start together both try.
             if (error := for_code(topic["error_code"])) not in (NoError, TopicAlreadyExistsError):
                 raise error(topic["error_message"])
         admin.wait_for_topics(names, _CREATION_MILLISECONDS)
         return _described_counts(admin, names)
+
+    return _ask(kafka, f"create {', '.join(names)}", create)
+
+
+def _ask(kafka: KafkaSettings, doing: str, ask: Callable[[KafkaAdminClient], Answer]) -> Answer:
+    """Asks again, for `connect_timeout`, while a broker restarts or a leader moves."""
+    with kafka_errors(doing), closing(open_admin(kafka)) as admin:
+        deadline = time.monotonic() + duration(kafka.connect_timeout) / 1000
+        while True:
+            try:
+                return ask(admin)
+            except RetriableError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(_RETRY_SECONDS)
+
+
+def _described_counts(admin: KafkaAdminClient, names: list[str]) -> dict[str, int]:
+    return {name: len(partitions) for name, partitions in _partitions(admin, names).items()}
+
+
+def _partitions(admin: KafkaAdminClient, names: list[str]) -> dict[str, list[dict[str, Any]]]:
+    found = {}
+    for topic in sorted(admin.describe_topics(names), key=lambda each: names.index(each["name"])):
+        error = for_code(topic["error_code"])
+        if error in (NoError, LeaderNotAvailableError) and topic["partitions"]:
+            found[topic["name"]] = topic["partitions"]
+        elif error is not UnknownTopicOrPartitionError:
+            raise error(topic["name"])
+    return found

@@ -8,17 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from producers import Client, InputError
+from producers import InputError
 from producers.kafka.connection import open_admin
 from producers.kafka.topics import ensure_topics, partition_of
 from producers.messages.formats import BINARY_PREFIX
 from tests.support.brokers import java, read_topic, unique_topics
 from tests.support.tools import program
-
-
-def connect(kafka, topics, **options):
-    names = {"events_topic": topics.events, "labels_topic": topics.labels}
-    return Client(kafka.bootstrap_servers, embedded=kafka.embedded, **names, **options)
+from tests.support.topics import connect
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from producers.errors import InputError
 from producers.kafka import replay as replaying
+from producers.kafka import sender
 from producers.kafka.connection import open_consumer
 from producers.kafka.replay import Pace, replay
 from producers.kafka.topics import partition_counts, partition_of
@@ -92,22 +93,22 @@ def test_no_label_is_handed_over_before_the_broker_has_every_earlier_event(
     topics, seen = replace(topics, partitions=4), []
     event_times = np.arange(ROWS) // 2 * 1000
     events = [TopicPartition(topics.events, number) for number in range(4)]
-    open_producer = replaying.open_producer
+    open_producer = sender.open_producer
 
     def watched_producer(*arguments, **options):
         producer = open_producer(*arguments, **options)
         unwatched = producer.send
 
-        def watched(topic, value, **options):
+        def watched(topic, value, *rest):
             if topic == topics.labels:
                 stored = sum(consumer.end_offsets(events).values())
                 seen.append(stored >= (event_times <= json.loads(value)["time"]).sum())
-            return unwatched(topic, value, **options)
+            return unwatched(topic, value, *rest)
 
         producer.send = watched
         return producer
 
-    monkeypatch.setattr(replaying, "open_producer", watched_producer)
+    monkeypatch.setattr(sender, "open_producer", watched_producer)
     monkeypatch.setattr(replaying, "_BATCH_MESSAGES", 7)
     with closing(open_consumer(kafka)) as consumer:
         send(table, kafka, topics, "0s..2s")

@@ -1,0 +1,110 @@
+"""Sending with kafka-python: once, in order, and within each topic's size limit."""
+
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from kafka.errors import KafkaTimeoutError, MessageSizeTooLargeError, RecordListTooLargeError
+from kafka.producer.future import FutureRecordMetadata
+
+from producers.errors import InputError
+from producers.kafka.connection import kafka_errors, open_producer
+from producers.kafka.settings import KafkaSettings
+
+_LARGEST_BATCH = 1 << 19
+_RECORD_OVERHEAD = 100
+_FLUSH_SECONDS = 150
+"""Longer than the two minutes for which the producer retries."""
+
+
+class Record(NamedTuple):
+    """A message to send."""
+
+    name: str
+    """Stands for it in errors."""
+    topic: str
+    key: bytes | None
+    value: bytes
+    partition: int | None = None
+    timestamp: int | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.value) + len(self.key or b"")
+
+
+class Sender:
+    """Sends in the background, for any thread of one process. A later call raises a failure.
+
+    `batch_bytes` is what all its topics are known to accept.
+    """
+
+    def __init__(self, kafka: KafkaSettings, batch_bytes: int, linger_ms: int) -> None:
+        self._kafka, self._batch_bytes = kafka, batch_bytes
+        self._largest_accepted: dict[str, int] = {}
+        self._failures: list[str] = []
+        size = min(batch_bytes, _LARGEST_BATCH)
+        self._producer = open_producer(kafka, linger_ms=linger_ms, batch_size=size)
+
+    def send(self, record: Record) -> FutureRecordMetadata:
+        with kafka_errors(f"send {record.name} to {record.topic}"):
+            delivery = self._submit(record)
+        delivery.add_errback(self._failed, record.name, record.topic, record.size)
+        self._raise_failures()
+        return delivery
+
+    def deliver(self, records: Sequence[Record]) -> None:
+        """Send and flush. It is quicker than `send`, since no record needs a callback."""
+        with kafka_errors("deliver"):
+            deliveries = list(map(self._submit, records))
+            self._producer.flush(_FLUSH_SECONDS)
+        for record, delivery in zip(records, deliveries, strict=True):
+            if delivery.exception:
+                self._failed(record.name, record.topic, record.size, delivery.exception)
+        self._raise_failures()
+
+    def flush(self, seconds: float = _FLUSH_SECONDS) -> None:
+        """Wait until the broker has everything sent so far."""
+        with kafka_errors("deliver"):
+            self._producer.flush(seconds)
+        self._raise_failures()
+
+    def close(self, seconds: float = _FLUSH_SECONDS) -> None:
+        try:
+            self.flush(seconds)
+        finally:
+            # If this times out, so has the flush, which says so.
+            with suppress(KafkaTimeoutError):
+                self._producer.close(1)
+
+    def _submit(self, record: Record) -> FutureRecordMetadata:
+        _, topic, key, value, partition, timestamp = record
+        if record.size <= self._largest_accepted.get(topic, self._batch_bytes):
+            return self._producer.send(topic, value, key, None, partition, timestamp)
+        # A refusal leaves a gap in its producer's sequence numbers, which fails the next batch too.
+        self._producer.flush(_FLUSH_SECONDS)
+        with closing(open_producer(self._kafka)) as alone:
+            delivery = alone.send(topic, value, key, None, partition, timestamp)
+            alone.flush(_FLUSH_SECONDS)
+        if delivery.exception:
+            self._failed(record.name, topic, record.size, delivery.exception)
+            self._raise_failures()
+        self._largest_accepted[topic] = record.size
+        return delivery
+
+    def _failed(self, name: str, topic: str, size: int, error: Exception) -> None:
+        cause = str(error)
+        if isinstance(error, MessageSizeTooLargeError | RecordListTooLargeError):
+            cause = (
+                f"{size:,} bytes are too many; raise the topic's max.message.bytes to "
+                f"{size + _RECORD_OVERHEAD} or more"
+            )
+        self._failures.append(f"{name} to {topic}: {cause}")
+
+    def _raise_failures(self) -> None:
+        if failures := self._failures.copy():
+            # In place, since the producer's thread may be adding to it.
+            del self._failures[: len(failures)]
+            raise InputError(
+                f"{len(failures):,} message(s) not delivered; the first was {failures[0]}"
+            )
