@@ -76,7 +76,8 @@ class Contender:
             checkpoint, _ = capture(decider, Position())
             saved = checkpoint.decider
             saved.logs, saved.ledger, saved.eras = {"learners": saved.logs["learners"]}, None, []
-            kept = list(folder.glob("learners-*.bin"))
+            saved.checksums = {"learners": saved.checksums["learners"]}
+            kept = list(folder.glob("learners-*"))
             for path in set(folder.iterdir()) - set(kept):
                 path.unlink()
             commit(folder, checkpoint, kept)

@@ -23,7 +23,7 @@ from flows.engine.results import Decisions, Outcomes, Verdicts, earlier_verdicts
 from flows.engine.setup import Setup
 from flows.engine.teaching import Round, play_round
 from flows.state.keyed import SavedKeys
-from flows.state.log import Extent, Log
+from flows.state.log import Checksums, Extent, Log
 from learners.arrays import Array, Floats, Ints
 from learners.batch import NO_LABEL
 from learners.problem import mean_scores
@@ -56,6 +56,8 @@ class SavedDecider(msgspec.Struct):
     outcomes: int = 0
     cost: float = 0.0
     baseline_cost: float = 0.0
+    checksums: dict[str, Checksums] = {}
+    """By log. Format 1 has none."""
 
 
 class Decider:
@@ -64,7 +66,10 @@ class Decider:
         seed = setup.settings.decisions.seed
         self._seed = hash_key(f"draws {secrets.seed if seed is None else seed}")
         self._salt = hash_key(f"fingerprints {secrets.salt}")
-        self.logs = {name: Log(folder, name, saved.logs.get(name, (0, 0))) for name in LOGS}
+        self.logs = {
+            name: Log(folder, name, saved.logs.get(name, (0, 0)), saved.checksums.get(name))
+            for name in LOGS
+        }
         self.lineages = open_lineages(setup, self.logs["learners"], saved.lineages)
         self.lineage = next(iter(self.lineages.values()))
         self.deciders = (*self.lineage.learner.members, *self.lineage.guards.names)
@@ -175,6 +180,7 @@ class Decider:
             self.outcomes,
             self.cost,
             self.baseline_cost,
+            {name: log.save() for name, log in self.logs.items()},
         )
 
     def close(self) -> None:

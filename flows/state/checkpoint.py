@@ -8,7 +8,8 @@ import msgspec
 
 from flows.engine.decider import Decider, SavedDecider
 from flows.errors import JobError
-from flows.state.files import FORMAT, read_versioned, sync, write_durably
+from flows.state.damage import DamageError
+from flows.state.files import FORMAT, UNCHECKED_FORMAT, read_versioned, sync, write_versioned
 from flows.state.position import Position
 from producers.messages.times import now
 
@@ -16,6 +17,8 @@ CHECKPOINT_FILE = "checkpoint.json"
 
 
 class Checkpoint(msgspec.Struct):
+    """Where a partition stood in its topics, and its decider at that point."""
+
     format: int
     time: int
     position: Position
@@ -27,9 +30,20 @@ class Checkpoint(msgspec.Struct):
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:
     path = folder / CHECKPOINT_FILE
-    if not path.exists():
+    # Records come only after the first checkpoint. Looking at them first cannot miss that.
+    decided = any(folder.glob("records-*.bin"))
+    if not decided and not path.exists():
         return None
-    return read_versioned(path, Checkpoint)
+    checkpoint = read_versioned(path, Checkpoint)
+    saved = checkpoint.decider
+    if checkpoint.format != UNCHECKED_FORMAT and saved.checksums.keys() != saved.logs.keys():
+        raise DamageError(path, "it lacks the checksums of a log")
+    return checkpoint
+
+
+def new_marker(folder: Path) -> Path:
+    """Exists until a partition's first checkpoint, which tells a new partition from a lost one."""
+    return folder.with_name(f".{folder.name}.new")
 
 
 def capture(decider: Decider, position: Position) -> tuple[Checkpoint, list[Path]]:
@@ -44,7 +58,8 @@ def commit(folder: Path, checkpoint: Checkpoint, written: list[Path]) -> None:
     """It touches no decider, so it can run beside one."""
     for path in (*written, folder):
         sync(path)
-    write_durably(folder / CHECKPOINT_FILE, msgspec.json.encode(checkpoint))
+    write_versioned(folder / CHECKPOINT_FILE, checkpoint)
+    new_marker(folder).unlink(missing_ok=True)
 
 
 def release(decider: Decider, committed: Checkpoint) -> None:

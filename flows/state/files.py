@@ -1,35 +1,78 @@
-"""Small files that a crash leaves whole, under the state's format number."""
+"""Small files that a crash leaves whole, under the state's format number and a checksum."""
 
+import fcntl
 import os
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 import msgspec
+from crc32c import crc32c
 
 from flows.errors import JobError
+from flows.state.damage import DamageError
 
-FORMAT = 1
+FORMAT = 2
+UNCHECKED_FORMAT = 1
+"""The one without checksums."""
+
+_CHECKSUM = re.compile(rb',"checksum":"([0-9a-f]{8})"}\s*\Z')
 
 Content = TypeVar("Content")
 
 
-class _Versioned(msgspec.Struct):
+class _Header(msgspec.Struct):
     format: int
+    checksum: str | None = None
+
+
+def encode_versioned(path: Path, content: object) -> bytes:
+    """JSON whose last field is a checksum of the text before it. Any version finds `format`."""
+    text = msgspec.json.encode(content)
+    if msgspec.json.decode(text, type=_Header).format == UNCHECKED_FORMAT:
+        return text
+    return b'%s,"checksum":"%s"}' % (text[:-1], _checksum(path, text[:-1]))
+
+
+def write_versioned(path: Path, content: object, *, replace: bool = True) -> None:
+    write_durably(path, encode_versioned(path, content), replace=replace)
 
 
 def read_versioned(path: Path, kind: type[Content]) -> Content:
-    text = path.read_bytes()
+    return decode_versioned(path, read_stored(path), kind)
+
+
+def decode_versioned(path: Path, text: bytes, kind: type[Content]) -> Content:
+    found = _CHECKSUM.search(text, max(0, len(text) - 64))
+    if found and found[1] != _checksum(path, text[: found.start()]):
+        raise DamageError(path, "it fails its checksum")
     try:
-        if (found := msgspec.json.decode(text, type=_Versioned).format) > FORMAT:
+        header = msgspec.json.decode(text, type=_Header)
+        if header.format > FORMAT:
             raise JobError(
-                f"{path} has state format {found}, but this boltzflow reads up to {FORMAT}; "
-                "upgrade it"
+                f"{path} has state format {header.format}, but this boltzflow reads up to "
+                f"{FORMAT}; upgrade it"
             )
+        if not found and header != _Header(UNCHECKED_FORMAT):
+            raise DamageError(path, f"it has state format {header.format}, but no checksum")
         return msgspec.json.decode(text, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise JobError(f"{path} is damaged ({error}); restore the state from a backup") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DamageError(path, str(error)) from None
+
+
+def _checksum(path: Path, text: bytes) -> bytes:
+    # A checkpoint is whole only in its own partition's folder.
+    place = path.parent.name if path.parent.name.startswith("partition-") else ""
+    return b"%08x" % crc32c(text, crc32c(place.encode()))
+
+
+def read_stored(path: Path, advice: str | None = None) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise DamageError(path, "it is missing", advice) from None
 
 
 def write_durably(path: Path, content: bytes, *, replace: bool = True) -> None:
@@ -56,3 +99,13 @@ def sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def wait_for_lock(path: Path) -> BinaryIO:
+    """On the file that has this name once the wait is over: the last holder may replace it."""
+    while True:
+        file = path.open("r+b")
+        fcntl.flock(file, fcntl.LOCK_EX)
+        if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+            return file
+        file.close()

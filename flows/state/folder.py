@@ -1,10 +1,11 @@
 """The state folder: who it belongs to, and the models and settings that its decisions used."""
 
-import os
+import logging
 import secrets
 import shutil
-import tempfile
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
@@ -12,14 +13,28 @@ from flows.engine.decider import Secrets
 from flows.engine.setup import Setup, resolve_setup
 from flows.errors import JobError
 from flows.settings.tree import Settings
-from flows.state.checkpoint import Checkpoint, read_checkpoint
-from flows.state.files import FORMAT, read_versioned, sync, write_durably
+from flows.state import kept, migrations
+from flows.state.checkpoint import CHECKPOINT_FILE, Checkpoint, lock, new_marker, read_checkpoint
+from flows.state.damage import DamageError
+from flows.state.files import (
+    FORMAT,
+    UNCHECKED_FORMAT,
+    read_versioned,
+    sync,
+    wait_for_lock,
+    write_versioned,
+)
+from flows.state.log import Log
 from learners.classifiers.scorer import load_scorer
+
+log = logging.getLogger(__name__)
 
 _IDENTITY_FILE = "job.json"
 
 
 class Identity(msgspec.Struct):
+    """What stays the same for the life of a state folder."""
+
     format: int
     job: str
     seed: str
@@ -28,7 +43,7 @@ class Identity(msgspec.Struct):
     actions: list[str]
     topics: dict[str, str]
     """Empty in a backtest's state, which only serves for a warm start."""
-    partitions: int
+    partitions: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
 
     @property
     def secrets(self) -> Secrets:
@@ -42,58 +57,118 @@ def new_identity(setup: Setup, topics: dict[str, str], partitions: int) -> Ident
 
 
 class StateFolder:
+    """A job's or a backtest's state. Only `create`, `upgrade`, `keep` and the dropping write."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.identity_file = path / _IDENTITY_FILE
+        self._kept: set[tuple[str, str]] = set()
+
+    def exists(self) -> bool:
+        """False where a new state can begin. A state that has lost its identity is an error."""
+        begun = any(self.path.glob(f"partition-*/{CHECKPOINT_FILE}"))
+        if not (found := self.identity_file.exists()) and begun:
+            raise DamageError(self.identity_file, "it is missing")
+        return found
 
     def identity(self) -> Identity:
-        if not self.identity_file.exists():
+        if not self.exists():
             raise JobError(f"{self.path} is no state folder: it has no {_IDENTITY_FILE}")
-        return read_versioned(self.identity_file, Identity)
+        identity = read_versioned(self.identity_file, Identity)
+        if identity.topics and not identity.topics.keys() >= {"events", "labels", "decisions"}:
+            raise DamageError(self.identity_file, "it lacks a topic")
+        return identity
 
     def create(self, identity: Identity) -> None:
-        """Of several processes that start together, the first one's identity stands."""
+        """Of several processes that start together, the first one's identity stands.
+
+        A state that is already there is upgraded.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
         found = [path.name for path in self.path.iterdir() if path.name[0] != "."]
-        if set(found) - {"lost+found"} and not self.identity_file.exists():
+        if self.exists():
+            self.upgrade()
+            return
+        if set(found) - {"lost+found"}:
             raise JobError(f"{self.path} is not empty, and is no state folder; name a new one")
-        write_durably(self.identity_file, msgspec.json.encode(identity), replace=False)
+        for number in range(identity.partitions):
+            new_marker(self.partition(number)).touch(0o600)
+        sync(self.path)
+        write_versioned(self.identity_file, identity, replace=False)
+
+    def upgrade(self) -> None:
+        """Bring the state to the present format. Call it before locking any partition."""
+        if self._oldest_format() not in migrations.STEPS:
+            return
+        with ExitStack() as locks:
+            # The other processes of a cluster wait here, and then find nothing to do.
+            locks.enter_context(wait_for_lock(self.identity_file))
+            if (oldest := self._oldest_format()) not in migrations.STEPS:
+                return
+            folders = [path for path in self.path.glob("partition-*") if path.is_dir()]
+            # Those with a lock file first, so that a refusal makes none.
+            for folder in sorted(folders, key=lambda folder: not (folder / "lock").exists()):
+                locks.enter_context(lock(folder))
+            checkpoints = self.checkpoints()
+            for number, checkpoint in checkpoints.items():
+                for name, extent in checkpoint.decider.logs.items():
+                    Log(
+                        self.partition(number), name, extent, checkpoint.decider.checksums.get(name)
+                    )
+            files = [self.partition(number) / CHECKPOINT_FILE for number in checkpoints]
+            migrations.migrate(self.identity_file, files, locks)
+        log.info(
+            "The state in %s is upgraded from format %d to %d, which earlier versions cannot open.",
+            *(self.path, oldest, self.identity().format),
+        )
 
     def partition(self, number: int) -> Path:
         return self.path / f"partition-{number}"
 
     def checkpoints(self) -> dict[int, Checkpoint]:
         """By partition, of those that have begun."""
-        numbers = range(self.identity().partitions)
-        return {n: found for n in numbers if (found := read_checkpoint(self.partition(n)))}
+        identity, checkpoints = self.identity(), {}
+        for number in range(identity.partitions):
+            folder = self.partition(number)
+            # Before the checkpoint, since a running job writes that and then removes the marker.
+            marked = new_marker(folder).exists()
+            may_be_new = identity.topics and (marked or identity.format == UNCHECKED_FORMAT)
+            if checkpoint := read_checkpoint(folder):
+                checkpoints[number] = checkpoint
+            elif not may_be_new:
+                raise DamageError(folder / CHECKPOINT_FILE, "it is missing")
+        return checkpoints
 
     def keep(self, setup: Setup) -> None:
         """Recovery must decide again with these, whatever the job is restarted with."""
-        settings = self._settings_file(setup.settings_version)
-        if not settings.exists():
-            settings.parent.mkdir(exist_ok=True)
-            write_durably(settings, msgspec.json.encode(setup.deciding_settings))
-        models = self._models_folder(setup.models_version)
-        if setup.scorer and not models.exists():
-            models.parent.mkdir(exist_ok=True)
-            staging = Path(tempfile.mkdtemp(prefix=".", dir=models.parent))
-            for name, content in setup.scorer.files.items():
-                write_durably(staging / name, content)
-            try:
-                os.rename(staging, models)
-            except OSError:
-                shutil.rmtree(staging)
-                if not models.exists():
-                    raise
-            sync(models.parent)
+        if (versions := (setup.models_version, setup.settings_version)) in self._kept:
+            return
+        kept.keep_settings(self._settings_file(setup.settings_version), setup)
+        if setup.scorer:
+            kept.keep_models(self._models_folder(setup.models_version), setup.scorer.files)
         sync(self.path)
+        self._kept.add(versions)
+
+    def kept_files(self, models_version: str, settings_version: str) -> dict[Path, bytes]:
+        """The copies of these versions, checked. A backtest keeps none."""
+        if not (identity := self.identity()).topics:
+            return {}
+        file, models = self._settings_file(settings_version), self._models_folder(models_version)
+        files = {file: kept.read_settings(file)}
+        if models_version != "precomputed":
+            found = kept.read_models(models, listed=identity.format != UNCHECKED_FORMAT)
+            files |= {models / name: content for name, content in found.items()}
+        return files
 
     def kept(self, models_version: str, settings_version: str) -> Setup:
         file, models = self._settings_file(settings_version), self._models_folder(models_version)
+        text = self.kept_files(models_version, settings_version)[file]
         try:
-            settings = msgspec.json.decode(file.read_bytes(), type=Settings)
-        except msgspec.DecodeError as error:
-            raise JobError(f"{file} is damaged ({error}); restore it from a backup") from None
+            settings = msgspec.json.decode(text, type=Settings)
+        except msgspec.ValidationError as error:
+            raise JobError(
+                f"{file} is from a later boltzflow ({error}); upgrade this one"
+            ) from None
         if settings.models.precomputed:
             return resolve_setup(settings, None)
         return resolve_setup(settings, load_scorer(models, leaf_model=settings.models.leaf_model))
@@ -103,6 +178,9 @@ class StateFolder:
         for models in self.path.glob("models/[!.]*"):
             if models.name not in versions:
                 shutil.rmtree(models, ignore_errors=True)
+
+    def _oldest_format(self) -> int:
+        return min([self.identity().format, *(one.format for one in self.checkpoints().values())])
 
     def _settings_file(self, version: str) -> Path:
         return self.path / "settings" / f"{version}.json"

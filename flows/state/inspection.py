@@ -9,6 +9,7 @@ from flows.engine.counts import LABEL_FATES
 from flows.state import resets
 from flows.state.checkpoint import Checkpoint
 from flows.state.folder import StateFolder
+from flows.state.verification import verify
 from producers.messages.times import iso_time
 
 
@@ -38,10 +39,10 @@ def totals(state: StateFolder) -> Totals:
 
 
 def describe(state: StateFolder) -> dict[str, Any]:
-    """Without the secrets."""
+    """Without the secrets. It reads all that is live, so it finds any damage."""
     identity = state.identity()
     public = ("format", "job", "labels", "actions", "topics")
-    partitions = [_partition(state, *item) for item in state.checkpoints().items()]
+    partitions = [_partition(state, *item) for item in verify(state).items()]
     return {name: getattr(identity, name) for name in public} | {"partitions": partitions}
 
 

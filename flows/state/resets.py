@@ -1,15 +1,29 @@
 """Requests to reset a key. The job takes them up, at once if it runs, or else after recovery."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 
+from flows.state.damage import DamageError
 from flows.state.files import write_durably
+
+_ADVICE = "delete it, and ask again with `boltzflow state reset`"
 
 
 def request(partition: Path, key: str) -> None:
-    name = hashlib.sha256(key.encode()).hexdigest()[:16]
-    write_durably(partition / f"reset-{name}", key.encode())
+    write_durably(partition / _name(key.encode()), key.encode())
 
 
 def pending(partition: Path) -> list[tuple[Path, str]]:
-    return [(path, path.read_bytes().decode()) for path in sorted(partition.glob("reset-*"))]
+    requests = []
+    for path in sorted(partition.glob("reset-*")):
+        # A running job may have taken it up meanwhile.
+        with suppress(FileNotFoundError):
+            if _name(key := path.read_bytes()) != path.name:
+                raise DamageError(path, "it does not match the digest in its name", _ADVICE)
+            requests.append((path, key.decode()))
+    return requests
+
+
+def _name(key: bytes) -> str:
+    return f"reset-{hashlib.sha256(key).hexdigest()[:16]}"

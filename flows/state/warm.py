@@ -1,6 +1,8 @@
 """A warm start: a new job takes over what a backtest, or another job, has learned."""
 
-from contextlib import closing
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from flows.engine.lineage import SavedLineage, origin_of
 from flows.engine.setup import Setup
 from flows.errors import JobError
 from flows.state.checkpoint import Checkpoint
+from flows.state.damage import DamageError
 from flows.state.folder import StateFolder, check_fit
 from flows.state.keyed import read_keys
 from flows.state.log import Log
@@ -25,15 +28,21 @@ _KEYS_AT_A_TIME = 64
 
 
 class WarmStart:
+    """The learners of another state, checked at once so that a refusal changes nothing."""
+
     def __init__(self, source: Path, setup: Setup) -> None:
         inner = StateFolder(source / BACKTEST_STATE)
         self._state = inner if inner.identity_file.exists() else StateFolder(source)
-        identity = self._state.identity()
-        check_fit(identity, setup, self._state.path)
-        self._sources = {
-            number: (checkpoint, _fitting_lineage(checkpoint, setup, source))
-            for number, checkpoint in self._state.checkpoints().items()
-        }
+        with _as_refusal():
+            identity = self._state.identity()
+            check_fit(identity, setup, self._state.path)
+            self._sources = {
+                number: (checkpoint, _fitting_lineage(checkpoint, setup, source))
+                for number, checkpoint in self._state.checkpoints().items()
+            }
+            for number in self._sources:
+                with closing(self._learners(number)) as log:
+                    deque(log.chunks(), 0)
         self._partitions = identity.partitions
 
     def fill(self, decider: Decider, partition: int, partitions: int) -> None:
@@ -47,13 +56,27 @@ class WarmStart:
                 )
                 if wanted and (key not in chosen or partition_of(key, self._partitions) == number):
                     chosen[key] = number, slot
-        for number, (checkpoint, lineage) in self._sources.items():
+        for number, (_, lineage) in self._sources.items():
             keys = [key for key, (source, _) in chosen.items() if source == number]
-            extent = checkpoint.decider.logs["learners"]
-            with closing(Log(self._state.partition(number), "learners", extent)) as log:
+            with _as_refusal(), closing(self._learners(number)) as log:
                 for start in range(0, len(keys), _KEYS_AT_A_TIME):
                     block = keys[start : start + _KEYS_AT_A_TIME]
                     _adopt(decider, log, lineage, {key: chosen[key][1] for key in block})
+
+    def _learners(self, number: int) -> Log:
+        saved, folder = self._sources[number][0].decider, self._state.partition(number)
+        return Log(folder, "learners", saved.logs["learners"], saved.checksums.get("learners"))
+
+
+@contextmanager
+def _as_refusal() -> Iterator[None]:
+    try:
+        yield
+    except DamageError as error:
+        raise JobError(
+            f"cannot start warm: {error.finding}; give --warm-start a backup or a backtest, "
+            "or leave it out"
+        ) from None
 
 
 def _adopt(decider: Decider, log: Log, lineage: SavedLineage, slots: dict[str, int]) -> None:

@@ -22,23 +22,26 @@ import sys
 import tarfile
 import tempfile
 import uuid
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 from confluent_kafka import Producer
-from confluent_kafka.admin import AdminClient, NewTopic
 
-from producers.kafka.connection import librdkafka_config
+from flows.state.files import read_versioned, write_versioned
+from flows.state.folder import StateFolder
+from producers.kafka.connection import librdkafka_config, open_admin
 from producers.kafka.settings import KafkaSettings
-from producers.kafka.topics import partition_of
+from producers.kafka.topics import ensure_topics, partition_of
 from tests.support.brokers import read_topic, unique_topics, variables
-from tests.support.engine import is_event
+from tests.support.engine import Engine, is_event
 from tests.support.jobs import wait_until
 from tests.support.models import WIDTH, examples, saved, trained
 from tests.support.traffic import messy_stream, tidy_stream
 
 ARCHIVES = Path(__file__).parent / "releases"
+VERSIONS = sorted(path.name.removesuffix(".tar.xz") for path in ARCHIVES.glob("*.tar.xz"))
 ROLES = ("events", "labels", "decisions", "outcomes", "dead_letters")
 PARTITIONS, KEYS = 2, ("pe", "pdf", "日本")
 START = 1_700_000_000_000
@@ -56,12 +59,11 @@ class Topics:
 
     def __init__(self, kafka, contents=None):
         self.kafka, self.names = kafka, unique_topics(PARTITIONS)
-        admin = AdminClient(librdkafka_config(kafka))
         # The records keep their timestamps, which any retention would have passed.
-        lasting = {"retention.ms": "-1"}
-        new = [NewTopic(getattr(self.names, role), PARTITIONS, config=lasting) for role in ROLES]
-        for created in admin.create_topics(new).values():
-            created.result()
+        lasting = {"num_partitions": PARTITIONS, "configs": {"retention.ms": "-1"}}
+        with closing(open_admin(kafka)) as admin:
+            admin.create_topics({getattr(self.names, role): lasting for role in ROLES})
+        ensure_topics(kafka, self.names)
         self._producer = Producer(librdkafka_config(kafka) | {"max.in.flight": 1})
         self.append(contents or {})
 
@@ -98,16 +100,36 @@ class Topics:
         }
 
     def adopt(self, state):
-        """Point a state of format 1 at these topics."""
-        identity = json.loads((state / "job.json").read_text())
+        """Point a state at these topics, and leave it in its format."""
+        identity = read_versioned(state / "job.json", dict)
+        identity.pop("checksum", None)
         identity["topics"] = {role: getattr(self.names, role) for role in identity["topics"]}
-        (state / "job.json").write_text(json.dumps(identity))
+        write_versioned(state / "job.json", identity)
 
 
 def unpacked(version, folder):
     with tarfile.open(ARCHIVES / f"{version}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
+
+
+def contents(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def released_setup(archive):
+    state = StateFolder(archive / "crashed")
+    checkpoint = state.checkpoints()[0]
+    return state.kept(checkpoint.models, checkpoint.settings)
+
+
+def opened(state, number, setup):
+    """A partition's decider at its checkpoint."""
+    engine = Engine(state.partition(number))
+    engine._secrets = state.identity().secrets
+    engine._open(setup, state.checkpoints()[number].decider)
+    return engine
 
 
 def as_records(messages):

@@ -5,15 +5,8 @@ from collections import Counter
 
 import pytest
 
-from tests.flows.state.archives import ARCHIVES, Topics, unpacked
+from tests.flows.state.archives import Topics
 from tests.support.command import boltzflow
-
-VERSIONS = sorted(path.name.removesuffix(".tar.xz") for path in ARCHIVES.iterdir())
-
-
-@pytest.fixture(params=VERSIONS)
-def archive(request, tmp_path):
-    return unpacked(request.param, tmp_path)
 
 
 def stored(archive, name):
