@@ -1,6 +1,7 @@
 """Messages to columns. One that cannot be used is rejected with its reason, and stops nothing."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -11,7 +12,7 @@ import msgspec
 import numpy as np
 
 from flows.engine.features import FeatureReader, Unusable
-from flows.engine.inputs import Events, Labels, are_probabilities, context_indices
+from flows.engine.inputs import NO_TIMESTAMP, Events, Labels, are_probabilities, context_indices
 from flows.engine.setup import Setup
 from learners.arrays import Floats, Ints
 from learners.batch import COST_ONLY, NO_LABEL
@@ -22,6 +23,11 @@ from producers.messages.times import EARLIEST, LATEST, milliseconds
 
 _MAX_REASON = 500
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InputError)
+_STRING_OR_NONFINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity', re.DOTALL)
+# Beyond float32, a feature becomes infinite.
+_AS_FEATURES = {b"NaN": b"null", b"Infinity": b"1e308", b"-Infinity": b"-1e308"}
+_AS_MISFITS = dict.fromkeys(_AS_FEATURES, b"{}")
+"""No field that we read takes an object, except the features."""
 
 
 class Rejection(NamedTuple):
@@ -46,7 +52,7 @@ _label_form = attrgetter("label", "retract", "version")
 class Decoder:
     """Each method gives a row per message, and by row the rejections of those to leave out.
 
-    `timestamp` gives that of a row's record, for messages that carry no time.
+    `timestamp` gives that of a row's record, which is the time of a message that carries none.
     """
 
     def __init__(self, setup: Setup) -> None:
@@ -70,9 +76,11 @@ class Decoder:
                 except (Unusable, *_UNREADABLE) as error:
                     header, rejections[row] = _rejected("event", message, error)
                     headers.append(header)
-        ids, keys, times = _identities("event", headers, timestamp, rejections)
+        timestamps = _timestamps(timestamp, count)
+        ids, keys, times = _identities("event", headers, timestamps, rejections)
         contexts = context_indices(self._setup, [header.context for header in headers])
-        return Events(ids, keys, times, contexts, features, scores), rejections
+        events = Events(ids, keys, times, contexts, features, scores, timestamps, list(messages))
+        return events, rejections
 
     def labels(
         self, messages: Sequence[bytes], timestamp: Callable[[int], int]
@@ -93,8 +101,9 @@ class Decoder:
                 header, rejections[row] = _rejected("label", message, error)
                 headers.append(header)
                 values.append(NO_LABEL)
-        ids, keys, times = _identities("label", headers, timestamp, rejections)
-        return Labels(ids, keys, times, np.array(values, np.int64), costs), rejections
+        timestamps = _timestamps(timestamp, len(messages))
+        ids, keys, times = _identities("label", headers, timestamps, rejections)
+        return Labels(ids, keys, times, np.array(values, np.int64), costs, timestamps), rejections
 
     def _plain_binary(self, messages: Sequence[bytes]) -> tuple[list[Header], bytearray] | None:
         """The headers and all features at once, if every message is a faultless binary event."""
@@ -145,7 +154,10 @@ class Decoder:
             self._features.check_layout(header.layout)
             features[:] = self._features.from_bytes(numbers)
             return header
-        event = _decode_event(message)
+        try:
+            event = _decode_event(message)
+        except msgspec.DecodeError:
+            event = _nonfinite_event(message)
         _check_version(event.version)
         has_features = bytes(memoryview(event.features)[:4]) not in (b"", b"null")
         if has_features and (self._setup.scorer or event.scores is None):
@@ -187,6 +199,11 @@ class Decoder:
         return COST_ONLY
 
 
+def rejection_of(noun: str, name: str, kind: str, cause: str) -> Rejection:
+    """For an event or a label whose id could be read."""
+    return Rejection(kind, f"{noun} {name:.100}: {cause}"[:_MAX_REASON], True)
+
+
 def classifiers_behind(events: Iterable[bytes], labels: int) -> int:
     """How many classifiers' scores most of these events carry; 1 if none has any."""
     counts = Counter[int]()
@@ -195,6 +212,23 @@ def classifiers_behind(events: Iterable[bytes], labels: int) -> int:
             if (scores := _decode_event(message).scores) is not None:
                 counts[np.size(scores) // (labels if labels > 2 else 1)] += 1
     return min(max(counts, key=counts.__getitem__, default=1), 1000) or 1
+
+
+def _replaced(message: bytes, words: dict[bytes, bytes]) -> bytes:
+    """Without Python's NaN and Infinity, which JSON lacks. Strings stay as they are."""
+    if b"NaN" not in message and b"Infinity" not in message:
+        return message
+    return _STRING_OR_NONFINITE.sub(lambda found: words.get(found[0], found[0]), message)
+
+
+def _nonfinite_event(message: bytes) -> Event:
+    """Elsewhere than in the features, a NaN would pass for a field that was left out."""
+    event = _decode_event(_replaced(message, _AS_FEATURES))
+    try:
+        _decode_event(_replaced(message, _AS_MISFITS))
+    except msgspec.ValidationError:
+        raise Unusable("malformed", "only a feature may be NaN or Infinity") from None
+    return event
 
 
 def _check_size(message: bytes) -> None:
@@ -223,17 +257,23 @@ def _rejected(noun: str, message: bytes, error: Exception) -> tuple[Header, Reje
     cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
     try:
         text = _binary_parts(message)[0] if message[:1] == bytes([BINARY_MARK]) else message
-        identity = _decode_identity(text)
+        identity = _decode_identity(_replaced(text, _AS_MISFITS))
     except (Unusable, *_UNREADABLE):
         return Header(""), Rejection(kind, f"{noun}: {cause}"[:_MAX_REASON], False)
-    header = Header(identity.id, identity.key)
-    return header, Rejection(kind, f"{noun} {identity.id!s:.100}: {cause}"[:_MAX_REASON], True)
+    return Header(identity.id, identity.key), rejection_of(noun, str(identity.id), kind, cause)
+
+
+def _timestamps(timestamp: Callable[[int], int], count: int) -> Ints:
+    """A producer can set any, so one that is no date counts as none."""
+    timestamps = np.fromiter(map(timestamp, range(count)), np.int64, count)
+    timestamps[(timestamps < EARLIEST) | (timestamps > LATEST)] = NO_TIMESTAMP
+    return timestamps
 
 
 def _identities(
     noun: str,
     headers: Sequence[Header | Label],
-    timestamp: Callable[[int], int],
+    timestamps: Ints,
     rejections: dict[int, Rejection],
 ) -> tuple[list[str], list[str], Ints]:
     ids = [str(header.id) for header in headers]
@@ -242,8 +282,8 @@ def _identities(
     for row, time in enumerate(times):
         if type(time) is not int or not EARLIEST <= time <= LATEST:
             try:
-                times[row] = timestamp(row) if time is None else milliseconds(time)
+                times[row] = timestamps[row] if time is None else milliseconds(time)
             except InputError as error:
-                times[row] = timestamp(row)
-                rejections[row] = Rejection("malformed", f"{noun} {ids[row]:.100}: {error}", True)
+                times[row] = timestamps[row]
+                rejections[row] = rejection_of(noun, ids[row], "malformed", str(error))
     return ids, keys, np.array(times, np.int64)

@@ -14,6 +14,7 @@ from flows.engine.setup import Setup
 from flows.messages import VERSION, Decision, Offsets, Outcome, Superseded, Versions
 from learners.arrays import Array, Bools, Floats, Ints
 from learners.batch import NO_LABEL
+from producers.messages.times import EARLIEST, LATEST
 
 _STATUSES = np.array(["labelled", "corrected", "retracted", "assumed"], object)
 
@@ -22,6 +23,11 @@ def label_chances(setup: Setup, table: dict[str, Array]) -> tuple[Bools, Floats]
     """By decision: whether it is marked for audit, and its chance of being labelled."""
     labelled = setup.labelled_actions[table["action"]]
     return ~labelled & (table["weight"] > 0), np.where(labelled, 1, setup.settings.feedback.audit)
+
+
+def _dates(times: Ints) -> list[int]:
+    """An assumed label can fall after the year 9999, and state format 1 can hold such a time."""
+    return np.minimum(np.maximum(times, EARLIEST), LATEST).tolist()  # type: ignore[no-any-return]
 
 
 class Encoder:
@@ -103,8 +109,8 @@ class Encoder:
             repeat(VERSION),
             share.ids,
             share.keys,
-            times.tolist(),
-            (matches["time"] + times * assumed).tolist(),
+            _dates(times),
+            _dates(matches["time"] + times * assumed),
             matches["revision"].tolist(),
             repeat(self._versions.job),
             share.sequence.tolist(),

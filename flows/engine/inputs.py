@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 from flows.engine.setup import Setup
 from learners.arrays import Bools, Floats, Floats32, Ints
 
+NO_TIMESTAMP = -1
+"""As Kafka gives it for a record without one."""
+
 
 class Events(NamedTuple):
     ids: list[str]
@@ -19,6 +22,10 @@ class Events(NamedTuple):
     """No columns where there are no models."""
     scores: Floats
     """[event, Setup.score_width]. NaN where the models are to score the features."""
+    timestamps: Ints | None = None
+    """Of the Kafka records. A table has none."""
+    messages: list[bytes] | None = None
+    """As they came, for the dead letter of an event that gets no score."""
 
 
 class Labels(NamedTuple):
@@ -29,6 +36,7 @@ class Labels(NamedTuple):
     """A label's index, NO_LABEL for a retraction, or COST_ONLY."""
     costs: Floats
     """Zero unless COST_ONLY."""
+    timestamps: Ints | None = None
 
 
 class Scores(NamedTuple):
@@ -38,18 +46,20 @@ class Scores(NamedTuple):
     has_leaves: Bools
 
 
+NO_SCORE = "a model's score is not a number, as a linear tree's can be for an infinite feature"
+
 Columns = TypeVar("Columns", Events, Labels, Scores)
 Timed = TypeVar("Timed", Events, Labels)
 
 
 def selected(columns: Columns, rows: slice | Ints) -> Columns:
-    chosen: list[Any] = [
-        [column[row] for row in rows]
-        if isinstance(column, list) and not isinstance(rows, slice)
-        else column[rows]
-        for column in cast(Sequence[Any], columns)
-    ]
-    return type(columns)(*chosen)
+    return type(columns)(*[_rows_of(column, rows) for column in cast(Sequence[Any], columns)])
+
+
+def _rows_of(column: Any, rows: slice | Ints) -> Any:
+    if isinstance(column, list) and not isinstance(rows, slice):
+        return [column[row] for row in rows]
+    return None if column is None else column[rows]
 
 
 def context_indices(setup: Setup, values: Sequence[str | int | None]) -> Ints:
@@ -82,6 +92,12 @@ def score(setup: Setup, events: Events) -> Scores:
     if scorer and unscored.any():
         classes[unscored], leaves[unscored] = scorer.score(events.features[unscored])
     return Scores(classes, leaves, unscored)
+
+
+def are_numbers(scores: Scores) -> Bools:
+    """By event: every model gave a number, which a linear tree may not for an infinite feature."""
+    finite = np.isfinite(scores.classes)
+    return np.ones(len(finite), bool) if finite.all() else np.asarray(finite.all(axis=(1, 2)))
 
 
 def published_scores(classes: Floats) -> Floats:

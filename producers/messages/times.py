@@ -18,7 +18,9 @@ _DURATION = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([a-z]*)\s*")
 
 MODERN = 10**12
 """September 2001. No Kafka record was written before it."""
-_YEAR = 365 * _UNITS["d"]
+FAR_FUTURE = 5 * MODERN
+"""June 2128."""
+YEAR = 365 * _UNITS["d"]
 _PER_SECOND = {"seconds": 1, "microseconds": 10**6, "nanoseconds": 10**9}
 
 Time = int | float | str | datetime
@@ -53,9 +55,9 @@ def milliseconds(moment: Time) -> int:
 def unit_doubt(time: int, record_timestamp: int) -> str | None:
     """Says so if the time would be plausible in another unit: from 2001 to a year after its
     record was written, or to 2128 if the record does not tell."""
-    latest = record_timestamp + _YEAR if MODERN <= record_timestamp <= LATEST else 5 * MODERN
+    latest = record_timestamp + YEAR if MODERN <= record_timestamp <= LATEST else FAR_FUTURE
     for unit, per_second in _PER_SECOND.items():
-        if MODERN <= (meant := time * 1000 // per_second) <= min(latest, 5 * MODERN):
+        if MODERN <= (meant := time * 1000 // per_second) <= min(latest, FAR_FUTURE):
             return (
                 f"time {time} looks like epoch {unit} ({iso_time(meant)}): "
                 "send epoch milliseconds or ISO 8601"

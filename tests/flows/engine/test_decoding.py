@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from flows.engine.decoding import Decoder
 from flows.engine.identity import Names, fingerprints, names_of
 from producers.messages.formats import Header, binary_event, layout_digest
+from producers.messages.times import LATEST
 from tests.support.engine import setup_from
 from tests.support.models import examples, saved, trained
 
@@ -41,6 +42,23 @@ def test_every_form_of_features_gives_the_same_row(decoder):
         np.testing.assert_array_equal(events.features, [ROW] * len(messages))
 
 
+def test_nan_and_infinity_are_features_as_python_writes_them(decoder):
+    values, name = [np.nan, np.inf, -np.inf, 1, 2, 3], 'NaN \\" -Infinity \\'
+    forms = values, dict(zip(NAMES, values, strict=True)) | {"unused": np.nan}
+    messages = [text(id=name, key="Infinity", features=form, extra=np.inf) for form in forms]
+    events, rejections = decoder.events(messages, lambda row: 0)
+    assert not rejections
+    assert (events.ids, events.keys) == ([name] * 2, ["Infinity"] * 2)
+    np.testing.assert_array_equal(events.features, [values] * 2)
+
+
+@pytest.mark.parametrize("timestamp", [-(2**63), LATEST + 1, 2**63 - 1])
+def test_a_record_timestamp_that_is_no_date_counts_as_none(decoder, timestamp):
+    events, _ = decoder.events([text(scores=0.5), text(time="noon")], lambda row: timestamp)
+    labels, _ = decoder.labels([text(label=1)], lambda row: timestamp)
+    assert {*events.times, *events.timestamps, *labels.times, *labels.timestamps} == {-1}
+
+
 def test_times_and_defaults(decoder):
     times = [1500, "1970-01-01T01:00:01.500+01:00", "1970-01-01 00:00:01.5", None]
     events, _ = decoder.events(
@@ -70,8 +88,16 @@ def test_times_and_defaults(decoder):
         (text(scores=0.5, version=2), "unknown_version", "version 2", True),
         (text(scores=0.5, time="yesterday"), "malformed", "yesterday", True),
         (text(scores=0.5, time=10**30), "malformed", "", True),
+        (text(scores=0.5, time="0001-01-01T00:00+01:00"), "malformed", "years 1 to 9999", True),
+        (text(scores=0.5, time=1772323200 * 10**6), "malformed", "epoch microseconds", True),
+        (text(scores=0.5, time=1772323200 * 10**9), "malformed", "epoch nanoseconds", True),
+        (text(scores=np.nan), "malformed", "only a feature", True),
+        (text(features=VALUES, time=np.nan), "malformed", "only a feature", True),
+        (text(features=VALUES, key=np.nan), "malformed", "only a feature", False),
+        (text(features=[np.nan]), "wrong_width", "1 features", True),
+        (b'{"id": "a", "features": [1Infinity, 0, 0, 0, 0, 0]}', "malformed", "JSON", False),
     ],
-    ids=range(18),
+    ids=range(26),
 )
 def test_a_bad_event_is_rejected_and_its_neighbours_are_not(
     decoder, message, kind, words, identified

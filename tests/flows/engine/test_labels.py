@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from producers.messages.times import LATEST
 from tests.support.engine import DAY, HOUR, Engine, event, label
 from tests.support.traffic import tidy_stream
 
@@ -89,6 +90,20 @@ def test_silence_can_be_made_to_mean_a_label(tmp_path):
     engine.play([*hours(2), label("a", 1, 2 * HOUR)])
     assert story(engine)[1:] == [("a", "assumed", "0", 0), ("a", "corrected", "1", 1)]
     assert engine.outcomes[1]["label_time"] == 1.5 * HOUR
+
+
+def test_an_assumed_label_is_dated_no_later_than_a_reader_can_take(tmp_path):
+    engine = Engine(tmp_path, ledger={"assume_label": 0, "assume_after": "90m"})
+    engine.play([*hours(2), event("a", LATEST), *hours(4, start=2)])
+    assert [one["label_time"] for one in engine.outcomes if one["id"] == "a"] == [LATEST]
+
+
+@pytest.mark.parametrize("name", ["\U0001f600" * 1024, 10**4000], ids=["text", "number"])
+def test_the_longest_names_and_an_unlisted_context_fit_their_record(tmp_path, name):
+    tables = {"ledger": {"assume_label": 0, "assume_after": "1h"}, "decisions": {"contexts": [1]}}
+    engine = Engine(tmp_path, **tables).play([event(name, key=name, context=2**70)])
+    outcome = engine.restart().play(hours(2)).outcomes[0]
+    assert outcome["id"] == outcome["key"] == str(name)
 
 
 def test_a_repeated_event_is_decided_again_and_learned_once(tmp_path):
