@@ -91,6 +91,15 @@ def test_a_draw_comes_from_the_seed_the_key_and_the_id():
 
 
 def test_audits_are_drawn_apart_from_actions():
+    coin = {"name": "boltzmann", "beta": 0, "warm_up": 0}
+    tables = {"feedback": {"kind": "selective", "audit": 0.5}, "learner": coin}
+    made = played([event(number) for number in range(2000)], **tables).decisions
+    allowed = [one for one in made if one["action"] == "allow"]
+    assert len(allowed) == pytest.approx(1000, abs=100)
+    assert np.mean([one.get("audit", False) for one in allowed]) == pytest.approx(0.5, abs=0.06)
+
+
+def test_allowed_events_are_audited_at_the_rate_and_others_always_get_a_label():
     tables = {"feedback": {"kind": "selective", "audit": 0.25}}
     made = played([event(number, scores=0.1) for number in range(2000)], **tables).decisions
     assert {one["label_chance"] for one in made} == {0.25}
