@@ -96,6 +96,11 @@ class DeadLetter(msgspec.Struct, gc=False):
     message: bytes
     """The first DEAD_LETTER_BYTES. Like `key`, it travels as base64."""
 
+    @property
+    def record_key(self) -> str:
+        """Compaction keeps one letter of each. The timestamp tells apart a topic made anew."""
+        return f"{self.topic}:{self.partition}:{self.offset}:{self.timestamp}"
+
 
 class Progress(msgspec.Struct):
     """A partition's counts, kept as the metadata of the group's offset in the events topic."""

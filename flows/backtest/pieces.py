@@ -5,14 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flows.backtest.record import SetAside
 from flows.engine.inputs import (
     Events,
     Labels,
     Scores,
+    are_numbers,
     are_probabilities,
     context_indices,
     score,
     selected,
+    steps_among,
     steps_from,
 )
 from flows.engine.setup import Setup
@@ -51,6 +54,22 @@ def pieces_of(setup: Setup, stretch: Stretch, size: int) -> Iterator[Piece]:
             stretch.events.label_times[rows],
         )
         first_label = last_label
+
+
+def without_unscored(piece: Piece, set_aside: SetAside) -> Piece:
+    """As in the job, the labels of the events that get no score still come."""
+    if (scored := are_numbers(piece.scores)).all():
+        return piece
+    kept = np.flatnonzero(scored)
+    set_aside.add(selected(piece.events, np.flatnonzero(~scored)).ids, piece.truth[~scored] >= 0)
+    return Piece(
+        selected(piece.events, kept),
+        selected(piece.scores, kept),
+        piece.labels,
+        steps_among(piece.steps, scored, np.ones(len(piece.labels.ids), bool)),
+        piece.truth[kept],
+        piece.label_times[kept],
+    )
 
 
 def _events(setup: Setup, chunk: EventChunk) -> Events:

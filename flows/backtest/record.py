@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from learners.arrays import Floats
+from learners.arrays import Bools, Floats
 from learners.problem import Feedback
+
+_IDS_KEPT = 100
 
 
 @dataclass
@@ -24,8 +26,22 @@ class LearnerRecord:
 
 
 @dataclass
+class SetAside:
+    """The rows that got no score, which in the job would be dead letters."""
+
+    events: int = 0
+    labelled: int = 0
+    first_ids: list[str] = field(default_factory=list)
+
+    def add(self, ids: list[str], labelled: Bools) -> None:
+        self.events += len(ids)
+        self.labelled += int(labelled.sum())
+        self.first_ids += ids[: _IDS_KEPT - len(self.first_ids)]
+
+
+@dataclass
 class BacktestRecord:
-    """`decisions` has a row per event, in time order, with these columns:
+    """`decisions` has a row per decided event, in time order, with these columns:
 
     id, key, time, action, probability, probabilities, scores, baseline, decided_by, proposed,
     audit, label_chance, label, label_time, cost and baseline_cost (the last four null where the
@@ -46,3 +62,4 @@ class BacktestRecord:
     learners: list[LearnerRecord]
     """The first is the one that the backtest is about. The paper's learner is always among them
     where it can run."""
+    set_aside: SetAside = field(default_factory=SetAside)

@@ -12,10 +12,11 @@ import pyarrow.parquet as pq
 
 from flows.backtest.columns import decision_rows
 from flows.backtest.contender import Contender
-from flows.backtest.pieces import Piece, pieces_of
-from flows.backtest.record import BacktestRecord
+from flows.backtest.pieces import Piece, pieces_of, without_unscored
+from flows.backtest.record import BacktestRecord, SetAside
 from flows.backtest.setups import learner_setups
 from flows.cli.console import ProgressBar
+from flows.engine.inputs import NO_SCORE
 from flows.engine.setup import load_models
 from flows.errors import JobError
 from flows.settings.tree import Settings
@@ -57,8 +58,10 @@ def run_backtest(
             contenders.append(stack.enter_context(closing(contender)))
         size = min(max(table.rows // _WEIGHT_SAMPLES, _PIECE_EVENTS[0]), _PIECE_EVENTS[1])
         pieces = chain.from_iterable(pieces_of(setups[0], one, size) for one in stretches)
+        set_aside = SetAside()
         with progress("Deciding", table.rows) as advance:
-            _write(staging / "decisions", _decide(pieces, contenders, table.rows, advance))
+            batches = _decide(pieces, contenders, table.rows, advance, set_aside)
+            _write(staging / "decisions", batches)
         records = [contender.finish() for contender in contenders]
         contenders[0].save_learners()
         shutil.rmtree(out / BACKTEST_STATE, ignore_errors=True)
@@ -79,6 +82,7 @@ def run_backtest(
         settings.feedback.audit,
         label_delay,
         records,
+        set_aside,
     )
 
 
@@ -89,18 +93,25 @@ def _check_replaceable(state: Path) -> None:
 
 
 def _decide(
-    pieces: Iterable[Piece], contenders: list[Contender], rows: int, advance: Callable[[int], None]
+    pieces: Iterable[Piece],
+    contenders: list[Contender],
+    rows: int,
+    advance: Callable[[int], None],
+    set_aside: SetAside,
 ) -> Iterator[pa.RecordBatch]:
     done = 0
-    for piece in pieces:
+    for whole in pieces:
+        piece, count = without_unscored(whole, set_aside), len(whole.truth)
         made = [contender.decide(piece) for contender in contenders]
-        if count := len(piece.truth):
+        if len(piece.truth):
             if (done + count) * _WEIGHT_SAMPLES // rows > done * _WEIGHT_SAMPLES // rows:
                 for contender in contenders:
                     contender.sample_weights(piece)
-            done += count
-            advance(count)
             yield decision_rows(piece, contenders, made)
+        done += count
+        advance(count)
+    if set_aside.events == done:
+        raise JobError(f"no row can be decided: {NO_SCORE}")
 
 
 def _write(path: Path, batches: Iterator[pa.RecordBatch]) -> None:

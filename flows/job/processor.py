@@ -4,68 +4,118 @@ import msgspec
 import numpy as np
 
 from flows.engine.decider import Decider
+from flows.engine.decoding import Rejection, rejection_of
 from flows.engine.encoding import Encoder
-from flows.engine.inputs import Scores
+from flows.engine.inputs import (
+    NO_SCORE,
+    Events,
+    Labels,
+    Scores,
+    are_numbers,
+    selected,
+    steps_among,
+)
 from flows.job.inflow import Intake
-from flows.job.side import Refused
-from flows.kafka.reader import offset_of
+from flows.job.losses import LossLog, without_event
+from flows.job.side import Taken
 from flows.kafka.writer import Messages, Output
 from flows.messages import DEAD_LETTER_BYTES, VERSION, DeadLetter
+from learners.arrays import Ints
+
+_Taken = Taken[Events] | Taken[Labels]
+_Dead = dict[int, tuple[Rejection, DeadLetter]]
+"""By row."""
 
 
 class Processor:
+    """Decides one partition's batches, and accounts for the messages that it cannot use."""
+
     def __init__(self, decider: Decider, job: str, partition: int) -> None:
         self.decider, self._partition = decider, partition
         self._encoder = Encoder(decider, job, partition)
+        self._losses = LossLog(partition, self._counts())
 
     def process(self, intake: Intake, scores: Scores) -> Output:
         decider, events, labels = self.decider, intake.all_events, intake.all_labels
-        made, outcomes = decider.decide(intake.events, scores, intake.labels, intake.steps)
-        offsets = events.offsets[events.usable], intake.stood_at[events.usable]
-        decisions = Messages(
-            intake.events.keys, self._encoder.decisions(intake.events, made, *offsets)
-        )
-        if events.refused and decider.setup.fallback is not None:
-            decisions = self._with_fallbacks(intake, decisions.values)
+        usable, steps, rows = intake.events, intake.steps, np.flatnonzero(events.usable)
+        dead = self._refused(events)
+        if not (scored := are_numbers(scores)).all():
+            dead = dict(sorted((dead | self._unscored(events, rows[~scored])).items()))
+            kept = np.flatnonzero(scored)
+            usable, scores, rows = selected(usable, kept), selected(scores, kept), rows[kept]
+            steps = steps_among(steps, scored, np.ones(len(intake.labels.ids), bool))
+
+        early = without_event(decider.named_counts())
+        made, outcomes = decider.decide(usable, scores, intake.labels, steps)
+        suspects = intake.labels.keys if without_event(decider.named_counts()) > early else []
+        self._losses.note_keys(suspects, decider.keys.names)
+
+        offsets = events.offsets[rows], intake.stood_at[rows]
+        decisions = Messages(usable.keys, self._encoder.decisions(usable, made, *offsets))
+        if dead and decider.setup.fallback is not None:
+            identified = [row for row, (rejection, _) in dead.items() if rejection.identified]
+            decisions = self._with_fallbacks(intake, rows, decisions.values, identified)
         decider.count("messages_out_of_order", events.out_of_order + labels.out_of_order)
-        decider.count("events_dead", len(events.refused))
+        decider.count("events_dead", len(dead))
         for refused in labels.refused:
             unknown = refused.rejection.kind == "unknown_label"
             decider.count("labels_unknown_value" if unknown else "labels_malformed", 1)
-        letters = [self._dead_letter(refused) for refused in events.refused + labels.refused]
+        refusals = [*dead.values(), *self._refused(labels).values()]
+        letters = [letter for _, letter in refusals]
         return Output(
             decisions,
             Messages(*self._encoder.outcomes(outcomes)),
-            Messages([None] * len(letters), letters),
+            Messages([one.record_key for one in letters], list(map(msgspec.json.encode, letters))),
         )
 
     def report_losses(self, final: bool = False) -> None:
         """Log what is being lost in bulk. Call it about once a second, and at the close."""
+        self._losses.report(self._counts(), final)
 
-    def _with_fallbacks(self, intake: Intake, decisions: list[bytes]) -> Messages:
+    def _counts(self) -> dict[str, int]:
+        return self.decider.named_counts() | self.decider._clock.named_counts()
+
+    def _with_fallbacks(
+        self, intake: Intake, decided: Ints, decisions: list[bytes], dead: list[int]
+    ) -> Messages:
         events = intake.all_events
-        by_row = dict(zip(np.flatnonzero(events.usable).tolist(), decisions, strict=True))
-        for row, _, rejection in events.refused:
-            if rejection.identified:
-                offsets = int(events.offsets[row]), int(intake.stood_at[row])
-                by_row[row] = self._encoder.fallback(events.columns, row, *offsets)
-                self.decider.count("events_fallback", 1)
+        by_row = dict(zip(decided.tolist(), decisions, strict=True))
+        for row in dead:
+            offsets = int(events.offsets[row]), int(intake.stood_at[row])
+            by_row[row] = self._encoder.fallback(events.columns, row, *offsets)
+        self.decider.count("events_fallback", len(dead))
         rows = sorted(by_row)
         return Messages([events.columns.keys[row] for row in rows], [by_row[row] for row in rows])
 
-    def _dead_letter(self, refused: Refused) -> bytes:
-        _, message, rejection = refused
-        key, value = message.key(), message.value() or b""
-        letter = DeadLetter(
+    def _refused(self, taken: _Taken) -> _Dead:
+        dead = _Dead()
+        for row, message, why in taken.refused:
+            topic, key, value = message.topic() or "", message.key(), message.value() or b""
+            dead[row] = why, self._letter(taken, topic, row, why, key, value)
+        return dead
+
+    def _unscored(self, taken: Taken[Events], rows: Ints) -> _Dead:
+        events, topic, dead = taken.columns, self.decider.setup.settings.topics.events, _Dead()
+        assert events.messages
+        for row in rows.tolist():
+            why = rejection_of("event", events.ids[row], "no_score", NO_SCORE)
+            key, value = events.keys[row].encode(), events.messages[row]
+            dead[row] = why, self._letter(taken, topic, row, why, key, value)
+        return dead
+
+    def _letter(
+        self, taken: _Taken, topic: str, row: int, why: Rejection, key: bytes | None, value: bytes
+    ) -> DeadLetter:
+        assert taken.columns.timestamps is not None
+        return DeadLetter(
             VERSION,
-            rejection.kind,
-            rejection.reason,
-            message.topic() or "",
+            why.kind,
+            why.reason,
+            topic,
             self._partition,
-            offset_of(message),
-            message.timestamp()[1],
+            int(taken.offsets[row]),
+            int(taken.columns.timestamps[row]),
             len(value),
             key and key[:DEAD_LETTER_BYTES],
             value[:DEAD_LETTER_BYTES],
         )
-        return msgspec.json.encode(letter)

@@ -2,18 +2,14 @@
 
 import re
 
+from flows.backtest.record import BacktestRecord
+from flows.engine.inputs import NO_SCORE
+from flows.job.losses import EVICTED, EXPIRED, OVER_KEY_LIMIT, without_event
 from flows.report.evaluation import Evaluation
 
 _COVERAGE_GAP = 0.2
 _LEAST_EVENTS_FOR_COVERAGE = 100
-# No label of a backtest is early: one that waits for its event has come after it was forgotten.
-_TOO_LATE = ("labels_expired", "labels_unmatched", "labels_early_waiting")
-_LOSSES = {
-    _TOO_LATE: "labels came after ledger.label_window and taught nothing",
-    ("decisions_evicted",): "decisions left a full ledger (ledger.max_entries) before their time",
-    ("events_repeated",): "events repeat an earlier id within their key",
-    ("events_over_key_limit",): "events had keys beyond ledger.max_keys",
-}
+_IDS_SHOWN = 3
 
 
 def percent(share: float, /) -> str:
@@ -78,9 +74,23 @@ def warnings(evaluation: Evaluation) -> list[str]:
         )
     elif gap := _coverage_gap(evaluation):
         found.append(gap)
-    for names, loss in _LOSSES.items():
-        if count := sum(record.learners[0].counts[name] for name in names):
-            found.append(f"{count:,} {loss}.")
+    return found + _losses(record)
+
+
+def _losses(record: BacktestRecord) -> list[str]:
+    """In the job's words, however few."""
+    counts, aside, found = dict(record.learners[0].counts), record.set_aside, []
+    if aside.events:
+        ids = ", ".join(f"{name:.100}" for name in aside.first_ids[:_IDS_SHOWN])
+        found.append(
+            f"{aside.events:,} rows, such as {ids}, are set aside and in no figure: {NO_SCORE}."
+        )
+    # No label of a backtest is early: one that waits for its event has come after it was forgotten.
+    counts[EXPIRED.name] += max(0, without_event(counts) - aside.labelled)
+    losses = EXPIRED, EVICTED, OVER_KEY_LIMIT
+    found += [loss.sentence(counts[loss.name]) for loss in losses if counts[loss.name]]
+    if repeated := counts["events_repeated"]:
+        found.append(f"{repeated:,} events repeat an earlier id within their key.")
     return found
 
 

@@ -24,6 +24,7 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         "warnings": warnings(evaluation),
         "events": survey.events,
         "labelled": survey.labelled,
+        "set_aside": record.set_aside,
         "learner": evaluation.main.name,
         "cost": main["cost"],
         "baseline_cost": others["static"]["cost"],

@@ -10,9 +10,12 @@ import pytest
 from flows.backtest.runner import run_backtest
 from flows.engine.decider import Secrets
 from flows.errors import JobError
+from flows.report.evaluation import evaluate
+from flows.report.summary import summary
 from flows.settings.tree import Settings
 from tests.support.command import boltzflow
 from tests.support.engine import Engine, is_event
+from tests.support.linear import linear_models
 from tests.support.traffic import KEYS, tidy_stream
 
 
@@ -74,6 +77,28 @@ def test_a_table_that_does_not_fit_is_refused_and_leaves_nothing(tmp_path, colum
     assert not list(tmp_path.glob("out/*"))
 
 
+def test_rows_without_a_score_are_set_aside_and_change_no_figure(tmp_path):
+    tables = {"models": {"path": str(linear_models(tmp_path / "models"))}}
+    a, b = np.random.default_rng(0).normal(size=(2, 1000))
+    unscored = (np.arange(1000) % 10 == 3) | (np.arange(1000) >= 700)
+    a[unscored], b[unscored] = np.inf, -np.inf
+    columns = {"id": np.arange(1000), "time": np.arange(1000), "a": a, "b": b, "label": 1 * (a > 0)}
+
+    def results(rows):
+        table = table_of(tmp_path, **{name: column[rows] for name, column in columns.items()})
+        record, decisions = backtest(table, tables, label_delay="5ms")
+        return summary(evaluate(record)), decisions
+
+    (facts, decisions), (clean, expected) = results(slice(None)), results(~unscored)
+    assert decisions == expected
+    assert (facts["events"], facts["cost"]) == (630, clean["cost"])
+    assert (facts["set_aside"]["events"], clean["set_aside"]["events"]) == (370, 0)
+    (warning,) = facts["warnings"]
+    assert warning.startswith("370 rows, such as 3, 13, 23, are set aside")
+    with pytest.raises(JobError, match="no row can be decided"):
+        results(unscored)
+
+
 def test_it_does_not_replace_a_folder_that_is_not_its_own(tmp_path):
     (tmp_path / "out" / "state").mkdir(parents=True)
     with pytest.raises(JobError, match="would be replaced"):
@@ -84,7 +109,7 @@ def test_the_command_compares_learners(tmp_path):
     table = table_of(tmp_path, scores=[[0.4]] * 1000, label=[1] * 1000)
     flags = "--learner", "Boltzmann", "--learner", "threshold", "--fn-cost", 1.25
     printed = boltzflow("backtest", table, "--out", tmp_path / "out", *flags).stdout
-    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
-    assert summary["learners"]["threshold"]["cost"] == summary["baseline_cost"] == 1.25
-    assert summary["cost"] < 0.5
-    assert summary["headline"] in printed
+    facts = json.loads((tmp_path / "out" / "summary.json").read_text())
+    assert facts["learners"]["threshold"]["cost"] == facts["baseline_cost"] == 1.25
+    assert facts["cost"] < 0.5
+    assert facts["headline"] in printed
