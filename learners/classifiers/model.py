@@ -11,6 +11,9 @@ from pathlib import Path
 from learners.classifiers.trees import SCORING_FIELDS, DamageError, Fields, Trees, parse_trees
 from learners.errors import LearnerError
 
+_AS_SPACES = bytes.maketrans(b"\t\v\f", b"   ")
+_IN_NUMBERS = b" 0123456789+-.eE" + b"infinity INFINITY nan NAN"
+
 log = logging.getLogger(__name__)
 
 
@@ -104,8 +107,14 @@ def _check_sizes(header: dict[str, str], blocks: list[bytes]) -> None:
 
 
 def _scoring_fields(block: bytes) -> Fields:
-    lines = (line.partition(b"=") for line in block.split(b"\n"))
-    return {name: value for name, _, value in lines if name in SCORING_FIELDS}
+    """LightGBM must read the very numbers that we check. It would stop at a NUL, and read 0 after
+    a tab and for 0x1F."""
+    lines = (line.partition(b"=") for line in block.translate(_AS_SPACES).split(b"\n"))
+    fields = {name: value for name, _, value in lines if name in SCORING_FIELDS}
+    for name, value in fields.items():
+        if value.translate(None, _IN_NUMBERS):
+            raise DamageError(f"a {name.decode()} line holds something that is no number")
+    return fields
 
 
 def _sigmoid(path: Path, objective: str, outputs: int) -> float:

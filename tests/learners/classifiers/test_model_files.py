@@ -73,6 +73,8 @@ def test_a_file_cut_anywhere_is_refused(text):
         (rb"leaf_value=\S+", b"leaf_value=nan", "leaf_value line"),
         (rb"\nthreshold=\S+", b"\nthreshold=1,5", "no number"),
         (rb"cat_boundaries=0 \d+", b"cat_boundaries=0 99", "cat_(boundaries|threshold) line"),
+        (rb"right_child=(?=\d)", b"right_child=0x", "right_child line holds something"),
+        (rb"is_linear=0", b"is_linear=0\nleaf_const=\0", "leaf_const line holds something"),
         (rb"num_class=1", b"num_class=2", "do not fit num_class=2"),
         (rb"max_feature_idx=5", b"max_feature_idx=999999999", "does not name"),
         (rb"objective=.*", b"objective=regression", "not a classifier"),
@@ -85,6 +87,12 @@ def test_a_file_cut_anywhere_is_refused(text):
 def test_damage_is_named(text, pattern, replacement, message):
     with pytest.raises(LearnerError, match=message):
         load(re.sub(pattern, replacement, without_sizes(text), count=1))
+
+
+def test_tabs_between_numbers_give_the_same_scores(model, text):
+    """LightGBM alone would take each child after a tab for the root, and never reach a leaf."""
+    tabbed = re.sub(rb"(?m)^\w+_child=.*", lambda line: line[0].replace(b" ", b"\t"), text)
+    np.testing.assert_allclose(load(tabbed).score(ROWS)[0][:, 0], probabilities(model, ROWS))
 
 
 def test_one_lost_digit_is_noticed(text):
