@@ -12,6 +12,8 @@ from producers.errors import InputError
 from producers.tables.columns import loose_name
 from producers.tables.spool import Spool
 
+_UNREADABLE = (pa.ArrowException, OSError, UnicodeDecodeError)
+
 
 class Source(Protocol):
     schema: pa.Schema
@@ -28,9 +30,12 @@ class ParquetSource:
         try:
             # With the defaults a whole row group is read at once, and that can be the whole file.
             self._file = pq.ParquetFile(pa.OSFile(str(path)), buffer_size=1 << 16, pre_buffer=False)
-        except (pa.ArrowException, OSError) as error:
+            schema, footer = self._file.schema_arrow, self._file.metadata
+            self._group_rows = [footer.row_group(n).num_rows for n in range(footer.num_row_groups)]
+        except _UNREADABLE as error:
             raise _damaged(error) from None
-        schema = self._file.schema_arrow
+        if sum(self._group_rows) != footer.num_rows:
+            raise _damaged(f"its row groups do not add up to its {footer.num_rows:,} rows")
         self._nests = {
             inner.name: field.name
             for field in schema
@@ -39,15 +44,20 @@ class ParquetSource:
         }
         unnested = [list(field.type) if _holds_features(field) else [field] for field in schema]
         self.schema = pa.schema(chain.from_iterable(unnested), schema.metadata)
-        self.rows: int = self._file.metadata.num_rows
+        self.rows: int = footer.num_rows
 
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         stored = list(dict.fromkeys(self._nests.get(name, name) for name in columns))
         try:
-            for group in range(self._file.num_row_groups):
+            for group, expected in enumerate(self._group_rows):
+                found = 0
                 for batch in self._file.iter_batches(rows, [group], stored, use_threads=False):
+                    found += len(batch)
                     yield _unnested(batch, set(self._nests.values()).intersection(stored))
-        except (pa.ArrowException, OSError) as error:
+                # Arrow stops without a word where a damaged column ends.
+                if found != expected:
+                    raise _damaged(f"a row group of {expected:,} rows gives {found:,}")
+        except _UNREADABLE as error:
             raise _damaged(error) from None
 
     def close(self) -> None:
@@ -67,7 +77,7 @@ def _unnested(batch: pa.RecordBatch, nests: Iterable[str]) -> pa.RecordBatch:
     return batch
 
 
-def _damaged(error: Exception) -> InputError:
+def _damaged(error: Exception | str) -> InputError:
     cause = str(error).partition("\n")[0]
     return InputError(f"it is a damaged or cut-off Parquet file: {cause}")
 

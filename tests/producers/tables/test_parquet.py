@@ -1,0 +1,35 @@
+"""Parquet files whose damage Arrow does not report as such."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from producers.errors import InputError
+from tests.support.tables import rows_of
+
+ROWS = 21
+COUNT = bytes([0x16, 2 * ROWS])
+"""How the footer spells a field that counts the rows: its type, then the number in zigzag form."""
+
+
+@pytest.fixture
+def path(tmp_path):
+    table = pa.table({"amount": [0.5] * ROWS, "label": [1] * ROWS})
+    pq.write_table(table, tmp_path / "t.parquet", store_schema=False)
+    return tmp_path / "t.parquet"
+
+
+def test_a_wrong_count_in_the_footer_loses_no_row_in_silence(path):
+    whole = path.read_bytes()
+    places = [at for at in range(len(whole)) if whole.startswith(COUNT, at)]
+    assert len(places) == 4  # The file, each of its two columns, and its row group.
+    for at in places:
+        path.write_bytes(whole[: at + 1] + b"\0" + whole[at + 2 :])
+        with pytest.raises(InputError, match="damaged or cut-off Parquet"):
+            rows_of(path)
+
+
+def test_a_column_name_that_is_not_text_is_damage(path):
+    path.write_bytes(path.read_bytes().replace(b"amount", b"amo\x80nt"))
+    with pytest.raises(InputError, match="damaged or cut-off Parquet"):
+        rows_of(path)
