@@ -7,6 +7,7 @@ from bytewax.dataflow import Dataflow
 
 from flows.engine.inputs import Scores, score
 from flows.engine.setup import load_models
+from flows.job import descriptors
 from flows.job.connectors import MergedTopics, OutputTopics
 from flows.job.inflow import Intake
 from flows.job.lane import Lane
@@ -29,6 +30,7 @@ def dataflow() -> Dataflow:
 def start_job(settings: Settings) -> Job:
     """For a process that runs nothing else: the job takes over its signals."""
     with fatal_errors():
+        descriptors.raise_soft_limit()
         job = Job(settings, load_models(settings))
     # A full collection would otherwise walk all of numba, and hold decisions for about 100 ms.
     gc.freeze()

@@ -30,7 +30,7 @@ def run(
         Option("--warm-start", metavar="DIR", help="A new state starts from this backtest's."),
     ] = None,
     take_over: Annotated[
-        bool, Option("--take-over", help="Write where another job, now stopped, has written.")
+        bool, Option("--take-over", help="Go on after another job's last decision.")
     ] = False,
     learner: Annotated[
         str | None, Option("--learner", metavar="NAME", help="The learner (adaptive).")

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from bytewax.inputs import DynamicSource, StatelessSourcePartition
 from bytewax.outputs import DynamicSink, StatelessSinkPartition
 
+from flows.job import descriptors
 from flows.job.inflow import Intake
 from flows.job.lane import Lane
 from flows.job.startup import Job
@@ -31,8 +32,9 @@ class MergedTopics(DynamicSource[tuple[Lane, Intake]]):
         job = self._job
         job.stop.begun = True
         numbers = range(worker_index, job.partitions, worker_count)
+        job.metrics.starting(numbers)
         with fatal_errors():
-            lanes = [Lane(job, number) for number in numbers]
+            lanes = _open_lanes(job, numbers)
             job.state.drop_unused_models(job.setup.models_version)
         log.info(
             "Deciding with %s on partitions %s of %s (models %s, settings %s).",
@@ -43,6 +45,19 @@ class MergedTopics(DynamicSource[tuple[Lane, Intake]]):
             job.setup.settings_version,
         )
         return _Lanes(job, lanes, worker_count > 1)
+
+
+def _open_lanes(job: Job, numbers: range) -> list[Lane]:
+    """Refuses as soon as those that are open show that the rest cannot be."""
+    lanes: list[Lane] = []
+    fewest = None
+    for number in numbers:
+        before = descriptors.open_count()
+        lanes.append(Lane(job, number))
+        taken = max(0, descriptors.open_count() - before)
+        fewest = taken if fewest is None else min(fewest, taken)
+        descriptors.check_room(fewest * (len(numbers) - len(lanes)) if len(lanes) > 2 else 0)
+    return lanes
 
 
 class _Lanes(StatelessSourcePartition[tuple[Lane, Intake]]):

@@ -13,6 +13,7 @@ from flows.engine.setup import Setup
 from flows.job.merging import as_recorded, by_time
 from flows.job.side import Side, Taken
 from flows.kafka.reader import Reader
+from flows.state.position import Position
 from learners.arrays import Ints
 
 _BATCH_MESSAGES = 4096
@@ -60,6 +61,13 @@ class Inflow:
         self.labels.refill(0 if len(self.labels) or self.labels.reader.at_end else seconds)
         offsets = self.events.offsets, self.labels.offsets, self.labels.reader.next
         return self.take(*as_recorded(*offsets, decided, stood_at))
+
+    def position(self, start: Position, decisions: int) -> Position:
+        """Where it stands, having begun at `start`."""
+        last = {"events": self.events.last_read, "labels": self.labels.last_read}
+        read = {role: record for role, record in last.items() if record}
+        offsets = self.events.resume_offset, self.labels.resume_offset
+        return Position(*offsets, decisions, start.topic_ids, start.last_read | read)
 
     def close(self) -> None:
         self.events.reader.close()

@@ -5,16 +5,19 @@ import time
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import msgspec
+from msgspec.structs import replace
 
 from flows.engine.decider import Decider, SavedDecider
 from flows.engine.inputs import Scores
 from flows.engine.setup import Setup
 from flows.errors import JobError
+from flows.job.gaps import gaps_at
 from flows.job.inflow import Inflow, Intake, TimeOrder
 from flows.job.processor import Processor
-from flows.job.recovery import Recovery, gone_offset, outcomes_sent
+from flows.job.published import Published
+from flows.job.recovery import Recovery
 from flows.job.startup import Job
-from flows.kafka.reader import SKIP_ADVICE
+from flows.kafka.reader import skip_advice
 from flows.kafka.writer import Output, Writer
 from flows.messages import VERSION, Progress
 from flows.state import resets
@@ -30,6 +33,8 @@ log = logging.getLogger(__name__)
 
 
 class Lane:
+    """Runs one partition's decider between its input and output topics, and recovers it."""
+
     def __init__(self, job: Job, partition: int) -> None:
         self.job, self._partition = job, partition
         self._folder = job.state.partition(partition)
@@ -39,17 +44,15 @@ class Lane:
         self._interval = duration(job.settings.job.checkpoint_interval) / 1000
         self._next_checkpoint = self._next_report = 0.0
         self.in_flight = False
-        topics = job.settings.topics
-        ends = {
-            one: job.broker.extent(one, partition)[1] for one in (topics.decisions, topics.outcomes)
-        }
-        self._writer = Writer(job.settings, partition, ends)
+        published = Published(job.broker, job.settings.topics, partition)
+        self._writer = Writer(job.settings, partition, published.ends, job.batch_bytes)
         checkpoint = read_checkpoint(self._folder)
-        self._position = self._resume(checkpoint) if checkpoint else self._begin()
+        start = self._resume(checkpoint, published) if checkpoint else self._begin(published)
+        self._start = replace(start, topic_ids=job.broker.topic_ids)
         job.state.keep(job.setup)
         # Before any decision, so that recovery knows which models and settings made it.
-        self._checkpoint_now()
-        readers = job.open_inputs(partition, self._position, job.ends.get(partition))
+        self._checkpoint_now(self._start)
+        readers = job.open_inputs(partition, start, job.ends.get(partition))
         self._inflow = Inflow(job.setup, *readers)
         grace = duration(job.settings.job.label_grace) / 1000
         self._order = TimeOrder(self._inflow, grace, self._ask_events_end)
@@ -80,31 +83,57 @@ class Lane:
 
     def send(self, output: Output) -> None:
         self._writer.send(output)
-        events, labels = self._inflow.events.position, self._inflow.labels.position
-        self._position = Position(events, labels, self._writer.decisions_end)
         self.in_flight = False
 
     def close(self) -> None:
-        self._checkpoint_now()
+        self._checkpoint_now(self._position)
         self._report()
+        self._processor.report_losses(final=True)
         self._background.shutdown()
         self._inflow.close()
+        self._writer.close()
         self.decider.close()
         self._lock.close()
 
-    def _begin(self) -> Position:
-        self._open_decider(self.job.setup, SavedDecider())
-        if self.job.warm_start:
-            self.job.warm_start.fill(self.decider, self._partition, self.job.partitions)
-        first = self.job.fresh[self._partition]
-        return Position(first.events, first.labels, self._writer.decisions_end)
+    @property
+    def _position(self) -> Position:
+        return self._inflow.position(self._start, self._writer.decisions_end)
 
-    def _resume(self, checkpoint: Checkpoint) -> Position:
+    def _begin(self, published: Published) -> Position:
+        job = self.job
+        # If only this partition's state was lost, its outcomes go on counting.
+        sent = published.outcomes_sent(job.identity.job, job.settings.job.take_over)
+        self._open_decider(job.setup, SavedDecider(outcomes=sent))
+        if job.warm_start:
+            job.warm_start.fill(self.decider, self._partition, job.partitions)
+        start = replace(job.fresh[self._partition], decisions=published.decisions_end)
+        if not start.decisions:
+            return start
+        if not (last := published.last_decision()):
+            log.warning(
+                "Partition %d: no decision on the topic is for an event that is still there, so "
+                "it decides all from offset %d on.",
+                self._partition,
+                start.events,
+            )
+            return start
+        labels = job.broker.nearest(job.settings.topics.labels, self._partition, last.offsets.label)
+        start.events = max(start.events, last.offsets.event + 1)
+        start.labels = max(start.labels, labels)
+        log.warning(
+            "Partition %d: a new state resumes after the last decision, at event offset %d. "
+            "Labels for the earlier decisions give no outcomes.",
+            self._partition,
+            start.events,
+        )
+        return start
+
+    def _resume(self, checkpoint: Checkpoint, published: Published) -> Position:
         job, position = self.job, checkpoint.position
-        if problem := gone_offset(job.broker, job.settings.topics, self._partition, position):
-            raise JobError(f"{problem}; {SKIP_ADVICE}")
-        sent = outcomes_sent(job.broker, job.settings.topics, job.identity.job, self._partition)
-        if position.decisions == self._writer.decisions_end and sent <= checkpoint.decider.outcomes:
+        for gap in gaps_at(job.broker, job.settings.topics, self._partition, position).values():
+            raise JobError(f"{gap.text}; {skip_advice(self._partition)}")
+        sent = published.outcomes_sent(job.identity.job, job.settings.job.take_over)
+        if position.decisions == published.decisions_end and sent <= checkpoint.decider.outcomes:
             self._open_decider(job.setup, checkpoint.decider)
             return position
         versions = checkpoint.models, checkpoint.settings
@@ -113,13 +142,23 @@ class Lane:
             job.setup if unchanged else job.state.kept(*versions), checkpoint.decider
         )
         recovery = Recovery(job, self._partition, self._processor, self._writer, sent)
-        self._position = recovery.run(position)
+        position = recovery.run(position)
+        last = published.last_decision() if recovery.foreign else None
+        if last and last.offsets.event >= position.events:
+            log.warning(
+                "Partition %d: another job has decided up to event offset %d, so this one resumes "
+                "there instead of at %d. Labels for those events give no outcomes.",
+                self._partition,
+                last.offsets.event + 1,
+                position.events,
+            )
+            position.events = last.offsets.event + 1
         if not unchanged:
-            saved = self._checkpoint_now().decider
+            saved = self._checkpoint_now(replace(position, topic_ids=job.broker.topic_ids)).decider
             self.decider.close()
             del recovery, self._processor
             self._open_decider(job.setup, saved)
-        return self._position
+        return position
 
     def _open_decider(self, setup: Setup, saved: SavedDecider) -> None:
         decider = Decider(setup, self._folder, self.job.identity.secrets, saved)
@@ -136,11 +175,12 @@ class Lane:
         if (now := time.monotonic()) >= self._next_report:
             self._next_report = now + _REPORT_SECONDS
             self._report()
+            self._processor.report_losses()
             self._reset_keys()
         if now >= self._next_checkpoint and not self._committing and not self._writer.stalled:
-            self._start_checkpoint()
+            self._start_checkpoint(self._position)
 
-    def _start_checkpoint(self) -> None:
+    def _start_checkpoint(self, position: Position) -> None:
         """The order of a checkpoint's steps:
 
         1. All output so far is delivered, so the checkpoint never runs ahead of the topics.
@@ -151,7 +191,7 @@ class Lane:
         """
         self._writer.flush()
         started = time.monotonic()
-        checkpoint, written = capture(self.decider, self._position)
+        checkpoint, written = capture(self.decider, position)
         taken = time.monotonic() - started
         self._next_checkpoint = started + max(self._interval, taken / _CHECKPOINT_SHARE)
         waiting, counts = self.decider.ledger.waiting, checkpoint.decider.counts
@@ -172,10 +212,10 @@ class Lane:
         release(self.decider, checkpoint)
         return checkpoint
 
-    def _checkpoint_now(self) -> Checkpoint:
+    def _checkpoint_now(self, position: Position) -> Checkpoint:
         if self._committing:
             self._finish_checkpoint()
-        self._start_checkpoint()
+        self._start_checkpoint(position)
         return self._finish_checkpoint()
 
     def _reset_keys(self) -> None:
@@ -183,7 +223,7 @@ class Lane:
         for path, key in resets.pending(self._folder):
             if key in self.decider.keys.names:
                 self.decider.reset_key(self.decider.keys.slot(key))
-                self._checkpoint_now()
+                self._checkpoint_now(self._position)
                 log.info("Partition %d: key %s is reset.", self._partition, key)
             path.unlink()
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
+from datetime import timedelta
 
 from bytewax.testing import cluster_main, run_main
 
@@ -11,6 +12,9 @@ from flows.errors import JobError
 from flows.graph import build, start_job
 from flows.job.startup import Job
 from flows.settings.tree import Settings
+
+_ONE_EPOCH = timedelta(days=36_500)
+"""At an epoch's end Bytewax waits for every worker, so one that stalls would stop all others."""
 
 
 def run_job(
@@ -35,7 +39,9 @@ def _run_in_cluster(job: Job, workers: int, peers: list[str], process_id: int) -
     if peers:
         logging.getLogger(__name__).info("Waiting for all of %s.", ", ".join(peers))
     try:
-        cluster_main(build(job), peers, process_id, worker_count_per_proc=workers)
+        cluster_main(
+            build(job), peers, process_id, epoch_interval=_ONE_EPOCH, worker_count_per_proc=workers
+        )
     except RuntimeError as error:
         if job.stop.begun or not peers:
             raise

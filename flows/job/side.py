@@ -51,6 +51,8 @@ class Side(Generic[Timed]):
         self._decode: Decode[Timed] = decode
         self.position = reader.next
         """One past the last message taken."""
+        self.last_read: tuple[int, int] | None = None
+        """That message's offset and leader epoch."""
         self._latest = EARLIEST
         self._load([])
 
@@ -60,6 +62,11 @@ class Side(Generic[Timed]):
     @property
     def offsets(self) -> Ints:
         return self._offsets[self._head :]
+
+    @property
+    def resume_offset(self) -> int:
+        """Past offsets that hold no message, so that retention of those is not taken for a loss."""
+        return int(self.offsets[0]) if len(self) else max(self.position, self.reader.passed())
 
     def times(self, at_end: bool) -> Ints:
         """Of the messages that have enough behind them for their times to be judged."""
@@ -91,6 +98,8 @@ class Side(Generic[Timed]):
             self._latest = times[-1]
         if count:
             self.position = int(self._offsets[self._head - 1]) + 1
+            epoch = self._messages[self._head - 1].leader_epoch()
+            self.last_read = None if epoch is None else (self.position - 1, epoch)
         return Taken(columns, self._offsets[rows], usable, refused, int(out_of_order))
 
     def _load(self, messages: list[Message]) -> None:

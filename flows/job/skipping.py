@@ -5,54 +5,64 @@ from contextlib import ExitStack, closing
 
 from msgspec.structs import replace
 
-from flows.job.recovery import gone_offset, outcomes_sent, recorded_by
+from flows.job.gaps import Gap, gaps_at
+from flows.job.published import Published, Recorded
 from flows.kafka.broker import Broker
 from flows.settings.tree import Settings
-from flows.state.checkpoint import Checkpoint, commit, lock
+from flows.state.checkpoint import commit, lock
 from flows.state.folder import StateFolder
 from flows.state.position import Position
 from producers.kafka.topics import ensure_topics
-
-_DECISIONS_SEARCHED = 10_000
 
 
 def skip_ahead(
     settings: Settings, state: StateFolder, named: Collection[int]
 ) -> Iterator[tuple[int, Position, Position]]:
-    """Moves the partitions with an offset that is gone, and those named. The others can recover.
+    """Moves the partitions with a gap, and those named. The others can recover.
 
     Yields each, with where it stood and where it stands.
     """
-    identity = state.identity()
-    settings = replace(settings, topics=replace(settings.topics, **identity.topics))
-    ensure_topics(settings.kafka, settings.topics, create=())
-    with ExitStack() as stack, closing(Broker(settings)) as broker:
+    identity, topics = state.identity(), replace(settings.topics, **state.identity().topics)
+    ensure_topics(settings.kafka, topics, create=())
+    with ExitStack() as stack, closing(Broker(replace(settings, topics=topics))) as broker:
         for number in range(identity.partitions):
             stack.enter_context(lock(state.partition(number)))
         for number, checkpoint in state.checkpoints().items():
             before, saved = checkpoint.position, checkpoint.decider
-            if number not in named and not gone_offset(broker, settings.topics, number, before):
+            if not (gaps := gaps_at(broker, topics, number, before)) and number not in named:
                 continue
-            checkpoint.position = _reachable(settings, broker, identity.job, number, checkpoint)
-            sent = outcomes_sent(broker, settings.topics, identity.job, number)
-            saved.outcomes = max(saved.outcomes, sent)
+            published = Published(broker, topics, number)
+            last = published.last_decision(search_all=not _recreated(gaps, "events"))
+            events, labels = _input_offsets(before, gaps, last, identity.job)
+            checkpoint.position = Position(
+                broker.nearest(topics.events, number, events),
+                broker.nearest(topics.labels, number, labels),
+                published.decisions_end,
+                broker.topic_ids,
+            )
+            saved.outcomes = max(saved.outcomes, published.outcomes_sent(identity.job, True))
             commit(state.partition(number), checkpoint, [])
             yield number, before, checkpoint.position
 
 
-def _reachable(
-    settings: Settings, broker: Broker, job: str, partition: int, checkpoint: Checkpoint
-) -> Position:
-    """Past the last decision on the topic and the labels before it, so that none comes twice."""
-    topics, events, labels = settings.topics, checkpoint.position.events, checkpoint.position.labels
-    for message in broker.last_messages(topics.decisions, partition, _DECISIONS_SEARCHED):
-        if decision := recorded_by(job, message):
-            events = max(events, decision.offsets.event + 1)
-            labels = max(labels, decision.offsets.label)
+def _input_offsets(
+    before: Position, gaps: dict[str, Gap], last: Recorded | None, job: str
+) -> tuple[int, int]:
+    """Past the last decision and the labels before it, so that none comes twice."""
+    events, labels = (
+        gaps[role].nearest if role in gaps else before.offsets[role]
+        for role in ("events", "labels")
+    )
+    if not last:
+        return events, labels
+    if _recreated(gaps, "events") and _recreated(gaps, "labels"):
+        # New topics with the decided events in their old places are a mirror of the old.
+        labels = max(before.labels, last.offsets.label)
+    elif "labels" not in gaps or gaps["labels"].cause == "retention":
+        labels = max(labels, last.offsets.label)
+    # Going back, where the events after it were lost and others have taken their offsets.
+    return max(0 if last.versions.job == job else events, last.offsets.event + 1), labels
 
-    def within(topic: str, offset: int) -> int:
-        first, end = broker.extent(topic, partition)
-        return offset if first <= offset <= end else first
 
-    decisions = broker.extent(topics.decisions, partition)[1]
-    return Position(within(topics.events, events), within(topics.labels, labels), decisions)
+def _recreated(gaps: dict[str, Gap], role: str) -> bool:
+    return role in gaps and gaps[role].cause == "recreated"

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from flows.engine.decoding import classifiers_behind
 from flows.engine.setup import Setup, resolve_setup
 from flows.errors import JobError
+from flows.job import descriptors
 from flows.job.stopping import Stop, fatal_errors
-from flows.kafka.broker import Broker, more_partitions
+from flows.kafka.broker import Broker, more_partitions, topics_with_offsets
 from flows.kafka.reader import Reader
 from flows.monitor.metrics import JobMetrics
 from flows.settings.tree import Settings
@@ -23,7 +24,7 @@ from flows.state.warm import WarmStart
 from learners.classifiers.scorer import Scorer
 from learners.registry import learner_class
 from producers.errors import InputError
-from producers.kafka.topics import ensure_topics
+from producers.kafka.topics import batch_bytes, ensure_topics
 from producers.messages.times import milliseconds
 
 _WATCH_SECONDS = 2
@@ -45,12 +46,15 @@ class Job:
         if self.state.identity_file.exists():
             self._check_partitions(self.state.identity().partitions)
         self.broker = Broker(settings)
+        self.batch_bytes = batch_bytes(settings.kafka, settings.topics.names[2:])
         if not self.setup.scorer and not settings.models.precomputed:
             self._count_precomputed_scores(checkpoints)
         numbers = range(self.partitions)
         self.fresh = {n: self._first_position(n, start) for n in numbers if n not in checkpoints}
         source = self.fresh and settings.job.warm_start
         self.warm_start = WarmStart(Path(source), self.setup) if source else None
+        if settings.job.warm_start and not self.fresh:
+            log.info("--warm-start is ignored, since %s has its own learners.", self.state.path)
         self.ends = {n: self.input_ends(n) for n in numbers if settings.job.until_end}
         starts = self.fresh | {n: checkpoint.position for n, checkpoint in checkpoints.items()}
         self.backlog = sum(ends[0] - starts[n].events for n, ends in self.ends.items())
@@ -58,7 +62,9 @@ class Job:
         self.metrics = JobMetrics()
         address = settings.job.metrics_address
         self._server = self.metrics.serve(address) if address else None
-        self.state.create(new_identity(self.setup, _topic_names(settings), self.partitions))
+        self.state.create(
+            new_identity(self.setup, topics_with_offsets(settings.topics), self.partitions)
+        )
         self.identity = self.state.identity()
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="watcher", daemon=True)
@@ -89,7 +95,8 @@ class Job:
     def _watch(self) -> None:
         with fatal_errors():
             while not self._closed.wait(_WATCH_SECONDS):
-                self.broker.check_partitions(self.partitions)
+                descriptors.check_room()
+                self.broker.check_topics(self.partitions)
 
     def _check_state(self) -> dict[int, Checkpoint]:
         if not self.state.identity_file.exists():
@@ -98,7 +105,7 @@ class Job:
         if not identity.topics:
             raise JobError(f"{folder} is a backtest's state: give it as --warm-start instead")
         check_fit(identity, self.setup, folder)
-        for role, name in _topic_names(self.settings).items():
+        for role, name in topics_with_offsets(self.settings.topics).items():
             if identity.topics[role] != name:
                 raise JobError(
                     f"the state in {folder} belongs to the {role} topic {identity.topics[role]}, "
@@ -115,8 +122,9 @@ class Job:
         first, end = broker.extent(topics.decisions, partition)
         if first < end and not self.settings.job.take_over:
             raise JobError(
-                f"{topics.decisions} already has decisions, and {self.state.path} is new. Give the "
-                "job's own --state, or other [topics]; to replace a stopped job, add --take-over"
+                f"{topics.decisions} already has decisions that {self.state.path} does not know. "
+                "Give the job's own --state, or other [topics]; if that job has stopped and its "
+                "state is lost, add --take-over, which resumes after its last decision"
             )
         events, labels = (
             broker.offset_at(topic, partition, start)
@@ -149,11 +157,6 @@ def _resolved(settings: Settings, scorer: Scorer | None) -> Setup:
     if learner_class(setup.learner).backtest_only:
         raise JobError(f"learner {setup.learner} runs only in backtest")
     return setup
-
-
-def _topic_names(settings: Settings) -> dict[str, str]:
-    """Those whose offsets the state holds."""
-    return {role: getattr(settings.topics, role) for role in ("events", "labels", "decisions")}
 
 
 def _start_time(start: str) -> int | str:

@@ -1,5 +1,6 @@
 """How the job ends: cleanly on a signal, and at once on a failure."""
 
+import errno
 import logging
 import os
 import secrets
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from flows.errors import JobError
+from flows.job.descriptors import too_few
 from learners.errors import LearnerError
 from producers.errors import InputError
 
@@ -71,6 +73,8 @@ def fatal_errors() -> Iterator[None]:
     except (JobError, InputError, LearnerError) as error:
         _exit(1, str(error))
     except OSError as error:
+        if error.errno == errno.EMFILE:
+            _exit(1, too_few())
         _exit(1, f"cannot use the state folder: {error}; fix that and start the job again")
 
 

@@ -2,20 +2,24 @@
 
 import logging
 import time
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from typing import TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from kafka import errors
 
 from flows.errors import JobError
 from flows.kafka.config import consumer_config
-from flows.kafka.reader import Reader
+from flows.kafka.leaders import Leaders, LogEnd
+from flows.kafka.reader import Reader, skip_advice
 from flows.settings.tree import Settings
+from producers.kafka.settings import TopicSettings
 from producers.messages.times import duration
 
 _ASK_SECONDS = 3
 _QUIET_SECONDS = 2
+_READ_MESSAGES = 4096
 
 Answer = TypeVar("Answer")
 log = logging.getLogger(__name__)
@@ -31,11 +35,45 @@ class Broker:
         self._commits_open: list[None] = []
         self.reachable = True
         self._silent_since: float | None = None
+        # The embedded broker has neither replicas nor a way to delete a topic.
+        self._leaders = None if settings.kafka.embedded else Leaders(settings.kafka)
+        self.topic_ids = self._patiently(self._topic_ids)
+        """By role, as they were at the start."""
 
     def extent(self, topic: str, partition: int) -> tuple[int, int]:
         """The first offset that the partition still has, and its end."""
         place = TopicPartition(topic, partition)
         return self._patiently(lambda: self._client.get_watermark_offsets(place, _ASK_SECONDS))
+
+    def nearest(self, topic: str, partition: int, offset: int) -> int:
+        first, end = self.extent(topic, partition)
+        return min(max(first, offset), end)
+
+    def log_end(self, topic: str, partition: int, epoch: int | None = None) -> LogEnd | None:
+        leaders = self._leaders
+        return (
+            self._patiently(lambda: leaders.log_end(topic, partition, epoch)) if leaders else None
+        )
+
+    def settled_end(self, topic: str, partition: int) -> int:
+        """The end, once all that the leader holds is replicated. Readers see only up to the high
+        watermark, and a killed job's last batch can lie above that until a follower is dropped."""
+        since, said, held = time.monotonic(), False, self.log_end(topic, partition)
+        while held and (shown := self.extent(topic, partition)[1]) < held.offset:
+            waited, where = time.monotonic() - since, f"partition {partition} of {topic}"
+            if waited > self._patience:
+                raise JobError(
+                    f"Kafka did not replicate the end of {where} within job.broker_patience; start "
+                    "the job again once enough replicas are in sync, and nothing will be lost"
+                )
+            if waited > _QUIET_SECONDS and not said:
+                said = True
+                log.info("Waiting for Kafka to replicate offsets %d on in %s.", shown, where)
+            time.sleep(0.1)
+            # A new leader may have dropped them instead.
+            latest = self.log_end(topic, partition)
+            held = held if latest and latest.leader_epoch == held.leader_epoch else latest
+        return self.extent(topic, partition)[1]
 
     def offset_at(self, topic: str, partition: int, moment: int) -> int:
         """Of the first record stamped at or after this time."""
@@ -43,16 +81,17 @@ class Broker:
         (found,) = self._patiently(lambda: self._client.offsets_for_times([place], _ASK_SECONDS))
         return found.offset if found.offset >= 0 else end
 
-    def last_messages(self, topic: str, partition: int, count: int) -> list[bytes]:
+    def read(self, topic: str, partition: int, start: int, end: int) -> Iterator[list[Message]]:
+        """The records between these offsets, a batch at a time."""
+        if start < end:
+            with closing(Reader(self._kafka, topic, partition, start, end)) as reader:
+                while not reader.at_end:
+                    yield reader.fetch(_READ_MESSAGES, 0.1)
+
+    def last_messages(self, topic: str, partition: int, count: int) -> Iterator[bytes]:
         first, end = self.extent(topic, partition)
-        found: list[bytes] = []
-        if first < end:
-            with closing(
-                Reader(self._kafka, topic, partition, max(first, end - count), end)
-            ) as tail:
-                while not tail.at_end:
-                    found += [message.value() or b"" for message in tail.fetch(count, 0.1)]
-        return found
+        for batch in self.read(topic, partition, max(first, end - count), end):
+            yield from (message.value() or b"" for message in batch)
 
     def commit(self, partition: int, events: int, labels: int, progress: bytes) -> None:
         """For lag tools and the monitor. The job itself resumes from its checkpoints."""
@@ -65,10 +104,16 @@ class Broker:
             self._commits_open.append(None)
             self._client.commit(offsets=offsets, asynchronous=True)
 
-    def check_partitions(self, expected: int) -> None:
+    def check_topics(self, expected: int) -> None:
+        """That they are the same topics, with the `expected` number of partitions."""
         for topic in self._topics.names:
             if (found := self._patiently(lambda: self._partitions(topic))) > expected:  # noqa: B023
                 raise JobError(more_partitions(topic, found, expected))
+        with suppress(errors.KafkaError):
+            for role, now in self._topic_ids().items():
+                if self.topic_ids.get(role, now) != now:
+                    topic = getattr(self._topics, role)
+                    raise JobError(f"{topic} was deleted and made anew; {skip_advice()}")
 
     def close(self) -> None:
         deadline = time.monotonic() + _ASK_SECONDS
@@ -76,6 +121,13 @@ class Broker:
             self._client.poll(0.01)
         if not self._commits_open:
             self._client.close()
+        if self._leaders:
+            self._leaders.close()
+
+    def _topic_ids(self) -> dict[str, str]:
+        names = topics_with_offsets(self._topics)
+        ids = self._leaders.topic_ids([*names.values()]) if self._leaders else {}
+        return {role: ids[name] for role, name in names.items() if name in ids}
 
     def _on_commit(self, error: KafkaError | None, _: object) -> None:
         self._commits_open.pop()
@@ -98,6 +150,9 @@ class Broker:
             except KafkaException as error:
                 self._wait(asked, error.args[0].str())
                 continue
+            except errors.KafkaError as error:
+                self._wait(asked, str(error))
+                continue
             if not self.reachable:
                 log.info("Kafka answers again.")
             self._silent_since, self.reachable = None, True
@@ -115,6 +170,11 @@ class Broker:
                 "once it is back, and nothing will be lost"
             )
         time.sleep(0.2)
+
+
+def topics_with_offsets(topics: TopicSettings) -> dict[str, str]:
+    """By role, those whose offsets the state holds."""
+    return {role: getattr(topics, role) for role in ("events", "labels", "decisions")}
 
 
 def more_partitions(topic: str, found: int, expected: int) -> str:

@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+from flows.kafka.fetch_size import LARGEST
 from producers.kafka.connection import librdkafka_config
 from producers.kafka.settings import KafkaSettings
 
@@ -34,7 +35,8 @@ def consumer_config(kafka: KafkaSettings) -> dict[str, Any]:
         # Also how long a commit waits for a broker that is down.
         "session.timeout.ms": 6000,
         "queued.max.messages.kbytes": _QUEUE_KILOBYTES,
-        "max.partition.fetch.bytes": 4 << 20,
+        "max.partition.fetch.bytes": LARGEST,
+        "isolation.level": "read_committed",
         # By default a full queue pauses fetching for a second.
         "fetch.queue.backoff.ms": 5,
         # The embedded broker always waits this out, even when messages arrive meanwhile.
@@ -42,12 +44,17 @@ def consumer_config(kafka: KafkaSettings) -> dict[str, Any]:
     }
 
 
-def producer_config(kafka: KafkaSettings) -> dict[str, Any]:
+def producer_config(kafka: KafkaSettings, batch_bytes: int) -> dict[str, Any]:
     return _shared(kafka) | {
         # Together: what is on a topic is always a prefix of what was sent, which recovery needs.
         "enable.idempotence": True,
         "enable.gapless.guarantee": True,
         "message.timeout.ms": 0,
+        # A broker takes any first sequence number from a new producer (KAFKA-15591), so a second
+        # batch could pass a first that must be retried. Nor does a kill leave a request queued.
+        "max.in.flight": 1,
+        # A topic's max.message.bytes limits whole batches.
+        "batch.size": batch_bytes,
         # The lane stops reading when too much is undelivered, so the queue needs no limit.
         "queue.buffering.max.messages": 0,
         "queue.buffering.max.kbytes": 2**31 - 1,

@@ -4,11 +4,11 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from flows.errors import JobError
 from flows.kafka.config import consumer_config
+from flows.kafka.fetch_size import FetchSize
 from producers.kafka.settings import KafkaSettings
 
-SKIP_ADVICE = "`boltzflow state skip` accepts the loss and lets the job go on"
-
-_GONE = KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE
+_SIZING_MILLISECONDS = 1000
+_GONE = KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION, KafkaError.OFFSET_OUT_OF_RANGE
 # What a broker says while it restarts. The watcher stops the job if it lasts.
 _PASSING = (
     KafkaError._ALL_BROKERS_DOWN,
@@ -17,6 +17,12 @@ _PASSING = (
     KafkaError._TRANSPORT,
     KafkaError._UNKNOWN_PARTITION,
     KafkaError._UNKNOWN_TOPIC,
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.KAFKA_STORAGE_ERROR,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.REPLICA_NOT_AVAILABLE,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.UNKNOWN_TOPIC_ID,
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.UNKNOWN_TOPIC_OR_PART,
@@ -32,10 +38,8 @@ class Reader:
         self.topic, self.partition, self.end = topic, partition, end
         self.next = start
         """All below this offset has been returned."""
-        self._place = TopicPartition(topic, partition, start)
-        self._reported_end = False
-        self._consumer = Consumer(consumer_config(kafka))
-        self._consumer.assign([self._place])
+        self._kafka, self._place = kafka, TopicPartition(topic, partition)
+        self._connect(FetchSize())
 
     @property
     def high(self) -> int:
@@ -57,6 +61,9 @@ class Reader:
         """What has arrived. With `seconds`, it waits that long for a first message."""
         if self.end is not None and self.next >= self.end:
             return []
+        if self._size.has_news and (size := self._size.better(behind=not self.at_end)):
+            self._consumer.close()
+            self._connect(FetchSize(size))
         fetched = self._consumer.consume(most, 0)
         if not fetched and seconds:
             fetched = self._consumer.consume(1, seconds)
@@ -72,8 +79,21 @@ class Reader:
             return [message for message in messages if offset_of(message) < self.end]
         return messages
 
+    def passed(self) -> int:
+        """Where to go on after all that was returned: past any transaction markers behind it."""
+        (place,) = self._consumer.position([self._place])
+        offset = max(self.next, place.offset)
+        return offset if self.end is None else min(offset, self.end)
+
     def close(self) -> None:
         self._consumer.close()
+
+    def _connect(self, size: FetchSize) -> None:
+        self._size, self._reported_end = size, False
+        sizing = {"max.partition.fetch.bytes": size.bytes, "stats_cb": size.on_statistics}
+        sizing["statistics.interval.ms"] = _SIZING_MILLISECONDS
+        self._consumer = Consumer(consumer_config(self._kafka) | sizing)
+        self._consumer.assign([TopicPartition(self.topic, self.partition, self.next)])
 
     def _is_content(self, message: Message) -> bool:
         if not (error := message.error()):
@@ -85,11 +105,16 @@ class Reader:
         elif error.code() in _GONE:
             raise JobError(
                 f"{where} no longer has offset {self.next:,}: retention has passed it, or the "
-                f"topic was made anew; {SKIP_ADVICE}"
+                f"topic has lost records or was made anew; {skip_advice(self.partition)}"
             )
         elif error.code() not in _PASSING:
             raise JobError(f"cannot read {where}: {error.str()}")
         return False
+
+
+def skip_advice(partition: int | None = None) -> str:
+    flag = "" if partition is None else f" --partition {partition}"
+    return f"`boltzflow state skip{flag}` accepts the loss and lets the job go on"
 
 
 def offset_of(message: Message) -> int:

@@ -37,7 +37,9 @@ class Writer:
     """An outcome is held until the decisions before it are delivered. After a crash those may
     come out otherwise if they are not on the topic, and the outcome would contradict them."""
 
-    def __init__(self, settings: Settings, partition: int, ends: dict[str, int]) -> None:
+    def __init__(
+        self, settings: Settings, partition: int, ends: dict[str, int], batch_bytes: int
+    ) -> None:
         """`ends` has the end offsets of the topics that no one else may write to."""
         self._topics, self._partition = settings.topics, partition
         self._patience = duration(settings.job.broker_patience) / 1000
@@ -47,7 +49,8 @@ class Writer:
         self._undelivered_bytes = 0
         self._failure: str | None = None
         self._last_delivery = time.monotonic()
-        self._producer = Producer(producer_config(settings.kafka) | {"error_cb": self._on_error})
+        config = producer_config(settings.kafka, batch_bytes)
+        self._producer = Producer(config | {"error_cb": self._on_error})
 
     @property
     def decisions_end(self) -> int:
@@ -93,6 +96,9 @@ class Writer:
         self.poll()
         while self.busy:
             self.poll(0.05)
+
+    def close(self) -> None:
+        self._producer.close()
 
     def _produce(self, topic: str, messages: Messages) -> None:
         keys, values = messages

@@ -9,3 +9,11 @@ class Position(msgspec.Struct):
     events: int = 0
     labels: int = 0
     decisions: int = 0
+    topic_ids: dict[str, str] = {}
+    """By role, where the broker has them. A topic that is made anew gets another."""
+    last_read: dict[str, tuple[int, int]] = {}
+    """By role: the offset and leader epoch of the last record read. They show a truncation."""
+
+    @property
+    def offsets(self) -> dict[str, int]:
+        return {"events": self.events, "labels": self.labels, "decisions": self.decisions}

@@ -17,12 +17,13 @@ import tempfile
 import time
 import uuid
 import zlib
+from collections import namedtuple
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
-from kafka import TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
-from producers.kafka.connection import open_consumer
+from producers.kafka.connection import librdkafka_config
 from producers.kafka.settings import KafkaSettings, TopicSettings
 from tests.support.certificates import issue, make_authority
 
@@ -50,6 +51,8 @@ _LIGHT_BROKER = {
     "broker.session.timeout.ms": 4000,
     "broker.heartbeat.interval.ms": 500,
 }
+
+Record = namedtuple("Record", "partition offset timestamp key value")
 
 
 def missing_for_apache_kafka():
@@ -100,7 +103,17 @@ class ApacheKafka:
         self.process = None
         self._file = self.folder / "server.properties"
         lines = self._properties() | (self._secure() if secured else {}) | (properties or {})
-        self._file.write_text("".join(f"{name}={value}\n" for name, value in lines.items()))
+        self._file.write_text("")
+        self.configure(lines)
+
+    @property
+    def controller_address(self):
+        return f"{self.host}:{self._ports['CONTROLLER']}"
+
+    def configure(self, properties):
+        """For the next start. Of two lines for a property, the later counts."""
+        with self._file.open("a") as file:
+            file.writelines(f"{name}={value}\n" for name, value in properties.items())
 
     def __enter__(self):
         self.start()
@@ -110,13 +123,18 @@ class ApacheKafka:
         self.kill()
 
     def start(self):
+        self.launch()
+        self.wait_until_started()
+
+    def launch(self):
         if not (self.folder / "data").exists():
             self._format()
-        log = self.folder / "broker.log"
-        with log.open("w") as output:
+        with (self.folder / "broker.log").open("w") as output:
             command = java("kafka.Kafka", self._file, heap=self._heap)
             self.process = subprocess.Popen(command, stdout=output, stderr=output)
-        deadline = time.monotonic() + _START_SECONDS
+
+    def wait_until_started(self):
+        log, deadline = self.folder / "broker.log", time.monotonic() + _START_SECONDS
         while "Kafka Server started" not in log.read_text():
             if self.process.poll() is not None or time.monotonic() > deadline:
                 self.kill()
@@ -157,7 +175,7 @@ class ApacheKafka:
             "listeners": ",".join(listeners),
             "advertised.listeners": ",".join(listeners[1:]),
             "listener.security.protocol.map": ",".join(protocols),
-            "controller.quorum.voters": f"1@{self.host}:{self._ports['CONTROLLER']}",
+            "controller.quorum.voters": f"1@{self.controller_address}",
         }
 
     def _secure(self):
@@ -219,14 +237,22 @@ def variables(*sections):
 
 
 def read_topic(kafka, topic):
-    """All its records (.value, .key, .partition, .offset, .timestamp), partition by partition."""
-    with closing(open_consumer(kafka, auto_offset_reset="earliest")) as consumer:
-        partitions = [TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic)]
-        consumer.assign(partitions)
-        ends, records = consumer.end_offsets(partitions), []
-        while any(consumer.position(each) < ends[each] for each in partitions):
-            for batch in consumer.poll(200, max_records=10_000).values():
-                records += batch
+    """All its committed records, partition by partition."""
+    config = {"group.id": "unused", "enable.auto.commit": False, "enable.partition.eof": True}
+    config |= {"fetch.wait.max.ms": 2, "fetch.queue.backoff.ms": 5, "log_level": 0}
+    with closing(Consumer(librdkafka_config(kafka) | config)) as consumer:
+        unread, records = set(consumer.list_topics(topic, 60).topics[topic].partitions), []
+        consumer.assign([TopicPartition(topic, number, OFFSET_BEGINNING) for number in unread])
+        deadline = time.monotonic() + _START_SECONDS
+        while unread:
+            assert time.monotonic() < deadline, f"cannot read {topic}"
+            if (one := consumer.poll(0.1)) is None:
+                continue
+            if not one.error():
+                place = one.partition(), one.offset()
+                records.append(Record(*place, one.timestamp()[1], one.key(), one.value()))
+            elif one.error().code() == KafkaError._PARTITION_EOF:
+                unread.discard(one.partition())
     return sorted(records, key=lambda record: (record.partition, record.offset))
 
 

@@ -2,18 +2,23 @@
 
 import json
 import os
+import re
 import subprocess
 import time
+from contextlib import closing
 
 from confluent_kafka import Producer
 
+from flows.kafka.broker import Broker
+from flows.settings.tree import Settings
 from producers.kafka.connection import librdkafka_config
 from producers.kafka.topics import ensure_topics, partition_of
 from tests.support.brokers import read_topic, unique_topics, variables
-from tests.support.command import boltzflow, command_line
+from tests.support.command import boltzflow, start
 from tests.support.engine import is_event
 
-PATIENCE = 300
+PATIENCE = 120
+_SHORT_OF_ERROR = re.compile(r"\S+ (info|warning): ")
 
 
 def wait_until(condition, *processes):
@@ -22,7 +27,7 @@ def wait_until(condition, *processes):
         for process in processes:
             assert process.poll() is None, process.log.read_text()
         assert time.monotonic() < deadline, [process.log.read_text() for process in processes]
-        time.sleep(0.1)
+        time.sleep(0.03)
 
 
 class Deployment:
@@ -37,7 +42,8 @@ class Deployment:
         self.variables |= {f"BOLTZFLOW_{name.upper()}": str(one) for name, one in settings.items()}
         patient = {"enable.idempotence": True, "message.timeout.ms": 0, "log_level": 0}
         patient |= {"message.max.bytes": 2**20, "reconnect.backoff.max.ms": 500}
-        self.producer = Producer(librdkafka_config(kafka) | patient)
+        self.producer_config = librdkafka_config(kafka) | patient | {"max.in.flight": 1}
+        self.producer = Producer(self.producer_config)
         self._processes = []
 
     def __enter__(self):
@@ -65,18 +71,43 @@ class Deployment:
     def run_to_end(self, *flags, check=True, **more):
         return self.command("run", "--until-end", *flags, check=check, **more)
 
-    def start(self, *flags, command=None, **more):
+    def start(self, *flags, module="flows", command=None, **more):
+        """`boltzflow run`, or any other `command` in a new process."""
         log = self.folder / f"job-{len(self._processes)}.log"
-        with log.open("w") as output:
-            process = subprocess.Popen(
-                [*(command or command_line("run")), *map(str, flags)],
-                env=os.environ | self.variables | more,
-                stdout=output,
-                stderr=output,
-            )
-        process.log = log
+        if command:
+            with log.open("w") as output:
+                environment = os.environ | self.variables | more
+                process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+            process.log = log
+        else:
+            process = start("run", *flags, log=log, module=module, **self.variables | more)
         self._processes.append(process)
         return process
+
+    def crash_after(self, messages, *flags):
+        """Leaves these messages' output on the topics, past the last checkpoint."""
+        wanted = len(self.read("decisions")) + sum(map(is_event, messages))
+        process = self.started(*flags, BOLTZFLOW_JOB_CHECKPOINT_INTERVAL="1h")
+        self.send(messages)
+        self.wait_for("decisions", wanted, process)
+        process.kill()
+        process.wait()
+
+    def refusal(self, *flags, **more):
+        """The one error with which the job stops."""
+        result = self.run_to_end(*flags, check=False, **more)
+        assert result.returncode == 1, result.stderr
+        lines = [one for one in result.stderr.splitlines() if not _SHORT_OF_ERROR.match(one)]
+        assert len(lines) == 1, result.stderr
+        return lines[0]
+
+    def follow(self, advice):
+        """Runs the command that a message gives, and returns what it printed."""
+        (command,) = re.findall("`boltzflow (.*?)`", advice)
+        return self.command(*command.split()).stdout
+
+    def decided(self):
+        return [one.get("id") for one in self.read("decisions")]
 
     def started(self, *flags, **more):
         process = self.start(*flags, **more)
@@ -85,6 +116,13 @@ class Deployment:
 
     def read(self, role):
         return [json.loads(one.value) for one in read_topic(self.kafka, getattr(self.topics, role))]
+
+    def ends(self, role, unreplicated=False):
+        """By partition."""
+        topic = getattr(self.topics, role)
+        with closing(Broker(Settings(kafka=self.kafka, topics=self.topics))) as broker:
+            ask = broker.log_end if unreplicated else broker.extent
+            return [ask(topic, number)[1] for number in range(self.partitions)]
 
     def wait_for(self, role, count, *processes):
         wait_until(lambda: len(self.read(role)) >= count, *processes)

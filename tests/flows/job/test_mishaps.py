@@ -4,22 +4,14 @@ import json
 import shutil
 from contextlib import closing
 
-from kafka import TopicPartition
 from kafka.admin import ConfigResource
 
 from producers.kafka.connection import open_admin
 from tests.support.brokers import free_ports
-from tests.support.engine import event, label
+from tests.support.engine import event
 from tests.support.jobs import PATIENCE, wait_until
 from tests.support.models import examples, saved, trained
 from tests.support.traffic import tidy_stream
-
-
-def refusal(result):
-    assert result.returncode == 1, result.stderr
-    lines = [line for line in result.stderr.splitlines() if " info: " not in line]
-    assert len(lines) == 1, result.stderr
-    return lines[0]
 
 
 def contents(folder):
@@ -53,43 +45,6 @@ def test_new_models_and_costs_wait_for_recovery_and_a_backup_catches_up(deploy, 
     assert len(list((tmp_path / "backup" / "models").iterdir())) == 1
 
 
-def test_a_second_copy_is_refused_or_noticed(deploy, tmp_path):
-    job = deploy()
-    process = job.started()
-    job.send([event("a")])
-    job.wait_for("decisions", 1, process)
-    assert "another boltzflow is using" in refusal(job.run_to_end(check=False))
-    assert "--take-over" in refusal(job.run_to_end("--state", tmp_path / "other", check=False))
-    assert not (tmp_path / "other").exists()
-
-    job.produce(job.topics.decisions, b"{}")
-    job.producer.flush()
-    job.send([event("b")])
-    assert process.wait(PATIENCE) == 1
-    assert "something else writes" in process.log.read_text()
-    assert "--take-over" in refusal(job.run_to_end(check=False))
-    job.run_to_end("--take-over")
-    assert [one.get("id") for one in job.read("decisions")] == ["a", None, "b"]
-
-
-def test_offsets_that_retention_has_passed_stop_the_job_until_they_are_skipped(deploy):
-    job = deploy(2, job_checkpoint_interval="1h")
-    process = job.started()
-    # The key pe is on partition 0, and elf on the other.
-    job.send([event("a", key="pe"), event("b", key="elf")])
-    job.wait_for("decisions", 2, process)
-    process.kill()
-    job.send([event("lost", key="pe"), event("c", key="pe"), label("b", 1, 1, key="elf")])
-    with closing(open_admin(job.kafka)) as admin:
-        admin.delete_records({TopicPartition(job.topics.events, 0): 2})
-    assert "retention has passed it" in refusal(job.run_to_end(check=False))
-    (moved,) = job.command("state", "skip").stdout.splitlines()
-    assert "Partition 0: events 0 to 2" in moved
-    job.run_to_end()
-    assert [one["id"] for one in job.read("decisions")] == ["a", "c", "b"]
-    assert [one["id"] for one in job.read("outcomes")] == ["b"]
-
-
 def test_a_state_that_does_not_fit_is_refused_and_left_untouched(deploy):
     job = deploy()
     process = job.started()
@@ -99,13 +54,13 @@ def test_a_state_that_does_not_fit_is_refused_and_left_untouched(deploy):
     assert "has 2 partitions, but the state is for 1" in process.log.read_text()
 
     before = contents(job.state)
-    assert "has 2 partitions" in refusal(job.run_to_end(check=False))
+    assert "has 2 partitions" in job.refusal()
     renamed = {"BOLTZFLOW_DECISIONS_ACTIONS": '["pass", "stop"]'}
-    assert "has the actions allow, block" in refusal(job.run_to_end(check=False, **renamed))
+    assert "has the actions allow, block" in job.refusal(**renamed)
     assert contents(job.state) == before
     checkpoint = job.state / "partition-0" / "checkpoint.json"
     checkpoint.write_text(json.dumps({"format": 2}))
-    assert "state format 2" in refusal(job.run_to_end(check=False))
+    assert "state format 2" in job.refusal()
     assert contents(job.state) == before | {checkpoint: b'{"format": 2}'}
 
 
@@ -120,12 +75,12 @@ def test_a_failed_delivery_and_a_full_disk_stop_the_job_and_lose_nothing(deploy)
 
     limit_outcomes("100")
     job.send(tidy_stream(300))
-    assert "cannot deliver" in refusal(job.run_to_end(check=False))
+    assert "cannot deliver" in job.refusal()
     limit_outcomes("1000000")
     full = job.state / "partition-0" / "journal-00000000.bin"
     full.unlink(missing_ok=True)
     full.symlink_to("/dev/full")
-    assert "No space left on device" in refusal(job.run_to_end(check=False))
+    assert "No space left on device" in job.refusal()
     full.unlink()
     job.run_to_end()
     for role in ("decisions", "outcomes"):
@@ -154,8 +109,6 @@ def test_a_process_that_waits_for_its_peers_can_be_stopped_and_not_doubled(deplo
     job, addresses = deploy(), ",".join(f"127.0.0.1:{port}" for port in free_ports(2))
     process = job.start("--addresses", addresses)
     wait_until(lambda: "Waiting for" in process.log.read_text(), process)
-    assert "cannot join the cluster" in refusal(
-        job.run_to_end("--addresses", addresses, check=False)
-    )
+    assert "cannot join the cluster" in job.refusal("--addresses", addresses)
     process.terminate()
     assert process.wait(PATIENCE) == 0

@@ -1,0 +1,99 @@
+"""Reads back what is on the output topics, to learn how far a partition had come."""
+
+from collections.abc import Iterator
+from typing import TypeVar
+
+import msgspec
+
+from flows.engine.decoding import Decoder
+from flows.engine.setup import resolve_setup
+from flows.kafka.broker import Broker
+from flows.messages import Offsets, Versions
+from flows.settings.tree import Settings
+from producers.kafka.settings import TopicSettings
+
+_BLOCK = 50_000
+"""More messages than a second writer can add before it notices the first."""
+
+Kind = TypeVar("Kind")
+
+
+class Recorded(msgspec.Struct, gc=False):
+    """What must come out the same. Probabilities may differ in a last bit on another processor."""
+
+    id: str
+    key: str
+    action: str
+    versions: Versions
+    offsets: Offsets
+
+
+class _Numbered(msgspec.Struct, gc=False):
+    job: str
+    sequence: int
+
+
+def parsed(message: bytes | None, kind: type[Kind]) -> Kind | None:
+    """None for whatever else was written to the topic."""
+    try:
+        return msgspec.json.decode(message or b"", type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+
+
+class Published:
+    """One partition of the decisions and outcomes, up to ends that no earlier write can move."""
+
+    def __init__(self, broker: Broker, topics: TopicSettings, partition: int) -> None:
+        self._broker, self._topics, self._partition = broker, topics, partition
+        self.ends = {
+            topic: broker.settled_end(topic, partition)
+            for topic in (topics.decisions, topics.outcomes)
+        }
+
+    @property
+    def decisions_end(self) -> int:
+        return self.ends[self._topics.decisions]
+
+    def outcomes_sent(self, job: str, other_writers: bool) -> int:
+        """How many of this job's outcomes the topic has had; 0 if that cannot be told."""
+        count = _BLOCK if other_writers else 1
+        last = self._broker.last_messages(self._topics.outcomes, self._partition, count)
+        found = (parsed(message, _Numbered) for message in last)
+        return max((one.sequence + 1 for one in found if one and one.job == job), default=0)
+
+    def last_decision(self, *, search_all: bool = True) -> Recorded | None:
+        """That of any job for the last event which is still where its decision says it is."""
+        first, end = self._broker.extent(self._topics.events, self._partition)
+        for block in self._decisions_backwards():
+            by_offset = {one.offsets.event: one for one in block}
+            offsets = sorted(offset for offset in by_offset if first <= offset < end)
+            # The last nearly always stands, and events can be large.
+            for tried in (offsets[-1:], offsets[:-1]):
+                if standing := self._standing({offset: by_offset[offset] for offset in tried}):
+                    return standing
+            if not search_all or min(by_offset, default=end) <= first:
+                break
+        return None
+
+    def _decisions_backwards(self) -> Iterator[list[Recorded]]:
+        topic, end = self._topics.decisions, self.decisions_end
+        first = self._broker.extent(topic, self._partition)[0]
+        for stop in range(end, first, -_BLOCK):
+            batches = self._broker.read(topic, self._partition, max(first, stop - _BLOCK), stop)
+            found = (parsed(one.value(), Recorded) for batch in batches for one in batch)
+            yield [decision for decision in found if decision]
+
+    def _standing(self, decisions: dict[int, Recorded]) -> Recorded | None:
+        """The last of these, given by their events' offsets, whose event is there."""
+        if not decisions:
+            return None
+        last, decoder = None, Decoder(resolve_setup(Settings(), None))
+        span = min(decisions), max(decisions) + 1
+        for batch in self._broker.read(self._topics.events, self._partition, *span):
+            events, _ = decoder.events([one.value() or b"" for one in batch], lambda row: 0)
+            for message, name, key in zip(batch, events.ids, events.keys, strict=True):
+                decision = decisions.get(message.offset() or 0)
+                if decision and (decision.id, decision.key) == (name, key):
+                    last = decision
+        return last

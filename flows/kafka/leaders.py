@@ -1,0 +1,97 @@
+"""What a partition's leader knows of its log, and librdkafka cannot ask for."""
+
+import uuid
+from typing import Any, NamedTuple
+
+from kafka import errors
+from kafka.protocol.consumer import OffsetForLeaderEpochRequest
+from kafka.protocol.metadata import MetadataRequest
+
+from producers.kafka.connection import open_admin
+from producers.kafka.settings import KafkaSettings
+
+_ASK_MILLISECONDS = 3000
+_BEYOND_HIGH_WATERMARK = -2
+"""The protocol's replica id for a client that may see unreplicated offsets."""
+
+
+class LogEnd(NamedTuple):
+    """Where a leader's log ends, with the records that are not replicated yet."""
+
+    leader_epoch: int
+    offset: int
+
+
+class Leaders:
+    """Asks once, and raises kafka-python's errors. None stands for what a broker cannot tell."""
+
+    def __init__(self, kafka: KafkaSettings) -> None:
+        self._admin = open_admin(kafka)
+        # The admin client has no call for leader epochs, nor a timeout for metadata.
+        self._connections = self._admin._manager
+
+    def topic_ids(self, topics: list[str]) -> dict[str, str]:
+        found = self._connections.run(self._metadata, topics)
+        return {
+            one.name: str(one.topic_id)
+            for one in found
+            if one.topic_id not in (None, uuid.UUID(int=0))
+        }
+
+    def log_end(self, topic: str, partition: int, epoch: int | None = None) -> LogEnd | None:
+        """With `epoch`, where the records of that leader epoch end."""
+        try:
+            found: LogEnd | None = self._connections.run(self._log_end, topic, partition, epoch)
+        except (errors.IncompatibleBrokerVersion, errors.UnsupportedVersionError):
+            return None
+        return found
+
+    def close(self) -> None:
+        self._admin.close()
+
+    async def _metadata(self, topics: list[str]) -> Any:
+        named = [MetadataRequest.MetadataRequestTopic(name=topic) for topic in topics]
+        request = MetadataRequest(topics=named, allow_auto_topic_creation=False)
+        described = (await self._answer(self._send(request))).topics
+        for topic in described:
+            _raise_for(topic.error_code)
+        return described
+
+    async def _log_end(self, topic: str, partition: int, epoch: int | None) -> LogEnd | None:
+        (described,) = await self._metadata([topic])
+        state = next(one for one in described.partitions if one.partition_index == partition)
+        if state.leader_id < 0:
+            raise errors.LeaderNotAvailableError(f"partition {partition} of {topic}")
+        if state.leader_epoch < 0:
+            return None
+        place = OffsetForLeaderEpochRequest.OffsetForLeaderTopic.OffsetForLeaderPartition(
+            partition=partition,
+            current_leader_epoch=state.leader_epoch,
+            leader_epoch=state.leader_epoch if epoch is None else epoch,
+        )
+        request = OffsetForLeaderEpochRequest(
+            replica_id=_BEYOND_HIGH_WATERMARK, topics=[(topic, [place])]
+        )
+        # A deposed leader may not know it yet. Its successor, one of those in sync, does.
+        asked = {node: self._send(request, node) for node in {state.leader_id, *state.isr_nodes}}
+        answer = (await self._answer(asked.pop(state.leader_id))).topics[0].partitions[0]
+        _raise_for(answer.error_code)
+        for follower in asked.values():
+            try:
+                code = (await self._answer(follower)).topics[0].partitions[0].error_code
+            except errors.KafkaError:
+                continue
+            if code == errors.FencedLeaderEpochError.errno:
+                _raise_for(code)
+        return LogEnd(state.leader_epoch, answer.end_offset) if answer.end_offset >= 0 else None
+
+    def _send(self, request: Any, node: int | None = None) -> Any:
+        return self._connections.send(request, node, _ASK_MILLISECONDS)
+
+    async def _answer(self, sent: Any) -> Any:
+        return await self._connections.wait_for(sent, _ASK_MILLISECONDS)
+
+
+def _raise_for(code: int) -> None:
+    if code:
+        raise errors.for_code(code)()

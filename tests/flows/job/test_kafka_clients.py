@@ -1,0 +1,134 @@
+"""The job's reader and writer, at the limits of a broker and of the process."""
+
+import json
+import re
+import shlex
+import signal
+import time
+from contextlib import closing
+
+import pytest
+from confluent_kafka import Producer
+from kafka.errors import NotLeaderForPartitionError
+
+from flows.kafka.fetch_size import LARGEST, SMALLEST, FetchSize
+from flows.kafka.reader import Reader
+from flows.kafka.writer import Messages, Output, Writer
+from flows.settings.tree import Settings
+from producers.kafka.connection import librdkafka_config
+from producers.kafka.topics import ensure_topics
+from tests.support.brokers import free_ports, read_topic
+from tests.support.command import command_line
+from tests.support.engine import event
+from tests.support.jobs import PATIENCE
+from tests.support.kafka_proxy import KafkaProxy
+from tests.support.topics import reconfigure
+from tests.support.traffic import tidy_stream
+
+
+def test_a_first_batch_that_must_be_retried_is_not_passed_by_the_second(
+    apache_kafka, kafka, topics
+):
+    ensure_topics(kafka, topics)
+    with closing(KafkaProxy(kafka)) as proxy:
+        proxy.fail("Produce", NotLeaderForPartitionError)
+        settings = Settings(kafka=proxy.kafka, topics=topics)
+        with closing(Writer(settings, 0, {topics.decisions: 0}, batch_bytes=1)) as writer:
+            writer.send(Output(Messages(["k"] * 2, [b"1", b"2"]), *[Messages([], [])] * 2))
+            writer.flush()
+        assert not proxy.pending
+    assert [one.value for one in read_topic(kafka, topics.decisions)] == [b"1", b"2"]
+
+
+def test_a_backlog_fits_topics_with_a_small_limit(deploy):
+    job = deploy()
+    for topic in (job.topics.decisions, job.topics.outcomes):
+        reconfigure(job.kafka, topic, {"max.message.bytes": "20000"})
+    job.send(tidy_stream(2000))
+    job.run_to_end()
+    assert len(job.read("decisions")) == len(job.read("outcomes")) == 2000
+
+
+def test_large_compressed_events_are_fetched_a_few_at_a_time(apache_kafka, kafka, topics):
+    ensure_topics(kafka, topics)
+    producer = Producer(librdkafka_config(kafka) | {"compression.type": "zstd"})
+    for _ in range(300):
+        producer.produce(topics.events, b"x" * 900_000, partition=0)
+    assert not producer.flush(PATIENCE)
+    with closing(Reader(kafka, topics.events, 0, 0, 300)) as reader:
+        sizes = []
+        while not reader.at_end:
+            # So that all of a fetch has been unpacked.
+            time.sleep(0.3)
+            sizes.append(len(reader.fetch(4096)))
+    assert sum(sizes) == 300
+    assert max(sizes) < 200
+
+
+def test_a_reader_that_changes_its_fetch_size_misses_nothing(
+    apache_kafka, kafka, topics, monkeypatch
+):
+    ensure_topics(kafka, topics)
+    monkeypatch.setattr("flows.kafka.reader._SIZING_MILLISECONDS", 50)
+    producer = Producer(librdkafka_config(kafka) | {"batch.size": 10_000})
+    for number in range(5000):
+        producer.produce(topics.events, b"%500d" % number, partition=0)
+    assert not producer.flush(PATIENCE)
+    with closing(Reader(kafka, topics.events, 0, 0, 5000)) as reader:
+        found = []
+        while not reader.at_end:
+            found += [int(one.value()) for one in reader.fetch(100, 0.1)]
+            time.sleep(0.005)
+        assert reader._size.bytes > SMALLEST
+    assert found == list(range(5000))
+
+
+@pytest.mark.parametrize(
+    ("size", "packed", "unpacked", "behind", "better"),
+    [
+        (SMALLEST, 10**6, 10**6, True, LARGEST),
+        (SMALLEST, 2**20, 2**26, True, 2**19),
+        (SMALLEST, 10**5, 10**9, True, None),
+        (SMALLEST, SMALLEST, 0, True, None),
+        (SMALLEST, 10**6, 10**6, False, None),
+        (LARGEST, 10**5, 10**9, True, SMALLEST),
+        (LARGEST, 0, 0, True, None),
+        (LARGEST, 1000, 0, False, SMALLEST),
+    ],
+)
+def test_the_fetch_size_follows_how_far_messages_unpack(size, packed, unpacked, behind, better):
+    fetch = FetchSize(size)
+    fetch.on_statistics(json.dumps({"rx_bytes": packed, "rxmsg_bytes": unpacked}))
+    assert fetch.better(behind) == better
+
+
+def test_too_few_open_files_are_named_with_a_limit_that_works(deploy):
+    job = deploy(8)
+    job.send([event("a")])
+
+    def run_under(ulimit):
+        script = f"{ulimit} && exec {shlex.join(command_line('run', '--until-end'))}"
+        process = job.start(command=["bash", "-c", script])
+        return process.wait(PATIENCE), process.log.read_text()
+
+    status, said = run_under("ulimit -n 160")
+    assert status == 1
+    assert "more than the 160 open files" in said
+    # The soft limit is the job's own to raise.
+    assert run_under(re.search(r"ulimit -n \d+", said)[0] + " && ulimit -Sn 160")[0] == 0
+    assert job.decided() == ["a"]
+
+
+@pytest.mark.slow
+def test_a_paused_process_holds_up_no_other(deploy):
+    job, addresses = deploy(2), ",".join(f"127.0.0.1:{port}" for port in free_ports(2))
+    processes = [job.start("--addresses", addresses, "--process-id", n) for n in range(2)]
+    # The key pe is on partition 0, and elf on the other.
+    job.send([event("a", key="pe"), event("b", key="elf")])
+    job.wait_for("decisions", 2, *processes)
+    processes[1].send_signal(signal.SIGSTOP)
+    # Past the end of Bytewax's usual epoch.
+    time.sleep(12)
+    job.send([event("c", key="pe")])
+    job.wait_for("decisions", 3, *processes)
+    assert job.decided() == ["a", "c", "b"]
