@@ -3,6 +3,7 @@
 import json
 import tempfile
 from collections import Counter, defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ from flows.engine.decider import Decider, SavedDecider, Secrets
 from flows.engine.decoding import Decoder
 from flows.engine.encoding import Encoder
 from flows.engine.inputs import score, selected, steps_from
+from producers.messages.times import duration
+from tests.chaos.traffic import ABORTED, LIVE
 from tests.support.brokers import read_topic
 
 ROLES = ("events", "labels", "decisions", "outcomes", "dead_letters")
@@ -41,6 +44,7 @@ def _check_partition(number, records, topics, setup):
         {
             "decisions missing": len(set(event_offsets.tolist()) - set(decided)),
             "decisions repeated": decided.total() - len(decided),
+            "aborted events decided": sum(one["id"].startswith(ABORTED) for one in decisions),
             "dead letters wrong": len(dead ^ {(one["topic"], one["offset"]) for one in letters}),
         }
     )
@@ -49,6 +53,7 @@ def _check_partition(number, records, topics, setup):
         faults["partitions out of order"] += 1
     if faults or not decisions:
         return faults
+    faults["live decisions timed out early"] = _timed_out_early(records, outcomes, setup)
 
     with tempfile.TemporaryDirectory() as folder:
         decider = Decider(setup, Path(folder), Secrets("", ""), SavedDecider())
@@ -66,6 +71,22 @@ def _check_partition(number, records, topics, setup):
         )
         faults[f"{role} different"] += different + abs(len(found) - len(expected))
     return +faults
+
+
+def _timed_out_early(records, outcomes, setup):
+    """Assumed labels that came before their time, as the records' own timestamps tell it. Playing
+    the input again cannot find these, since it runs on the same clock."""
+    if not (wait := setup.settings.ledger.assume_after):
+        return 0
+    sent = {}
+    for record in records["events"]:
+        with suppress(ValueError):
+            sent.setdefault(json.loads(record.value)["id"], record.timestamp)
+    return sum(
+        one["status"] == "assumed" and record.timestamp - sent[one["id"]] < duration(wait) / 2
+        for one, record in zip(outcomes, records["outcomes"], strict=True)
+        if one["id"].startswith(LIVE)
+    )
 
 
 def _decoded(decode, records):

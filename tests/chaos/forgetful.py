@@ -1,12 +1,13 @@
 """`boltzflow` with the suppression of repeats switched off, to show that the checker notices."""
 
+from msgspec.structs import replace
+
 from flows.cli.app import main
 from flows.job.recovery import Recovery
-from flows.state.position import Position
 
 
 def start_from_the_checkpoint(self, start):
-    return Position(start.events, start.labels, self._writer.decisions_end)
+    return replace(start, decisions=self._writer.decisions_end)
 
 
 if __name__ == "__main__":

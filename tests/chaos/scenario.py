@@ -1,129 +1,192 @@
-"""Live traffic, and a seeded run of mishaps."""
+"""A seeded run of faults, on a job under live traffic and on its three brokers."""
 
 import itertools
-import json
 import random
-import sys
-import threading
+import signal
 import time
-from dataclasses import dataclass
+from collections import Counter
 
-from producers.kafka.settings import KafkaSettings
 from tests.chaos.checker import check
+from tests.chaos.traffic import Traffic
 from tests.support.brokers import free_ports
-from tests.support.engine import is_event, setup_from
+from tests.support.engine import setup_from
 from tests.support.jobs import PATIENCE, Deployment, wait_until
 from tests.support.models import examples, saved, trained
-from tests.support.traffic import messy_stream
 
 PARTITIONS = 3
-LEDGER = {"label_window": "10m", "early_window": "3s", "assume_label": "0", "assume_after": "5m"}
-_ROUND_EVENTS = 2000
+LEDGER = {"label_window": "10m", "early_window": "3s", "assume_label": "0", "assume_after": "20s"}
+SHARES = {
+    "kill_job": 30,
+    "kill_job_while_it_starts": 8,
+    "change_process_count": 4,
+    "kill_leader": 10,
+    "kill_follower": 6,
+    "kill_leader_and_job": 14,
+    "kill_follower_and_job": 14,
+    "kill_all_brokers_and_job": 2,
+    "stop_leader": 4,
+    "pause_leader_and_kill_job": 4,
+    "backfill_and_kill_job": 4,
+}
+"""Of a hundred faults. Each names a method of `Chaos`."""
 
 
-@dataclass
-class Plan:
-    kills: int
-    broker_restarts: int
-    count_changes: int
-    seed: int = 0
-    suppress_repeats: bool = True
+def planned(count, seed):
+    chance, faults = random.Random(seed), []
+    while len(faults) < count:
+        faults += chance.sample([*Counter(SHARES).elements()], sum(SHARES.values()))
+    return faults[:count]
 
 
-def run(plan, broker, folder, say=print):
-    """Returns what `check` does."""
-    chance = random.Random(plan.seed)
+def run(faults, kafka, folder, *, cluster=None, seed=0, module="flows", say=print):
+    """Returns what `check` does. `module` stands in for `boltzflow`."""
     models = saved(folder / "models", a=trained(*examples(0)), b=trained(*examples(1)))
-    kafka = KafkaSettings(bootstrap_servers=broker.address, connect_timeout="60s")
     settings = {f"ledger_{name}": value for name, value in LEDGER.items()}
     settings |= {"models_path": models, "job_checkpoint_interval": "700ms"}
-    mishaps = ["kill"] * (plan.kills - plan.count_changes) + ["count"] * plan.count_changes
-    mishaps += ["broker"] * plan.broker_restarts
-    chance.shuffle(mishaps)
     with Deployment(kafka, folder, PARTITIONS, **settings) as job:
-        done = threading.Event()
-        traffic = threading.Thread(target=_send_traffic, args=(job, plan.seed, done), daemon=True)
-        traffic.start()
-        counts = itertools.cycle([2, 3, 1])
-        processes = _start(job, plan, 1)
-        try:
-            for number, mishap in enumerate(mishaps, 1):
-                moment = _wait_a_while(processes, chance, plan, anytime=mishap == "kill")
-                if mishap == "broker":
-                    chance.choice([broker.kill, broker.stop])()
-                    broker.start()
-                    # Long enough for a job that cannot wait to give up.
-                    time.sleep(3)
-                    assert all(one.poll() is None for one in processes), _logs(processes)
-                else:
-                    _kill(processes, chance)
-                    processes = _start(
-                        job, plan, next(counts) if mishap == "count" else len(processes)
-                    )
-                say(f"{number}/{len(mishaps)}: {mishap} {moment}; {len(processes)} process(es) now")
-            _wait_a_while(processes, chance, plan, anytime=False)
-        finally:
-            done.set()
-        traffic.join()
-        processes[0].terminate()
-        assert [one.wait(PATIENCE) for one in processes] == [0] * len(processes), _logs(processes)
+        with Traffic(job, seed) as traffic:
+            chaos = Chaos(job, cluster, traffic, random.Random(seed), module)
+            for number, fault in enumerate(faults, 1):
+                chaos.let_it_decide()
+                getattr(chaos, fault)()
+                say(f"{number}/{len(faults)}: {fault.replace('_', ' ')}")
+            chaos.let_it_decide()
+        chaos.stop_job()
         job.run_to_end()
         tables = {"models": {"path": str(models)}, "ledger": LEDGER, "decisions": {"seed": "0"}}
-        return check(kafka, job.topics, setup_from(**tables))
+        sizes, found = check(kafka, job.topics, setup_from(**tables))
+        return sizes | traffic.transactions, found
 
 
-def _start(job, plan, count):
-    module = "flows" if plan.suppress_repeats else "tests.chaos.forgetful"
-    addresses = ",".join(f"127.0.0.1:{port}" for port in free_ports(count))
-    cluster = [["--addresses", addresses, "--process-id", number] for number in range(count)]
-    command = [sys.executable, "-m", module, "run"]
-    return [job.start(*flags, command=command) for flags in (cluster if count > 1 else [[]])]
+class Chaos:
+    """The faults. The job must never end by itself, and each leaves all brokers in sync."""
 
+    def __init__(self, job, cluster, traffic, chance, module):
+        self._job, self._cluster, self._traffic, self._chance = job, cluster, traffic, chance
+        self._module = module
+        self._counts = itertools.cycle([2, 3, 1, 1])
+        self._start_job(1)
 
-def _wait_a_while(processes, chance, plan, anytime):
-    if anytime and plan.kills > 10 and chance.random() < 0.25:
-        # From the start, so that the kill can fall into recovery.
-        time.sleep(chance.uniform(1.5, 4))
-        assert all(one.poll() is None for one in processes), _logs(processes)
-        return "soon after the start"
-    wait_until(lambda: all("Deciding with" in one.log.read_text() for one in processes), *processes)
-    time.sleep(chance.uniform(0.3, 2))
-    assert all(one.poll() is None for one in processes), _logs(processes)
-    return "while deciding"
+    def let_it_decide(self):
+        wait_until(self._deciding, *self._processes)
+        self._sleep(0.3, 1.5)
 
+    def stop_job(self):
+        self._processes[0].terminate()
+        assert not any(one.wait(PATIENCE) for one in self._processes), self._logs()
 
-def _kill(processes, chance):
-    """One first, so that the others run on for a moment without it."""
-    for process in chance.sample(processes, len(processes)):
-        process.kill()
-        process.wait()
-        time.sleep(chance.uniform(0, 0.1))
+    def kill_job(self, count=None):
+        """One process first, so that any others run on for a moment without it."""
+        self._assert_running()
+        for process in self._chance.sample(self._processes, len(self._processes)):
+            process.kill()
+            process.wait()
+            time.sleep(self._chance.uniform(0, 0.1))
+        self._start_job(count or len(self._processes))
 
+    def kill_job_while_it_starts(self):
+        self.kill_job()
+        started = time.monotonic()
+        wait_until(self._deciding, *self._processes)
+        taken = time.monotonic() - started
+        self._sleep(0.3, 0.7)
+        self.kill_job()
+        # Late in a start, where recovery is.
+        self._sleep(0.6 * taken, taken)
+        self.kill_job()
 
-def _logs(processes):
-    return [process.log.read_text() for process in processes]
+    def change_process_count(self):
+        self.kill_job(next(self._counts))
 
+    def backfill_and_kill_job(self):
+        self._traffic.backfill()
+        self._sleep(0, 0.5)
+        self.kill_job()
 
-def _send_traffic(job, seed, done):
-    """Labels are held back at random, so that no two runs would interleave them alike."""
-    chance, held = random.Random(seed), []
-    for lap in itertools.count():
-        for number, message in enumerate(messy_stream(_ROUND_EVENTS, seed + lap, features=True)):
-            own = {
-                "id": f"{lap}-{message['id']}",
-                "time": message["time"] + lap * _ROUND_EVENTS * 1000,
-            }
-            value = json.dumps(message | own).encode()[: 30 if chance.random() < 0.002 else None]
-            if is_event(message):
-                job.produce(job.topics.events, value, message["key"])
-            else:
-                held.append((value, message["key"]))
-            if chance.random() < 0.03:
-                for value, key in held:
-                    job.produce(job.topics.labels, value, key)
-                held.clear()
-            if number % 10 == 0:
-                job.producer.poll(0)
-                if done.wait(0.01):
-                    job.producer.flush(PATIENCE)
-                    return
+    def kill_leader(self):
+        self._lose(self._leader(), "kill")
+
+    def kill_follower(self):
+        self._lose(self._follower(), "kill")
+
+    def stop_leader(self):
+        self._lose(self._leader(), "stop")
+
+    def kill_leader_and_job(self):
+        self._lose(self._leader(), "kill", with_job=True)
+
+    def kill_follower_and_job(self):
+        """The job's last batch then lies above the high watermark."""
+        self._lose(self._follower(), "kill", with_job=True)
+
+    def kill_all_brokers_and_job(self):
+        for broker in self._cluster.brokers.values():
+            broker.kill()
+        self._sleep(0, 1)
+        self.kill_job()
+        self._cluster.start(*self._cluster.brokers)
+        self._cluster.in_sync()
+
+    def pause_leader_and_kill_job(self):
+        """It wakes, sometimes deposed, to requests from a job that is dead."""
+        broker = self._cluster.brokers[self._leader()].process
+        broker.send_signal(signal.SIGSTOP)
+        try:
+            self._sleep(0.2, 1)
+            self.kill_job()
+            self._sleep(1, 9)
+        finally:
+            broker.send_signal(signal.SIGCONT)
+        self._cluster.in_sync()
+
+    def _lose(self, node, how, with_job=False):
+        getattr(self._cluster.brokers[node], how)()
+        if with_job:
+            self._sleep(0.1, 1)
+            self.kill_job()
+        if self._chance.random() < 0.5:
+            # The job must go on while the broker is still away.
+            self._wait_for_decisions_without(node)
+        self._cluster.start(node)
+        self._cluster.in_sync()
+
+    def _wait_for_decisions_without(self, node):
+        decisions = self._job.topics.decisions
+        self._cluster.wait_for(lambda now: all(node not in p.isrs for p in now[decisions].values()))
+        ends = self._job.ends("decisions")
+        wait_until(
+            lambda: min(map(int.__sub__, self._job.ends("decisions"), ends)), *self._processes
+        )
+
+    def _leader(self):
+        role = self._chance.choice(["decisions", "decisions", "outcomes", "events", "labels"])
+        return self._partition(role).leader
+
+    def _follower(self):
+        partition = self._partition("decisions")
+        return self._chance.choice([one for one in partition.replicas if one != partition.leader])
+
+    def _partition(self, role):
+        partitions = self._cluster.in_sync()[getattr(self._job.topics, role)]
+        return partitions[self._chance.randrange(PARTITIONS)]
+
+    def _start_job(self, count):
+        addresses = ",".join(f"127.0.0.1:{port}" for port in free_ports(count))
+        cluster = [["--addresses", addresses, "--process-id", number] for number in range(count)]
+        self._processes = [
+            self._job.start(*flags, module=self._module)
+            for flags in (cluster if count > 1 else [[]])
+        ]
+
+    def _deciding(self):
+        return all("Deciding with" in log for log in self._logs())
+
+    def _sleep(self, least, most):
+        time.sleep(self._chance.uniform(least, most))
+        self._assert_running()
+
+    def _assert_running(self):
+        assert all(one.poll() is None for one in self._processes), self._logs()
+
+    def _logs(self):
+        return [process.log.read_text() for process in self._processes]

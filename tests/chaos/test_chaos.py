@@ -1,20 +1,89 @@
-"""The short form of `make chaos`."""
+"""Short forms of `make chaos`, and what else needs three brokers."""
 
-from tests.chaos.scenario import Plan, run
-from tests.support.brokers import ApacheKafka, missing_for_apache_kafka
+import pytest
+from confluent_kafka import Producer
+
+from tests.chaos.scenario import SHARES, run
+from tests.support.brokers import missing_for_apache_kafka
+from tests.support.cluster import Cluster
+from tests.support.engine import event, label
+from tests.support.jobs import Deployment
 from tests.support.tools import unavailable
+from tests.support.topics import reconfigure
 
 
-def test_kills_a_broker_restart_and_another_process_count_leave_no_trace(tmp_path):
+@pytest.fixture
+def cluster(tmp_path):
     if missing := missing_for_apache_kafka():
         unavailable(f"needs Apache Kafka, which needs {missing}")
-    with ApacheKafka(tmp_path / "kafka") as broker:
-        sizes, faults = run(Plan(kills=3, broker_restarts=1, count_changes=1), broker, tmp_path)
-    assert not faults
+    with Cluster(tmp_path) as started:
+        yield started
+
+
+def events(prefix, count):
+    return [event(f"{prefix}{number}", number) for number in range(count)]
+
+
+def test_kills_a_backfill_and_another_process_count_leave_no_trace(apache_kafka, kafka, tmp_path):
+    sizes, wrong = run(["backfill_and_kill_job", "change_process_count"], kafka, tmp_path)
+    assert not wrong
     assert min(sizes["decisions"], sizes["outcomes"]) > 1000
     assert sizes["dead_letters"]
 
 
-def test_the_checker_fails_when_repeats_are_not_suppressed(apache_kafka, tmp_path):
-    _, faults = run(Plan(2, 0, 0, suppress_repeats=False), apache_kafka, tmp_path)
-    assert faults["decisions repeated"]
+def test_the_checker_fails_when_repeats_are_not_suppressed(apache_kafka, kafka, tmp_path):
+    _, wrong = run(["kill_job"] * 2, kafka, tmp_path, module="tests.chaos.forgetful")
+    assert wrong["decisions repeated"]
+
+
+def test_a_last_batch_above_the_high_watermark_is_not_made_again(cluster, tmp_path):
+    with Deployment(cluster.kafka, tmp_path) as job:
+        decisions = cluster.in_sync()[job.topics.decisions][0]
+        follower = next(node for node in decisions.replicas if node != decisions.leader)
+        # Input that does not need the follower, so that only the output waits for it.
+        cluster.move(job.topics.names[:2], [decisions.leader])
+        process = job.started()
+        job.send(events("first", 1))
+        job.wait_for("decisions", 1, process)
+        cluster.brokers[follower].kill()
+        job.send(events("e", 50))
+        cluster.wait_for(lambda _: job.ends("decisions", unreplicated=True) > [1])
+        process.kill()
+        process.wait()
+        assert job.ends("decisions") == [1]
+        job.run_to_end()
+        assert job.decided() == [one["id"] for one in events("first", 1) + events("e", 50)]
+
+
+@pytest.mark.slow
+def test_each_fault_on_three_brokers_leaves_no_trace(cluster, tmp_path):
+    sizes, wrong = run([*SHARES], cluster.kafka, tmp_path / "job", cluster=cluster)
+    assert not wrong
+    assert all(sizes.values())
+
+
+@pytest.mark.slow
+def test_an_unclean_election_is_found_although_the_topics_have_grown_again(cluster, tmp_path):
+    with Deployment(cluster.kafka, tmp_path) as job:
+        inputs, old, new = job.topics.names[:2], events("old", 100), events("new", 30)
+        cluster.move(inputs, [1, 2])
+        for topic in inputs:
+            reconfigure(cluster.kafka, topic, {"min.insync.replicas": "1"})
+        job.send([*old[:95], label("old0", 1, 1)])
+        cluster.brokers[2].kill()
+        cluster.wait_for(lambda now: all(now[topic][0].isrs == [1] for topic in inputs))
+        job.send([*old[95:], label("old1", 1, 2)])
+        job.run_to_end()
+        cluster.brokers[1].kill()
+        cluster.start(2)
+        cluster.wait_for(lambda now: all(now[topic][0].leader < 0 for topic in inputs))
+        cluster.elect_uncleanly(inputs)
+        job.producer = Producer(job.producer_config)
+        job.send([*new, label("old2", 1, 3), label("new0", 1, 40)])
+
+        advice = job.refusal()
+        assert "has lost its records from 95 on" in advice
+        assert "events 100 to 95, labels 2 to 1" in job.follow(advice)
+        job.run_to_end()
+        assert job.decided() == [one["id"] for one in old + new]
+        assert [one["id"] for one in job.read("outcomes")] == ["old0", "old1", "old2", "new0"]

@@ -29,7 +29,7 @@ def ip(words, check=True):
 @pytest.fixture
 def hosts():
     if not shutil.which("ip") or ip(f"link add {NAME} type bridge", check=False).returncode:
-        pytest.skip("needs the right to make network namespaces")
+        unavailable("needs the right to make network namespaces")
     names = [f"{NAME}h{number}" for number in range(2)]
     try:
         ip(f"address add {NETWORK}.1/24 dev {NAME}")
@@ -46,6 +46,7 @@ def hosts():
         ip(f"link delete {NAME}")
 
 
+@pytest.mark.slow
 def test_two_hosts_share_the_work_and_wait_out_a_broker_that_is_cut_off(hosts, tmp_path):
     if missing := missing_for_apache_kafka():
         unavailable(f"needs Apache Kafka, which needs {missing}")
