@@ -115,6 +115,10 @@ def test_labels_only_for_blocks_give_a_warning():
     even = [outcome(n, "1", ("allow", "block")[n % 2], "block") for n in range(100)]
     assert "100% of block but 0% of allow" in shown(tallied(decisions, one_sided)).warnings[0]
     assert not shown(tallied(decisions, even)).warnings
+    # What the job writes with the advised --feedback selective --audit 0.1.
+    audited = [decision(audit=n < 10, label_chance=0.1) for n in range(100)] + decisions[1::2]
+    answers = [outcome(100 + n, "0", "allow", "allow", weight=10.0) for n in range(10)]
+    assert not shown(tallied(audited, one_sided + answers)).warnings
 
 
 def test_label_names_that_the_monitor_lacks_give_a_warning():

@@ -85,6 +85,8 @@ def test_an_address_that_cannot_be_served_is_named(job):
         JobMetrics().serve(job.url.removeprefix("http://"))
     with pytest.raises(JobError, match="write PORT or HOST:PORT"):
         JobMetrics().serve("localhost")
+    with closing(JobMetrics().serve("localhost:0")) as server:
+        assert urlopen(f"{server.url}/metrics").status == 200
 
 
 @pytest.mark.parametrize("log_format", ["text", "json"])

@@ -73,7 +73,8 @@ def test_an_unreachable_broker_is_named(command, closed_port, invoke, tmp_path):
 
 
 def test_the_job_gives_up_on_an_unreachable_broker_in_one_line(closed_port, tmp_path):
-    result = boltzflow("run", "--brokers", closed_port, check=False, cwd=tmp_path)
+    brief = {"BOLTZFLOW_KAFKA_CONNECT_TIMEOUT": "200ms"}
+    result = boltzflow("run", "--brokers", closed_port, check=False, cwd=tmp_path, **brief)
     (line,) = result.stderr.splitlines()
     assert line.endswith(f"at {closed_port}: the connection was refused, so nothing listens there")
     assert result.returncode == 1

@@ -10,7 +10,7 @@ import pytest
 
 from producers import InputError
 from producers.kafka.connection import open_admin
-from producers.kafka.topics import ensure_topics, partition_of
+from producers.kafka.topics import ensure_topics, partition_counts, partition_of
 from producers.messages.formats import BINARY_PREFIX
 from tests.support.brokers import java, read_topic, unique_topics
 from tests.support.tools import program
@@ -136,8 +136,10 @@ class TestOnApacheKafka:
             admin.create_topics(wanted, wait_for_metadata=True)
 
     def test_a_missing_topic_is_named(self, kafka, topics):
-        with pytest.raises(InputError, match=f"no topic {topics.events}"):
+        with pytest.raises(InputError, match=f"no topic {topics.events}: create it"):
             connect(kafka, topics)
+        self.create(kafka, {topics.events: {}, topics.labels: {}})
+        connect(kafka, topics).close()
 
     def test_unequal_partition_counts_are_refused(self, kafka, topics):
         self.create(kafka, {topics.events: {"num_partitions": 2}, topics.labels: {}})
@@ -148,7 +150,9 @@ class TestOnApacheKafka:
         self.create(kafka, {topics.events: {"num_partitions": 3}})
         with pytest.raises(InputError, match=f"no topic {topics.labels}:"):
             ensure_topics(kafka, topics, create=topics.names[2:])
-        assert ensure_topics(kafka, topics) == 3
+        self.create(kafka, {topics.labels: {"num_partitions": 3}})
+        assert ensure_topics(kafka, topics, create=topics.names[2:]) == 3
+        assert set(partition_counts(kafka, topics.names).values()) == {3}
 
     def test_a_refused_delivery_is_raised(self, kafka, topics):
         small = {"configs": {"max.message.bytes": "200"}}
