@@ -1,20 +1,24 @@
 """Send dead letters back to the topic and partition that they came from.
 
-A consumer group of its own remembers, for each kind of letter, how far that has been done.
+Receipts say which have been sent. So do the bookmarks in a consumer group, which need no topic of
+their own but expire. Either is enough.
 """
 
 from collections import Counter
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import compress, takewhile
 
 import msgspec
-from kafka import KafkaProducer
 
 from flows.monitor.outputs import DEAD_LETTERS, DeadLetter, OutputDecoder
 from flows.monitor.reader import Place, Reader, offset_of
+from flows.monitor.receipts import Receipts, open_receipts
+from flows.monitor.wording import source
 from flows.settings.tree import Settings
-from producers.kafka.connection import kafka_errors, open_producer
+from producers.kafka.sender import Record, Sender
+from producers.kafka.topics import batch_bytes
 
 _BOOKMARKS = OutputDecoder(dict[str, int])
 _SHOWN_CUT_OFF = 20
@@ -39,72 +43,84 @@ def resend_letters(settings: Settings, kinds: Collection[str], *, dry_run: bool)
     names = (topics.dead_letters, topics.events, topics.labels)
     with (
         closing(Reader(kafka, names, f"{kafka.group}-resend")) as reader,
-        closing(open_producer(kafka, linger_ms=5, batch_size=2**18)) as producer,
+        open_receipts(settings, writable=not dry_run) as receipts,
+        closing(Sender(kafka, batch_bytes(kafka, names[1:]), linger_ms=5)) as sender,
     ):
         inputs = {*reader.places(topics.events), *reader.places(topics.labels)}
         saved = {each.partition: each.metadata for each in reader.committed(topics.dead_letters)}
         # Fixed first, so that what fails again meanwhile does not go round and round.
         extents = {place: reader.extent(place) for place in reader.places(topics.dead_letters)}
+        sorter = _Sorter(inputs, kinds, receipts, result)
         for place, offsets in extents.items():
-            sorter = _Sorter(inputs, kinds, _BOOKMARKS.one(saved.get(place[1])) or {}, result)
+            bookmarks = _BOOKMARKS.one(saved.get(place[1])) or {}
             for batch in reader.read(place, offsets):
                 letters, records = DEAD_LETTERS.many(batch)
                 result.foreign += len(batch) - len(letters)
-                pairs = zip(letters, map(offset_of, records), strict=True)
-                due = [letter for letter, offset in pairs if sorter.is_due(letter, offset)]
-                if sorter.bookmarks and not dry_run:
-                    _send(producer, due)
-                    bookmarks = msgspec.json.encode(sorter.bookmarks).decode()
-                    reader.commit(place, max(sorter.bookmarks.values()), bookmarks)
+                by_offset = dict(zip(map(offset_of, records), letters, strict=True))
+                due, sent = sorter.sort(by_offset, bookmarks)
+                if dry_run:
+                    continue
+                arrived = sender.deliver(list(map(_record, due.values())))
+                sent += compress(due.values(), arrived)
+                for offset, _ in zip(due, takewhile(bool, arrived), strict=False):
+                    bookmarks[due[offset].kind] = offset + 1
+                try:
+                    receipts.add(sent)
+                finally:
+                    if bookmarks:
+                        text = msgspec.json.encode(bookmarks).decode()
+                        reader.commit(place, max(bookmarks.values()), text)
+                sender.flush()
     return result
 
 
 @dataclass
 class _Sorter:
+    """Finds the letters that are due, and counts all in `result`."""
+
     inputs: set[Place]
     kinds: Collection[str]
-    bookmarks: dict[str, int]
-    """By kind, the offset below which letters have been sent."""
+    receipts: Receipts
     result: Resent
-    seen: set[tuple[str, int, int]] = field(default_factory=set)
+    seen: set[str] = field(default_factory=set)
 
-    def is_due(self, letter: DeadLetter, offset: int) -> bool:
-        result, kind = self.result, letter.kind
-        if (letter.topic, letter.partition) not in self.inputs:
-            result.foreign += 1
-            return False
-        # A restart of the job can repeat a letter.
-        if (source := (letter.topic, letter.partition, letter.offset)) in self.seen:
-            return False
-        self.seen.add(source)
-        if self.kinds and kind not in self.kinds:
-            result.not_chosen[kind] += 1
-        elif len(letter.message) < letter.length:
-            result.cut_off[kind] += 1
-            if len(result.first_cut_off) < _SHOWN_CUT_OFF:
-                result.first_cut_off.append(letter)
-        elif offset < self.bookmarks.get(kind, 0):
-            result.sent_before[kind] += 1
-        else:
-            result.sent[kind] += 1
-            self.bookmarks[kind] = offset + 1
-            return True
-        return False
+    def sort(
+        self, letters: dict[int, DeadLetter], bookmarks: dict[str, int]
+    ) -> tuple[dict[int, DeadLetter], list[DeadLetter]]:
+        """By offset those that are due, and those that the bookmarks show to be sent.
+
+        `bookmarks` has, by kind, the offset below which letters have been sent.
+        """
+        result, due, bookmarked = self.result, {}, []
+        for offset, letter in letters.items():
+            kind = letter.kind
+            if (letter.topic, letter.partition) not in self.inputs:
+                result.foreign += 1
+                continue
+            # A restart of the job can repeat a letter.
+            if letter.record_key in self.seen:
+                continue
+            self.seen.add(letter.record_key)
+            whole = len(letter.message) >= letter.length
+            if passed := whole and offset < bookmarks.get(kind, 0):
+                bookmarked.append(letter)
+            if self.kinds and kind not in self.kinds:
+                result.not_chosen[kind] += 1
+            elif not whole:
+                result.cut_off[kind] += 1
+                if len(result.first_cut_off) < _SHOWN_CUT_OFF:
+                    result.first_cut_off.append(letter)
+            elif passed or letter in self.receipts:
+                result.sent_before[kind] += 1
+            else:
+                result.sent[kind] += 1
+                due[offset] = letter
+        return due, bookmarked
 
 
-def _send(producer: KafkaProducer, letters: list[DeadLetter]) -> None:
-    with kafka_errors("resend"):
-        deliveries = [
-            producer.send(
-                letter.topic,
-                letter.message,
-                key=letter.key,
-                partition=letter.partition,
-                # It is the time of a message that carries none.
-                timestamp_ms=letter.timestamp if letter.timestamp >= 0 else None,
-            )
-            for letter in letters
-        ]
-        producer.flush()
-        for delivery in deliveries:
-            delivery.get()
+def _record(letter: DeadLetter) -> Record:
+    # It is the time of a message that carries none.
+    timestamp = letter.timestamp if letter.timestamp >= 0 else None
+    return Record(
+        source(letter), letter.topic, letter.key, letter.message, letter.partition, timestamp
+    )

@@ -93,6 +93,7 @@ def replay(
                     for name, key, value in messages
                 ]
             )
+            sender.flush()
             return len(messages)
 
         for events, labels in _batches(stretches, layout, pace or Pace()):

@@ -46,22 +46,29 @@ class Sender:
         size = min(batch_bytes, _LARGEST_BATCH)
         self._producer = open_producer(kafka, linger_ms=linger_ms, batch_size=size)
 
-    def send(self, record: Record) -> FutureRecordMetadata:
+    def send(self, record: Record) -> None:
         with kafka_errors(f"send {record.name} to {record.topic}"):
             delivery = self._submit(record)
         delivery.add_errback(self._failed, record.name, record.topic, record.size)
         self._raise_failures()
-        return delivery
 
-    def deliver(self, records: Sequence[Record]) -> None:
-        """Send and flush. It is quicker than `send`, since no record needs a callback."""
+    def deliver(self, records: Sequence[Record]) -> list[bool]:
+        """Sends, waits, and says which arrived. The next `flush` raises for the others.
+
+        It is quicker than `send`, since no record needs a callback.
+        """
+        deliveries = []
         with kafka_errors("deliver"):
-            deliveries = list(map(self._submit, records))
+            for record in records:
+                deliveries.append(delivery := self._submit(record))
+                if delivery.exception:
+                    break
             self._producer.flush(_FLUSH_SECONDS)
-        for record, delivery in zip(records, deliveries, strict=True):
+        for record, delivery in zip(records, deliveries, strict=False):
             if delivery.exception:
                 self._failed(record.name, record.topic, record.size, delivery.exception)
-        self._raise_failures()
+        unsent = len(records) - len(deliveries)
+        return [not delivery.exception for delivery in deliveries] + [False] * unsent
 
     def flush(self, seconds: float = _FLUSH_SECONDS) -> None:
         """Wait until the broker has everything sent so far."""
@@ -86,10 +93,8 @@ class Sender:
         with closing(open_producer(self._kafka)) as alone:
             delivery = alone.send(topic, value, key, None, partition, timestamp)
             alone.flush(_FLUSH_SECONDS)
-        if delivery.exception:
-            self._failed(record.name, topic, record.size, delivery.exception)
-            self._raise_failures()
-        self._largest_accepted[topic] = record.size
+        if delivery.succeeded():
+            self._largest_accepted[topic] = record.size
         return delivery
 
     def _failed(self, name: str, topic: str, size: int, error: Exception) -> None:

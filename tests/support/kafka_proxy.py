@@ -155,6 +155,8 @@ def _set_error(answer, error):
     name = answer.name.removesuffix("Response")
     if name == "OffsetFetch":
         parts = answer.groups or [answer]
+    elif name == "FindCoordinator":
+        parts = answer.coordinators or [answer]
     elif name in ("Metadata", "CreateTopics"):
         parts = answer.topics
     else:

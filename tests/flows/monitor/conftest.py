@@ -1,3 +1,4 @@
+from contextlib import closing
 from types import SimpleNamespace
 
 import lightgbm
@@ -11,6 +12,7 @@ from flows.settings.tree import Settings
 from producers import InputError
 from producers.kafka.topics import ensure_topics
 from tests.support.brokers import unique_topics, variables
+from tests.support.kafka_proxy import KafkaProxy
 
 
 @pytest.fixture
@@ -19,6 +21,12 @@ def settings(kafka):
     topics = unique_topics(partitions=2)
     ensure_topics(kafka, topics)
     return Settings(kafka=kafka, topics=topics)
+
+
+@pytest.fixture
+def proxy(apache_kafka, kafka):
+    with closing(KafkaProxy(kafka)) as proxy:
+        yield proxy
 
 
 @pytest.fixture
