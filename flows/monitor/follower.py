@@ -93,7 +93,7 @@ class Monitor:
             )
 
     def _warnings(self) -> Iterator[str]:
-        if trouble := self._failure or self._trouble:
+        if trouble := self._failure or self._reader.trouble or self._trouble:
             yield f"These figures may be stale: {trouble}"
         if self._backlog > _NOTABLE_BACKLOG:
             yield f"Catching up: {self._backlog:,} messages are still to be read."
@@ -109,7 +109,7 @@ class Monitor:
             self._reader.follow({place: each.start for place, each in self._extents.items()})
             due = 0.0
             while not stop.is_set():
-                self._add(self._reader.poll(_POLL_SECONDS)[0])
+                self._add(self._reader.poll(_POLL_SECONDS))
                 if time.monotonic() > due:
                     self._backlog = self._reader.backlog()
                     self._read_progress()

@@ -5,8 +5,8 @@ It uses confluent-kafka, which reads several times as many messages per CPU seco
 
 import logging
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
@@ -17,19 +17,48 @@ from producers.kafka.topics import partition_counts
 
 _BATCH = 1000
 _PATIENCE_SECONDS = 30
+_RETRY_SECONDS = 0.1
 _CONFIG = {
     "enable.auto.commit": False,
     "enable.auto.offset.store": False,
     "enable.partition.eof": True,
     "auto.offset.reset": "earliest",
+    # As the job reads. A partition then ends where its first open transaction begins.
+    "isolation.level": "read_committed",
+    "fetch.error.backoff.ms": 100,
     "fetch.wait.max.ms": 20,
     "fetch.queue.backoff.ms": 10,
     "queued.max.messages.kbytes": 16 * 1024,
     "reconnect.backoff.max.ms": 2000,
 }
-_NO_LEADER = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE)
-"""Passing states, just after a topic is made and while a leader moves."""
+_PASSING = (
+    KafkaError._ALL_BROKERS_DOWN,
+    KafkaError._DESTROY_BROKER,
+    KafkaError._RESOLVE,
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._TRANSPORT,
+    KafkaError._UNKNOWN_PARTITION,
+    KafkaError._UNKNOWN_TOPIC,
+    KafkaError._WAIT_COORD,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.KAFKA_STORAGE_ERROR,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NETWORK_EXCEPTION,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.REPLICA_NOT_AVAILABLE,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError.UNSTABLE_OFFSET_COMMIT,
+)
+"""What is said just after a topic is made, and while a broker restarts or a leader moves."""
 
+Answer = TypeVar("Answer")
 Place = tuple[str, int]
 """A topic and a partition."""
 
@@ -47,6 +76,9 @@ class Reader:
             )
         config = librdkafka_config(kafka) | _CONFIG | {"group.id": group or kafka.group}
         self._consumer = Consumer(config | {"logger": logging.getLogger("kafka.librdkafka")})
+        self._reached = -1
+        self.trouble: str | None = None
+        """The last passing error of `poll`, until the broker answers again."""
 
     def close(self) -> None:
         self._consumer.close()
@@ -56,53 +88,58 @@ class Reader:
 
     def extent(self, place: Place, since: int | None = None) -> range:
         """The offsets that the partition holds now, of all records or those written `since`."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        with _errors(f"read {place[0]}"):
-            while True:
-                try:
-                    return self._extent(place, since)
-                except KafkaException as error:
-                    if error.args[0].code() not in _NO_LEADER or time.monotonic() > deadline:
-                        raise
-                    time.sleep(0.1)
+        return _patiently(f"read {place[0]}", lambda: self._extent(place, since), _PATIENCE_SECONDS)
 
     def _extent(self, place: Place, since: int | None) -> range:
         first, end = self._consumer.get_watermark_offsets(TopicPartition(*place), _PATIENCE_SECONDS)
         if since is not None:
             asked = [TopicPartition(*place, since)]
-            (found,) = self._consumer.offsets_for_times(asked, _PATIENCE_SECONDS)
+            (found,) = _checked(self._consumer.offsets_for_times(asked, _PATIENCE_SECONDS))
             first = found.offset if 0 <= found.offset < end else end
         return range(first, end)
 
     def read(self, place: Place, offsets: range) -> Iterator[list[Message]]:
+        """Not every offset has a message: transactions and compaction leave gaps."""
         if not offsets:
             return
         self.follow({place: offsets.start})
         heard = time.monotonic()
         while time.monotonic() - heard < _PATIENCE_SECONDS:
-            batch, ended = self.poll(0.02)
-            if ended or (batch and offset_of(batch[-1]) >= offsets[-1]):
+            batch = self.poll(0.02)
+            wanted = [message for message in batch if offset_of(message) in offsets]
+            # Not at any end: a new leader's can lie below the old one's for a moment.
+            if self._reached >= offsets.stop:
                 self._consumer.unassign()
-                yield [message for message in batch if offset_of(message) < offsets.stop]
+                yield wanted
                 return
             if batch:
-                yield batch
+                yield wanted
                 heard = time.monotonic()
-        raise JobError(f"cannot read {place[0]}: Kafka sent nothing for {_PATIENCE_SECONDS} s")
+        silence = f"cannot read {place[0]}: Kafka sent nothing for {_PATIENCE_SECONDS} s"
+        raise JobError(self.trouble or silence)
 
     def follow(self, starts: dict[Place, int]) -> None:
+        self._reached = -1
         self._consumer.assign([TopicPartition(*place, start) for place, start in starts.items()])
 
-    def poll(self, seconds: float) -> tuple[list[Message], bool]:
-        """The next messages, and whether some partition's end was reached."""
+    def poll(self, seconds: float) -> list[Message]:
         batch = self._consumer.consume(_BATCH, seconds)
         messages = [message for message in batch if message.error() is None]
-        if len(messages) == len(batch):
-            return messages, False
-        for message in batch:
-            if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
-                raise JobError(f"cannot read {message.topic()}: {error.str()}")
-        return messages, True
+        if messages:
+            self._reached, self.trouble = offset_of(messages[-1]) + 1, None
+        if len(messages) < len(batch):
+            for message in batch:
+                if error := message.error():
+                    self._note(message, error)
+        return messages
+
+    def _note(self, message: Message, error: KafkaError) -> None:
+        if error.code() == KafkaError._PARTITION_EOF:
+            self._reached, self.trouble = max(self._reached, offset_of(message)), None
+            return
+        self.trouble = f"cannot read {message.topic()}: {error.str()}"
+        if error.code() not in _PASSING:
+            raise JobError(self.trouble)
 
     def backlog(self) -> int:
         """Messages of the followed partitions that are known of and not yet read."""
@@ -114,24 +151,43 @@ class Reader:
 
     def committed(self, topic: str, seconds: float = _PATIENCE_SECONDS) -> list[TopicPartition]:
         """With `.offset` and `.metadata`, for the partitions where the group has an offset."""
-        with _errors("read the group's offsets"):
-            asked = [TopicPartition(*place) for place in self.places(topic)]
-            return [each for each in self._consumer.committed(asked, seconds) if each.offset >= 0]
+        asked = [TopicPartition(*place) for place in self.places(topic)]
+        found = _patiently(
+            "read the group's offsets",
+            lambda: _checked(self._consumer.committed(asked, seconds)),
+            seconds,
+        )
+        return [each for each in found if each.offset >= 0]
 
     def commit(self, place: Place, offset: int, metadata: str) -> None:
         """Only for a group of one's own."""
-        with _errors("save the group's offsets"):
-            position = TopicPartition(*place, offset, metadata)
-            self._consumer.commit(offsets=[position], asynchronous=False)
+        positions = [TopicPartition(*place, offset, metadata)]
+        _patiently(
+            "save the group's offsets",
+            lambda: _checked(self._consumer.commit(offsets=positions, asynchronous=False)),
+            _PATIENCE_SECONDS,
+        )
 
 
 def offset_of(message: Message) -> int:
     return message.offset() or 0
 
 
-@contextmanager
-def _errors(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except KafkaException as error:
-        raise JobError(f"cannot {doing}: {error.args[0].str()}") from None
+def _checked(answers: list[TopicPartition]) -> list[TopicPartition]:
+    """A partition's own error is not raised, and would pass for an offset that is not there."""
+    for answer in answers:
+        if answer.error:
+            raise KafkaException(answer.error)
+    return answers
+
+
+def _patiently(doing: str, ask: Callable[[], Answer], seconds: float) -> Answer:
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            return ask()
+        except KafkaException as raised:
+            error = raised.args[0]
+            if error.code() not in _PASSING or time.monotonic() > deadline:
+                raise JobError(f"cannot {doing}: {error.str()}") from None
+        time.sleep(_RETRY_SECONDS)

@@ -8,15 +8,17 @@ from flows.engine.setup import Setup, load_models, resolve_setup
 from flows.errors import JobError
 from flows.monitor.checks.finding import Finding
 from flows.monitor.checks.keys import key_findings
+from flows.monitor.checks.replication import replication_findings
 from flows.monitor.checks.retention import retention_findings, unread_findings
 from flows.monitor.checks.samples import event_findings, label_findings, take_samples
+from flows.monitor.checks.sizes import size_findings
 from flows.monitor.reader import Reader
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder, check_fit
 from learners.errors import LearnerError
 from producers.errors import InputError
 from producers.kafka.settings import KafkaSettings, TopicSettings
-from producers.kafka.topics import common_count, partition_counts
+from producers.kafka.topics import common_count, partition_counts, topic_configs
 
 _REFUSALS = (JobError, LearnerError, InputError)
 
@@ -34,7 +36,10 @@ def findings(settings: Settings) -> Iterator[Finding]:
         counts = partition_counts(settings.kafka, settings.topics.names)
         yield _broker(settings.kafka)
         yield _topics(settings.topics, counts)
-        yield from retention_findings(settings, list(counts))
+        configs = topic_configs(settings.kafka, counts)
+        yield from retention_findings(settings, configs)
+        yield from size_findings(settings.topics, setup, configs)
+        yield from replication_findings(settings.kafka, configs)
         if {settings.topics.events, settings.topics.labels} <= counts.keys():
             yield from _messages(settings, setup, list(counts))
     except _REFUSALS as error:
@@ -99,18 +104,19 @@ def _messages(settings: Settings, setup: Setup | None, existing: list[str]) -> I
 def _state(setup: Setup, reader: Reader) -> Finding:
     job, topics = setup.settings.job, setup.settings.topics
     folder = StateFolder(Path(job.state))
-    if not folder.identity_file.exists():
+    try:
+        identity = folder.identity() if folder.exists() else None
+        if identity:
+            check_fit(identity, setup, folder.path)
+    except JobError as error:
+        return Finding("problem", "state", str(error))
+    if not identity:
         written = reader.places(topics.decisions) if topics.decisions in reader.partitions else []
         if not job.take_over and any(map(reader.extent, written)):
             advice = "give the job's own --state, or start the new one with --take-over"
             text = f"none in {folder.path}, but {topics.decisions} has decisions: {advice}"
             return Finding("warning", "state", text)
         return Finding("ok", "state", f"none in {folder.path}: the job starts afresh")
-    try:
-        identity = folder.identity()
-        check_fit(identity, setup, folder.path)
-    except JobError as error:
-        return Finding("problem", "state", str(error))
     stored = f"the state in {folder.path}"
     if identity.partitions != (partitions := reader.partitions[topics.events]):
         counts = f"{identity.partitions} partition(s), but the topics have {partitions}"

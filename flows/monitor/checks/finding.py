@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 Level = Literal["ok", "warning", "problem"]
-"""With a problem, the job would not start, or would lose messages or labels."""
+"""With a problem, the job would not start, or would lose or misread messages or labels."""
 
 
 class Finding(NamedTuple):

@@ -2,28 +2,35 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from flows.messages import DEAD_LETTER_BYTES
 from flows.monitor.checks.finding import Finding, Level
 from flows.monitor.reader import Reader
 from flows.monitor.wording import span
 from flows.settings.tree import Settings
-from producers.kafka.topics import topic_configs
 from producers.messages.times import duration
 
 _OUTAGE = duration("1d")
 """A job that fails in the evening is seldom back before the morning."""
 _UNLIMITED = -1
-_LARGEST_LETTER = 2 * DEAD_LETTER_BYTES
+_NEEDED = (
+    "cleanup.policy",
+    "retention.ms",
+    "retention.bytes",
+    "max.message.bytes",
+    "min.insync.replicas",
+    "unclean.leader.election.enable",
+)
 
 
-def retention_findings(settings: Settings, existing: list[str]) -> list[Finding]:
+def retention_findings(
+    settings: Settings, configs: Mapping[str, Mapping[str, str]]
+) -> list[Finding]:
+    """`configs` has the settings of each topic that exists."""
     if settings.kafka.embedded:
         return [_finding("warning", "the embedded broker keeps only 5 MiB of each partition")]
-    if not existing:
-        return []
-    configs = topic_configs(settings.kafka, existing)
-    found = [each for topic in existing for each in _faults(settings, topic, configs[topic])]
-    if found:
+    found = [each for topic in configs for each in _faults(settings, topic, configs[topic])]
+    if omitted := [name for name in _NEEDED if any(name not in c for c in configs.values() if c)]:
+        found.append(_finding("warning", f"unchecked, as the broker omits {', '.join(omitted)}"))
+    if found or not configs:
         return found
     limits = {int(config["retention.ms"]) for config in configs.values()} - {_UNLIMITED}
     return [_finding("ok", f"at least {span(min(limits))}" if limits else "unlimited")]
@@ -45,23 +52,23 @@ def _faults(settings: Settings, topic: str, config: Mapping[str, str]) -> Iterat
     if not config:
         yield _finding("warning", f"{topic}: unknown without the DescribeConfigs permission")
         return
-    if "compact" in config["cleanup.policy"]:
+    # Each dead letter has a key of its own.
+    if "compact" in config.get("cleanup.policy", "") and topic != topics.dead_letters:
         fault = "is compacted, which keeps one message for each key: set cleanup.policy=delete"
         yield _finding("problem", f"{topic} {fault}")
-    if topic == topics.dead_letters and int(config["max.message.bytes"]) < _LARGEST_LETTER:
-        yield _finding("problem", f"{topic} needs max.message.bytes of {_LARGEST_LETTER} or more")
     if topic not in (topics.events, topics.labels, topics.decisions):
         return
-    kept = int(config["retention.ms"])
+    kept = int(config.get("retention.ms", _UNLIMITED))
     needed = duration(job.checkpoint_interval) + duration(job.broker_patience)
+    advice = f"set retention.ms={max(needed, _OUTAGE)} or more"
     if _UNLIMITED < kept < needed:
         fault = f"too short for recovery, which can reach back {span(needed)} without any downtime"
-        yield _finding("problem", f"{topic} keeps {span(kept)}, {fault}: raise retention.ms")
+        yield _finding("problem", f"{topic} keeps {span(kept)}, {fault}: {advice}")
     elif _UNLIMITED < kept < _OUTAGE:
         fault = "so the job cannot recover from a longer outage"
-        yield _finding("warning", f"{topic} keeps {span(kept)} (retention.ms), {fault}")
-    if (size := int(config["retention.bytes"])) != _UNLIMITED:
-        fault = "so the job cannot recover once it is further behind"
+        yield _finding("warning", f"{topic} keeps {span(kept)}, {fault}: {advice}")
+    if (size := int(config.get("retention.bytes", _UNLIMITED))) > _UNLIMITED:
+        fault = "so the job cannot recover once it is further behind: set retention.bytes=-1"
         yield _finding("warning", f"{topic} keeps {size:,} bytes a partition, {fault}")
 
 

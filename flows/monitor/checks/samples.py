@@ -3,23 +3,27 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, compress, islice
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from confluent_kafka import Message
 from msgspec.structs import replace
 
-from flows.engine.decoding import Decoder, Rejection, classifiers_behind
-from flows.engine.inputs import Events, Labels, score, selected
+from flows.engine.decoding import Decoder, Rejection, classifiers_behind, rejection_of
+from flows.engine.inputs import NO_SCORE, Events, Labels, are_numbers, score, selected
 from flows.engine.setup import Setup, resolve_setup
 from flows.monitor.checks.finding import Finding, Level
-from flows.monitor.reader import Reader
+from flows.monitor.reader import Place, Reader, offset_of
 from flows.monitor.wording import percent
 from learners.problem import mean_scores
+from producers.messages.times import unit_doubt
 
 _SAMPLE = 500
 """Messages from each end of a topic, shared among its partitions."""
 _FEWEST = 10
+_WIDEST = 256
+"""Offsets searched for each message wanted: markers and aborted messages take offsets too."""
 _TOLERATED_SHARE = 0.05
 
 Columns = TypeVar("Columns", Events, Labels)
@@ -56,20 +60,40 @@ def take_samples(reader: Reader, setup: Setup) -> tuple[Setup, Sample[Events], S
 
 
 def event_findings(setup: Setup, events: Sample[Events]) -> Iterator[Finding]:
-    yield from _rejections("events", len(events.usable), events.rejections)
+    rejections, chosen = events.rejections, []
     if events.usable:
-        chosen = setup.problem.cheapest_actions(mean_scores(score(setup, events.columns).classes))
+        scores = score(setup, events.columns)
+        scored = are_numbers(scores)
+        rejections = rejections + [
+            rejection_of("event", event.id, "no_score", NO_SCORE)
+            for event in compress(events.usable, ~scored)
+        ]
+        chosen = setup.problem.cheapest_actions(mean_scores(scores.classes[scored])).tolist()
+    yield from _rejections("events", len(chosen), rejections)
+    if chosen:
         mix = ", ".join(
             f"{setup.vocabulary.actions[action]} {percent(count / len(chosen))}"
-            for action, count in sorted(Counter(chosen.tolist()).items())
+            for action, count in sorted(Counter(chosen).items())
         )
         yield Finding("ok", "events", f"{len(chosen):,} scored; static threshold: {mix}")
+    yield from _time_findings("events", events.columns)
 
 
 def label_findings(labels: Sample[Labels]) -> Iterator[Finding]:
     yield from _rejections("labels", len(labels.usable), labels.rejections)
     if labels.usable:
         yield Finding("ok", "labels", f"{len(labels.usable):,} read")
+    yield from _time_findings("labels", labels.columns)
+
+
+def _time_findings(subject: str, columns: Events | Labels) -> Iterator[Finding]:
+    assert columns.timestamps is not None
+    times = columns.times.tolist()
+    if doubts := list(filter(None, map(unit_doubt, times, columns.timestamps.tolist()))):
+        # Milliseconds that count from zero also look like seconds, for nine days.
+        level: Level = "problem" if len(doubts) > len(times) / 2 else "warning"
+        share = f"{len(doubts):,} of {len(times):,}"
+        yield Finding(level, subject, f"{share} {subject} would be dated wrongly: {doubts[-1]}")
 
 
 def _records(reader: Reader, topic: str, from_earliest: bool) -> Iterator[Message]:
@@ -78,11 +102,20 @@ def _records(reader: Reader, topic: str, from_earliest: bool) -> Iterator[Messag
     size = max(_SAMPLE // reader.partitions[topic], _FEWEST)
     for place in reader.places(topic):
         held = reader.extent(place)
-        newest = held[-size:]
+        newest = _newest(reader, place, held, size)
         start = max(saved.get(place[1], held.start if from_earliest else held.stop), held.start)
-        for offsets in (range(start, newest.start)[:size], newest):
-            for batch in reader.read(place, offsets):
-                yield from batch
+        older = range(start, offset_of(newest[0]) if newest else held.stop)[: size * _WIDEST]
+        yield from islice(chain.from_iterable(reader.read(place, older)), size)
+        yield from newest
+
+
+def _newest(reader: Reader, place: Place, held: range, size: int) -> list[Message]:
+    window = size
+    while True:
+        found = list(chain.from_iterable(reader.read(place, held[-window:])))
+        if len(found) >= size or window >= min(len(held), size * _WIDEST):
+            return found[-size:]
+        window *= 4
 
 
 def _decoded(

@@ -1,30 +1,33 @@
+import re
 from contextlib import closing
 
+import lightgbm
+import msgspec
+import numpy as np
 import pytest
-from kafka import TopicPartition
+from kafka import TopicPartition, errors
 
 from flows.engine.setup import load_setup
+from flows.messages import DEAD_LETTER_BYTES
 from flows.monitor.checks.keys import key_findings
+from flows.monitor.checks.replication import _faults
 from flows.monitor.checks.samples import Placed
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder, new_identity
-from producers import Client
 from producers.kafka.connection import open_admin
-from tests.support.job_outputs import HOSTILE, commit, decision, publish
+from producers.kafka.topics import ensure_topics
+from producers.messages.times import now
+from tests.support.brokers import read_topic
+from tests.support.job_outputs import HOSTILE, commit, decision, letter, publish
+from tests.support.topics import connect, create_topics, reconfigure
 
 
 def client(settings, **options):
-    kafka, topics = settings.kafka, settings.topics
-    names = {"events_topic": topics.events, "labels_topic": topics.labels}
-    return Client(kafka.bootstrap_servers, embedded=kafka.embedded, **names, **options)
+    return connect(settings.kafka, settings.topics, **options)
 
 
 def created(kafka, topics, **changes):
-    """`changes` gives, by field of `topics`, what that topic is created with."""
-    fields = ("events", "labels", "decisions", "outcomes", "dead_letters")
-    wanted = {getattr(topics, n): {"num_partitions": 1} | changes.get(n, {}) for n in fields}
-    with closing(open_admin(kafka)) as admin:
-        admin.create_topics(wanted, wait_for_metadata=True)
+    create_topics(kafka, topics, **changes)
     return Settings(kafka=kafka, topics=topics)
 
 
@@ -81,9 +84,52 @@ def test_a_state_folder_that_does_not_fit(settings, invoke, tmp_path):
     assert "has the actions allow" in invoke(settings, "check", "--state", "state", **renamed).error
 
 
-def test_another_jobs_decisions_need_a_take_over(settings, invoke):
+def test_another_jobs_decisions_need_a_take_over(settings, invoke, tmp_path):
+    partitions = ensure_topics(settings.kafka, settings.topics)
     publish(settings.kafka, settings.topics.decisions, [decision()], 1)
     assert "start the new one with --take-over" in invoke(settings, "check").out
+    assert "ok       state" in invoke(settings, "check", BOLTZFLOW_JOB_TAKE_OVER=1).out
+    names = {role: getattr(settings.topics, role) for role in ("events", "labels", "decisions")}
+    identity = new_identity(load_setup(Settings()), names, partitions)
+    StateFolder(tmp_path / "own").create(identity)
+    assert f"of job {identity.job}, fits" in invoke(settings, "check", "--state", "own").out
+
+
+def test_a_damaged_state_is_not_taken_for_a_new_one(settings, invoke, tmp_path):
+    (tmp_path / "state" / "partition-0").mkdir(parents=True)
+    (tmp_path / "state" / "partition-0" / "checkpoint.json").write_text("{}")
+    assert "problem  state      state/job.json" in invoke(settings, "check", "--state", "state").out
+
+
+def test_events_without_a_score_would_be_dead_letters(settings, invoke, tmp_path):
+    rows = np.random.default_rng(0).random((400, 2))
+    options = {"objective": "binary", "linear_tree": True, "verbose": -1, "num_threads": 1}
+    (tmp_path / "linear").mkdir()
+    model = lightgbm.train(options, lightgbm.Dataset(rows, rows[:, 0] > rows[:, 1]), 10)
+    model.save_model(tmp_path / "linear" / "linear.txt")
+    with client(settings) as sender:
+        sender.event("fine", [0.1, 0.9])
+        sender.event("infinite", [np.inf, np.inf])
+    result = invoke(settings, "check", "--models", "linear")
+    assert result.error.startswith(
+        "1 of 2 would be dead letters (no_score), such as event infinite"
+    )
+    assert "1 scored; static threshold: allow 100.0%" in result.out
+
+
+@pytest.mark.parametrize(
+    ("in_seconds", "expected"),
+    [(0, None), (1, "warning  {0}     1 of 4 {0}"), (4, "problem  {0}     4 of 4 {0}")],
+)
+def test_times_in_seconds(in_seconds, expected, settings, invoke):
+    with client(settings) as sender:
+        for n, time in enumerate([now(), "2024-05-01T12:00:00Z", 5, None]):
+            time = now() // 1000 if n < in_seconds else time
+            sender.event(n, scores=[0.5], time=time)
+            sender.label(n, 1, time=time)
+    out = invoke(settings, "check").out
+    assert out.count("looks like epoch seconds") == (2 if expected else 0)
+    assert not expected or all(expected.format(name) in out for name in ("events", "labels"))
 
 
 @pytest.mark.usefixtures("apache_kafka")
@@ -92,31 +138,83 @@ class TestTopics:
         for _ in range(2):
             error = invoke(Settings(kafka=kafka, topics=topics), "check").error
             assert error.startswith(f"Kafka has no topic {topics.events}, {topics.labels}")
+        assert invoke(created(kafka, topics), "check").error is None
 
     def test_unequal_partition_counts(self, kafka, topics, invoke):
         error = invoke(created(kafka, topics, labels={"num_partitions": 2}), "check").error
         assert f"{topics.events} has 1, {topics.labels} has 2" in error
 
-    def test_retention(self, kafka, topics, invoke):
-        settings = created(
-            kafka,
-            topics,
-            events={"configs": {"retention.ms": "7200000"}},
-            labels={"configs": {"retention.ms": "-1", "retention.bytes": "1000000"}},
-            decisions={"configs": {"retention.ms": "60000"}},
-            outcomes={"configs": {"cleanup.policy": "compact"}},
-            dead_letters={"configs": {"max.message.bytes": "70000"}},
-        )
-        out = invoke(settings, "check").out
-        for level, text in (
-            ("warning", f"{topics.events} keeps 2 h"),
-            ("warning", f"{topics.labels} keeps 1,000,000 bytes"),
-            ("problem", f"{topics.decisions} keeps 1 min, too short for recovery"),
-            ("problem", f"{topics.outcomes} is compacted"),
-            ("problem", f"{topics.dead_letters} needs max.message.bytes"),
-        ):
-            assert f"{level}  retention  {text}" in out
-        assert out.count("retention  ") == 5
+    def test_each_fault_of_a_topic_is_found_and_its_advice_mends_it(self, kafka, topics, invoke):
+        faults = [
+            ("events", "retention.ms", 7_200_000, "warning  retention  {} keeps 2 h"),
+            ("events", "cleanup.policy", "compact,delete", "problem  retention  {} is compacted"),
+            ("events", "min.insync.replicas", 2, "warning  replicas   {}: 2 of 1 replica(s)"),
+            ("labels", "retention.bytes", 10**6, "warning  retention  {} keeps 1,000,000 bytes"),
+            ("labels", "cleanup.policy", "compact", "problem  retention  {} is compacted"),
+            ("labels", "unclean.leader.election.enable", "true", "warning  replicas   {}: an unc"),
+            ("decisions", "retention.ms", 60_000, "problem  retention  {} keeps 1 min, too short"),
+            ("decisions", "cleanup.policy", "compact", "problem  retention  {} is compacted"),
+            ("decisions", "max.message.bytes", 9000, "problem  sizes      {} needs"),
+            ("outcomes", "cleanup.policy", "compact", "problem  retention  {} is compacted"),
+            ("outcomes", "max.message.bytes", 9000, "problem  sizes      {} needs"),
+            ("dead_letters", "max.message.bytes", 150_000, "problem  sizes      {} needs"),
+        ]
+        harmless = {"labels": {"retention.ms": "-1"}, "dead_letters": {"cleanup.policy": "compact"}}
+        configs = {role: {"configs": dict(harmless.get(role, {}))} for role, *_ in faults}
+        for role, name, value, _ in faults:
+            configs[role]["configs"][name] = str(value)
+        settings = created(kafka, topics, **configs)
+
+        def complaints():
+            lines = invoke(settings, "check").out.splitlines()
+            return [line for line in lines if not line.startswith("ok") and "empty" not in line]
+
+        found = complaints()
+        assert len(found) == len(faults)
+        for role, name, _, start in faults:
+            topic = getattr(topics, role)
+            (line,) = (each for each in found if each.startswith(start.format(topic)))
+            configs[role]["configs"][name] = re.search(rf"{name}(?:=| of )(\S+)", line)[1]
+        for role, advised in configs.items():
+            reconfigure(kafka, getattr(topics, role), advised["configs"])
+        assert complaints() == []
+
+        name, most = "\0" * 1024, b"x" * DEAD_LETTER_BYTES
+        largest = letter(topics.events, 2**62, message=most, key=most, reason="\0" * 500)
+        publish(kafka, topics.dead_letters, [largest], key=largest.record_key)
+        publish(kafka, topics.decisions, [decision(name, key=name)], key="🙂" * 1024)
+        for topic in (topics.dead_letters, topics.decisions):
+            assert len(read_topic(kafka, topic)) == 1
+
+    def test_what_the_broker_does_not_tell_is_named(self, kafka, topics, invoke, proxy):
+        settings = msgspec.structs.replace(created(kafka, topics), kafka=proxy.kafka)
+        proxy.hide_configs("retention.ms", "max.message.bytes", "cleanup.policy", "retention.bytes")
+        proxy.fail("OffsetFetch", errors.NotCoordinatorError, 3)
+        result = invoke(settings, "check")
+        assert result.error is None
+        assert "omits cleanup.policy, retention.ms, retention.bytes, max.message.b" in result.out
+        proxy.heal()
+        proxy.hide_configs()
+        result = invoke(settings, "check")
+        assert result.error is None
+        assert result.out.count("unknown without the DescribeConfigs permission") == 5
+
+    def test_one_replica_is_a_warning_only_on_a_cluster(self, kafka, topics, invoke, proxy):
+        settings = msgspec.structs.replace(created(kafka, topics), kafka=proxy.kafka)
+        assert "ok       replicas   one broker, so replication" in invoke(settings, "check").out
+        proxy.edit("DescribeCluster", lambda answer: setattr(answer, "brokers", answer.brokers * 3))
+        result = invoke(settings, "check")
+        assert f"warning  replicas   {', '.join(topics.names)}: replication factor 1" in result.out
+        assert result.error is None
+
+        def replicate(answer):
+            for partition in (each for topic in answer.topics for each in topic.partitions):
+                partition.replica_nodes = [1, 2, 3]
+
+        proxy.edit("Metadata", replicate)
+        for topic in topics.names:
+            reconfigure(kafka, topic, {"min.insync.replicas": "2"})
+        assert "ok       replicas   replication factor 3 or more" in invoke(settings, "check").out
 
     def test_input_deleted_before_the_job_read_it(self, settings, invoke):
         kafka, events = settings.kafka, settings.topics.events
@@ -127,6 +225,24 @@ class TestTopics:
         assert (
             invoke(settings, "check").error == f"{events} has deleted 5 messages that the job needs"
         )
+
+
+@pytest.mark.parametrize(
+    ("brokers", "replicas", "in_sync", "text"),
+    [
+        (3, 1, 1, "replication factor 1"),
+        (2, 2, 2, "replication factor 2"),
+        (3, 3, 1, "one copy is enough"),
+        (5, 3, 3, "3 of 3 replica(s) must be in sync"),
+        (5, 5, 5, "5 of 5 replica(s) must be in sync"),
+    ],
+)
+def test_advice_on_replicas_leaves_no_fault(brokers, replicas, in_sync, text):
+    (fault,) = _faults(brokers, replicas, {"min.insync.replicas": str(in_sync)})
+    assert fault.startswith(text)
+    if more := re.search(r"keep (\d) replicas on (\d) brokers", fault):
+        replicas, brokers = map(int, more.groups())
+    assert not list(_faults(brokers, replicas, dict([fault.rpartition(" ")[2].split("=")])))
 
 
 def placed(ids, key, partition=0):
