@@ -8,6 +8,7 @@ from urllib.request import urlopen
 import pytest
 
 from flows.monitor.metrics import JobMetrics
+from tests.support.command import boltzflow
 from tests.support.tools import program
 
 
@@ -43,6 +44,15 @@ def test_compose_keeps_the_state_and_publishes_only_on_loopback(compose, docker)
         assert all(each["host_ip"] == "127.0.0.1" for each in service.get("ports", ()))
         bound = [each["source"] for each in service.get("volumes", ()) if each["type"] == "bind"]
         assert all(Path(source).is_dir() for source in bound)
+
+
+def test_composes_commands_have_real_flags(compose):
+    ours = [service for service in compose().values() if "build" in service]
+    assert len(ours) == 4
+    for service in ours:
+        # An unknown flag is refused before the help is shown.
+        boltzflow(*service["command"], "--help")
+    assert boltzflow("run", "--unknown", "--help", check=False).returncode == 2
 
 
 def test_every_alert_passes_a_test(docker):

@@ -24,6 +24,13 @@ from tests.support.installation import (
 
 _ROOTED = re.compile(r"(?<![\w/.:])/(?=src|wheels|opt|usr/share|data|models)")
 _PATIENCE_SECONDS = 600
+_IMPORT_ALL = f"""
+import importlib, pkgutil
+for package in map(importlib.import_module, {PACKAGES}):
+    print(package.__file__)
+    for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
+        importlib.import_module(module.name)
+"""
 
 
 class NativeImage:
@@ -105,20 +112,33 @@ def wait_for(pattern, url, *processes):
     raise AssertionError(f"{url} never showed {pattern}")
 
 
-@pytest.mark.slow
-def test_an_installed_copy_runs_the_demo_and_the_services(docker, compose, kafka, topics, tmp_path):
-    repository = tmp_path / "repository"
-    commit_working_tree(repository)
-    image = NativeImage(tmp_path / "image", (docker / "Dockerfile").read_text(), repository)
-    assert int(*image.given("USER")) > 0
+@pytest.fixture
+def repository(tmp_path):
+    commit_working_tree(tmp_path / "repository")
+    return tmp_path / "repository"
 
+
+@pytest.fixture
+def image(docker, repository, tmp_path):
+    return NativeImage(tmp_path / "image", (docker / "Dockerfile").read_text(), repository)
+
+
+def test_the_image_holds_every_file_and_all_that_they_import(image, repository):
+    assert int(*image.given("USER")) > 0
+    assert contents(image.site_packages) == contents(repository)
+    assert image.output(["python", "-c", _IMPORT_ALL]).startswith(str(image.site_packages))
+    assert "backtest" in image.output([*image.entry, "--help"])
+
+
+@pytest.mark.slow
+def test_an_installed_copy_runs_the_demo_and_the_services(
+    image, repository, compose, kafka, topics, tmp_path
+):
     # With the same files as from the wheel, one run of the demo serves for both.
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-compile"]
     subprocess.run([*install, "-t", tmp_path / "git", f"git+{repository.as_uri()}"], check=True)
     assert contents(tmp_path / "git") == contents(image.site_packages)
     lend_compiled_code(image.site_packages)
-    location = image.output(["python", "-c", "import flows; print(flows.__file__)"])
-    assert location.startswith(str(image.site_packages))
     assert re.search(r"boltzflow +cost +[\d,]+ +\(.*% less\)", image.output([*image.entry, "demo"]))
 
     services = compose()
