@@ -1,9 +1,7 @@
 import re
 from contextlib import closing
 
-import lightgbm
 import msgspec
-import numpy as np
 import pytest
 from kafka import TopicPartition, errors
 
@@ -19,6 +17,7 @@ from producers.kafka.topics import ensure_topics
 from producers.messages.times import now
 from tests.support.brokers import read_topic
 from tests.support.job_outputs import HOSTILE, commit, decision, letter, publish
+from tests.support.linear import UNSCORABLE, linear_models
 from tests.support.topics import connect, create_topics, reconfigure
 
 
@@ -102,14 +101,10 @@ def test_a_damaged_state_is_not_taken_for_a_new_one(settings, invoke, tmp_path):
 
 
 def test_events_without_a_score_would_be_dead_letters(settings, invoke, tmp_path):
-    rows = np.random.default_rng(0).random((400, 2))
-    options = {"objective": "binary", "linear_tree": True, "verbose": -1, "num_threads": 1}
-    (tmp_path / "linear").mkdir()
-    model = lightgbm.train(options, lightgbm.Dataset(rows, rows[:, 0] > rows[:, 1]), 10)
-    model.save_model(tmp_path / "linear" / "linear.txt")
+    linear_models(tmp_path / "linear")
     with client(settings) as sender:
-        sender.event("fine", [0.1, 0.9])
-        sender.event("infinite", [np.inf, np.inf])
+        sender.event("fine", [-2, -2])
+        sender.event("infinite", UNSCORABLE)
     result = invoke(settings, "check", "--models", "linear")
     assert result.error.startswith(
         "1 of 2 would be dead letters (no_score), such as event infinite"

@@ -3,13 +3,18 @@
 import logging
 import re
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import typer
+from msgspec.structs import asdict
 
+from flows.cli import console
+from flows.cli.app import build_app
 from flows.settings.tree import Settings
 from producers import Client
 from producers.kafka.settings import KafkaSettings
-from tests.support.brokers import variables
+from tests.support.brokers import unique_topics
 from tests.support.command import boltzflow
 
 TABLE = """id,time,label,scores
@@ -19,28 +24,48 @@ c,2024-01-01T00:00:02Z,0,0.2
 """
 
 
-@pytest.mark.parametrize("login", ["certificate", "PLAIN", "SCRAM-SHA-512"])
-def test_every_command(login, secured_kafka, topics, invoke, tmp_path, caplog):
+def test_every_command_with_every_login(secured_kafka, tmp_path, caplog, monkeypatch):
+    """Side by side, since most of the time is spent waiting for handshakes."""
     caplog.set_level(logging.INFO)
-    table = secured_kafka.security("SSL" if login == "certificate" else "SASL_SSL", login)
-    if login == "PLAIN":
-        table |= {"sasl_password_file": None, "sasl_password": secured_kafka.password}
-    table |= {"group": topics.events, "connect_timeout": "30s"}
-    settings, printed = Settings(kafka=KafkaSettings(**table), topics=topics), []
+    monkeypatch.setattr(console.out, "width", 160)
+    plain = secured_kafka.security("SASL_SSL", "PLAIN") | {"sasl_password": secured_kafka.password}
+    del plain["sasl_password_file"]
+    logins = [secured_kafka.security("SSL"), plain, secured_kafka.security()]
+    with ThreadPoolExecutor() as threads:
+        folders = [tmp_path / str(number) for number in range(len(logins))]
+        printed = "".join(threads.map(use_every_command, logins, folders))
+    assert secured_kafka.password not in printed + caplog.text
+    for folder in folders:
+        stored = [file.read_bytes() for file in folder.glob("state/**/*") if file.is_file()]
+        assert stored
+        assert not any(secured_kafka.password.encode() in content for content in stored)
+
+
+def use_every_command(login, folder):
+    """Returns all that was printed."""
+    topics, command, printed = unique_topics(), typer.main.get_command(build_app()), []
+    login |= {"group": topics.events, "connect_timeout": "30s"}
+    names = {role: name for role, name in asdict(topics).items() if name}
+    tables = {"kafka": login, "topics": names, "job": {"state": str(folder / "state")}}
+    folder.mkdir()
+    (folder / "table.csv").write_text(TABLE)
+    (folder / "job.toml").write_text(
+        "".join(f'{n}.{key} = "{value}"\n' for n in tables for key, value in tables[n].items())
+    )
+    flags = ["--config", str(folder / "job.toml"), "--brokers", login["bootstrap_servers"]]
 
     def output(*arguments):
-        result = invoke(settings, *arguments)
-        assert result.error is None
-        printed.append(result.out)
-        return result.out
+        # A console captures for each thread apart.
+        with console.out.capture() as out, console.err.capture() as err:
+            command([*arguments, *flags], standalone_mode=False)
+        printed.extend([out.get(), err.get()])
+        return out.get()
 
-    (tmp_path / "table.csv").write_text(TABLE)
-    output("replay", "table.csv")
+    output("replay", str(folder / "table.csv"))
     assert "3 scored" in output("check")
-    with Client(**table, events_topic=topics.events, labels_topic=topics.labels) as client:
+    with Client(**login, events_topic=topics.events, labels_topic=topics.labels) as client:
         client.event("wide", scores=[0.1, 0.2])
-    flags = "--until-end", "--learner", "threshold", "--brokers", table["bootstrap_servers"]
-    job = boltzflow("run", *flags, cwd=tmp_path, **variables(settings.kafka, topics))
+    job = boltzflow("run", "--until-end", "--learner", "threshold", *flags, cwd=folder)
     figures = output("monitor", "--once")
     assert re.search(r"Recall +50.0%", figures)
     assert re.search(r"Waiting for a label +0 ", figures)
@@ -50,11 +75,7 @@ def test_every_command(login, secured_kafka, topics, invoke, tmp_path, caplog):
     assert "over 3 events" in output("estimate")
     assert output("state", "skip") == "There was nothing to skip.\n"
     assert output("resend") == "Sent: 1 wrong_width\n"
-
-    stored = [file.read_bytes() for file in tmp_path.glob("boltzflow-state/**/*") if file.is_file()]
-    assert stored
-    assert not any(secured_kafka.password.encode() in content for content in stored)
-    assert secured_kafka.password not in "".join([*printed, job.stdout, job.stderr, caplog.text])
+    return "".join([*printed, job.stdout, job.stderr])
 
 
 @pytest.fixture

@@ -1,0 +1,35 @@
+"""The client, the reader and `check` on three real brokers, of which the leader is killed."""
+
+import json
+from contextlib import closing
+
+import pytest
+
+from flows.monitor.reader import Reader
+from flows.settings.tree import Settings
+from tests.support.cluster import Cluster
+from tests.support.topics import connect, create_topics, limited
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("apache_kafka")
+def test_the_death_of_a_leader(tmp_path, topics, invoke):
+    with Cluster(tmp_path) as cluster:
+        kafka, place = cluster.kafka, (topics.events, 0)
+        create_topics(kafka, topics, events=limited(5000))
+        out = invoke(Settings(kafka=kafka, topics=topics), "check").out
+        assert "ok       replicas   replication factor 3 or more" in out
+        leader = cluster.in_sync()[topics.events][0].leader
+        with connect(kafka, topics) as client, closing(Reader(kafka, [topics.events])) as reader:
+            for number in range(6000):
+                client.event(number, scores=[0.5])
+                if number == 1000:
+                    client.flush()
+                elif number == 3000:
+                    cluster.brokers[leader].kill()
+            # Asked while the partition has no leader.
+            assert len(reader.extent(place)) > 1000
+            client.flush()
+            batches = reader.read(place, reader.extent(place))
+            arrived = [int(json.loads(each.value())["id"]) for batch in batches for each in batch]
+    assert arrived == list(range(6000))
