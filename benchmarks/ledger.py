@@ -71,7 +71,7 @@ def main():
         while decider.ledger.waiting < wanted:
             traffic.play(decider, 0)
         checkpoint(decider, folder)
-        disk = sum(path.stat().st_size for path in folder.glob("*.bin")) / traffic.sent
+        disk = sum(path.stat().st_size for path in folder.glob("*-*.*")) / traffic.sent
         busy, pauses, before = time.perf_counter(), [], traffic.sent
         for _ in range(INTERVALS):
             end = time.perf_counter() + INTERVAL

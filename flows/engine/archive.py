@@ -7,7 +7,7 @@ import numpy as np
 
 from flows.engine.identity import Names, key_and_id
 from flows.state.log import Log
-from flows.state.records import Fields, record_type
+from flows.state.records import Count, Fields, record_type
 from learners.arrays import Array, Ints
 
 Table = dict[str, Array]
@@ -17,7 +17,7 @@ Table = dict[str, Array]
 class Era(msgspec.Struct):
     """A run of records with one layout, decided by one lineage."""
 
-    start: int
+    start: Count
     lineage: str
     fields: Fields
 
@@ -27,6 +27,8 @@ class Era(msgspec.Struct):
 
 
 class Archive:
+    """The decisions' records in one log, and their keys and ids in another."""
+
     def __init__(self, records: Log, names: Log, eras: list[Era], lineage: str, fields: Fields):
         self._records, self._names = records, names
         self.eras = list(eras)
@@ -53,10 +55,18 @@ class Archive:
     def era_numbers(self, positions: Ints) -> Ints:
         return self._starts.searchsorted(positions, "right") - 1
 
+    def are_records(self, positions: Ints) -> bool:
+        """Whether a live record starts at each of these ascending positions."""
+        if positions[0] < self._records.start or positions[-1] >= self._records.end:
+            return False
+        eras, sizes = self.era_numbers(positions), np.array([one.itemsize for one in self._types])
+        return not ((positions - self._starts[eras]) % sizes[eras]).any()
+
     def recall_into(self, table: Table, first_row: int, positions: Ints) -> None:
         """Read the records at these ascending positions into the table's last rows.
 
-        A column that a record lacks stays zero, and an empty table takes the records' columns.
+        A column that a record lacks, or has in another shape, stays zero. An empty table takes
+        the records' columns.
         """
         adopting = not table
         ends = [*positions.searchsorted(self._starts[1:]).tolist(), len(positions)]
@@ -67,12 +77,15 @@ class Archive:
             for name in kind.names or ():
                 if adopting and name not in table:
                     table[name] = np.zeros((len(positions), *kind[name].shape), kind[name].base)
-                if name in table:
+                if name in table and table[name].shape[1:] == kind[name].shape:
                     table[name][first_row + start : first_row + end] = records[name]
 
     def identity(self, table: Table, row: int) -> tuple[str, str]:
         position, length = int(table["name_position"][row]), int(table["name_length"][row])
-        return key_and_id(self._names.read(position, length))
+        try:
+            return key_and_id(self._names.read(position, length))
+        except ValueError:
+            raise self._names.damage(position, "a key and id cannot be read") from None
 
     def release_before(self, position: int | None) -> None:
         """Give up the records before this one, or all."""
@@ -81,7 +94,10 @@ class Archive:
         else:
             record = {"name_position": np.zeros(1, np.int64)}
             self.recall_into(record, 0, np.array([position]))
-            self._records.start, self._names.start = position, int(record["name_position"][0])
+            name = int(record["name_position"][0])
+            if not self._names.start <= name < self._names.end:
+                raise self._records.damage(position, "a record's name_position is out of range")
+            self._records.start, self._names.start = position, name
         while len(self.eras) > 1 and self.eras[1].start <= self._records.start:
             del self.eras[0]
         self._index_eras()

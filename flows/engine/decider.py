@@ -3,6 +3,7 @@
 The job and the backtest both use it, and how a stream is cut into batches changes nothing.
 """
 
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 
 from flows.engine.archive import Archive, Era, Table
 from flows.engine.clock import StreamClock
+from flows.engine.consistency import check_saved
 from flows.engine.counts import COUNTS
 from flows.engine.identity import Names, draws, fingerprints, hash_key, names_of
 from flows.engine.inputs import Events, Labels, Scores
@@ -19,20 +21,26 @@ from flows.engine.keys import Keys
 from flows.engine.ledger import Ledger, SavedLedger
 from flows.engine.lineage import SavedLineage, open_lineages
 from flows.engine.matching import Rules
+from flows.engine.record_limits import RecordLimits
 from flows.engine.results import Decisions, Outcomes, Verdicts, earlier_verdicts, verdicts_on
 from flows.engine.setup import Setup
 from flows.engine.teaching import Round, play_round
 from flows.state.keyed import SavedKeys
 from flows.state.log import Checksums, Extent, Log
-from learners.arrays import Array, Floats, Ints
+from flows.state.records import Count
+from learners.arrays import Array, Bools, Floats, Ints
 from learners.batch import NO_LABEL
 from learners.problem import mean_scores
 from producers.messages.times import duration
 
-LOGS = ("records", "names", "journal", "learners")
+LOGS = ("records", "names", "journal", "early", "learners")
+
+_log = logging.getLogger(__name__)
 
 
 class Secrets(NamedTuple):
+    """What keeps senders from predicting the job."""
+
     seed: str
     """Behind the draws."""
     salt: str
@@ -40,10 +48,12 @@ class Secrets(NamedTuple):
 
 
 class SavedDecider(msgspec.Struct):
+    """What a checkpoint holds of a decider. A field that is added needs a default."""
+
     logs: dict[str, Extent] = {}
     clock: list[int] = []
     keys: list[str] = []
-    resets: dict[int, int] = {}
+    resets: dict[Count, Count] = {}
     """By slot: decisions recorded before this position teach nothing."""
     ledger: SavedLedger | None = None
     eras: list[Era] = []
@@ -51,9 +61,9 @@ class SavedDecider(msgspec.Struct):
     """The one in force comes first."""
     pricings: list[list[list[float]]] = []
     """Every cost matrix that has been in force."""
-    counts: dict[str, int] = {}
-    actions: list[int] = []
-    outcomes: int = 0
+    counts: dict[str, Count] = {}
+    actions: list[Count] = []
+    outcomes: Count = 0
     cost: float = 0.0
     baseline_cost: float = 0.0
     checksums: dict[str, Checksums] = {}
@@ -61,7 +71,10 @@ class SavedDecider(msgspec.Struct):
 
 
 class Decider:
+    """The ledger, learners and guards of one partition."""
+
     def __init__(self, setup: Setup, folder: Path, secrets: Secrets, saved: SavedDecider) -> None:
+        check_saved(folder, saved, setup.problem.labels, setup.problem.actions)
         self.setup, limits = setup, setup.settings.ledger
         seed = setup.settings.decisions.seed
         self._seed = hash_key(f"draws {secrets.seed if seed is None else seed}")
@@ -70,7 +83,7 @@ class Decider:
             name: Log(folder, name, saved.logs.get(name, (0, 0)), saved.checksums.get(name))
             for name in LOGS
         }
-        self.lineages = open_lineages(setup, self.logs["learners"], saved.lineages)
+        self.lineages, changes = open_lineages(setup, self.logs["learners"], saved.lineages)
         self.lineage = next(iter(self.lineages.values()))
         self.deciders = (*self.lineage.learner.members, *self.lineage.guards.names)
         self.keys = Keys(saved.keys, limits.max_keys)
@@ -82,14 +95,16 @@ class Decider:
         costs = setup.problem.costs.tolist()
         pricings = saved.pricings + [costs] * (costs not in saved.pricings)
         self._pricings = [np.array(matrix) for matrix in pricings]
-        self.ledger = Ledger(
-            self.logs["journal"], _rules(setup, pricings.index(costs)), saved.ledger
-        )
+        self._rules = _rules(setup, pricings.index(costs))
+        self.ledger = Ledger(self.logs["journal"], self.logs["early"], saved.ledger)
         # A lineage that starts afresh must not take back what an earlier one of its name learned.
         alive = {one.origin.id for one in saved.lineages} & self.lineages.keys()
         eras = [era if era.lineage in alive else era.orphaned() for era in saved.eras]
         records, names = self.logs["records"], self.logs["names"]
         self._archive = Archive(records, names, eras, self.lineage.id, self.lineage.fields)
+        self.ledger.check(setup.problem.labels, len(saved.pricings), self._archive.are_records)
+        if changes:
+            _log.warning("%s %s.", folder.name.replace("-", " ").capitalize(), "; ".join(changes))
 
     def decide(
         self, events: Events, scores: Scores, labels: Labels, steps: Ints
@@ -103,7 +118,7 @@ class Decider:
         )
         first_position = self._archive.next_record[0]
         plays, matches, opened = self.ledger.match(
-            self.counts, steps, readings, prints, labels, self._archive.next_record
+            self.counts, self._rules, steps, readings, prints, labels, self._archive.next_record
         )
         positions = self.ledger.field("position", matches["entry"])
         first_sequence, outcomes = self.outcomes, []
@@ -115,6 +130,9 @@ class Decider:
             table, marks, rows = self._table(
                 lineage_id, decided, found, positions[share], first_position
             )
+            learnable = self._check_records(
+                lineage_id, table, decided, rows, positions[share], readings
+            )
             audit_draws = np.empty(0)
             if current:
                 audit_draws = self._fill(table, events, scores, names, readings[steps >= 0])
@@ -122,6 +140,8 @@ class Decider:
                 lineage.touch(set(table["slot"].tolist()))
                 own_steps = _steps_of(plays, share, len(matches), current)
                 fresh = self._since_reset(table["slot"][rows], positions[share])
+                if learnable is not None:
+                    fresh &= learnable
                 this = Round(table, marks, decided, own_steps, found, rows, fresh, audit_draws)
                 played = play_round(self.setup, lineage, this)
                 self.ledger.keep_marks(found["entry"], marks[rows])
@@ -211,6 +231,20 @@ class Decider:
         marks[rows] = self.ledger.field("mark", matches["entry"])
         return table, marks, rows
 
+    def _check_records(
+        self, lineage_id: str, table: Table, events: int, rows: Ints, positions: Ints, now: Ints
+    ) -> Bools | None:
+        """Refuses a record that is out of range. Says which matches can teach, if not all."""
+        if not table or len(table["slot"]) == events:
+            return None
+        lineage = self.lineages.get(lineage_id)
+        limits = lineage.limits if lineage else RecordLimits(table, self.setup.problem.actions)
+        outside, unknown = limits.check(table, events, len(self.keys.names), int(now[0]))
+        if outside:
+            position = int(positions[rows == events + outside[0]][0])
+            raise self.logs["records"].damage(position, f"a record's {outside[1]} is out of range")
+        return None if unknown is None else ~np.isin(rows, events + np.flatnonzero(unknown))
+
     def _fill(
         self, table: Table, events: Events, scores: Scores, names: Names, now: Ints
     ) -> Floats:
@@ -292,6 +326,7 @@ def _rules(setup: Setup, pricing: int) -> Rules:
         assume_after=duration(limits.assume_after or "0"),
         assumed_label=NO_LABEL if setup.assumed_label is None else setup.assumed_label,
         max_entries=limits.max_entries,
+        max_early_labels=limits.max_early_labels or limits.max_entries,
         teaching=not setup.settings.guards.freeze,
         pricing=pricing,
     )

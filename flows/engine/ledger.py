@@ -1,4 +1,10 @@
-"""The ledger's entries: 55 bytes in memory for each decision, with a journal on disk."""
+"""The ledger: an entry in memory for each decision, and for each label that came before its event.
+
+The two kinds have a queue and a limit each, so that no flood of labels can push out a decision.
+"""
+
+import sys
+from collections.abc import Callable
 
 import msgspec
 import numpy as np
@@ -6,50 +12,64 @@ import numpy as np
 from flows.engine import matching
 from flows.engine.identity import Words
 from flows.engine.inputs import Labels
-from flows.engine.matching import BASE, DECISION, ENTRY, EXPIRED, FORGOTTEN, NEXT, WAITING, Rules
+from flows.engine.journal import JournaledQueue, SavedQueue, converted, read_entries
+from flows.engine.matching import ASSUMED, BASE, EXPIRED, FORGOTTEN, NEXT, WAITING, Rules
 from flows.state.log import SEGMENT_BYTES, Log
+from flows.state.records import Count, Fields
 from learners.arrays import Array, Ints
+from learners.batch import COST_ONLY
 
-# As plain bytes, NumPy copies an entry whole instead of field by field.
-_OPAQUE_ENTRY = np.dtype((np.void, ENTRY.itemsize))
-_JOURNAL_ROW = np.dtype([("number", "<i8"), ("entry", _OPAQUE_ENTRY)])
+FORMAT_1_CURSORS = ("base", "next", "forgotten", "expired", "assumed", "unmatched", "waiting")
+FORMAT_1_FIELDS: Fields = [
+    *(("fingerprint", "<u8", ()), ("stamp", "<i8", ()), ("position", "<i8", ())),
+    *(("cost", "<f8", ()), ("mark", "<f8", ()), ("check", "<u4", ()), ("outcomes", "<u4", ())),
+    *(("label", "<i2", ()), ("taught", "<i2", ()), ("pricing", "<u2", ()), ("kind", "|u1", ())),
+]
+_DECISION, _EARLY_LABEL, _USED_LABEL = range(3)
+"""The kinds of entry in format 1, whose one queue holds them all."""
 _BLOCK = 1 << 18
-"""Entries moved at a time, so that no second copy of the ledger is ever held."""
 
 
-class SavedLedger(msgspec.Struct):
-    cursors: list[int]
-    milestones: list[tuple[int, int]]
-    """(position, number): before that position the journal has only entries below that number."""
+class SavedLedger(msgspec.Struct, omit_defaults=True):
+    """What a checkpoint holds of the ledger: its two queues, or the cursors of format 1's one."""
+
+    decisions: SavedQueue | None = None
+    early: SavedQueue | None = None
+    cursors: list[Count] | None = None
+    milestones: list[tuple[Count, Count]] | None = None
+
+    @property
+    def queues(self) -> dict[str, SavedQueue]:
+        """By the name of the journal."""
+        if self.decisions and self.early:
+            return {"journal": self.decisions, "early": self.early}
+        cursors = dict(zip(FORMAT_1_CURSORS, self.cursors or (), strict=False))
+        return {"journal": SavedQueue(cursors, [], FORMAT_1_FIELDS)}
 
     @property
     def waiting(self) -> int:
-        return self.cursors[WAITING]
+        return self.queues["journal"].cursors["waiting"]
 
 
 class Ledger:
-    def __init__(self, journal: Log, rules: Rules, saved: SavedLedger | None) -> None:
-        self._journal, self._rules = journal, rules
-        self._cursors = np.array(saved.cursors if saved else [0] * 7, np.int64)
-        self._cursors[BASE] = self._cursors[FORGOTTEN]
-        self._milestones = saved.milestones if saved else []
-        self._saved_up_to = int(self._cursors[NEXT])
-        self._changed: list[Ints] = []
-        self._entries = np.zeros(self._held, ENTRY)
-        self._index = np.zeros(1, np.int32)
-        self._replay_journal()
+    """Brings each label to its decision, and runs the timers of both."""
+
+    def __init__(self, journal: Log, early: Log, saved: SavedLedger | None) -> None:
+        queues = saved.queues if saved else {}
+        mixed = queues.pop("journal") if len(queues) == 1 else None
+        self._decisions = JournaledQueue(journal, matching.ENTRY, queues.get("journal"))
+        self._early = JournaledQueue(early, matching.EARLY_ENTRY, queues.get("early"))
+        if mixed:
+            self._split(journal, mixed)
 
     @property
     def waiting(self) -> int:
-        return int(self._cursors[WAITING])
-
-    @property
-    def _held(self) -> int:
-        return int(self._cursors[NEXT] - self._cursors[BASE])
+        return int(self._decisions.cursors[WAITING])
 
     def match(
         self,
         counts: Ints,
+        rules: Rules,
         steps: Ints,
         clock: Ints,
         prints: tuple[Words, Words],
@@ -57,14 +77,11 @@ class Ledger:
         next_record: tuple[int, int],
     ) -> tuple[Ints, Array, Ints]:
         """See `matching.match`. `next_record` is a position and the size of a record."""
-        if self._held + len(steps) >= len(self._entries):
-            self._make_room(len(steps))
         plays, matches, opened, changed = matching.match(
-            self._entries,
-            self._index,
-            self._cursors,
+            *self._decisions.with_room(len(prints[0])),
+            *self._early.with_room(len(prints[1])),
             counts,
-            self._rules,
+            rules,
             steps,
             clock,
             *prints,
@@ -73,64 +90,67 @@ class Ledger:
             labels.costs,
             *next_record,
         )
-        for numbers in (matches["entry"], changed):
-            if len(numbers) and len(older := numbers[numbers < self._saved_up_to]):
-                self._changed.append(older)
+        self._decisions.touch(matches["entry"])
+        self._early.touch(changed)
         return plays, matches, opened
 
     def field(self, name: str, numbers: Ints) -> Array:
-        return np.asarray(self._entries[name][numbers - self._cursors[BASE]])
+        return np.asarray(self._decisions.entries[name][numbers - self._decisions.cursors[BASE]])
 
     def keep_marks(self, numbers: Ints, marks: Array) -> None:
-        self._entries["mark"][numbers - self._cursors[BASE]] = marks
+        self._decisions.entries["mark"][numbers - self._decisions.cursors[BASE]] = marks
 
     def oldest_position(self) -> int | None:
         """Where the first record that a label can still ask for is."""
-        for start in range(self._cursors[EXPIRED] - self._cursors[BASE], self._held, 4096):
-            block = self._entries[start : min(start + 4096, self._held)]
-            if len(positions := block["position"][block["kind"] == DECISION]):
-                return int(positions[0])
-        return None
+        return next((int(block["position"][0]) for block in self._decisions.blocks(EXPIRED)), None)
 
     def save(self) -> SavedLedger:
-        """Append the entries that are new or changed since the last call."""
-        base, end, forgotten = (int(self._cursors[at]) for at in (BASE, NEXT, FORGOTTEN))
-        numbers = np.concatenate([*self._changed, np.arange(self._saved_up_to, end)])
-        numbers = numbers[numbers >= forgotten]
-        for start in range(0, len(numbers), _BLOCK):
-            block = numbers[start : start + _BLOCK]
-            rows = np.empty(len(block), _JOURNAL_ROW)
-            rows["number"], rows["entry"] = block, self._entries.view(_OPAQUE_ENTRY)[block - base]
-            self._journal.append(rows)
-        self._changed, self._saved_up_to = [], end
-        latest = self._milestones[-1][0] if self._milestones else self._journal.start
-        if self._journal.end - latest >= SEGMENT_BYTES:
-            self._milestones.append((self._journal.end, end))
-        while self._milestones and self._milestones[0][1] <= forgotten:
-            self._journal.start = self._milestones.pop(0)[0]
-        return SavedLedger(self._cursors.tolist(), list(self._milestones))
+        return SavedLedger(self._decisions.save(SEGMENT_BYTES), self._early.save(SEGMENT_BYTES))
 
-    def _replay_journal(self) -> None:
-        size, base = _BLOCK * _JOURNAL_ROW.itemsize, self._cursors[BASE]
-        for position in range(self._journal.start, self._journal.end, size):
-            data = self._journal.read(position, min(size, self._journal.end - position))
-            rows = np.frombuffer(data, _JOURNAL_ROW)
-            rows = rows[rows["number"] >= base]
-            # Of several rows for one entry, the last is the one that counts.
-            numbers, last = np.unique(rows["number"][::-1], return_index=True)
-            self._entries.view(_OPAQUE_ENTRY)[numbers - base] = rows["entry"][::-1][last]
+    def check(self, labels: int, pricings: int, are_records: Callable[[Ints], bool]) -> None:
+        """Refuse stored entries whose values would lead out of an array."""
+        ranges = {"label": (COST_ONLY, labels - 1), "taught": (COST_ONLY, labels - 1)}
+        ranges |= {"pricing": (0, pricings - 1), "stamp": (1, 2**62)}
+        for queue in (self._decisions, self._early):
+            journal = queue.journal
+            for block in queue.blocks(FORGOTTEN):
+                for name in block.dtype.names or ():
+                    if name in ranges or block.dtype[name].kind == "f":
+                        least, most = ranges.get(name, (-sys.float_info.max, sys.float_info.max))
+                        if not (least <= block[name].min() and block[name].max() <= most):
+                            raise journal.damage(journal.start, f"a {name} is out of range")
+        journal, latest, waiting = self._decisions.journal, -1, 0
+        for block in self._decisions.blocks(EXPIRED):
+            positions = block["position"]
+            if (np.diff(positions, prepend=latest) <= 0).any() or not are_records(positions):
+                raise journal.damage(journal.start, "an entry points to no record")
+            latest = positions[-1]
+            waiting += int(np.count_nonzero(block["outcomes"] == 0))
+        if waiting != self.waiting:
+            raise journal.damage(journal.start, "it does not have the checkpoint's entries")
 
-    def _make_room(self, wanted: int) -> None:
-        """Drop what is forgotten, leave a quarter of headroom, and index what remains."""
-        dropped = int(self._cursors[FORGOTTEN] - self._cursors[BASE])
-        self._cursors[BASE] += dropped
-        held, opaque = self._held, self._entries.view(_OPAQUE_ENTRY)
-        for start in range(0, held if dropped else 0, _BLOCK):
-            end = min(start + _BLOCK, held)
-            opaque[start:end] = opaque[start + dropped : end + dropped]
-        del opaque
-        capacity = held + max(held // 4, 4 * wanted, 1024)
-        # In place, so that the system can remap the pages instead of copying them.
-        self._entries.resize(capacity, refcheck=False)
-        self._index = np.zeros(1 << (capacity * 3 // 2).bit_length(), np.int32)
-        matching.fill_index(self._entries, held, self._index)
+    def _split(self, journal: Log, saved: SavedQueue) -> None:
+        """Deal format 1's entries out to the two queues. The decisions stay where they are."""
+        cursors = {name: at - saved.cursors["forgotten"] for name, at in saved.cursors.items()}
+        # The journal's length bounds this, which `read_entries` is about to check.
+        kinds = np.zeros(min(cursors["next"], journal.end - journal.start), np.uint8)
+        entries = read_entries(
+            journal, saved, matching.ENTRY, lambda places, rows: kinds.put(places, rows["kind"])
+        )
+        if (kinds > _USED_LABEL).any():
+            raise journal.damage(journal.start, "a kind is out of range")
+        places = np.flatnonzero(kinds != _DECISION)
+        early = converted(entries[places], matching.EARLY_ENTRY)
+        early["time"], early["used"] = entries["position"][places], kinds[places] == _USED_LABEL
+        early["next_decision"] = places - np.arange(len(places))
+        held = 0
+        for start in range(0, len(entries), _BLOCK):
+            block = entries[start : start + _BLOCK][kinds[start : start + _BLOCK] == _DECISION]
+            entries[held : held + len(block)] = block
+            held += len(block)
+        before = {name: int(places.searchsorted(at)) for name, at in cursors.items()}
+        moved = {NEXT: "next", EXPIRED: "expired", ASSUMED: "assumed"}
+        own = {cursor: cursors[name] - before[name] for cursor, name in moved.items()}
+        self._decisions.restore(entries, own | {WAITING: saved.cursors["waiting"]})
+        moved[EXPIRED] = "unmatched"
+        self._early.restore(early, {cursor: before[name] for cursor, name in moved.items()})

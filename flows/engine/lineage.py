@@ -4,15 +4,16 @@ What a learner knows is about its models' scores and leaves, so other models sta
 The previous one is parked and goes on learning from its own decisions, ready for a rollback.
 """
 
-import logging
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from flows.engine.archive import Table
+from flows.engine.record_limits import RecordLimits
 from flows.engine.setup import Setup, digest, needs_labels, plain_options
 from flows.errors import JobError
+from flows.state.damage import DamageError
 from flows.state.keyed import SavedKeys, StoredState
 from flows.state.log import Log
 from flows.state.records import Fields, describe
@@ -29,8 +30,12 @@ PARKED_LINEAGES = 2
 _MEMO = "memo_"
 
 
-class Origin(msgspec.Struct):
-    """All that is needed to build a lineage again without its models."""
+class Origin(msgspec.Struct, omit_defaults=True):
+    """All that is needed to build a lineage again without its models.
+
+    Its id is stored, so a field that is added needs a default. The options are those that were
+    given, so a learner can gain one.
+    """
 
     models_version: str
     models: int
@@ -41,10 +46,17 @@ class Origin(msgspec.Struct):
 
     @property
     def id(self) -> str:
-        return digest(self)
+        leaves = self.leaves and {"model": self.leaves.model, "counts": self.leaves.counts}
+        return digest(msgspec.to_builtins(self) | {"leaves": leaves})
+
+    def __str__(self) -> str:
+        options = "".join(f", {name}={value}" for name, value in self.options.items())
+        return f"{self.learner} (models {self.models_version}{options})"
 
 
 class SavedLineage(msgspec.Struct):
+    """What a checkpoint holds of a lineage."""
+
     origin: Origin
     feedback: Feedback
     learner: SavedKeys
@@ -85,6 +97,8 @@ def record_types(problem: Problem, trees: int) -> dict[str, tuple[np.dtype[Any],
 
 
 class Lineage:
+    """The learners and guards of all keys under one `Origin`, and the layout of their records."""
+
     def __init__(self, setup: Setup, log: Log, origin: Origin, saved: SavedLineage | None) -> None:
         self.origin, self.id = origin, origin.id
         feedback = setup.problem.feedback
@@ -101,7 +115,7 @@ class Lineage:
         self.guards = Guards(problem, setup.guards)
         self.stored = StoredState(self.learner.state, log), StoredState(self.guards.state, log)
         if saved:
-            if saved.learner.fields != self.stored[0].fields:
+            if self.stored[0].reshaped(saved.learner):
                 raise JobError(
                     f"the stored state of {origin.learner} does not fit these settings; "
                     "go back to the earlier ones, or use a new state folder"
@@ -115,6 +129,26 @@ class Lineage:
         self._memos = {name: _MEMO + name for name in memos}
         self._columns = {name: kind for name, (kind, _) in types.items()}
         self.fields: Fields = describe({name: np.dtype(kind) for name, (_, kind) in types.items()})
+        sizes = problem.actions, problem.contexts, len(self.learner.members)
+        self.limits = RecordLimits(self.blank_table(0), *sizes, origin.leaves)
+
+    def changes_from(self, saved: SavedLineage) -> list[str]:
+        """In words, what opening this saved lineage starts afresh or drops."""
+        parts = zip(
+            (self.origin.learner, "the guards"),
+            self.stored,
+            (saved.learner, saved.guards),
+            strict=True,
+        )
+        return [
+            f"{verb} {', '.join(names)} of {owner}{rest}"
+            for owner, stored, keys in parts
+            for verb, names, rest in (
+                ("starts", stored.fresh(keys), " afresh"),
+                ("drops", stored.dropped(keys), ""),
+            )
+            if names
+        ]
 
     def blank_table(self, rows: int) -> Table:
         return {
@@ -137,21 +171,34 @@ class Lineage:
         return SavedLineage(self.origin, self.learner.problem.feedback, learner, guards)
 
 
-def open_lineages(setup: Setup, log: Log, saved: list[SavedLineage]) -> dict[str, Lineage]:
-    """By id, the one for this set-up first."""
+def open_lineages(
+    setup: Setup, log: Log, saved: list[SavedLineage]
+) -> tuple[dict[str, Lineage], list[str]]:
+    """By id, the one for this set-up first; and in words, what is not as it was saved."""
     origin, others = origin_of(setup), {one.origin.id: one for one in saved}
-    current = Lineage(setup, log, origin, others.pop(origin.id, None))
-    lineages = {current.id: current}
-    for name, parked in list(others.items())[:PARKED_LINEAGES]:
+    resumed = others.pop(origin.id, None)
+    current = Lineage(setup, log, origin, resumed)
+    lineages, changes = {current.id: current}, []
+    if saved and resumed is not saved[0]:
+        changes.append(f"resumes the parked {origin}" if resumed else f"starts {origin} afresh")
+    if resumed:
+        changes += current.changes_from(resumed)
+    for place, (name, parked) in enumerate(others.items()):
+        if place >= PARKED_LINEAGES:
+            changes.append(f"drops the parked {parked.origin}")
+            continue
         try:
             lineages[name] = Lineage(setup, log, parked.origin, parked)
+        except DamageError:
+            raise
         except (LearnerError, JobError):
-            logging.getLogger(__name__).warning(
-                "The parked learner %s does not fit these settings; a rollback starts it afresh",
-                parked.origin.learner,
-            )
+            changes.append(f"drops {parked.origin}, which does not fit these settings")
+            continue
+        if parked is saved[0]:
+            changes.append(f"parks {parked.origin}")
+        changes += lineages[name].changes_from(parked)
     previous = lineages.get(saved[0].origin.id) if saved else None
     if previous and previous is not current:
         current.touch(set(range(previous.guards.state.slots)))
         current.guards.take_over(previous.guards)
-    return lineages
+    return lineages, list(dict.fromkeys(changes))

@@ -11,12 +11,11 @@ from learners.arrays import Array, Floats, Ints
 from learners.batch import NO_LABEL
 from learners.compiled import compiled, inlined
 
-DECISION, EARLY_LABEL, USED_LABEL = range(3)
 ENTRY = np.dtype(
     [
         ("fingerprint", "<u8"),
         ("stamp", "<i8"),  # The stream clock when the entry was made.
-        ("position", "<i8"),  # Of a decision's record; for an early label, the label's time.
+        ("position", "<i8"),  # Of the decision's record.
         ("cost", "<f8"),
         ("mark", "<f8"),
         ("check", "<u4"),  # 32 more bits of the fingerprint.
@@ -24,13 +23,27 @@ ENTRY = np.dtype(
         ("label", "<i2"),
         ("taught", "<i2"),  # The label that the learner last had, which freezing leaves behind.
         ("pricing", "<u2"),  # Which of the cost matrices priced the last outcome.
-        ("kind", "u1"),
     ]
 )
+"""A decision. Stored entries take zero for a field that is added here."""
+EARLY_ENTRY = np.dtype(
+    [
+        ("fingerprint", "<u8"),
+        ("stamp", "<i8"),
+        ("time", "<i8"),
+        ("cost", "<f8"),
+        ("next_decision", "<i8"),  # The number of the first decision after it.
+        ("check", "<u4"),
+        ("label", "<i2"),
+        ("used", "u1"),
+    ]
+)
+"""A label that came before its event, if that comes at all."""
 
-# Cursors number entries from the partition's first. Each timer's cursor is the first entry that
-# it has yet to reach; BASE is the first entry in memory.
-BASE, NEXT, FORGOTTEN, EXPIRED, ASSUMED, UNMATCHED, WAITING = range(7)
+# Cursors number a queue's entries from its first. Each timer's cursor is the first entry that it
+# has yet to reach; BASE is the first entry in memory. WAITING counts decisions without a label.
+CURSORS = ("base", "next", "forgotten", "expired", "assumed", "waiting")
+BASE, NEXT, FORGOTTEN, EXPIRED, ASSUMED, WAITING = range(len(CURSORS))
 
 MATCH = np.dtype(
     [
@@ -64,13 +77,24 @@ Index = NDArray[np.int32]
 """Open addressing by fingerprint: an entry's place in memory plus one, or zero."""
 
 
+class Queue(NamedTuple):
+    """A queue's arrays, as the loop takes them."""
+
+    entries: Array
+    buckets: Index
+    cursors: Ints
+
+
 class Rules(NamedTuple):
+    """The settings that the loop needs. Times are in milliseconds."""
+
     label_window: int
     early_window: int
     assume_after: int
     assumed_label: int
     """NO_LABEL, unless silence is to mean a label."""
     max_entries: int
+    max_early_labels: int
     teaching: bool
     pricing: int
 
@@ -110,34 +134,44 @@ def _settle(entry: Any, match: Any, label: int, cost: float, rules: Rules) -> No
 
 
 @inlined
-def _run_timers(entries: Array, cursors: Ints, counts: Ints, rules: Rules, now: int) -> None:
+def _expire_decisions(entries: Array, cursors: Ints, counts: Ints, rules: Rules, now: int) -> None:
     base, end = cursors[BASE], cursors[NEXT]
     crowded = end + 1 - rules.max_entries
-    while cursors[UNMATCHED] < end:
-        entry = entries[cursors[UNMATCHED] - base]
-        if cursors[UNMATCHED] >= crowded and now - entry.stamp <= rules.early_window:
-            break
-        if entry.kind == EARLY_LABEL:
-            counts[_EARLY] -= 1
-            counts[_UNMATCHED] += 1
-        cursors[UNMATCHED] += 1
     while cursors[EXPIRED] < end:
         entry = entries[cursors[EXPIRED] - base]
         owed = rules.assumed_label != NO_LABEL and cursors[EXPIRED] >= cursors[ASSUMED]
         in_window = owed or now - entry.stamp <= rules.label_window
         if cursors[EXPIRED] >= crowded and in_window:
             break
-        if entry.kind == DECISION and entry.outcomes == 0:
+        if entry.outcomes == 0:
             counts[_EVICTED if in_window else _EXPIRED] += 1
             cursors[WAITING] -= 1
         cursors[EXPIRED] += 1
     cursors[ASSUMED] = max(cursors[ASSUMED], cursors[EXPIRED])
     # An expired entry stays for a second window, to tell a late label from an unmatched one.
-    while cursors[FORGOTTEN] < min(cursors[EXPIRED], cursors[UNMATCHED]):
+    remembered = max(2 * rules.label_window, rules.early_window)
+    while cursors[FORGOTTEN] < cursors[EXPIRED]:
         age = now - entries[cursors[FORGOTTEN] - base].stamp
-        if cursors[FORGOTTEN] >= crowded and age <= 2 * rules.label_window:
+        if cursors[FORGOTTEN] >= crowded and age <= remembered:
             break
         cursors[FORGOTTEN] += 1
+
+
+@inlined
+def _expire_early_labels(early: Array, cursors: Ints, counts: Ints, rules: Rules, now: int) -> None:
+    base, end = cursors[BASE], cursors[NEXT]
+    crowded = end - rules.max_early_labels
+    while cursors[EXPIRED] < end:
+        entry = early[cursors[EXPIRED] - base]
+        if cursors[EXPIRED] >= crowded and now - entry.stamp <= rules.early_window:
+            break
+        if not entry.used:
+            counts[_EARLY] -= 1
+            counts[_UNMATCHED] += 1
+        cursors[EXPIRED] += 1
+    passed = end if rules.assumed_label == NO_LABEL else max(cursors[ASSUMED], crowded)
+    cursors[FORGOTTEN] = min(cursors[EXPIRED], passed)
+    cursors[ASSUMED] = max(cursors[ASSUMED], cursors[FORGOTTEN])
 
 
 @compiled
@@ -145,6 +179,9 @@ def match(
     entries: Array,
     index: Index,
     cursors: Ints,
+    early: Array,
+    early_index: Index,
+    early_cursors: Ints,
     counts: Ints,
     rules: Rules,
     steps: Ints,
@@ -159,25 +196,32 @@ def match(
 ) -> tuple[Ints, Array, Ints, Ints]:
     """Returns the learner's steps, the matches that those number, the rows of the events that
     opened an entry (their records go at `position`), and the early labels that changed."""
-    base, first = cursors[BASE], cursors[NEXT]
+    base, first, early_base = cursors[BASE], cursors[NEXT], early_cursors[BASE]
     due = 0
     if rules.assumed_label != NO_LABEL:
         due = min(ASSUMED_PER_STEP * len(steps), first - cursors[ASSUMED] + len(steps))
     matches = np.empty(len(steps) + due, MATCH)
     plays = np.empty(2 * len(steps) + due, np.int64)
     opened, changed = np.empty(len(steps), np.int64), np.empty(len(steps), np.int64)
-    new_rows = np.empty(len(steps), np.int64)
     n_matches = n_plays = n_opened = n_changed = 0
 
     for at, step in enumerate(steps):
         now = clock[at]
         for _ in range(ASSUMED_PER_STEP if due else 0):
             number = cursors[ASSUMED]
+            # Early labels take their turns too: recovery needs every version to spread alike.
+            if early_cursors[ASSUMED] < early_cursors[NEXT]:
+                held = early[early_cursors[ASSUMED] - early_base]
+                if held.next_decision <= number:
+                    if now - held.stamp <= rules.assume_after:
+                        break
+                    early_cursors[ASSUMED] += 1
+                    continue
             if number == cursors[NEXT] or now - entries[number - base].stamp <= rules.assume_after:
                 break
             cursors[ASSUMED] += 1
             entry, found = entries[number - base], matches[n_matches]
-            if entry.kind == DECISION and entry.outcomes == 0:
+            if entry.outcomes == 0:
                 _settle(entry, found, rules.assumed_label, 0.0, rules)
                 found.entry, found.message, found.clock, found.assumed = number, 0, now, True
                 found.time = rules.assume_after
@@ -185,17 +229,15 @@ def match(
                 n_plays, n_matches = n_plays + 1, n_matches + 1
                 counts[_ASSUMED] += 1
                 cursors[WAITING] -= 1
-        _run_timers(entries, cursors, counts, rules, now)
+        _expire_decisions(entries, cursors, counts, rules, now)
+        _expire_early_labels(early, early_cursors, counts, rules, now)
 
         is_event = step >= 0
         fingerprint = event_prints[step, 0] if is_event else label_prints[~step, 0]
         check = np.uint32(event_prints[step, 1] if is_event else label_prints[~step, 1])
         bucket = _bucket(entries, index, fingerprint, check)
         number = base + index[bucket] - 1
-        known = entries[max(0, number - base)]
-        decided = number >= cursors[FORGOTTEN] and known.kind == DECISION
-        is_open = decided and number >= cursors[EXPIRED]
-        early = number >= cursors[UNMATCHED] and known.kind == EARLY_LABEL
+        is_open = number >= cursors[EXPIRED]
         label, cost, time = NO_LABEL, 0.0, 0
         if is_event:
             plays[n_plays] = step
@@ -203,46 +245,58 @@ def match(
             if is_open:
                 counts[_REPEATED] += 1
                 continue
-            if early:
-                label, cost, time = known.label, known.cost, known.position
-                known.kind, changed[n_changed] = USED_LABEL, number
-                n_changed += 1
-                counts[_EARLY] -= 1
-                counts[_EARLY_MET] += 1
-        else:
-            label, cost, time = label_values[~step], label_costs[~step], label_times[~step]
-            if decided and not is_open:
-                counts[_TOO_LATE] += 1
-                continue
-            if (is_open or early) and known.label == label and known.cost == cost:
-                counts[_DUPLICATE] += 1
-                continue
-            if is_open and known.outcomes == 0:
-                counts[_MATCHED] += 1
-            elif is_open or early:
-                counts[_RETRACTED if label == NO_LABEL else _CORRECTED] += 1
-            if early:
-                known.label, known.cost, known.position = label, cost, time
-                changed[n_changed] = number
-                n_changed += 1
-                continue
-
-        if not is_open:
             number = cursors[NEXT]
             cursors[NEXT] += 1
+            cursors[WAITING] += 1
             index[bucket] = number - base + 1
             entry = entries[number - base]
             entry.fingerprint, entry.check, entry.stamp = fingerprint, check, now
             entry.mark, entry.outcomes, entry.taught, entry.pricing = 0.0, 0, NO_LABEL, 0
-            if not is_event:
-                entry.kind, entry.label, entry.cost, entry.position = EARLY_LABEL, label, cost, time
-                counts[_EARLY] += 1
-                continue
-            entry.kind, entry.label, entry.cost = DECISION, NO_LABEL, 0.0
+            entry.label, entry.cost = NO_LABEL, 0.0
             entry.position = position + n_opened * record_size
-            new_rows[number - first] = opened[n_opened] = step
+            opened[n_opened] = step
             n_opened += 1
-            cursors[WAITING] += 1
+            if early_cursors[EXPIRED] == early_cursors[NEXT]:
+                continue
+        else:
+            label, cost, time = label_values[~step], label_costs[~step], label_times[~step]
+            if number >= cursors[FORGOTTEN] and not is_open:
+                counts[_TOO_LATE] += 1
+                continue
+
+        if is_open:
+            entry = entries[number - base]
+            if entry.label == label and entry.cost == cost:
+                counts[_DUPLICATE] += 1
+                continue
+            revised = _RETRACTED if label == NO_LABEL else _CORRECTED
+            counts[revised if entry.outcomes else _MATCHED] += 1
+        else:
+            bucket = _bucket(early, early_index, fingerprint, check)
+            place = early_index[bucket] - 1
+            held = early[max(0, place)]
+            if early_base + place < early_cursors[EXPIRED] or held.used:
+                if not is_event:
+                    place = early_cursors[NEXT] - early_base
+                    early_cursors[NEXT] += 1
+                    early_index[bucket], held = place + 1, early[place]
+                    held.fingerprint, held.check, held.stamp, held.used = fingerprint, check, now, 0
+                    held.label, held.cost, held.time = label, cost, time
+                    held.next_decision = cursors[NEXT]
+                    counts[_EARLY] += 1
+                continue
+            if not is_event and held.label == label and held.cost == cost:
+                counts[_DUPLICATE] += 1
+                continue
+            changed[n_changed] = early_base + place
+            n_changed += 1
+            if not is_event:
+                counts[_RETRACTED if label == NO_LABEL else _CORRECTED] += 1
+                held.label, held.cost, held.time = label, cost, time
+                continue
+            label, cost, time, held.used = held.label, held.cost, held.time, 1
+            counts[_EARLY] -= 1
+            counts[_EARLY_MET] += 1
             if label == NO_LABEL:
                 continue
 
@@ -255,5 +309,5 @@ def match(
         n_plays, n_matches = n_plays + 1, n_matches + 1
 
     for found in matches[:n_matches]:
-        found.row = new_rows[found.entry - first] if found.entry >= first else -1
+        found.row = opened[found.entry - first] if found.entry >= first else -1
     return plays[:n_plays], matches[:n_matches], opened[:n_opened], changed[:n_changed]

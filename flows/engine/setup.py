@@ -25,6 +25,22 @@ from producers.messages.times import duration
 DECIDING_SECTIONS = ("decisions", "costs", "learner", "feedback", "ledger", "guards")
 """With the models, these settings fix every decision."""
 
+_ALWAYS_IN_DIGEST = {
+    "decisions": ("labels", "actions", "contexts", "fallback", "seed"),
+    "costs": ("false_positive", "false_negative", "matrix"),
+    "feedback": ("kind", "audit", "labelled_actions"),
+    "ledger": (
+        *("label_window", "early_window", "assume_label", "assume_after"),
+        *("max_entries", "max_keys", "max_clock_jump"),
+    ),
+    "guards": ("shadow", "freeze", "allow_below", "block_above", "max_fpr", "capacity_per_hour"),
+}
+"""The settings of version 0.1.0. Never add to these: digests are on topics and in checkpoints.
+
+Any other setting counts only where it differs from its default, so that default must decide as
+the versions without the setting did.
+"""
+
 log = logging.getLogger(__name__)
 
 
@@ -55,8 +71,7 @@ class Setup:
     @cached_property
     def deciding_settings(self) -> dict[str, Any]:
         """The settings that shape decisions, with what was inferred written out."""
-        tree = msgspec.to_builtins(self.settings)
-        chosen = {section: tree[section] for section in DECIDING_SECTIONS}
+        chosen = {name: _in_digest(self.settings, name) for name in DECIDING_SECTIONS}
         chosen["decisions"] |= {
             "labels": self.vocabulary.labels,
             "actions": self.vocabulary.actions,
@@ -66,11 +81,18 @@ class Setup:
             "precomputed": None if self.scorer else self.problem.models,
             "leaf_model": self.settings.models.leaf_model,
         }
-        return chosen
+        return {name: values for name, values in chosen.items() if values}
 
     @cached_property
     def settings_version(self) -> str:
         return digest(self.deciding_settings)
+
+
+def _in_digest(settings: Settings, name: str) -> dict[str, Any]:
+    section, always = getattr(settings, name), _ALWAYS_IN_DIGEST.get(name, ())
+    defaults = msgspec.to_builtins(type(section)())
+    values = msgspec.to_builtins(section).items()
+    return {key: value for key, value in values if key in always or value != defaults.get(key)}
 
 
 def digest(value: object) -> str:

@@ -57,6 +57,8 @@ class LedgerSettings(Section, frozen=True):
     max_entries: Annotated[int, Meta(ge=1, le=500_000_000)] = 20_000_000
     max_keys: Annotated[int, Meta(ge=1, le=10_000_000)] = 10_000
     max_clock_jump: str = "1d"
+    max_early_labels: Annotated[int, Meta(ge=1, le=500_000_000)] | None = None
+    """How many labels can wait for their events. Without it, as many as `max_entries`."""
 
 
 class GuardSettings(Section, frozen=True):

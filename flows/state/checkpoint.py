@@ -2,28 +2,36 @@
 
 import fcntl
 from pathlib import Path
-from typing import BinaryIO
+from typing import Annotated, BinaryIO
 
 import msgspec
 
 from flows.engine.decider import Decider, SavedDecider
 from flows.errors import JobError
 from flows.state.damage import DamageError
-from flows.state.files import FORMAT, UNCHECKED_FORMAT, read_versioned, sync, write_versioned
+from flows.state.files import (
+    CHECKPOINT_FILE,
+    FORMAT,
+    UNCHECKED_FORMAT,
+    read_versioned,
+    sync,
+    write_versioned,
+)
 from flows.state.position import Position
 from producers.messages.times import now
 
-CHECKPOINT_FILE = "checkpoint.json"
+_LAST_TIME = 253_402_300_799_999
+_Version = Annotated[str, msgspec.Meta(pattern=r"\A\w+\Z")]
 
 
 class Checkpoint(msgspec.Struct):
     """Where a partition stood in its topics, and its decider at that point."""
 
     format: int
-    time: int
+    time: Annotated[int, msgspec.Meta(ge=0, le=_LAST_TIME)]
     position: Position
-    models: str
-    settings: str
+    models: _Version
+    settings: _Version
     """The versions that made any decision after this position."""
     decider: SavedDecider
 
@@ -38,6 +46,9 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
     saved = checkpoint.decider
     if checkpoint.format != UNCHECKED_FORMAT and saved.checksums.keys() != saved.logs.keys():
         raise DamageError(path, "it lacks the checksums of a log")
+    offsets = checkpoint.position.events, checkpoint.position.labels, checkpoint.position.decisions
+    if not saved.lineages or not saved.clock or not all(0 <= one < 2**63 for one in offsets):
+        raise DamageError(path, "it lacks its learners, its clock or its offsets")
     return checkpoint
 
 

@@ -18,6 +18,8 @@ FORMAT = 2
 UNCHECKED_FORMAT = 1
 """The one without checksums."""
 
+CHECKPOINT_FILE = "checkpoint.json"
+
 _CHECKSUM = re.compile(rb',"checksum":"([0-9a-f]{8})"}\s*\Z')
 
 Content = TypeVar("Content")

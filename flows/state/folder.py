@@ -9,14 +9,16 @@ from typing import Annotated
 
 import msgspec
 
+from flows.engine.consistency import check_logs, check_saved
 from flows.engine.decider import Secrets
 from flows.engine.setup import Setup, resolve_setup
 from flows.errors import JobError
 from flows.settings.tree import Settings
 from flows.state import kept, migrations
-from flows.state.checkpoint import CHECKPOINT_FILE, Checkpoint, lock, new_marker, read_checkpoint
+from flows.state.checkpoint import Checkpoint, lock, new_marker, read_checkpoint
 from flows.state.damage import DamageError
 from flows.state.files import (
+    CHECKPOINT_FILE,
     FORMAT,
     UNCHECKED_FORMAT,
     read_versioned,
@@ -24,7 +26,6 @@ from flows.state.files import (
     wait_for_lock,
     write_versioned,
 )
-from flows.state.log import Log
 from learners.classifiers.scorer import load_scorer
 
 log = logging.getLogger(__name__)
@@ -111,10 +112,7 @@ class StateFolder:
                 locks.enter_context(lock(folder))
             checkpoints = self.checkpoints()
             for number, checkpoint in checkpoints.items():
-                for name, extent in checkpoint.decider.logs.items():
-                    Log(
-                        self.partition(number), name, extent, checkpoint.decider.checksums.get(name)
-                    )
+                self.check_values(number, checkpoint)
             files = [self.partition(number) / CHECKPOINT_FILE for number in checkpoints]
             migrations.migrate(self.identity_file, files, locks)
         log.info(
@@ -134,10 +132,17 @@ class StateFolder:
             marked = new_marker(folder).exists()
             may_be_new = identity.topics and (marked or identity.format == UNCHECKED_FORMAT)
             if checkpoint := read_checkpoint(folder):
+                check_saved(folder, checkpoint.decider, len(identity.labels), len(identity.actions))
                 checkpoints[number] = checkpoint
             elif not may_be_new:
                 raise DamageError(folder / CHECKPOINT_FILE, "it is missing")
         return checkpoints
+
+    def check_values(self, number: int, checkpoint: Checkpoint) -> None:
+        """Without checksums, only the values in a partition's logs can show damage."""
+        if checkpoint.format == UNCHECKED_FORMAT:
+            sizes = len((identity := self.identity()).labels), len(identity.actions)
+            check_logs(self.partition(number), checkpoint.decider, *sizes)
 
     def keep(self, setup: Setup) -> None:
         """Recovery must decide again with these, whatever the job is restarted with."""

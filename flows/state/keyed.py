@@ -4,25 +4,25 @@ import msgspec
 import numpy as np
 
 from flows.state.log import SEGMENT_BYTES, Log
-from flows.state.records import Fields, describe, record_type
-from learners.arrays import Array, Ints
+from flows.state.records import Count, Fields, describe, record_type
+from learners.arrays import Ints
+from learners.errors import LearnerError
 from learners.keyed_state import KeyedState
 
 _BLOCK_BYTES = 16 << 20
 
 
 class SavedKeys(msgspec.Struct):
+    """What a checkpoint holds of a `KeyedState`."""
+
     fields: Fields
-    positions: list[int]
+    positions: list[Count]
     """By slot, where the key's latest record is."""
 
 
-def read_keys(log: Log, saved: SavedKeys, slots: Ints) -> dict[str, Array]:
-    records = log.gather(np.array(saved.positions, np.int64)[slots], record_type(saved.fields))
-    return {name: records[name] for name, _, _ in saved.fields}
-
-
 class StoredState:
+    """A `KeyedState` with its place in a log. Arrays are stored and found by name."""
+
     def __init__(self, state: KeyedState, log: Log) -> None:
         self.state, self._log = state, log
         self.fields = describe(
@@ -35,17 +35,36 @@ class StoredState:
     def touch(self, slots: set[int]) -> None:
         self._changed |= slots
 
+    def reshaped(self, saved: SavedKeys) -> list[str]:
+        """The arrays that were saved in another shape."""
+        shapes = {name: shape for name, _, shape in saved.fields}
+        return [name for name, _, shape in self.fields if shapes.get(name, shape) != shape]
+
+    def fresh(self, saved: SavedKeys) -> list[str]:
+        """The arrays that start afresh: they were not saved, or not in this shape."""
+        shapes = {name: shape for name, _, shape in saved.fields}
+        return [name for name, _, shape in self.fields if shapes.get(name) != shape]
+
+    def dropped(self, saved: SavedKeys) -> list[str]:
+        return [name for name, _, _ in saved.fields if name not in self.state.initial]
+
     def load(self, saved: SavedKeys) -> None:
         self.state.grow(len(saved.positions))
         for slots in self._blocks(np.arange(len(saved.positions))):
-            self.adopt(slots, saved.fields, read_keys(self._log, saved, slots))
+            self.adopt(slots, self._log, saved, slots)
         if saved.fields == self.fields:
             self._positions = np.array(saved.positions, np.int64)
 
-    def adopt(self, slots: Ints, fields: Fields, arrays: dict[str, Array]) -> None:
-        """Arrays that were not saved, or not in this shape, start afresh."""
-        for name, _, _ in (field for field in self.fields if field in fields):
-            self.state[name][slots] = arrays[name]
+    def adopt(self, slots: Ints, log: Log, saved: SavedKeys, saved_slots: Ints) -> None:
+        """Read keys from this or another log into these slots."""
+        positions = np.array([saved.positions[slot] for slot in saved_slots.tolist()], np.int64)
+        records = log.gather(positions, record_type(saved.fields))
+        for name in self.state.initial.keys() - self.fresh(saved):
+            self.state[name][slots] = records[name]
+        try:
+            self.state.check(slots)
+        except LearnerError as error:
+            raise log.damage(int(positions[0]), str(error)) from None
 
     def save(self, live_bytes: int) -> SavedKeys:
         """`live_bytes` is what all that shares the log needs. Keys that have fallen far behind

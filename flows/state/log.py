@@ -17,6 +17,7 @@ import numpy as np
 from crc32c import crc32c
 
 from flows.state.damage import DamageError
+from flows.state.records import Count
 from learners.arrays import Array, Ints
 
 SEGMENT_BYTES = 64 << 20
@@ -25,7 +26,7 @@ BLOCK_BYTES = 4096
 _CHUNK_BYTES = 4 << 20
 _MAX_OPEN_SEGMENTS = 16
 
-Extent = tuple[int, int]
+Extent = tuple[Count, Count]
 
 
 class Checksums(msgspec.Struct):

@@ -17,8 +17,9 @@ from typing import Any
 import msgspec
 
 from flows.state import kept
-from flows.state.checkpoint import CHECKPOINT_FILE, new_marker
+from flows.state.checkpoint import new_marker
 from flows.state.files import (
+    CHECKPOINT_FILE,
     encode_versioned,
     read_versioned,
     sync,

@@ -4,9 +4,9 @@ from contextlib import closing
 from pathlib import Path
 
 from flows.state import resets
-from flows.state.checkpoint import CHECKPOINT_FILE, Checkpoint
+from flows.state.checkpoint import Checkpoint
 from flows.state.damage import DamageError
-from flows.state.files import UNCHECKED_FORMAT, write_versioned
+from flows.state.files import CHECKPOINT_FILE, UNCHECKED_FORMAT, write_versioned
 from flows.state.folder import StateFolder
 from flows.state.log import Log
 
@@ -37,6 +37,7 @@ def _verify_partition(
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
             _verify_logs(folder, checkpoint, target, done)
+            state.check_values(number, checkpoint)
             if (checkpoint.models, checkpoint.settings) not in versions:
                 _verify_kept(state, checkpoint, copy)
                 versions.add((checkpoint.models, checkpoint.settings))

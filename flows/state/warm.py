@@ -1,5 +1,6 @@
 """A warm start: a new job takes over what a backtest, or another job, has learned."""
 
+import logging
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -16,7 +17,6 @@ from flows.errors import JobError
 from flows.state.checkpoint import Checkpoint
 from flows.state.damage import DamageError
 from flows.state.folder import StateFolder, check_fit
-from flows.state.keyed import read_keys
 from flows.state.log import Log
 from producers.kafka.topics import partition_of
 from producers.messages.formats import DEFAULT_KEY
@@ -25,6 +25,8 @@ BACKTEST_STATE = "state"
 """The state's name inside a backtest's output folder."""
 
 _KEYS_AT_A_TIME = 64
+
+_log = logging.getLogger(__name__)
 
 
 class WarmStart:
@@ -62,6 +64,9 @@ class WarmStart:
                 for start in range(0, len(keys), _KEYS_AT_A_TIME):
                     block = keys[start : start + _KEYS_AT_A_TIME]
                     _adopt(decider, log, lineage, {key: chosen[key][1] for key in block})
+        sources = (self._sources[number][1] for number in {number for number, _ in chosen.values()})
+        if changes := {one for saved in sources for one in decider.lineage.changes_from(saved)}:
+            _log.warning("Partition %d starts warm, but %s.", partition, "; ".join(sorted(changes)))
 
     def _learners(self, number: int) -> Log:
         saved, folder = self._sources[number][0].decider, self._state.partition(number)
@@ -88,7 +93,7 @@ def _adopt(decider: Decider, log: Log, lineage: SavedLineage, slots: dict[str, i
         if known:
             places, _ = decider.keys.slots(list(known))
             decider.lineage.touch(set(places.tolist()))
-            stored.adopt(places, saved.fields, read_keys(log, saved, np.array([*known.values()])))
+            stored.adopt(places, log, saved, np.array([*known.values()]))
 
 
 def _fitting_lineage(checkpoint: Checkpoint, setup: Setup, source: Path) -> SavedLineage:

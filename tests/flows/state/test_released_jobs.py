@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from flows.state.folder import StateFolder
 from tests.flows.state.archives import Topics
 from tests.support.command import boltzflow
 
@@ -51,10 +52,9 @@ def assert_continued_as_the_release(topics, archive):
     assert decisions == events
 
 
-@pytest.mark.parametrize("state", ["crashed", pytest.param("backup", marks=pytest.mark.slow)])
-def test_the_job_recovers_and_decides_as_the_release_did(kafka, archive, state):
+def test_a_crashed_job_recovers_and_decides_as_the_release_did(kafka, archive):
     topics = loaded(kafka, archive)
-    assert "recovered" in run_to_end(topics, archive, state).stderr
+    assert "recovered" in run_to_end(topics, archive, "crashed").stderr
     assert_continued_as_the_release(topics, archive)
 
 
@@ -67,3 +67,42 @@ def test_a_warm_start_decides_as_the_release_did(kafka, archive):
         assert comparable(messages) == comparable(expected[role])
     events, decisions = events_and_decisions(topics)
     assert decisions == events
+
+
+def stopped_by_damage(topics, archive):
+    """In the records of the latest decisions, which only their labels read."""
+    state = StateFolder(archive / "crashed")
+    state.upgrade()
+    path = state.partition(0) / "records-00000000.bin"
+    with path.open("r+b") as file:
+        file.seek(state.checkpoints()[0].decider.logs["records"][1] - 4096)
+        file.write(bytes(4096))
+    stopped = run_to_end(topics, archive, "crashed", check=False)
+    assert stopped.returncode == 1
+    assert f"{path} is damaged" in stopped.stderr
+    return stopped.stderr
+
+
+def test_after_damage_a_backup_catches_up_and_decides_as_the_release_did(kafka, archive):
+    topics = loaded(kafka, archive)
+    assert "restore a backup" in stopped_by_damage(topics, archive)
+    assert "recovered" in run_to_end(topics, archive, "backup").stderr
+    assert_continued_as_the_release(topics, archive)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("warm", [True, False])
+def test_after_damage_a_new_state_takes_over(kafka, archive, warm):
+    topics, old = loaded(kafka, archive), archive / "crashed"
+    advice = f"a new --state and --take-over, and keep the learners with --warm-start {old}"
+    assert advice in stopped_by_damage(topics, archive)
+    flags = "--take-over", "--warm-start", old
+    if not warm:
+        (old / "partition-1" / "learners-00000000.bin").unlink()
+        assert "or leave it out" in run_to_end(topics, archive, "new", *flags, check=False).stderr
+        assert not (archive / "new").exists()
+    run_to_end(topics, archive, "new", *(flags if warm else flags[:1]))
+    events, decisions = events_and_decisions(topics)
+    assert decisions == events
+    latest = {one["decided_by"] for one in topics.output()["decisions"][-100:]}
+    assert bool(latest - {"threshold", "ceiling"}) == warm
