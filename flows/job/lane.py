@@ -11,6 +11,7 @@ from flows.engine.decider import Decider, SavedDecider
 from flows.engine.inputs import Scores
 from flows.engine.setup import Setup
 from flows.errors import JobError
+from flows.job import take_over
 from flows.job.gaps import gaps_at
 from flows.job.inflow import Inflow, Intake, TimeOrder
 from flows.job.processor import Processor
@@ -101,37 +102,15 @@ class Lane:
 
     def _begin(self, published: Published) -> Position:
         job = self.job
-        # If only this partition's state was lost, its outcomes go on counting.
-        sent = published.outcomes_sent(job.identity.job, job.settings.job.take_over)
-        self._open_decider(job.setup, SavedDecider(outcomes=sent))
+        self._open_decider(job.setup, SavedDecider())
         if job.warm_start:
             job.warm_start.fill(self.decider, self._partition, job.partitions)
-        start = replace(job.fresh[self._partition], decisions=published.decisions_end)
-        if not start.decisions:
-            return start
-        if not (last := published.last_decision()):
-            log.warning(
-                "Partition %d: no decision on the topic is for an event that is still there, so "
-                "it decides all from offset %d on.",
-                self._partition,
-                start.events,
-            )
-            return start
-        labels = job.broker.nearest(job.settings.topics.labels, self._partition, last.offsets.label)
-        start.events = max(start.events, last.offsets.event + 1)
-        start.labels = max(start.labels, labels)
-        log.warning(
-            "Partition %d: a new state resumes after the last decision, at event offset %d. "
-            "Labels for the earlier decisions give no outcomes.",
-            self._partition,
-            start.events,
-        )
-        return start
+        return take_over.for_new_state(published, job.fresh[self._partition])
 
     def _resume(self, checkpoint: Checkpoint, published: Published) -> Position:
         job, position = self.job, checkpoint.position
-        for gap in gaps_at(job.broker, job.settings.topics, self._partition, position).values():
-            raise JobError(f"{gap.text}; {skip_advice(self._partition)}")
+        if gaps := gaps_at(job.broker, job.settings.topics, self._partition, position):
+            raise JobError(f"{next(iter(gaps.values())).text}; {skip_advice(self._partition)}")
         sent = published.outcomes_sent(job.identity.job, job.settings.job.take_over)
         if position.decisions == published.decisions_end and sent <= checkpoint.decider.outcomes:
             self._open_decider(job.setup, checkpoint.decider)
@@ -143,16 +122,8 @@ class Lane:
         )
         recovery = Recovery(job, self._partition, self._processor, self._writer, sent)
         position = recovery.run(position)
-        last = published.last_decision() if recovery.foreign else None
-        if last and last.offsets.event >= position.events:
-            log.warning(
-                "Partition %d: another job has decided up to event offset %d, so this one resumes "
-                "there instead of at %d. Labels for those events give no outcomes.",
-                self._partition,
-                last.offsets.event + 1,
-                position.events,
-            )
-            position.events = last.offsets.event + 1
+        if recovery.foreign:
+            position = take_over.after_another_job(published, position)
         if not unchanged:
             saved = self._checkpoint_now(replace(position, topic_ids=job.broker.topic_ids)).decider
             self.decider.close()

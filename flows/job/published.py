@@ -45,7 +45,7 @@ class Published:
     """One partition of the decisions and outcomes, up to ends that no earlier write can move."""
 
     def __init__(self, broker: Broker, topics: TopicSettings, partition: int) -> None:
-        self._broker, self._topics, self._partition = broker, topics, partition
+        self._broker, self._topics, self.partition = broker, topics, partition
         self.ends = {
             topic: broker.settled_end(topic, partition)
             for topic in (topics.decisions, topics.outcomes)
@@ -58,13 +58,13 @@ class Published:
     def outcomes_sent(self, job: str, other_writers: bool) -> int:
         """How many of this job's outcomes the topic has had; 0 if that cannot be told."""
         count = _BLOCK if other_writers else 1
-        last = self._broker.last_messages(self._topics.outcomes, self._partition, count)
+        last = self._broker.last_messages(self._topics.outcomes, self.partition, count)
         found = (parsed(message, _Numbered) for message in last)
         return max((one.sequence + 1 for one in found if one and one.job == job), default=0)
 
     def last_decision(self, *, search_all: bool = True) -> Recorded | None:
         """That of any job for the last event which is still where its decision says it is."""
-        first, end = self._broker.extent(self._topics.events, self._partition)
+        first, end = self._broker.extent(self._topics.events, self.partition)
         for block in self._decisions_backwards():
             by_offset = {one.offsets.event: one for one in block}
             offsets = sorted(offset for offset in by_offset if first <= offset < end)
@@ -76,11 +76,15 @@ class Published:
                 break
         return None
 
+    def labels_read(self, decision: Recorded) -> int:
+        """The offset among the labels that it stood at, or the nearest that the topic has."""
+        return self._broker.nearest(self._topics.labels, self.partition, decision.offsets.label)
+
     def _decisions_backwards(self) -> Iterator[list[Recorded]]:
         topic, end = self._topics.decisions, self.decisions_end
-        first = self._broker.extent(topic, self._partition)[0]
+        first = self._broker.extent(topic, self.partition)[0]
         for stop in range(end, first, -_BLOCK):
-            batches = self._broker.read(topic, self._partition, max(first, stop - _BLOCK), stop)
+            batches = self._broker.read(topic, self.partition, max(first, stop - _BLOCK), stop)
             found = (parsed(one.value(), Recorded) for batch in batches for one in batch)
             yield [decision for decision in found if decision]
 
@@ -90,7 +94,7 @@ class Published:
             return None
         last, decoder = None, Decoder(resolve_setup(Settings(), None))
         span = min(decisions), max(decisions) + 1
-        for batch in self._broker.read(self._topics.events, self._partition, *span):
+        for batch in self._broker.read(self._topics.events, self.partition, *span):
             events, _ = decoder.events([one.value() or b"" for one in batch], lambda row: 0)
             for message, name, key in zip(batch, events.ids, events.keys, strict=True):
                 decision = decisions.get(message.offset() or 0)

@@ -24,6 +24,7 @@ def skip_ahead(
     """
     identity, topics = state.identity(), replace(settings.topics, **state.identity().topics)
     ensure_topics(settings.kafka, topics, create=())
+    state.upgrade()
     with ExitStack() as stack, closing(Broker(replace(settings, topics=topics))) as broker:
         for number in range(identity.partitions):
             stack.enter_context(lock(state.partition(number)))

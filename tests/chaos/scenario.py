@@ -68,8 +68,11 @@ class Chaos:
         self._start_job(1)
 
     def let_it_decide(self):
+        """Until new decisions come, so that every fault hits a job at work."""
         wait_until(self._deciding, *self._processes)
-        self._sleep(0.3, 1.5)
+        ends = self._job.ends("decisions")
+        wait_until(lambda: self._job.ends("decisions") != ends, *self._processes)
+        self._sleep(0.2, 1.2)
 
     def stop_job(self):
         self._processes[0].terminate()

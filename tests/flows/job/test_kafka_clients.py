@@ -71,13 +71,13 @@ def test_a_reader_that_changes_its_fetch_size_misses_nothing(
     ensure_topics(kafka, topics)
     monkeypatch.setattr("flows.kafka.reader._SIZING_MILLISECONDS", 50)
     producer = Producer(librdkafka_config(kafka) | {"batch.size": 10_000})
-    for number in range(5000):
-        producer.produce(topics.events, b"%500d" % number, partition=0)
+    for _ in range(5000):
+        producer.produce(topics.events, b"x" * 500, partition=0)
     assert not producer.flush(PATIENCE)
     with closing(Reader(kafka, topics.events, 0, 0, 5000)) as reader:
         found = []
         while not reader.at_end:
-            found += [int(one.value()) for one in reader.fetch(100, 0.1)]
+            found += [one.offset() for one in reader.fetch(100, 0.1)]
             time.sleep(0.005)
         assert reader._size.bytes > SMALLEST
     assert found == list(range(5000))

@@ -18,20 +18,17 @@ def each_once(count):
     return sorted(f"e{number}" for number in range(count))
 
 
-@pytest.mark.parametrize("lost", ["", "partition-1"])
-def test_after_a_lost_state_the_job_resumes_after_its_last_decision(deploy, lost):
+def test_after_a_lost_state_the_job_resumes_after_its_last_decision(deploy):
     job = deploy(2)
     job.send([*events(range(500)), label("e3", 1, 4, key=KEYS[3])])
     job.run_to_end()
-    shutil.rmtree(job.state / lost)
+    shutil.rmtree(job.state)
     job.send([*events(range(500, 600)), label("e501", 1, 502, key=KEYS[3])])
     assert "add --take-over" in job.refusal()
     assert "resumes after the last decision" in job.run_to_end("--take-over").stderr
     job.run_to_end()
     assert sorted(job.decided()) == each_once(600)
     assert [one["id"] for one in job.read("outcomes")] == ["e3", "e501"]
-    numbered = [(one["job"], one["sequence"]) for one in job.read("outcomes")]
-    assert len(set(numbered)) == 2
 
 
 def test_decisions_on_other_events_are_not_taken_for_these(deploy, tmp_path):

@@ -1,0 +1,48 @@
+"""Where a partition goes on when its decisions topic has come further than its state."""
+
+import logging
+
+from msgspec.structs import replace
+
+from flows.job.published import Published
+from flows.state.position import Position
+
+log = logging.getLogger(__name__)
+
+
+def for_new_state(published: Published, start: Position) -> Position:
+    """After the last decision, unless `start` is later."""
+    start = replace(start, decisions=published.decisions_end)
+    if not start.decisions:
+        return start
+    if not (last := published.last_decision()):
+        log.warning(
+            "Partition %d: no decision on the topic is for an event that is still there, so it "
+            "decides all from offset %d on.",
+            published.partition,
+            start.events,
+        )
+        return start
+    events = max(start.events, last.offsets.event + 1)
+    log.warning(
+        "Partition %d: a new state resumes after the last decision, at event offset %d. Labels "
+        "for the earlier decisions give no outcomes.",
+        published.partition,
+        events,
+    )
+    return replace(start, events=events, labels=max(start.labels, published.labels_read(last)))
+
+
+def after_another_job(published: Published, recovered: Position) -> Position:
+    """Labels go on where they were, since this state's own decisions still wait for some."""
+    last = published.last_decision()
+    if not last or last.offsets.event < recovered.events:
+        return recovered
+    log.warning(
+        "Partition %d: another job has decided up to event offset %d, so this one resumes there "
+        "instead of at %d. Labels for those events give no outcomes.",
+        published.partition,
+        last.offsets.event + 1,
+        recovered.events,
+    )
+    return replace(recovered, events=last.offsets.event + 1)
