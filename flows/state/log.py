@@ -10,6 +10,7 @@ checksum of each such file, so a segment is whole only in its own place and its 
 import os
 from array import array
 from collections.abc import Iterator
+from itertools import pairwise, starmap
 from pathlib import Path
 
 import msgspec
@@ -74,31 +75,11 @@ class Log:
         return position
 
     def read(self, position: int, length: int) -> bytes:
-        end = position + length
-        if not self._origin <= position <= end <= self.end:
-            raise self.damage(position, f"it has no {length:,} bytes at position {position:,}")
-        segment, offset = divmod(position, SEGMENT_BYTES)
-        if (within := SEGMENT_BYTES - offset) < length:
-            return b"".join(
-                self.read(max(at, position), min(at + SEGMENT_BYTES, end) - max(at, position))
-                for at in range(position + within - SEGMENT_BYTES, end, SEGMENT_BYTES)
-            )
         skipped = position % BLOCK_BYTES
-        first = position - skipped
-        size = min(end + -end % BLOCK_BYTES, self.end) - first
-        data = os.pread(self._file(segment), size, offset - skipped) if size else b""
-        block = (first - self._origin) // BLOCK_BYTES
-        # Most records lie in one block, and are spared the loop.
-        if size > BLOCK_BYTES or crc32c(data) != self._blocks[block]:
-            view = memoryview(data)
-            for number, at in enumerate(range(0, size, BLOCK_BYTES), block):
-                if crc32c(view[at : at + BLOCK_BYTES]) != self._blocks[number]:
-                    place = offset - skipped + at
-                    raise self.damage(position, f"the block at byte {place:,} fails its checksum")
-        return data[skipped : skipped + length]
+        return self._read_blocks(position - skipped, position + length)[skipped : skipped + length]
 
     def gather(self, positions: Ints, record: np.dtype[np.void]) -> Array:
-        """The records at these positions. Those that follow closely share a read."""
+        """The records at these positions. Neighbours in a block share a read."""
         size, count = record.itemsize, len(positions)
         if count == 0 or size == 0:
             return np.zeros(count, record)
@@ -110,8 +91,8 @@ class Log:
             stop = position + (last - first) * size
             if position < start or stop > end:
                 start = position - position % BLOCK_BYTES
-                end = max(stop, min(stop + -stop % BLOCK_BYTES, self.end))
-                blocks = self.read(start, end - start)
+                blocks = self._read_blocks(start, stop)
+                end = start + len(blocks)
             parts.append(blocks[position - start : stop - start])
         return np.frombuffer(b"".join(parts), record)
 
@@ -172,6 +153,29 @@ class Log:
     def close(self) -> None:
         while self._open:
             os.close(self._open.popitem()[1])
+
+    def _read_blocks(self, start: int, stop: int) -> bytes:
+        """From a block's start to the end of the block that `stop` falls in, checked."""
+        if not self._origin <= start <= stop <= self.end:
+            raise self.damage(start, f"it has no bytes from {start:,} to {stop:,}")
+        segment, offset = divmod(start, SEGMENT_BYTES)
+        size = min(stop + -stop % BLOCK_BYTES, self.end) - start
+        if offset + size > SEGMENT_BYTES:
+            cuts = [start, *range(start - offset + SEGMENT_BYTES, stop, SEGMENT_BYTES), stop]
+            return b"".join(starmap(self._read_blocks, pairwise(cuts)))
+        if not size:
+            return b""
+        data = os.pread(self._open.get(segment) or self._file(segment), size, offset)
+        block = (start - self._origin) // BLOCK_BYTES
+        # Most records lie in one block, and are spared the loop.
+        if size > BLOCK_BYTES or crc32c(data) != self._blocks[block]:
+            view = memoryview(data)
+            for number, at in enumerate(range(0, size, BLOCK_BYTES), block):
+                if crc32c(view[at : at + BLOCK_BYTES]) != self._blocks[number]:
+                    raise self.damage(
+                        start, f"the block at byte {offset + at:,} fails its checksum"
+                    )
+        return data
 
     def _add_checksums(self, position: int, data: memoryview) -> None:
         room = BLOCK_BYTES - position % BLOCK_BYTES
