@@ -43,7 +43,7 @@ class Job:
         self.setup = _resolved(settings, scorer)
         checkpoints = self._check_state()
         self.partitions = ensure_topics(settings.kafka, settings.topics)
-        if self.state.identity_file.exists():
+        if self.state.exists():
             self._check_partitions(self.state.identity().partitions)
         self.broker = Broker(settings)
         self.batch_bytes = batch_bytes(settings.kafka, settings.topics.names[2:])
@@ -99,7 +99,7 @@ class Job:
                 self.broker.check_topics(self.partitions)
 
     def _check_state(self) -> dict[int, Checkpoint]:
-        if not self.state.identity_file.exists():
+        if not self.state.exists():
             return {}
         identity, folder = self.state.identity(), self.state.path
         if not identity.topics:

@@ -59,9 +59,9 @@ def test_a_state_that_does_not_fit_is_refused_and_left_untouched(deploy):
     assert "has the actions allow, block" in job.refusal(**renamed)
     assert contents(job.state) == before
     checkpoint = job.state / "partition-0" / "checkpoint.json"
-    checkpoint.write_text(json.dumps({"format": 2}))
-    assert "state format 2" in job.refusal()
-    assert contents(job.state) == before | {checkpoint: b'{"format": 2}'}
+    checkpoint.write_text(json.dumps({"format": 3}))
+    assert "state format 3" in job.refusal()
+    assert contents(job.state) == before | {checkpoint: b'{"format": 3}'}
 
 
 def test_a_failed_delivery_and_a_full_disk_stop_the_job_and_lose_nothing(deploy):
