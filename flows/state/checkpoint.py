@@ -21,7 +21,7 @@ from flows.state.position import Position
 from producers.messages.times import now
 
 _LAST_TIME = 253_402_300_799_999
-_Version = Annotated[str, msgspec.Meta(pattern=r"\A\w+\Z")]
+_Version = Annotated[str, msgspec.Meta(pattern=r"\A\w{1,64}\Z")]
 
 
 class Checkpoint(msgspec.Struct):
