@@ -88,7 +88,7 @@ _LOSSES = (
         "labels_unmatched",
         LABEL_FATES,
         "labels were dropped while they waited for their events",
-        "if events come that late, raise ledger.early_window; if that many, ledger.max_entries",
+        "if the events will still come, raise ledger.early_window or ledger.max_early_labels",
     ),
     Loss("labels_malformed", LABEL_FATES, "labels could not be read", _RESEND),
     Loss(

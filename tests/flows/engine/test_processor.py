@@ -153,6 +153,7 @@ BACKFILL = ticks(300, PRESENT - 100 * DAY)
 LOSSES = {
     "200 labels came after ledger.label_window": (LATE, {"ledger": {"label_window": "2h"}}, {}),
     "200 labels were dropped while they waited": (EARLY, {"ledger": {"early_window": "1h"}}, {}),
+    "190 labels were dropped": (EARLY, {"ledger": {"max_early_labels": 10}}, {}),
     "190 decisions left a full ledger": (many(event), {"ledger": {"max_entries": 10}}, {}),
     "190 events had keys beyond": (KEYED, {"ledger": {"max_keys": 10}}, {}),
     "200 labels gave outcomes but taught nothing": (PAIRED, {"guards": {"freeze": True}}, {}),
