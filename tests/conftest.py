@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import uuid
@@ -41,6 +42,13 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# Importing and compiling make millions of objects, and going over them took a sixth of the time.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

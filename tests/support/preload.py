@@ -10,6 +10,7 @@ import tests.support.default_broker  # noqa: F401 (before any module takes a Kaf
 from tests.support.compiling import compile_once
 from tests.support.installation import PACKAGES, ROOT
 
+gc.disable()
 for package in PACKAGES:
     for module in pkgutil.walk_packages([str(ROOT / package)], f"{package}."):
         if not module.name.startswith(("flows.cli.", "flows.__main__")):
@@ -20,3 +21,4 @@ for name in ("lightgbm", "typer", "matplotlib.backends.backend_agg"):
 cpu_target.target_context.refresh()
 compile_once()
 gc.freeze()
+gc.enable()
