@@ -5,28 +5,11 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 from flows.errors import JobError
 from flows.kafka.config import consumer_config
 from flows.kafka.fetch_size import FetchSize
+from flows.kafka.passing import PASSING
 from producers.kafka.settings import KafkaSettings
 
 _SIZING_MILLISECONDS = 1000
 _GONE = KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION, KafkaError.OFFSET_OUT_OF_RANGE
-# What a broker says while it restarts. The watcher stops the job if it lasts.
-_PASSING = (
-    KafkaError._ALL_BROKERS_DOWN,
-    KafkaError._RESOLVE,
-    KafkaError._TIMED_OUT,
-    KafkaError._TRANSPORT,
-    KafkaError._UNKNOWN_PARTITION,
-    KafkaError._UNKNOWN_TOPIC,
-    KafkaError.FENCED_LEADER_EPOCH,
-    KafkaError.KAFKA_STORAGE_ERROR,
-    KafkaError.OFFSET_NOT_AVAILABLE,
-    KafkaError.REPLICA_NOT_AVAILABLE,
-    KafkaError.UNKNOWN_LEADER_EPOCH,
-    KafkaError.UNKNOWN_TOPIC_ID,
-    KafkaError.LEADER_NOT_AVAILABLE,
-    KafkaError.NOT_LEADER_FOR_PARTITION,
-    KafkaError.UNKNOWN_TOPIC_OR_PART,
-)
 
 
 class Reader:
@@ -107,7 +90,8 @@ class Reader:
                 f"{where} no longer has offset {self.next:,}: retention has passed it, or the "
                 f"topic has lost records or was made anew; {skip_advice(self.partition)}"
             )
-        elif error.code() not in _PASSING:
+        # The watcher stops the job if a passing error lasts.
+        elif error.code() not in PASSING:
             raise JobError(f"cannot read {where}: {error.str()}")
         return False
 

@@ -11,6 +11,7 @@ from typing import TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from flows.errors import JobError
+from flows.kafka.passing import PASSING
 from producers.kafka.connection import librdkafka_config
 from producers.kafka.settings import KafkaSettings
 from producers.kafka.topics import partition_counts
@@ -31,32 +32,6 @@ _CONFIG = {
     "queued.max.messages.kbytes": 16 * 1024,
     "reconnect.backoff.max.ms": 2000,
 }
-_PASSING = (
-    KafkaError._ALL_BROKERS_DOWN,
-    KafkaError._DESTROY_BROKER,
-    KafkaError._RESOLVE,
-    KafkaError._TIMED_OUT,
-    KafkaError._TIMED_OUT_QUEUE,
-    KafkaError._TRANSPORT,
-    KafkaError._UNKNOWN_PARTITION,
-    KafkaError._UNKNOWN_TOPIC,
-    KafkaError._WAIT_COORD,
-    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
-    KafkaError.COORDINATOR_NOT_AVAILABLE,
-    KafkaError.FENCED_LEADER_EPOCH,
-    KafkaError.KAFKA_STORAGE_ERROR,
-    KafkaError.LEADER_NOT_AVAILABLE,
-    KafkaError.NETWORK_EXCEPTION,
-    KafkaError.NOT_COORDINATOR,
-    KafkaError.NOT_LEADER_FOR_PARTITION,
-    KafkaError.OFFSET_NOT_AVAILABLE,
-    KafkaError.REPLICA_NOT_AVAILABLE,
-    KafkaError.REQUEST_TIMED_OUT,
-    KafkaError.UNKNOWN_LEADER_EPOCH,
-    KafkaError.UNKNOWN_TOPIC_OR_PART,
-    KafkaError.UNSTABLE_OFFSET_COMMIT,
-)
-"""What is said just after a topic is made, and while a broker restarts or a leader moves."""
 
 Answer = TypeVar("Answer")
 Place = tuple[str, int]
@@ -138,7 +113,7 @@ class Reader:
             self._reached, self.trouble = max(self._reached, offset_of(message)), None
             return
         self.trouble = f"cannot read {message.topic()}: {error.str()}"
-        if error.code() not in _PASSING:
+        if error.code() not in PASSING:
             raise JobError(self.trouble)
 
     def backlog(self) -> int:
@@ -188,6 +163,6 @@ def _patiently(doing: str, ask: Callable[[], Answer], seconds: float) -> Answer:
             return ask()
         except KafkaException as raised:
             error = raised.args[0]
-            if error.code() not in _PASSING or time.monotonic() > deadline:
+            if error.code() not in PASSING or time.monotonic() > deadline:
                 raise JobError(f"cannot {doing}: {error.str()}") from None
         time.sleep(_RETRY_SECONDS)

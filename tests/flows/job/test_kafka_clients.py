@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 from confluent_kafka import Producer
-from kafka.errors import NotLeaderForPartitionError
+from kafka.errors import NotLeaderForPartitionError, RequestTimedOutError
 
 from flows.kafka.fetch_size import LARGEST, SMALLEST, FetchSize
 from flows.kafka.reader import Reader
@@ -38,6 +38,20 @@ def test_a_first_batch_that_must_be_retried_is_not_passed_by_the_second(
             writer.flush()
         assert not proxy.pending
     assert [one.value for one in read_topic(kafka, topics.decisions)] == [b"1", b"2"]
+
+
+@pytest.mark.parametrize("error", [NotLeaderForPartitionError, RequestTimedOutError])
+def test_a_reader_waits_out_a_passing_error(apache_kafka, deploy, error):
+    job = deploy()
+    job.send([event("a"), event("b")])
+    with closing(KafkaProxy(job.kafka)) as proxy:
+        proxy.fail("Fetch", error)
+        with closing(Reader(proxy.kafka, job.topics.events, 0, 0, 2)) as reader:
+            found = []
+            while not reader.at_end:
+                found += [one.offset() for one in reader.fetch(10, 0.1)]
+        assert not proxy.pending
+    assert found == [0, 1]
 
 
 def test_a_backlog_fits_topics_with_a_small_limit(deploy):
