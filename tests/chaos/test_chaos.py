@@ -36,6 +36,7 @@ def test_the_checker_fails_when_repeats_are_not_suppressed(apache_kafka, kafka, 
     assert wrong["decisions repeated"]
 
 
+@pytest.mark.slow
 def test_a_last_batch_above_the_high_watermark_is_not_made_again(cluster, tmp_path):
     with Deployment(cluster.kafka, tmp_path) as job:
         decisions = cluster.in_sync()[job.topics.decisions][0]

@@ -6,7 +6,6 @@ It must come before the modules that take the clients' classes from their librar
 import re
 
 import confluent_kafka
-import confluent_kafka.admin
 import kafka
 import pytest
 
@@ -39,6 +38,5 @@ def _kafka_python_servers(*_, bootstrap_servers="localhost", **__):
 
 for client in ("Producer", "Consumer"):
     _guard(confluent_kafka, client, _librdkafka_servers)
-_guard(confluent_kafka.admin, "AdminClient", _librdkafka_servers)
 for client in ("KafkaProducer", "KafkaConsumer", "KafkaAdminClient"):
     _guard(kafka, client, _kafka_python_servers)
