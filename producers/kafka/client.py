@@ -5,7 +5,8 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from multiprocessing.util import Finalize
 from typing import Any, Self
 
@@ -147,8 +148,10 @@ class Client:
                 if process not in self._senders:
                     sender = Sender(self._kafka, self._batch_bytes, linger_ms=1)
                     seconds = duration(self._kafka.connect_timeout) / 1000
-                    # Unlike atexit, this also runs when a child of multiprocessing ends.
-                    Finalize(self, _close_abandoned, (sender, seconds), exitpriority=0)
+                    # Unlike atexit, this also runs when a child of multiprocessing ends. Its
+                    # threads may go on sending, so only the client's own end closes the sender.
+                    Finalize(self, _finish, (sender.flush, seconds, process), exitpriority=0)
+                    weakref.finalize(self, _finish, sender.close, seconds, process).atexit = False
                     self._senders[process], self._backlog = sender, 0
         return self._senders[process]
 
@@ -176,10 +179,11 @@ class Client:
             self.flush()
 
 
-def _close_abandoned(sender: Sender, seconds: float) -> None:
+def _finish(ending: Callable[[float], None], seconds: float, process: int) -> None:
     """No call is left that could raise a failure."""
     try:
-        sender.close(seconds)
+        if process == os.getpid():
+            ending(seconds)
     except InputError as error:
         log.warning("A client ended without close(), and lost messages: %r", str(error))
 

@@ -77,6 +77,18 @@ def threads():
         thread.join()
 
 
+def leaves_a_thread():
+    """It goes on after the exit handlers of multiprocessing, which run when this returns."""
+
+    def later():
+        threading.main_thread().join()
+        send("late thread")
+        client.close()
+
+    send("main thread")
+    threading.Thread(target=later).start()
+
+
 def forks_again():
     send("child")
     assert os.waitpid(in_child(lambda: send("grandchild")), 0)[1] == 0
@@ -87,12 +99,16 @@ send("before")
 with locks_held():
     works = (closes, only_closes, drops, threads, forks_again, time.time)
     children = list(map(in_child, works))
-    worker = multiprocessing.get_context("fork").Process(target=send, args=("multiprocessing",))
-    worker.start()
+    process = multiprocessing.get_context("fork").Process
+    workers = [process(target=send, args=("multiprocessing",)), process(target=leaves_a_thread)]
+    for worker in workers:
+        worker.start()
 send("during")
 statuses = [os.waitpid(child, 0)[1] for child in children]
-worker.join(30)
-worker.kill()
-assert (statuses, worker.exitcode) == ([0] * len(works), 0), (statuses, worker.exitcode)
+for worker in workers:
+    worker.join(30)
+    worker.kill()
+    statuses.append(worker.exitcode)
+assert set(statuses) == {0}, statuses
 send("after")
 client.close()

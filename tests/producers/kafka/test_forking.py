@@ -24,7 +24,7 @@ def test_each_process_delivers_its_own_messages_once(kafka, topics):
     for record in read_topic(kafka, topics.events):
         arrived[record.key.decode()].append(int(json.loads(record.value)["id"]))
     senders = ["before", "during", "after", "closes", "child", "grandchild", "multiprocessing"]
-    senders += ["thread-0", "thread-1", "thread-2"]
+    senders += ["thread-0", "thread-1", "thread-2", "main thread", "late thread"]
     assert arrived == {key: list(range(50)) for key in senders}
 
 
