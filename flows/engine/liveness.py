@@ -20,6 +20,8 @@ LIVENESS = (
     "on_time",  # Events that agreed with their records, since the mark was last ahead of those.
     "first_on_time",  # The timestamps of the first and the latest of them.
     "last_on_time",
+    "first_dated",  # The own time of the first.
+    "kept_pace",  # For a minute their times ran no faster than real time, as no simulation's do.
     "replayed_at",  # The timestamp of the last record that moved the mark elsewhere, or 0.
     "ahead",  # The mark is ahead of the record that set it.
 )
@@ -39,7 +41,10 @@ def counted_time(clock: Any, time: int, timestamp: int, is_event: bool) -> int:
     if abs(time - timestamp) <= TOLERANCE:
         if is_event:
             if clock.on_time == 0:
-                clock.first_on_time = timestamp
+                clock.first_on_time, clock.first_dated, clock.kept_pace = timestamp, time, 0
+            passed = timestamp - clock.first_on_time
+            if passed >= _REPLAY_PAUSE and time - clock.first_dated < 2 * passed:
+                clock.kept_pace = 1
             clock.on_time += 1
             clock.last_on_time = timestamp
             if not clock.ahead:
@@ -53,7 +58,8 @@ def counted_time(clock: Any, time: int, timestamp: int, is_event: bool) -> int:
         # What is dated since the last live event is delayed traffic, not a backfill.
         return time if time >= present else timestamp
     # A stream that began at the present and runs on from there is a simulation.
-    runs_on = time <= clock.previous + TOLERANCE and timestamp <= clock.first_on_time + TOLERANCE
+    simulated = not clock.kept_pace and timestamp <= clock.first_on_time + TOLERANCE
+    runs_on = simulated and time <= clock.previous + TOLERANCE
     return time if runs_on or timestamp < clock.replayed_at + _REPLAY_PAUSE else timestamp
 
 

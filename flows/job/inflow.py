@@ -93,7 +93,10 @@ class TimeOrder:
             return None
         no_more_labels = self._grace_is_over() and labels_at_end
         free_labels = self._free_labels() if events_at_end else 0
-        times = events.times(events_at_end), labels.times(labels_at_end)
+        times = (
+            events.times(events_at_end, labels.present),
+            labels.times(labels_at_end, events.present),
+        )
         return self._inflow.take(*by_time(*times, no_more_labels, free_labels))
 
     def _grace_is_over(self) -> bool:

@@ -104,6 +104,13 @@ _LOSSES = (
         "guards.freeze is on, or their decisions are from before a key's reset or by a learner "
         "that is gone, or a cost did not give its label away",
     ),
+    Loss(
+        "events_repeated",
+        _EVENTS,
+        "events have the id of an earlier one, so their labels repeat or correct its label",
+        "if they are new events, give them new ids",
+        _MOST,
+    ),
     Loss("events_dead", _EVENTS, "events could not be decided", _RESEND),
     Loss(
         "times_in_seconds",
@@ -116,7 +123,8 @@ _LOSSES = (
         "events_clock_waited",
         _EVENTS,
         "events did not move the stream clock, as it had been ahead of their times",
-        "label windows, assumed labels and capacities wait until the events catch up with it",
+        "timers follow the later messages, and wait while none come; if those were dated wrongly, "
+        "start a new --state with --take-over and --warm-start OLD_STATE",
         _MOST,
     ),
     Loss(
@@ -137,6 +145,8 @@ class _Tally:
     number: int
     total: int
     said: int = 0
+    due: bool = False
+    """It was bulk during a pause. Good traffic since then must not dilute it."""
     quiet_until: float = -_LONGEST_PAUSE
     pause: float = _FIRST_PAUSE
 
@@ -172,7 +182,8 @@ class LossLog:
             if loss is _WITHOUT_EVENT and not final:
                 count, total = self._long_waiting(now, counts)
             number = count - tally.number
-            if not loss.is_bulk(number, total - tally.total):
+            tally.due = number > 0 and (tally.due or loss.is_bulk(number, total - tally.total))
+            if not tally.due:
                 if total - tally.total >= _SAMPLE:
                     tally.number, tally.total = count, total
                     if now >= tally.quiet_until + _LONGEST_PAUSE:
@@ -180,7 +191,7 @@ class LossLog:
             elif final or now >= tally.quiet_until:
                 log.warning("Partition %d: %s", self._partition, self._sentence(loss, number))
                 tally.number, tally.total, tally.said = count, total, tally.said + number
-                tally.quiet_until = now + tally.pause
+                tally.quiet_until, tally.due = now + tally.pause, False
                 tally.pause = min(2 * tally.pause, _LONGEST_PAUSE)
             if final and (unsaid := count - self._start[loss.name] - tally.said) > 0:
                 ordinary.append(f"{unsaid:,} {loss.cause}")

@@ -3,13 +3,31 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from flows.engine.liveness import TOLERANCE
 from learners.arrays import Bools, Ints
+from producers.messages.times import MODERN
 
 LOOKAHEAD = 16
 """How many later messages can show that a time is wild."""
 
-_WILD_JUMP = 3_600_000
 _AT_ONCE = np.iinfo(np.int64).min
+
+
+def are_live(times: Ints, timestamps: Ints) -> Bools:
+    """Dated about when their records were written."""
+    close: Bools = np.abs(times - timestamps) <= TOLERANCE
+    return close & (timestamps >= MODERN)
+
+
+def beside_live_traffic(times: Ints, timestamps: Ints, present: int) -> Ints:
+    """One topic's times, given that the other has live records up to `present`.
+
+    A run of future dates, or times in seconds, would let one topic run a whole backlog ahead, so
+    they count at their records' timestamps. A replay has no live records that come so long after.
+    """
+    ahead = (times > timestamps + TOLERANCE) & (timestamps < present - TOLERANCE)
+    in_seconds = are_live(1000 * times, timestamps)
+    return np.where(in_seconds | (ahead & (timestamps >= MODERN)), timestamps, times)
 
 
 def merge_times(times: Ints, usable: Bools) -> Ints:
@@ -18,7 +36,7 @@ def merge_times(times: Ints, usable: Bools) -> Ints:
     own = times[usable]
     if (own[1:] < own[:-1]).any():
         following = sliding_window_view(np.append(own[1:], [own.max()] * LOOKAHEAD), LOOKAHEAD)
-        against = (following < own[:, None] - _WILD_JUMP).sum(axis=1)
+        against = (following < own[:, None] - TOLERANCE).sum(axis=1)
         own[2 * against > np.minimum(np.arange(len(own))[::-1], LOOKAHEAD)] = _AT_ONCE
     merged = np.full(len(times), _AT_ONCE)
     merged[usable] = own

@@ -9,7 +9,7 @@ from confluent_kafka import Message
 
 from flows.engine.decoding import Rejection
 from flows.engine.inputs import Timed, selected
-from flows.job.merging import LOOKAHEAD, merge_times
+from flows.job.merging import LOOKAHEAD, are_live, beside_live_traffic, merge_times
 from flows.kafka.reader import Reader, offset_of
 from learners.arrays import Bools, Ints
 from producers.messages.times import EARLIEST
@@ -45,6 +45,10 @@ class Side(Generic[Timed]):
     _rejections: dict[int, Rejection]
     _offsets: Ints
     _usable: Bools
+    _times: Ints
+    _doubted: Ints | None
+    """The records' timestamps, if any message is dated elsewhere."""
+    _judged_at: int
 
     def __init__(self, reader: Reader, decode: Decode[Timed], batch: int) -> None:
         self.reader, self._batch = reader, batch
@@ -53,6 +57,8 @@ class Side(Generic[Timed]):
         """One past the last message taken."""
         self.last_read: tuple[int, int] | None = None
         """That message's offset and leader epoch."""
+        self.present = EARLIEST
+        """The latest timestamp of a live record, among those fetched."""
         self._latest = EARLIEST
         self._load([])
 
@@ -68,8 +74,12 @@ class Side(Generic[Timed]):
         """Past offsets that hold no message, so that retention of those is not taken for a loss."""
         return int(self.offsets[0]) if len(self) else max(self.position, self.reader.passed())
 
-    def times(self, at_end: bool) -> Ints:
-        """Of the messages that have enough behind them for their times to be judged."""
+    def times(self, at_end: bool, present: int) -> Ints:
+        """Of the messages that have enough behind them for their times to be judged. `present` is
+        that of the other side."""
+        if self._doubted is not None and present > self._judged_at:
+            times = beside_live_traffic(self._columns.times, self._doubted, present)
+            self._times, self._judged_at = merge_times(times, self._usable), present
         return self._times[self._head : None if at_end else -LOOKAHEAD]
 
     def refill(self, seconds: float = 0) -> None:
@@ -112,7 +122,12 @@ class Side(Generic[Timed]):
         self._usable = np.ones(len(messages), bool)
         if self._rejections:
             self._usable[list(self._rejections)] = False
-        self._times = merge_times(self._columns.times, self._usable)
+        times, timestamps = self._columns.times, self._columns.timestamps
+        assert timestamps is not None
+        self._times, self._judged_at = merge_times(times, self._usable), EARLIEST
+        live = are_live(times, timestamps)
+        self._doubted = None if live.all() else timestamps
+        self.present = int(timestamps[live & self._usable].max(initial=self.present))
 
 
 def _offsets(messages: list[Message]) -> Ints:

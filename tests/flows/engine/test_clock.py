@@ -163,6 +163,12 @@ def test_on_a_live_partition_only_real_time_counts(seed, before):
     np.testing.assert_array_equal(readings(made_live(times)), 1000 * np.arange(len(times)))
 
 
+@pytest.mark.parametrize("step", [MINUTE, HOUR])
+def test_after_a_live_minute_dates_that_run_on_from_the_present_are_no_simulation(step):
+    found = readings(made_live([None] * 70 + traffic(4000, PRESENT + 70_000, step) + [None]))
+    assert found[-1] <= 4070 * 1000 + HOUR
+
+
 @pytest.mark.parametrize("wrong", [-1, 0, PRESENT - YEAR, PRESENT + YEAR])
 def test_wrong_record_timestamps_do_not_overrule_right_times(wrong):
     messages = made_live([None] * 500 + [PRESENT + YEAR] * 100)

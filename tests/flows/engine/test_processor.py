@@ -161,6 +161,7 @@ LOSSES = {
     "200 labels could not be read": (many(event) + many(label, [1]), {}, PAIRED),
     "200 events could not be decided": (many(event, scores=7), {}, PAIRED),
     "200 labels have found no event: give": (ticks(1) + many(label, 1), {}, PAIRED),
+    "200 events have the id of an earlier one": (PAIRED * 2, {}, PAIRED),
     "200 times look like epoch seconds": (many(event, PRESENT // 1000), {}, many(event, PRESENT)),
     "300 events are dated over an hour from": (ticks(9, PRESENT, 1) + BACKFILL, {}, BACKFILL),
     "300 events did not move the stream clock": (ticks(20, PRESENT - DAY, 1) + BACKFILL, {}, []),
@@ -197,6 +198,13 @@ def test_a_lasting_loss_is_said_ever_less_often_and_adds_up(tmp_path, warnings):
         partition.wait(10)
     partition.close()
     assert [int(line.split()[2]) for line in warnings()] == [10, 60, 120, 240, 70]
+
+
+def test_good_traffic_does_not_hide_a_loss_that_came_during_a_pause(tmp_path, warnings):
+    partition = Partition(tmp_path / "a", learner={"name": "threshold"})
+    partition.run(many(label, 7, count=20)).run(many(label, 7, count=60))
+    partition.run(tidy_stream(3000), 2000).wait(60)
+    assert [line.split()[2] for line in warnings()] == ["20", "60"]
 
 
 def test_a_good_past_does_not_hide_a_bad_spell(tmp_path, warnings):
