@@ -44,7 +44,7 @@ _FIELDS = (
     *LIVENESS,
 )
 _CLOCK = np.dtype([(name, np.int64) for name in _FIELDS])
-_FORMAT_1_FIELDS = 6
+FORMAT_1_LENGTH = 6
 _JUMP_FIELDS = "anchor", "mark", "seen", "elapsed"
 _JUMP = np.dtype([(name, np.int64) for name in _JUMP_FIELDS])
 """The clock as it was before a jump ahead."""
@@ -61,7 +61,7 @@ class StreamClock:
         self._jumps.view(np.int64)[: len(jumps)] = jumps
         self._clock = clock = self._state[0]
         clock["jumps"] = len(jumps) // len(_JUMP_FIELDS)
-        if len(fields) <= _FORMAT_1_FIELDS:
+        if len(fields) <= FORMAT_1_LENGTH:
             clock["elapsed"] = clock["now"]
             # Without its jumps, only live traffic can bring it back from an excursion.
             clock["ahead"] = clock["strays"] > 0

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from flows.engine.archive import Archive, Era, Table
-from flows.engine.clock import NOW, StreamClock
+from flows.engine.clock import FORMAT_1_LENGTH, NOW, StreamClock
 from flows.engine.journal import SavedQueue
 from flows.engine.ledger import FORMAT_1_CURSORS, FORMAT_1_FIELDS, Ledger, SavedLedger
 from flows.engine.lineage import Origin, SavedLineage
@@ -29,7 +29,6 @@ Checks = Iterator[tuple[str, bool]]
 """What is checked, and whether it holds. A check may rely on those before it."""
 
 _CHECKED_BYTES = 4 << 20
-_FEWEST_CLOCK_FIELDS = 6
 _MOST_MODELS = _MOST_TREES = 10_000
 _RECORD_SCALARS = (
     *("draw", "weight", "time", "event_time", "name_position", "name_length", "slot", "context"),
@@ -104,7 +103,7 @@ def _checks(saved: "SavedDecider", labels: int, actions: int) -> Checks:
 
 
 def _is_clock(clock: list[int]) -> bool:
-    if clock and (len(clock) < _FEWEST_CLOCK_FIELDS or not 0 < clock[NOW] <= 2**62):
+    if clock and (len(clock) < FORMAT_1_LENGTH or not 0 < clock[NOW] <= 2**62):
         return False
     try:
         StreamClock(clock, 0)

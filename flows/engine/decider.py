@@ -91,7 +91,7 @@ class Decider:
         self.actions = np.array(saved.actions or [0] * setup.problem.actions, np.int64)
         self.cost, self.baseline_cost = saved.cost, saved.baseline_cost
         self.outcomes, self._resets = saved.outcomes, dict(saved.resets)
-        self._clock = StreamClock(saved.clock, duration(limits.max_clock_jump))
+        self.clock = StreamClock(saved.clock, duration(limits.max_clock_jump))
         costs = setup.problem.costs.tolist()
         pricings = saved.pricings + [costs] * (costs not in saved.pricings)
         self._pricings = [np.array(matrix) for matrix in pricings]
@@ -111,7 +111,7 @@ class Decider:
     ) -> tuple[Decisions, list[Outcomes]]:
         """`steps` is the order of play: `i` for event i, `~j` for label j."""
         names, count = names_of(events.keys, events.ids), len(events.ids)
-        readings = self._clock.advance(steps, events, labels)
+        readings = self.clock.advance(steps, events, labels)
         prints = (
             fingerprints(names, self._salt),
             fingerprints(names_of(labels.keys, labels.ids), self._salt),
@@ -163,7 +163,7 @@ class Decider:
         return dict(zip(COUNTS, self.counts.tolist(), strict=True))
 
     def set_clock_forward(self, reading: int) -> None:
-        self._clock.set_forward(reading)
+        self.clock.set_forward(reading)
 
     def reset_key(self, slot: int) -> None:
         self._resets[slot] = self._archive.next_record[0]
@@ -188,7 +188,7 @@ class Decider:
         ledger = self.ledger.save()
         return SavedDecider(
             {name: (log.start, log.end) for name, log in self.logs.items()},
-            self._clock.save(),
+            self.clock.save(),
             list(self.keys.names),
             dict(self._resets),
             ledger,

@@ -42,6 +42,10 @@ class _Identity(msgspec.Struct):
     key: formats.Name | int | None = None
 
 
+class _Dated(msgspec.Struct):
+    time: int | float | str
+
+
 _decode_header = msgspec.json.Decoder(Header).decode
 _decode_event = msgspec.json.Decoder(Event).decode
 _decode_label = msgspec.json.Decoder(Label).decode
@@ -204,6 +208,16 @@ def rejection_of(noun: str, name: str, kind: str, cause: str) -> Rejection:
     return Rejection(kind, f"{noun} {name:.100}: {cause}"[:_MAX_REASON], True)
 
 
+def identity_of(event: bytes) -> tuple[str, str, int | None]:
+    """The id, key and own time, as far as they can be read. It needs no models."""
+    name, key, time = "", DEFAULT_KEY, None
+    with suppress(Unusable, *_UNREADABLE):
+        identity = _decode_identity(text := _header_text(event))
+        name, key = str(identity.id), key if identity.key is None else str(identity.key)
+        time = milliseconds(msgspec.json.decode(text, type=_Dated).time)
+    return name, key, time
+
+
 def classifiers_behind(events: Iterable[bytes], labels: int) -> int:
     """How many classifiers' scores most of these events carry; 1 if none has any."""
     counts = Counter[int]()
@@ -252,12 +266,16 @@ def _binary_parts(message: bytes) -> tuple[bytes, bytes]:
     return message[start:end], message[end:]
 
 
+def _header_text(message: bytes) -> bytes:
+    text = _binary_parts(message)[0] if message[:1] == bytes([BINARY_MARK]) else message
+    return _replaced(text, _AS_MISFITS)
+
+
 def _rejected(noun: str, message: bytes, error: Exception) -> tuple[Header, Rejection]:
     kind = error.kind if isinstance(error, Unusable) else "malformed"
     cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
     try:
-        text = _binary_parts(message)[0] if message[:1] == bytes([BINARY_MARK]) else message
-        identity = _decode_identity(_replaced(text, _AS_MISFITS))
+        identity = _decode_identity(_header_text(message))
     except (Unusable, *_UNREADABLE):
         return Header(""), Rejection(kind, f"{noun}: {cause}"[:_MAX_REASON], False)
     return Header(identity.id, identity.key), rejection_of(noun, str(identity.id), kind, cause)

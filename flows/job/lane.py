@@ -7,7 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import msgspec
 from msgspec.structs import replace
 
+from flows.engine.clock import FORMAT_1_LENGTH
 from flows.engine.decider import Decider, SavedDecider
+from flows.engine.format_1_clock import Format1Clock
 from flows.engine.inputs import Scores
 from flows.engine.setup import Setup
 from flows.errors import JobError
@@ -105,13 +107,15 @@ class Lane:
         self._open_decider(job.setup, SavedDecider())
         if job.warm_start:
             job.warm_start.fill(self.decider, self._partition, job.partitions)
-        return take_over.for_new_state(published, job.fresh[self._partition])
+        fixed = job.settings.job.start.lower() != "latest"
+        return take_over.for_new_state(published, job.fresh[self._partition], fixed)
 
     def _resume(self, checkpoint: Checkpoint, published: Published) -> Position:
         job, position = self.job, checkpoint.position
         if gaps := gaps_at(job.broker, job.settings.topics, self._partition, position):
             raise JobError(f"{next(iter(gaps.values())).text}; {skip_advice(self._partition)}")
-        sent = published.outcomes_sent(job.identity.job, job.settings.job.take_over)
+        last = published.last_outcome(job.identity.job, job.settings.job.take_over)
+        sent = last.sequence + 1 if last else 0
         if position.decisions == published.decisions_end and sent <= checkpoint.decider.outcomes:
             self._open_decider(job.setup, checkpoint.decider)
             return position
@@ -120,11 +124,14 @@ class Lane:
         self._open_decider(
             job.setup if unchanged else job.state.kept(*versions), checkpoint.decider
         )
-        recovery = Recovery(job, self._partition, self._processor, self._writer, sent)
+        if format_1 := len(clock := checkpoint.decider.clock) == FORMAT_1_LENGTH:
+            max_jump = duration(self.decider.setup.settings.ledger.max_clock_jump)
+            self.decider.clock = Format1Clock(clock, max_jump)
+        recovery = Recovery(job, self._partition, self._processor, self._writer, last)
         position = recovery.run(position)
         if recovery.foreign:
             position = take_over.after_another_job(published, position)
-        if not unchanged:
+        if format_1 or not unchanged:
             saved = self._checkpoint_now(replace(position, topic_ids=job.broker.topic_ids)).decider
             self.decider.close()
             del recovery, self._processor

@@ -20,11 +20,12 @@ from flows.job.losses import LossLog, without_event
 from flows.job.side import Taken
 from flows.kafka.writer import Messages, Output
 from flows.messages import DEAD_LETTER_BYTES, VERSION, DeadLetter
-from learners.arrays import Ints
+from learners.arrays import Bools, Ints
 
 _Taken = Taken[Events] | Taken[Labels]
 _Dead = dict[int, tuple[Rejection, DeadLetter]]
 """By row."""
+_REFUSED_BEFORE = "malformed", "an earlier version did not decide it; this one can, once resent"
 
 
 class Processor:
@@ -35,15 +36,18 @@ class Processor:
         self._encoder = Encoder(decider, job, partition)
         self._losses = LossLog(partition, self._counts())
 
-    def process(self, intake: Intake, scores: Scores) -> Output:
+    def process(self, intake: Intake, scores: Scores, only: Ints | None = None) -> Output:
+        """With `only`, the events at other offsets are refused."""
         decider, events, labels = self.decider, intake.all_events, intake.all_labels
         usable, steps, rows = intake.events, intake.steps, np.flatnonzero(events.usable)
         dead = self._refused(events)
-        if not (scored := are_numbers(scores)).all():
-            dead = dict(sorted((dead | self._unscored(events, rows[~scored])).items()))
-            kept = np.flatnonzero(scored)
+        scored = are_numbers(scores)
+        wanted = scored if only is None else scored & np.isin(events.offsets[rows], only)
+        if not wanted.all():
+            dead |= self._set_aside(events, rows[~wanted], scored[~wanted])
+            dead, kept = dict(sorted(dead.items())), np.flatnonzero(wanted)
             usable, scores, rows = selected(usable, kept), selected(scores, kept), rows[kept]
-            steps = steps_among(steps, scored, np.ones(len(intake.labels.ids), bool))
+            steps = steps_among(steps, wanted, np.ones(len(intake.labels.ids), bool))
 
         early = without_event(decider.named_counts())
         made, outcomes = decider.decide(usable, scores, intake.labels, steps)
@@ -73,7 +77,7 @@ class Processor:
         self._losses.report(self._counts(), final)
 
     def _counts(self) -> dict[str, int]:
-        return self.decider.named_counts() | self.decider._clock.named_counts()
+        return self.decider.named_counts() | self.decider.clock.named_counts()
 
     def _with_fallbacks(
         self, intake: Intake, decided: Ints, decisions: list[bytes], dead: list[int]
@@ -94,11 +98,12 @@ class Processor:
             dead[row] = why, self._letter(taken, topic, row, why, key, value)
         return dead
 
-    def _unscored(self, taken: Taken[Events], rows: Ints) -> _Dead:
+    def _set_aside(self, taken: Taken[Events], rows: Ints, scored: Bools) -> _Dead:
         events, topic, dead = taken.columns, self.decider.setup.settings.topics.events, _Dead()
         assert events.messages
-        for row in rows.tolist():
-            why = rejection_of("event", events.ids[row], "no_score", NO_SCORE)
+        for row, has_score in zip(rows.tolist(), scored.tolist(), strict=True):
+            cause = _REFUSED_BEFORE if has_score else ("no_score", NO_SCORE)
+            why = rejection_of("event", events.ids[row], *cause)._replace(identified=not has_score)
             key, value = events.keys[row].encode(), events.messages[row]
             dead[row] = why, self._letter(taken, topic, row, why, key, value)
         return dead

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 import msgspec
+from confluent_kafka import Message
 
-from flows.engine.decoding import Decoder
-from flows.engine.setup import resolve_setup
+from flows.engine.decoding import identity_of
 from flows.kafka.broker import Broker
 from flows.messages import Offsets, Versions
-from flows.settings.tree import Settings
 from producers.kafka.settings import TopicSettings
 
 _BLOCK = 50_000
@@ -23,14 +22,20 @@ class Recorded(msgspec.Struct, gc=False):
 
     id: str
     key: str
+    time: int
     action: str
     versions: Versions
     offsets: Offsets
 
 
-class _Numbered(msgspec.Struct, gc=False):
+class Numbered(msgspec.Struct, gc=False):
+    """An outcome, and its place among those of its job."""
+
     job: str
     sequence: int
+    id: str
+    key: str
+    revision: int
 
 
 def parsed(message: bytes | None, kind: type[Kind]) -> Kind | None:
@@ -55,12 +60,13 @@ class Published:
     def decisions_end(self) -> int:
         return self.ends[self._topics.decisions]
 
-    def outcomes_sent(self, job: str, other_writers: bool) -> int:
-        """How many of this job's outcomes the topic has had; 0 if that cannot be told."""
+    def last_outcome(self, job: str, other_writers: bool) -> Numbered | None:
+        """Of this job, if that can be told."""
         count = _BLOCK if other_writers else 1
         last = self._broker.last_messages(self._topics.outcomes, self.partition, count)
-        found = (parsed(message, _Numbered) for message in last)
-        return max((one.sequence + 1 for one in found if one and one.job == job), default=0)
+        found = (parsed(message, Numbered) for message in last)
+        own = (one for one in found if one and one.job == job)
+        return max(own, key=lambda one: one.sequence, default=None)
 
     def last_decision(self, *, search_all: bool = True) -> Recorded | None:
         """That of any job for the last event which is still where its decision says it is."""
@@ -92,12 +98,18 @@ class Published:
         """The last of these, given by their events' offsets, whose event is there."""
         if not decisions:
             return None
-        last, decoder = None, Decoder(resolve_setup(Settings(), None))
-        span = min(decisions), max(decisions) + 1
+        last, span = None, (min(decisions), max(decisions) + 1)
         for batch in self._broker.read(self._topics.events, self.partition, *span):
-            events, _ = decoder.events([one.value() or b"" for one in batch], lambda row: 0)
-            for message, name, key in zip(batch, events.ids, events.keys, strict=True):
+            for message in batch:
                 decision = decisions.get(message.offset() or 0)
-                if decision and (decision.id, decision.key) == (name, key):
+                if decision and _is_for(decision, message):
                     last = decision
         return last
+
+
+def _is_for(decision: Recorded, event: Message) -> bool:
+    """Ids such as row numbers come again in a new topic, so the time must agree too. That of a
+    fallback, or of an event without one, is the record's."""
+    name, key, time = identity_of(event.value() or b"")
+    same_time = decision.time in (time, event.timestamp()[1])
+    return same_time and (decision.id, decision.key) == (name, key)

@@ -11,15 +11,17 @@ from contextlib import closing
 import msgspec
 import numpy as np
 
+from flows.engine.format_1_clock import Format1Clock
 from flows.engine.inputs import score
 from flows.errors import JobError
 from flows.job.inflow import Inflow, Intake
 from flows.job.processor import Processor
-from flows.job.published import Recorded, parsed
+from flows.job.published import Numbered, Recorded, parsed
 from flows.job.startup import Job
 from flows.kafka.reader import skip_advice
 from flows.kafka.writer import Messages, Output, Writer
 from flows.state.position import Position
+from learners.arrays import Ints
 
 _WAIT_SECONDS = 0.1
 _decode = msgspec.json.Decoder(Recorded).decode
@@ -28,14 +30,16 @@ log = logging.getLogger(__name__)
 
 
 class Recovery:
-    """One partition's replay from its checkpoint. `sent` counts its outcomes on the topic."""
+    """One partition's replay from its checkpoint. `last` is its last outcome on the topic."""
 
     def __init__(
-        self, job: Job, partition: int, processor: Processor, writer: Writer, sent: int
+        self, job: Job, partition: int, processor: Processor, writer: Writer, last: Numbered | None
     ) -> None:
         self._job, self._partition = job, partition
         self._processor, self._decider = processor, processor.decider
-        self._writer, self._outcomes_sent = writer, sent
+        self._writer, self._last_outcome = writer, last
+        self._outcomes_sent = last.sequence + 1 if last else 0
+        self._format_1 = isinstance(self._decider.clock, Format1Clock)
         self._where = f"partition {partition} of {job.settings.topics.decisions}"
         self.foreign = self._repeats = 0
         """Messages of other writers, and second decisions by a copy of this state."""
@@ -87,7 +91,9 @@ class Recovery:
         while done < len(recorded):
             stuck = inflow.events.reader.at_end and inflow.labels.reader.at_end
             if intake := inflow.take_recorded(decided[done:], stood_at[done:], _WAIT_SECONDS):
-                for again in map(_decode, self._play(intake)):
+                # The version that wrote format 1 refused more, such as a NaN among the features.
+                played = self._play(intake, decided if self._format_1 else None)
+                for again in map(_decode, played):
                     # The same labels are read, but a restart may have passed markers after them.
                     again.offsets.label = recorded[done].offsets.label
                     if again != recorded[done]:
@@ -106,21 +112,28 @@ class Recovery:
             if intake := inflow.take(np.empty(0, np.int64), min(missing, len(labels))):
                 self._play(intake)
             elif labels.reader.at_end:
-                raise JobError(
-                    f"partition {self._partition} of {self._job.settings.topics.outcomes} has "
-                    f"outcomes that the labels do not account for; {skip_advice(self._partition)}"
-                )
+                raise self._unaccounted()
 
-    def _play(self, intake: Intake) -> list[bytes]:
+    def _play(self, intake: Intake, only: Ints | None = None) -> list[bytes]:
         self._job.stop.exit_if_asked()
         known = max(0, self._outcomes_sent - self._decider.outcomes)
-        output = self._processor.process(intake, score(self._decider.setup, intake.events))
+        output = self._processor.process(intake, score(self._decider.setup, intake.events), only)
+        # Outcomes are held back by their number, which is safe only if they are the same ones.
+        reached = 0 < known <= len(output.outcomes.values) and not self._job.settings.job.take_over
+        if reached and parsed(output.outcomes.values[known - 1], Numbered) != self._last_outcome:
+            raise self._unaccounted()
         outcomes = Messages(output.outcomes.keys[known:], output.outcomes.values[known:])
         self._writer.send(Output(Messages([], []), outcomes, output.dead_letters))
         self._writer.poll()
         if self._writer.congested:
             self._writer.flush()
         return output.decisions.values
+
+    def _unaccounted(self) -> JobError:
+        return JobError(
+            f"partition {self._partition} of {self._job.settings.topics.outcomes} has "
+            f"outcomes that the labels do not account for; {skip_advice(self._partition)}"
+        )
 
     def _diverged(self, decision: Recorded, input_gone: bool) -> JobError:
         cause = (

@@ -41,7 +41,8 @@ def skip_ahead(
                 published.decisions_end,
                 broker.topic_ids,
             )
-            saved.outcomes = max(saved.outcomes, published.outcomes_sent(identity.job, True))
+            if outcome := published.last_outcome(identity.job, other_writers=True):
+                saved.outcomes = max(saved.outcomes, outcome.sequence + 1)
             commit(state.partition(number), checkpoint, [])
             yield number, before, checkpoint.position
 
@@ -62,7 +63,9 @@ def _input_offsets(
     elif "labels" not in gaps or gaps["labels"].cause == "retention":
         labels = max(labels, last.offsets.label)
     # Going back, where the events after it were lost and others have taken their offsets.
-    return max(0 if last.versions.job == job else events, last.offsets.event + 1), labels
+    # Otherwise they are dead letters, which `resend` brings again.
+    lost = gaps.keys() & {"events", "decisions"} or "events" not in before.last_read
+    return max(0 if lost and last.versions.job == job else events, last.offsets.event + 1), labels
 
 
 def _recreated(gaps: dict[str, Gap], role: str) -> bool:

@@ -10,8 +10,9 @@ from flows.state.position import Position
 log = logging.getLogger(__name__)
 
 
-def for_new_state(published: Published, start: Position) -> Position:
-    """After the last decision, unless `start` is later."""
+def for_new_state(published: Published, start: Position, fixed: bool) -> Position:
+    """After the last decision, unless `start` is a `fixed` time that is later. `latest` stays in
+    a job's settings from its first day, and would drop what came during the outage."""
     start = replace(start, decisions=published.decisions_end)
     if not start.decisions:
         return start
@@ -23,14 +24,17 @@ def for_new_state(published: Published, start: Position) -> Position:
             start.events,
         )
         return start
-    events = max(start.events, last.offsets.event + 1)
+    events, labels = last.offsets.event + 1, published.labels_read(last)
+    where = "after the last decision"
+    if fixed and start.events > events:
+        where = f"at --start, leaving the events from offset {events} undecided"
+        events, labels = start.events, max(start.labels, labels)
     log.warning(
-        "Partition %d: a new state resumes after the last decision, at event offset %d. Labels "
-        "for the earlier decisions give no outcomes.",
-        published.partition,
-        events,
+        "Partition %d: a new state resumes %s, at event offset %d. Labels for the earlier "
+        "decisions give no outcomes.",
+        *(published.partition, where, events),
     )
-    return replace(start, events=events, labels=max(start.labels, published.labels_read(last)))
+    return replace(start, events=events, labels=labels)
 
 
 def after_another_job(published: Published, recovered: Position) -> Position:

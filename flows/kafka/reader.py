@@ -98,7 +98,10 @@ class Reader:
 
 def skip_advice(partition: int | None = None) -> str:
     flag = "" if partition is None else f" --partition {partition}"
-    return f"`boltzflow state skip{flag}` accepts the loss and lets the job go on"
+    return (
+        f"`boltzflow state skip{flag}` accepts the loss and lets the job go on (give it the job's "
+        "--state, --config and --brokers)"
+    )
 
 
 def offset_of(message: Message) -> int:

@@ -133,6 +133,49 @@ def test_a_mirror_of_the_input_goes_on_from_the_same_offsets(deploy):
     assert [one["label"] for one in job.read("outcomes")] == ["1", "0"]
 
 
+@pytest.mark.parametrize("dated", [True, False])
+def test_ids_that_come_again_in_new_topics_are_no_mirror(deploy, dated):
+    job = deploy()
+    old, new = ([event(n, start + n if dated else None) for n in range(20)] for start in (0, 99))
+    job.send(old)
+    job.run_to_end()
+    make_anew(job, "events", "labels")
+    job.send(new)
+    job.follow(job.refusal())
+    job.run_to_end()
+    assert job.decided() == [str(number) for number in range(20)] * 2
+
+
+def test_a_gap_in_the_labels_does_not_bring_dead_letters_back(deploy):
+    job = deploy()
+    job.send([event("a"), event("wide", 1, [0.4, 0.5])])
+    job.run_to_end()
+    job.send([label("a", 1, 2)])
+    delete_before(job, "labels", 1)
+    job.follow(job.refusal())
+    job.command("resend")
+    job.run_to_end(BOLTZFLOW_MODELS_PRECOMPUTED=2)
+    assert job.decided() == ["a", "wide"]
+
+
+def test_a_backup_that_would_give_other_outcomes_stops(deploy, tmp_path):
+    job = deploy(ledger_label_window="1m")
+    job.send([event("a"), event("b", 50_000)])
+    job.run_to_end()
+    job.command("state", "backup", tmp_path / "backup")
+    job.send([label("a", 1, 90_000), label("b", 1, 90_001)])
+    job.run_to_end(BOLTZFLOW_LEDGER_LABEL_WINDOW="1h")
+    shutil.rmtree(job.state)
+    (tmp_path / "backup").rename(job.state)
+    job.send([label("b", 0, 90_002)])
+    advice = job.refusal()
+    assert "outcomes that the labels do not account for" in advice
+    job.follow(advice)
+    job.send([event("c", 90_003)])
+    job.run_to_end()
+    assert job.decided() == ["a", "b", "c"]
+
+
 def test_a_backup_from_before_a_change_says_so_and_can_go_on(deploy, tmp_path):
     job, old, new = deploy(), events("old", 10), events("new", 5)
     job.run_to_end()

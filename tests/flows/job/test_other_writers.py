@@ -18,8 +18,11 @@ def each_once(count):
     return sorted(f"e{number}" for number in range(count))
 
 
-def test_after_a_lost_state_the_job_resumes_after_its_last_decision(deploy):
-    job = deploy(2)
+@pytest.mark.parametrize("start", ["earliest", "latest"])
+def test_after_a_lost_state_the_job_resumes_after_its_last_decision(deploy, start):
+    job = deploy(2, job_start=start)
+    if start == "latest":
+        job.run_to_end()
     job.send([*events(range(500)), label("e3", 1, 4, key=KEYS[3])])
     job.run_to_end()
     shutil.rmtree(job.state)
@@ -29,6 +32,16 @@ def test_after_a_lost_state_the_job_resumes_after_its_last_decision(deploy):
     job.run_to_end()
     assert sorted(job.decided()) == each_once(600)
     assert [one["id"] for one in job.read("outcomes")] == ["e3", "e501"]
+
+
+def test_a_start_time_after_the_last_decision_says_what_it_leaves_out(deploy, tmp_path):
+    job = deploy()
+    job.send(events(range(5)))
+    job.run_to_end()
+    job.send(events(range(5, 8)))
+    flags = "--state", tmp_path / "new", "--take-over", "--start", "2200-01-01"
+    assert "leaving the events from offset 5 undecided" in job.run_to_end(*flags).stderr
+    assert job.decided() == each_once(5)
 
 
 def test_decisions_on_other_events_are_not_taken_for_these(deploy, tmp_path):

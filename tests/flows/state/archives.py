@@ -232,12 +232,15 @@ def write(release, target):
     files = {"topics": contents, "more": more, "continued": new, "warmed": release.warmed(more)}
     for name, content in files.items():
         (folder / f"{name}.json").write_text(json.dumps(content))
+    pack(folder, ("crashed", "backup", "warm", "models", *(f"{n}.json" for n in files)), target)
 
+
+def pack(folder, names, target):
     def anonymous(member):
         return member.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
     with tarfile.open(target, "x:xz") as archive:
-        for name in ("crashed", "backup", "warm", "models", *(f"{name}.json" for name in files)):
+        for name in names:
             archive.add(folder / name, name, filter=anonymous)
 
 
