@@ -12,12 +12,12 @@ from kafka import errors
 from flows.errors import JobError
 from flows.kafka.config import consumer_config
 from flows.kafka.leaders import Leaders, LogEnd
+from flows.kafka.offsets import ASK_SECONDS, first_offset_since, watermarks
 from flows.kafka.reader import Reader, skip_advice
 from flows.settings.tree import Settings
 from producers.kafka.settings import TopicSettings
 from producers.messages.times import duration
 
-_ASK_SECONDS = 3
 _QUIET_SECONDS = 2
 _READ_MESSAGES = 4096
 
@@ -42,8 +42,7 @@ class Broker:
 
     def extent(self, topic: str, partition: int) -> tuple[int, int]:
         """The first offset that the partition still has, and its end."""
-        place = TopicPartition(topic, partition)
-        return self._patiently(lambda: self._client.get_watermark_offsets(place, _ASK_SECONDS))
+        return self._patiently(lambda: watermarks(self._client, topic, partition))
 
     def nearest(self, topic: str, partition: int, offset: int) -> int:
         first, end = self.extent(topic, partition)
@@ -77,9 +76,9 @@ class Broker:
 
     def offset_at(self, topic: str, partition: int, moment: int) -> int:
         """Of the first record stamped at or after this time."""
-        end, place = self.extent(topic, partition)[1], TopicPartition(topic, partition, moment)
-        (found,) = self._patiently(lambda: self._client.offsets_for_times([place], _ASK_SECONDS))
-        return found.offset if found.offset >= 0 else end
+        end = self.extent(topic, partition)[1]
+        found = self._patiently(lambda: first_offset_since(self._client, topic, partition, moment))
+        return found if found >= 0 else end
 
     def read(self, topic: str, partition: int, start: int, end: int) -> Iterator[list[Message]]:
         """The records between these offsets, a batch at a time."""
@@ -116,7 +115,7 @@ class Broker:
                     raise JobError(f"{topic} was deleted and made anew; {skip_advice()}")
 
     def close(self) -> None:
-        deadline = time.monotonic() + _ASK_SECONDS
+        deadline = time.monotonic() + ASK_SECONDS
         while self._commits_open and time.monotonic() < deadline:
             self._client.poll(0.01)
         if not self._commits_open:
@@ -137,7 +136,7 @@ class Broker:
     def _partitions(self, topic: str) -> int:
         # Serves the answers to commits.
         self._client.poll(0)
-        described = self._client.list_topics(topic, _ASK_SECONDS).topics[topic]
+        described = self._client.list_topics(topic, ASK_SECONDS).topics[topic]
         if described.error:
             raise KafkaException(described.error)
         return len(described.partitions)

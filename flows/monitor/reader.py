@@ -11,6 +11,7 @@ from typing import TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from flows.errors import JobError
+from flows.kafka.offsets import first_offset_since, watermarks
 from flows.kafka.passing import PASSING
 from producers.kafka.connection import librdkafka_config
 from producers.kafka.settings import KafkaSettings
@@ -66,11 +67,10 @@ class Reader:
         return _patiently(f"read {place[0]}", lambda: self._extent(place, since), _PATIENCE_SECONDS)
 
     def _extent(self, place: Place, since: int | None) -> range:
-        first, end = self._consumer.get_watermark_offsets(TopicPartition(*place), _PATIENCE_SECONDS)
+        first, end = watermarks(self._consumer, *place)
         if since is not None:
-            asked = [TopicPartition(*place, since)]
-            (found,) = _checked(self._consumer.offsets_for_times(asked, _PATIENCE_SECONDS))
-            first = found.offset if 0 <= found.offset < end else end
+            found = first_offset_since(self._consumer, *place, since)
+            first = found if 0 <= found < end else end
         return range(first, end)
 
     def read(self, place: Place, offsets: range) -> Iterator[list[Message]]:

@@ -5,8 +5,9 @@ from contextlib import closing
 
 import pytest
 
+from flows.kafka.broker import Broker
 from flows.monitor.reader import Reader
-from flows.settings.tree import Settings
+from flows.settings.tree import JobSettings, Settings
 from tests.support.cluster import Cluster
 from tests.support.topics import connect, create_topics, limited
 
@@ -21,6 +22,12 @@ def test_the_death_of_a_leader(tmp_path, topics, invoke):
         assert "ok       replicas   replication factor 3 or more" in out
         leader = cluster.in_sync()[topics.events][0].leader
         with connect(kafka, topics) as client, closing(Reader(kafka, [topics.events])) as reader:
+            # So that both have the leader's name in their caches.
+            assert not reader.extent(place)
+            broker = Broker(
+                Settings(kafka=kafka, topics=topics, job=JobSettings(broker_patience="1m"))
+            )
+            assert broker.extent(*place) == (0, 0)
             for number in range(6000):
                 client.event(number, scores=[0.5])
                 if number == 1000:
@@ -29,6 +36,8 @@ def test_the_death_of_a_leader(tmp_path, topics, invoke):
                     cluster.brokers[leader].kill()
             # Asked while the partition has no leader.
             assert len(reader.extent(place)) > 1000
+            assert broker.extent(*place)[1] > 1000
+            broker.close()
             client.flush()
             batches = reader.read(place, reader.extent(place))
             arrived = [int(json.loads(each.value())["id"]) for batch in batches for each in batch]
