@@ -28,6 +28,8 @@ def test_every_command_with_every_login(secured_kafka, tmp_path, caplog, monkeyp
     """Side by side, since most of the time is spent waiting for handshakes."""
     caplog.set_level(logging.INFO)
     monkeypatch.setattr(console.out, "width", 160)
+    # Otherwise typer sets and deletes it as it parses, and threads race for that.
+    monkeypatch.setenv("PYDANTIC_DISABLE_PLUGINS", "__all__")
     plain = secured_kafka.security("SASL_SSL", "PLAIN") | {"sasl_password": secured_kafka.password}
     del plain["sasl_password_file"]
     logins = [secured_kafka.security("SSL"), plain, secured_kafka.security()]
