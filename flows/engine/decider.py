@@ -162,9 +162,6 @@ class Decider:
     def named_counts(self) -> dict[str, int]:
         return dict(zip(COUNTS, self.counts.tolist(), strict=True))
 
-    def set_clock_forward(self, reading: int) -> None:
-        self.clock.set_forward(reading)
-
     def reset_key(self, slot: int) -> None:
         self._resets[slot] = self._archive.next_record[0]
         for lineage in self.lineages.values():

@@ -45,7 +45,8 @@ class Side(Generic[Timed]):
     _rejections: dict[int, Rejection]
     _offsets: Ints
     _usable: Bools
-    _times: Ints
+    _times: Ints | None
+    """For the merge, once it has asked."""
     _doubted: Ints | None
     """The records' timestamps, if any message is dated elsewhere."""
     _judged_at: int
@@ -77,8 +78,10 @@ class Side(Generic[Timed]):
     def times(self, at_end: bool, present: int) -> Ints:
         """Of the messages that have enough behind them for their times to be judged. `present` is
         that of the other side."""
-        if self._doubted is not None and present > self._judged_at:
-            times = beside_live_traffic(self._columns.times, self._doubted, present)
+        if self._times is None or (self._doubted is not None and present > self._judged_at):
+            times = self._columns.times
+            if self._doubted is not None and present > EARLIEST:
+                times = beside_live_traffic(times, self._doubted, present)
             self._times, self._judged_at = merge_times(times, self._usable), present
         return self._times[self._head : None if at_end else -LOOKAHEAD]
 
@@ -122,10 +125,9 @@ class Side(Generic[Timed]):
         self._usable = np.ones(len(messages), bool)
         if self._rejections:
             self._usable[list(self._rejections)] = False
-        times, timestamps = self._columns.times, self._columns.timestamps
+        self._times, timestamps = None, self._columns.timestamps
         assert timestamps is not None
-        self._times, self._judged_at = merge_times(times, self._usable), EARLIEST
-        live = are_live(times, timestamps)
+        live = are_live(self._columns.times, timestamps)
         self._doubted = None if live.all() else timestamps
         self.present = int(timestamps[live & self._usable].max(initial=self.present))
 

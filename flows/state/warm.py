@@ -51,7 +51,7 @@ class WarmStart:
         """Each key goes where its messages will. Messages with no key can land anywhere."""
         chosen: dict[str, tuple[int, int]] = {}
         for number, (checkpoint, _) in self._sources.items():
-            decider.set_clock_forward(checkpoint.decider.clock[NOW])
+            decider.clock.set_forward(checkpoint.decider.clock[NOW])
             for slot, key in enumerate(checkpoint.decider.keys):
                 wanted = (
                     key in (DEFAULT_KEY, OVERFLOW) or partition_of(key, partitions) == partition
