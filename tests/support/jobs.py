@@ -101,10 +101,10 @@ class Deployment:
         assert len(lines) == 1, result.stderr
         return lines[0]
 
-    def follow(self, advice):
+    def follow(self, advice, *flags):
         """Runs the command that a message gives, and returns what it printed."""
         (command,) = re.findall("`boltzflow (.*?)`", advice)
-        return self.command(*command.split()).stdout
+        return self.command(*command.split(), *flags).stdout
 
     def decided(self):
         return [one.get("id") for one in self.read("decisions")]

@@ -165,14 +165,13 @@ def test_a_backup_that_would_give_other_outcomes_stops(deploy, tmp_path):
     job.command("state", "backup", tmp_path / "backup")
     job.send([label("a", 1, 90_000), label("b", 1, 90_001)])
     job.run_to_end(BOLTZFLOW_LEDGER_LABEL_WINDOW="1h")
-    shutil.rmtree(job.state)
-    (tmp_path / "backup").rename(job.state)
+    backup = "--state", tmp_path / "backup"
     job.send([label("b", 0, 90_002)])
-    advice = job.refusal()
+    advice = job.refusal(*backup)
     assert "outcomes that the labels do not account for" in advice
-    job.follow(advice)
+    job.follow(advice, *backup)
     job.send([event("c", 90_003)])
-    job.run_to_end()
+    job.run_to_end(*backup)
     assert job.decided() == ["a", "b", "c"]
 
 

@@ -107,8 +107,8 @@ class Topics:
         write_versioned(state / "job.json", identity)
 
 
-def unpacked(version, folder):
-    with tarfile.open(ARCHIVES / f"{version}.tar.xz") as archive:
+def unpacked(name, folder, source=ARCHIVES):
+    with tarfile.open(source / f"{name}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
 

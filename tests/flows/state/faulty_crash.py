@@ -12,19 +12,15 @@ from pathlib import Path
 
 from producers.kafka.settings import KafkaSettings
 from tests.flows.state.archives import ROLES, Release, Topics, as_records, pack
-from tests.support.engine import DAY
+from tests.support.engine import DAY, label
 from tests.support.jobs import wait_until
 from tests.support.models import WIDTH, examples, saved, trained
 
-ARCHIVE = Path(__file__).parent / "faulty-crash.tar.xz"
+NAME, FOLDER = "faulty-crash", Path(__file__).parent
 
 
 def event(name, time, value=0.5):
     return {"id": name, "key": "pe", "time": time, "features": [value] * WIDTH}
-
-
-def label(name, time):
-    return {"id": name, "key": "pe", "time": time, "label": 1}
 
 
 def write(release):
@@ -33,9 +29,9 @@ def write(release):
     release.run_to_end(topics, "crashed")
     stream = [event(f"live-{n}", n) for n in range(30)] + [event("nan", 30, math.nan)]
     stream += [event(f"old-{n}", (n - 150) * DAY) for n in range(150)]
-    stream += [label(f"live-{n}", 100) for n in range(30)]
+    stream += [label(f"live-{n}", 1, 100, key="pe") for n in range(30)]
     stream += [event(f"late-{n}", 200) for n in range(20)]
-    stream += [label(f"late-{n}", 300) for n in range(10)]
+    stream += [label(f"late-{n}", 1, 300, key="pe") for n in range(10)]
     topics.append(as_records(stream))
     job = release.start(topics, "run", *flags, BOLTZFLOW_JOB_CHECKPOINT_INTERVAL="1h")
     try:
@@ -45,7 +41,7 @@ def write(release):
         job.wait()
     contents = {role: topics.records(role) for role in ROLES}
     (release.folder / "topics.json").write_text(json.dumps(contents))
-    pack(release.folder, ("crashed", "models", "topics.json"), ARCHIVE)
+    pack(release.folder, ("crashed", "models", "topics.json"), FOLDER / f"{NAME}.tar.xz")
 
 
 if __name__ == "__main__":

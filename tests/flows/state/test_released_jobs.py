@@ -1,15 +1,15 @@
 """Today's job on what released versions left behind. Never write an archive anew."""
 
 import json
-import tarfile
 from collections import Counter
 
 import pytest
 
 from flows.state.folder import StateFolder
 from tests.flows.state import faulty_crash
-from tests.flows.state.archives import Topics, as_records
+from tests.flows.state.archives import Topics, as_records, unpacked
 from tests.support.command import boltzflow
+from tests.support.engine import label
 
 
 def stored(archive, name):
@@ -61,11 +61,10 @@ def test_a_crashed_job_recovers_and_decides_as_the_release_did(kafka, archive):
 
 
 def test_a_crash_is_recovered_by_the_rules_of_the_version_that_crashed(kafka, tmp_path):
-    with tarfile.open(faulty_crash.ARCHIVE) as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpacked(faulty_crash.NAME, tmp_path, faulty_crash.FOLDER)
     topics = Topics(kafka, stored(tmp_path, "topics"))
     topics.adopt(tmp_path / "crashed")
-    labels = [faulty_crash.label(f"late-{number}", 400) for number in range(10, 20)]
+    labels = [label(f"late-{number}", 1, 400, key="pe") for number in range(10, 20)]
     topics.append(as_records(labels))
     assert "recovered 200 decisions" in run_to_end(topics, tmp_path, "crashed").stderr
     assert [one["id"] for one in topics.output()["outcomes"]] == [f"late-{n}" for n in range(20)]
