@@ -74,16 +74,19 @@ def _check_partition(number, records, topics, setup):
 
 
 def _timed_out_early(records, outcomes, setup):
-    """Assumed labels that came before their time, as the records' own timestamps tell it. Playing
-    the input again cannot find these, since it runs on the same clock."""
+    """Assumed labels that were written before their time. Playing the input again cannot find
+    these, since it runs on the same clock. The wait counts from a live event's own time: its
+    record can be much later, if its transaction had to wait for a broker."""
     if not (wait := setup.settings.ledger.assume_after):
         return 0
-    sent = {}
+    dated = {}
     for record in records["events"]:
         with suppress(ValueError):
-            sent.setdefault(json.loads(record.value)["id"], record.timestamp)
+            event = json.loads(record.value)
+            dated.setdefault(event["id"], event["time"])
+    earliest = duration(wait) - 1000
     return sum(
-        one["status"] == "assumed" and record.timestamp - sent[one["id"]] < duration(wait) / 2
+        one["status"] == "assumed" and record.timestamp - dated[one["id"]] < earliest
         for one, record in zip(outcomes, records["outcomes"], strict=True)
         if one["id"].startswith(LIVE)
     )
