@@ -8,9 +8,10 @@ from vowpalwabbit import Workspace
 
 from flows.simulations.bandits import PLAYERS, play, regret_in
 from learners.batch import drawn_action
-from learners.play import stream_batch
+from learners.costs import CostModel
 from learners.problem import Problem
 from learners.registry import build_learner
+from learners.stream import stream_batch
 from producers.simulations import bandit_worlds
 
 OURS = [player for player in PLAYERS if not player.counterpart_of]
@@ -71,13 +72,13 @@ def speed():
     labels = (random.random(_SPEED_EVENTS) < positive.mean(axis=1)).astype(np.int64)
     scores = np.stack([1 - positive, positive], axis=2)
     lines = ["| a:{:.4f} b:{:.4f} c:{:.4f}".format(*row) for row in positive]
-    problem = Problem(1 - np.eye(2), models=3, feedback="bandit")
+    problem = Problem(CostModel(1 - np.eye(2)), models=3, feedback="bandit")
 
     def ours(name):
         learner = build_learner(name, problem)
         batch = stream_batch(learner, scores, labels)
         start = time.process_time()
-        learner.play(batch)
+        learner.process(batch)
         return time.process_time() - start
 
     def theirs():

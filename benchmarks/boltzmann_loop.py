@@ -15,11 +15,12 @@ from collections.abc import Callable
 import numpy as np
 
 from learners.arrays import Floats
-from learners.batch import Batch, Lessons, Rows
+from learners.batch import Batch, Feedback, Rows
+from learners.costs import CostModel
 from learners.learner import Learner
-from learners.play import stream_batch
 from learners.problem import Problem
 from learners.registry import build_learner
+from learners.stream import stream_batch
 
 BETA, DECAY = 100.0, 0.1
 MODELS = 3
@@ -30,7 +31,7 @@ REPEATS = 5
 
 def new_learner() -> Learner:
     options = {"beta": BETA, "half_life": math.log(2) / DECAY, "warm_up": 0}
-    learner = build_learner("boltzmann", Problem(1 - np.eye(2), MODELS), options)
+    learner = build_learner("boltzmann", Problem(CostModel(1 - np.eye(2)), MODELS), options)
     learner.state.grow(1)
     return learner
 
@@ -50,14 +51,14 @@ def micro_batches(stream: Batch) -> list[Batch]:
     batches = []
     for steps in np.split(stream.steps, starts):
         events, learned = steps[steps >= 0], ~steps[steps < 0]
-        rows = np.concatenate([events, stream.lessons.row[learned]])
-        lessons = Lessons(*(column[learned] for column in stream.lessons))
+        rows = np.concatenate([events, stream.feedback.row[learned]])
+        lessons = Feedback(*(column[learned] for column in stream.feedback))
         batches.append(
             Batch(
                 np.where(steps >= 0, np.cumsum(steps >= 0) - 1, -np.cumsum(steps < 0)),
                 Rows(*(column[rows] for column in stream.rows)),
                 lessons._replace(row=np.arange(len(events), len(rows))),
-                {name: column[rows] for name, column in stream.memo.items()},
+                {name: column[rows] for name, column in stream.decision_context.items()},
                 len(events),
             )
         )
@@ -67,13 +68,13 @@ def micro_batches(stream: Batch) -> list[Batch]:
 def play_compiled(batches: list[Batch]) -> Floats:
     learner = new_learner()
     for batch in batches:
-        learner.play(batch)
+        learner.process(batch)
     return np.concatenate([batch.rows.probabilities[: batch.events] for batch in batches])
 
 
 def play_numpy(stream: Batch) -> Floats:
     """Keeps each event's context for its label, and no account of regret."""
-    rows, lessons = stream.rows, stream.lessons
+    rows, lessons = stream.rows, stream.feedback
     energies, fading = np.zeros((2**MODELS, 2)), math.exp(-DECAY)
     probabilities, contexts = np.empty((stream.events, 2)), {}
     for step in stream.steps.tolist():

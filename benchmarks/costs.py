@@ -69,14 +69,14 @@ def print_speed(history):
             slots = random.integers(keys, size=BATCH)
             batch = history.batch(learner, slice(start, start + BATCH), slots)
             started = time.process_time()
-            learner.play(batch)
+            learner.process(batch)
             seconds[keys].append(time.process_time() - started)
     for keys, taken in seconds.items():
         if taken:
             each = statistics.median(taken) / BATCH * 1e6
             print(f"{each:.1f} µs for an event and its label, in batches of {BATCH}, {keys} key(s)")
     state = sum(part.nbytes for part in learner.state.initial.values())
-    memo = sum(kind.itemsize for kind in learner.memo_fields.values())
+    memo = sum(kind.itemsize for kind in learner.context_fields.values())
     print(f"{state / 1000:.0f} KB for a key; {memo} bytes saved with a decision, beside its leaves")
 
 
@@ -150,13 +150,13 @@ def endurance(arguments):
     print_row("labels before the change", [f"next {events:,}"])
     for wanted in (0, arguments.labels // 100, arguments.labels // 10, arguments.labels):
         while age < wanted:
-            learner.play(history(0.0).batch(learner))
+            learner.process(history(0.0).batch(learner))
             age += events
         batch = changed.batch(probe)
         learner.state.grow(1)
         for name in learner.state.initial:
             probe.state[name][0] = learner.state[name][0]
-        probe.play(batch)
+        probe.process(batch)
         print_row(f"{age:,}", [changed.cost_ratio(costs, batch.rows.action)])
 
 

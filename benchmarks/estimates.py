@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flows.engine.vocabulary import Vocabulary
 from flows.estimates.estimators import Unsupported
 from flows.estimates.log import Log
+from flows.settings.vocabulary import Vocabulary
 from learners.batch import NO_LABEL
-from learners.play import stream_batch
+from learners.costs import CostModel
 from learners.problem import Problem
 from learners.registry import build_learner
+from learners.stream import stream_batch
 
 VOCABULARY = Vocabulary(("0", "1"), ("allow", "block"), 1 - np.eye(2))
 THRESHOLDS = 0.3, 0.5, 0.7
@@ -67,12 +68,12 @@ def simulated_log(logger, events, seed):
         costs = costs * random.lognormal(3, 0.7, (events, 1))
     options = {"cost_max": 100} if amounts else {}
     feedback = "selective" if audit else "bandit"
-    learner = build_learner(name, Problem(VOCABULARY.costs, feedback=feedback), options)
+    learner = build_learner(name, Problem(CostModel(VOCABULARY.costs), feedback=feedback), options)
     times = 1000 * np.arange(events)
     batch = stream_batch(
         learner, belief[:, None], labels, label_times=times + 200_000, costs=costs, seed=seed
     )
-    learner.play(batch)
+    learner.process(batch)
     action = batch.rows.action
     label_chance = np.where(action == 0, audit or 1.0, 1.0)
     log = Log(

@@ -12,9 +12,9 @@ from contextlib import closing
 import msgspec
 from confluent_kafka import Producer
 
+from flows.kafka.topic_reader import Reader
 from flows.messages import VERSION, Decision, Offsets, Outcome, Versions
-from flows.monitor.lookup import find_history
-from flows.monitor.reader import Reader
+from flows.operations.lookup import find_history
 from flows.settings.tree import Settings
 from producers.kafka.connection import librdkafka_config, open_admin
 from producers.kafka.settings import KafkaSettings, TopicSettings

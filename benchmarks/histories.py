@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from flows.engine.setup import load_setup
 from flows.settings.loading import load_settings
+from flows.settings.setup import load_setup
 from learners.batch import NO_LABEL
-from learners.play import stream_batch
+from learners.costs import CostModel
 from learners.problem import LeafLayout, Problem, mean_scores
 from learners.registry import build_learner
+from learners.stream import stream_batch
 from producers.tables.reader import FeatureSpec, open_table
 from producers.tables.timeline import timeline
 
@@ -40,7 +41,9 @@ class History:
         return {name: np.array([[0.0, fp], [fn, 0.0]]) for name, (fp, fn) in RATIOS.items()}
 
     def adaptive(self, costs):
-        return build_learner("adaptive", Problem(costs, self.scores.shape[1], self.layout))
+        return build_learner(
+            "adaptive", Problem(CostModel(costs), self.scores.shape[1], self.layout)
+        )
 
     def batch(self, learner, part=slice(None), slots=None):
         return stream_batch(
@@ -56,15 +59,15 @@ class History:
     def play(self, costs):
         """Adaptive's actions, and the CPU seconds that they took once compiled."""
         spare, learner = self.adaptive(costs), self.adaptive(costs)
-        spare.play(self.batch(spare, slice(10)))
+        spare.process(self.batch(spare, slice(10)))
         batch = self.batch(learner)
         started = time.process_time()
-        learner.play(batch)
+        learner.process(batch)
         return batch.rows.action, time.process_time() - started
 
     def cost_ratio(self, costs, actions, among=True):
         """To the static threshold's, over the labelled events `among` all."""
-        static = Problem(costs).cheapest_actions(mean_scores(self.scores))
+        static = CostModel(costs).cheapest_actions(mean_scores(self.scores))
         counted = (self.labels != NO_LABEL) & among
         own, usual = (costs[self.labels, taken][counted].sum() for taken in (actions, static))
         return own / usual

@@ -18,8 +18,8 @@ from confluent_kafka import Consumer, TopicPartition
 from benchmarks.job import job_cpu
 from benchmarks.plain_flows import copying_flow
 from benchmarks.workload import LABEL_DELAY, add_arguments, open_workload
-from flows.job.launch import run_job
 from flows.kafka.config import consumer_config
+from flows.launch import run_job
 from flows.settings.tree import JobSettings, ModelSettings, Settings
 
 BACKLOG = 20_000

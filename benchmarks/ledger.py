@@ -17,7 +17,7 @@ import numpy as np
 
 from flows.engine.decider import Decider, SavedDecider, Secrets
 from flows.engine.inputs import Events, Labels, score, steps_from
-from flows.engine.setup import load_setup
+from flows.settings.setup import load_setup
 from flows.settings.tree import ModelSettings, Settings
 from flows.state.checkpoint import capture, commit
 from flows.state.position import Position

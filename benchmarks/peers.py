@@ -20,7 +20,8 @@ import vowpalwabbit
 
 from benchmarks.histories import Tables, add_table_arguments, print_row
 from learners.batch import NO_LABEL
-from learners.problem import Problem, mean_scores
+from learners.costs import CostModel
+from learners.problem import mean_scores
 
 RETRAINED = {
     "objective": "binary",
@@ -39,7 +40,7 @@ def model_odds(history):
 def online(history, examples, predict, learn):
     """The chance of the second class for each event, and the CPU seconds taken."""
     batch = history.batch(history.adaptive(1 - np.eye(2)))
-    steps, rows, labels = batch.steps.tolist(), batch.lessons.row.tolist(), history.labels.tolist()
+    steps, rows, labels = batch.steps.tolist(), batch.feedback.row.tolist(), history.labels.tolist()
     chances, started = [], time.process_time()
     for step in steps:
         if step >= 0:
@@ -119,7 +120,9 @@ def main():
     for name, peer in peers.items():
         chances, seconds = peer(history)
         belief = np.stack([1 - chances, chances], axis=1)
-        report(name, [Problem(one).cheapest_actions(belief) for one in matrices.values()], seconds)
+        report(
+            name, [CostModel(one).cheapest_actions(belief) for one in matrices.values()], seconds
+        )
 
 
 if __name__ == "__main__":

@@ -6,16 +6,16 @@ from bytewax import operators as op
 from bytewax.dataflow import Dataflow
 
 from flows.engine.inputs import Scores, score
-from flows.engine.setup import load_models
 from flows.job import descriptors
 from flows.job.connectors import MergedTopics, OutputTopics
 from flows.job.inflow import Intake
 from flows.job.lane import Lane
+from flows.job.logs import use_log_format
 from flows.job.startup import Job
 from flows.job.stopping import fatal_errors
 from flows.kafka.writer import Output
-from flows.monitor.logs import use_log_format
 from flows.settings.loading import load_settings
+from flows.settings.setup import load_models
 from flows.settings.tree import Settings
 
 

@@ -35,7 +35,7 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     baseline: str
     """What the static threshold does."""
     decided_by: str
-    """The learner's leading member, or a guard."""
+    """The learner's leading expert, or a guard."""
     versions: Versions
     offsets: Offsets
     proposed: str | None = None
@@ -95,6 +95,10 @@ class DeadLetter(msgspec.Struct, gc=False):
     key: bytes | None
     message: bytes
     """The first DEAD_LETTER_BYTES. Like `key`, it travels as base64."""
+
+    @property
+    def source(self) -> str:
+        return f"{self.topic}/{self.partition}@{self.offset}"
 
     @property
     def record_key(self) -> str:

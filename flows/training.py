@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from flows.engine.vocabulary import MAX_NAMES, Vocabulary, load_vocabulary
 from flows.errors import JobError
 from flows.settings.tree import Settings
+from flows.settings.vocabulary import MAX_NAMES, Vocabulary, load_vocabulary
 from learners.arrays import Floats32, Ints
 from learners.classifiers.folder import model_paths
 from learners.classifiers.training import train_classifiers

@@ -41,13 +41,13 @@ class Rows(NamedTuple):
     """[row, action]. Written by the learner, then perhaps by a guard."""
     action: Ints
     """Written by the learner, then perhaps by a guard."""
-    member: Ints
-    """Written by the learner: which of its `members` had most say."""
-    mark: Floats
+    expert: Ints
+    """Written by the learner: which of its `experts` had most say."""
+    learned_at: Floats
     """The learner's note of when it learned this row's label, for a later correction."""
 
 
-class Lessons(NamedTuple):
+class Feedback(NamedTuple):
     """The batch's labels, each matched to its row."""
 
     row: Ints
@@ -67,9 +67,9 @@ class Batch(NamedTuple):
     steps: Ints
     """The order of play: `step >= 0` decides that row, any other learns lesson `~step`."""
     rows: Rows
-    lessons: Lessons
-    memo: dict[str, Array]
-    """By row, what the learner saves with a decision; see `Learner.memo_fields`."""
+    feedback: Feedback
+    decision_context: dict[str, Array]
+    """By row, what the learner saves with a decision; see `Learner.context_fields`."""
     events: int
     """The first `events` rows are decided in this batch, in row order."""
 

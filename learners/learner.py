@@ -10,7 +10,7 @@ import numpy as np
 from learners.arrays import Floats
 from learners.batch import Batch
 from learners.keyed_state import KeyedState
-from learners.problem import Feedback, Problem
+from learners.problem import FeedbackKind, Problem
 
 
 class LearnerOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -25,25 +25,25 @@ class Learner(ABC):
     """
 
     Options: ClassVar[type[LearnerOptions]] = LearnerOptions
-    feedback: ClassVar[tuple[Feedback, ...]] = ("full",)
+    feedback: ClassVar[tuple[FeedbackKind, ...]] = ("full",)
     """The kinds of feedback that it can learn from."""
     backtest_only: ClassVar[bool] = False
 
     problem: Problem
     state: KeyedState
-    members: tuple[str, ...]
-    """The names behind `Rows.member`."""
-    memo_fields: Mapping[str, np.dtype[Any]] = {}
+    experts: tuple[str, ...]
+    """The names behind `Rows.expert`."""
+    context_fields: Mapping[str, np.dtype[Any]] = {}
     """What is saved with each decision, such as `{"votes": np.dtype((np.uint8, (12,)))}`."""
     uses_leaves: bool = False
 
     @abstractmethod
-    def play(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         """Take the batch's steps in order. `state` has room for every slot in the batch."""
 
-    def member_weights(self, slot: int) -> Floats:
-        """Each member's present share of a key's decisions."""
-        return np.full(len(self.members), 1 / len(self.members))
+    def expert_weights(self, slot: int) -> Floats:
+        """Each expert's present share of a key's decisions."""
+        return np.full(len(self.experts), 1 / len(self.experts))
 
     def describe(self, slot: int) -> dict[str, Any]:
         """Plain values about one key, such as its regret, for summaries and operators."""

@@ -5,9 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from learners.arrays import Floats, Ints
+from learners.arrays import Floats
+from learners.costs import CostModel
 
-Feedback = Literal["full", "selective", "bandit"]
+FeedbackKind = Literal["full", "selective", "bandit"]
 
 
 @dataclass(frozen=True)
@@ -22,31 +23,22 @@ class LeafLayout:
 
 @dataclass(frozen=True)
 class Problem:
-    costs: Floats
-    """costs[label, action]."""
+    """The costs, the classifiers and the kind of feedback that a learner works with."""
+
+    costs: CostModel
     models: int = 1
     leaves: LeafLayout | None = None
     contexts: int = 1
     """How many values `Rows.context` can take."""
-    feedback: Feedback = "full"
+    feedback: FeedbackKind = "full"
 
     @property
     def labels(self) -> int:
-        return int(self.costs.shape[0])
+        return int(self.costs.matrix.shape[0])
 
     @property
     def actions(self) -> int:
-        return int(self.costs.shape[1])
-
-    def cheapest_actions(self, belief: Floats) -> Ints:
-        """The action of least expected cost for each row of class probabilities; first wins ties.
-
-        Not a matrix product, which may round a row differently in batches of different sizes.
-        """
-        expected = belief[:, :1] * self.costs[0]
-        for label in range(1, self.labels):
-            expected += belief[:, label : label + 1] * self.costs[label]
-        return np.asarray(expected.argmin(axis=1), np.int64)
+        return int(self.costs.matrix.shape[1])
 
 
 def mean_scores(scores: Floats) -> Floats:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from flows.backtest.contender import Contender
 from flows.backtest.pieces import Piece
-from flows.engine.encoding import label_chances
+from flows.codecs.encoding import label_chances
 from flows.engine.inputs import published_scores
 from flows.engine.results import Decisions
 from learners.arrays import Bools, Floats, Ints
@@ -19,7 +19,7 @@ def decision_rows(
     piece: Piece, contenders: Sequence[Contender], made: Sequence[Decisions]
 ) -> pa.RecordBatch:
     setup, table = contenders[0].setup, made[0].table
-    actions, costs, unknown = setup.vocabulary.actions, setup.problem.costs, piece.truth < 0
+    actions, costs, unknown = setup.vocabulary.actions, setup.problem.costs.matrix, piece.truth < 0
     audit, label_chance = label_chances(setup, table)
     columns = {
         "id": pa.array(piece.events.ids, pa.string()),

@@ -14,7 +14,7 @@ from flows.engine.counts import COUNTS
 from flows.engine.decider import Decider, SavedDecider
 from flows.engine.inputs import selected, steps_among
 from flows.engine.results import Decisions
-from flows.engine.setup import Setup
+from flows.settings.setup import Setup
 from flows.state.checkpoint import capture, commit
 from flows.state.folder import StateFolder, new_identity
 from flows.state.log import SEGMENT_BYTES
@@ -37,7 +37,7 @@ class Contender:
             folder = self.state.partition(number)
             self.deciders.append(Decider(setup, folder, identity.secrets, SavedDecider()))
         self._partition = lru_cache(1 << 16)(partial(partition_of, partitions=identity.partitions))
-        self.record = LearnerRecord(setup.learner, column, self.deciders[0].lineage.learner.members)
+        self.record = LearnerRecord(setup.learner, column, self.deciders[0].lineage.learner.experts)
 
     def decide(self, piece: Piece) -> Decisions:
         started = time.thread_time()
@@ -57,7 +57,7 @@ class Contender:
         weights = []
         for key, _ in busiest:
             decider = self.deciders[self._partition(key)]
-            weights.append(decider.lineage.learner.member_weights(decider.keys.slot(key)))
+            weights.append(decider.lineage.learner.expert_weights(decider.keys.slot(key)))
         self.record.weight_times.append(int(piece.events.times[-1]))
         self.record.weights.append(np.average(weights, 0, [count for _, count in busiest]))
 

@@ -18,8 +18,8 @@ from flows.engine.inputs import (
     steps_among,
     steps_from,
 )
-from flows.engine.setup import Setup
 from flows.errors import JobError
+from flows.settings.setup import Setup
 from learners.arrays import Ints
 from learners.batch import NO_LABEL
 from producers.tables.chunks import EventChunk, Stretch

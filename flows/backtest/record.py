@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from learners.arrays import Bools, Floats
-from learners.problem import Feedback
+from learners.problem import FeedbackKind
 
 _IDS_KEPT = 100
 
@@ -15,12 +15,12 @@ class LearnerRecord:
     name: str
     column: str
     """The column of decisions.parquet with this learner's actions."""
-    members: tuple[str, ...]
+    experts: tuple[str, ...]
     cpu_seconds: float = 0.0
     counts: dict[str, int] = field(default_factory=dict)
     weight_times: list[int] = field(default_factory=list)
     weights: list[Floats] = field(default_factory=list)
-    """The members' weights at those times, averaged over the events' keys."""
+    """The experts' weights at those times, averaged over the events' keys."""
     keys: dict[str, dict[str, Any]] = field(default_factory=dict)
     """`Learner.describe` for each key at the end."""
 
@@ -56,7 +56,7 @@ class BacktestRecord:
     labels: tuple[str, ...]
     actions: tuple[str, ...]
     costs: Floats
-    feedback: Feedback
+    feedback: FeedbackKind
     audit: float
     label_delay: str | None
     learners: list[LearnerRecord]

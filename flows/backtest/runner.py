@@ -15,13 +15,13 @@ from flows.backtest.contender import Contender
 from flows.backtest.pieces import Piece, pieces_of, without_unscored
 from flows.backtest.record import BacktestRecord, SetAside
 from flows.backtest.setups import learner_setups
-from flows.cli.console import ProgressBar
 from flows.engine.inputs import NO_SCORE
-from flows.engine.setup import load_models
 from flows.errors import JobError
+from flows.settings.setup import load_models
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder
 from flows.state.warm import BACKTEST_STATE
+from producers.progress import ProgressBar
 from producers.tables.reader import FeatureSpec, open_table
 from producers.tables.timeline import timeline
 

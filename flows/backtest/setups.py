@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from flows.engine.setup import Setup, check_learner_options, resolve_setup
 from flows.errors import JobError
+from flows.settings.setup import Setup, check_learner_options, resolve_setup
 from flows.settings.tree import GuardSettings, Settings
 from learners.classifiers.scorer import Scorer
 from learners.errors import LearnerError

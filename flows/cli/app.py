@@ -6,8 +6,8 @@ import sys
 
 import typer
 
-from flows.cli.console import printable
 from flows.errors import JobError
+from flows.text import printable
 from learners.errors import LearnerError
 from producers.errors import InputError
 

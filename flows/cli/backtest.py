@@ -7,9 +7,10 @@ from typing import Annotated
 from typer import Option
 
 from flows.cli import options
-from flows.cli.console import err, printable, progress_bar
+from flows.cli.console import err, progress_bar
 from flows.cli.console import out as terminal
 from flows.settings.loading import load_settings
+from flows.text import printable
 
 
 def backtest(
@@ -24,7 +25,7 @@ def backtest(
     missing_labels: options.MissingLabels = 0.0,
     fp_cost: options.FalsePositiveCost = None,
     fn_cost: options.FalseNegativeCost = None,
-    feedback: options.Feedback = None,
+    feedback: options.FeedbackKind = None,
     audit: options.Audit = None,
     max_fpr: options.MaxFpr = None,
     shards: options.Shards = None,

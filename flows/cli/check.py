@@ -2,10 +2,11 @@
 
 from rich.text import Text
 
-from flows.cli.console import out, printable
+from flows.cli.console import out
 from flows.cli.options import Brokers, Config, Models, State
 from flows.errors import JobError
 from flows.settings.loading import load_settings
+from flows.text import printable
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
 
@@ -17,7 +18,7 @@ def check(
     flags = {"kafka.bootstrap_servers": brokers, "models.path": models, "job.state": state}
     settings = load_settings(config, flags)
 
-    from flows.monitor.checks.checklist import findings
+    from flows.operations.checks.checklist import findings
 
     problems = []
     for level, subject, text in findings(settings):

@@ -1,21 +1,16 @@
 """The terminal: results go to standard output, progress and errors to standard error."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
-ProgressBar = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+from flows.text import printable
 
 # Without markup, users' text in square brackets stays text.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
-
-
-def printable(text: str) -> str:
-    """Escape control characters, with which an id or a key could drive the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 @contextmanager

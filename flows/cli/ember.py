@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option, Typer
 
 from flows.cli import console, options
-from flows.cli.console import printable, progress_bar
+from flows.cli.console import progress_bar
 from flows.settings.loading import load_settings
+from flows.text import printable
 from producers.messages.times import iso_time
 
 if TYPE_CHECKING:

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from flows.cli import options
-from flows.cli.console import out, printable, progress_bar
+from flows.cli.console import out, progress_bar
 from flows.errors import JobError
 from flows.settings.loading import load_settings
 from flows.settings.tree import Settings
+from flows.text import printable
 from producers.messages.times import duration, now
 
 if TYPE_CHECKING:
@@ -76,9 +77,9 @@ def estimate(
 
 
 def _read_topics(settings: Settings, key: str | None, since: str | None) -> "Log":
-    from flows.engine.vocabulary import load_vocabulary
     from flows.estimates.from_topics import topic_log
-    from flows.monitor.names import load_naming
+    from flows.settings.names import load_naming
+    from flows.settings.vocabulary import load_vocabulary
 
     start = None if since is None else max(now() - duration(since), 0)
     vocabulary = load_vocabulary(settings, load_naming(settings).labels)

@@ -4,10 +4,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from flows.cli.console import out, printable, progress_bar
+from flows.cli.console import out, progress_bar
 from flows.cli.options import Brokers, Config, Models
 from flows.errors import JobError
 from flows.settings.loading import load_settings
+from flows.text import printable
 
 
 def explain(
@@ -23,9 +24,9 @@ def explain(
     """Say why an event got its action, and what its label was."""
     settings = load_settings(config, {"kafka.bootstrap_servers": brokers, "models.path": models})
 
-    from flows.monitor.explanation import explanation
-    from flows.monitor.lookup import find_history
-    from flows.monitor.names import load_naming
+    from flows.operations.explanation import explanation
+    from flows.operations.lookup import find_history
+    from flows.settings.names import load_naming
 
     naming = load_naming(settings)
     with progress_bar("Searching", None) as advance:

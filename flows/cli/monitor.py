@@ -91,7 +91,7 @@ def _show(job: "Monitor", key: str | None) -> None:
 
 
 def _view(job: "Monitor", key: str | None) -> "Group | None":
-    from flows.monitor.terminal import terminal_view
+    from flows.cli.monitor_view import terminal_view
 
     try:
         figures = job.figures(key, _LISTED_KEYS)

@@ -34,7 +34,7 @@ FalsePositiveCost = Annotated[
 FalseNegativeCost = Annotated[
     float | None, Option("--fn-cost", metavar="Y", help="The cost of a false negative (1).")
 ]
-Feedback = Annotated[
+FeedbackKind = Annotated[
     str | None,
     Option("--feedback", metavar="full|selective|bandit", help="What comes back (full)."),
 ]

@@ -5,9 +5,10 @@ from typing import Annotated
 
 from typer import Option
 
-from flows.cli.console import out, printable
+from flows.cli.console import out
 from flows.cli.options import Brokers, Config
 from flows.settings.loading import load_settings
+from flows.text import printable
 
 
 def resend(
@@ -22,8 +23,7 @@ def resend(
     """Send dead letters to the job again, once their cause is fixed."""
     settings = load_settings(config, {"kafka.bootstrap_servers": brokers})
 
-    from flows.monitor.resending import resend_letters
-    from flows.monitor.wording import source
+    from flows.operations.resending import resend_letters
 
     result = resend_letters(settings, kinds or (), dry_run=dry_run)
     lines = [f"{'Would send' if dry_run else 'Sent'}: {_by_kind(result.sent) or 'nothing'}"]
@@ -34,7 +34,7 @@ def resend(
     }
     lines += [f"{title}: {_by_kind(counts)}" for title, counts in left.items() if counts]
     lines += [
-        f"  {source(letter)}, {letter.length:,} bytes: {letter.reason}"
+        f"  {letter.source}, {letter.length:,} bytes: {letter.reason}"
         for letter in result.first_cut_off
     ]
     if result.foreign:

@@ -37,7 +37,7 @@ def run(
     ] = None,
     fp_cost: options.FalsePositiveCost = None,
     fn_cost: options.FalseNegativeCost = None,
-    feedback: options.Feedback = None,
+    feedback: options.FeedbackKind = None,
     audit: options.Audit = None,
     max_fpr: options.MaxFpr = None,
     shadow: Annotated[
@@ -63,7 +63,7 @@ def run(
     config: options.Config = None,
 ) -> None:
     """Decide on the events topic, and learn from the labels topic."""
-    from flows.monitor.logs import use_log_format
+    from flows.job.logs import use_log_format
 
     flags = {
         "models.path": models,
@@ -89,7 +89,7 @@ def run(
     peers = _peers(addresses, process_id)
     use_log_format(settings.job.log_format)
 
-    from flows.job.launch import run_job
+    from flows.launch import run_job
     from flows.state.folder import StateFolder
     from flows.state.inspection import totals
 

@@ -6,10 +6,11 @@ from typing import Annotated
 from rich.table import Column, Table
 from typer import Option, Typer
 
-from flows.cli.console import err, out, printable, progress_bar
+from flows.cli.console import err, out, progress_bar
 from flows.cli.options import Config
 from flows.cli.simulate_bandits import Out, drifting, switching
 from flows.settings.loading import load_settings
+from flows.text import printable
 
 simulate = Typer(help="Run the papers' synthetic experiments.", no_args_is_help=True)
 

@@ -7,9 +7,10 @@ from typing import Annotated
 from rich.table import Column, Table
 from typer import Option
 
-from flows.cli.console import out, printable, progress_bar
+from flows.cli.console import out, progress_bar
 from flows.cli.options import Config
 from flows.settings.loading import load_settings
+from flows.text import printable
 
 Out = Annotated[Path, Option("--out", metavar="DIR", help="Where the plot goes.")]
 Rounds = Annotated[int, Option("--rounds", min=16_000, max=2_000_000, help="The horizon.")]

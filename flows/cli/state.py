@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option, Typer
 
 from flows.cli import options
-from flows.cli.console import out, printable
+from flows.cli.console import out
 from flows.errors import JobError
 from flows.settings.loading import load_settings, suggestion
+from flows.text import printable
 
 if TYPE_CHECKING:
     from flows.state.folder import StateFolder

@@ -8,6 +8,7 @@ from typer import Option
 from flows.cli import console, options
 from flows.errors import JobError
 from flows.settings.loading import load_settings
+from flows.text import printable
 
 
 def train(
@@ -45,4 +46,4 @@ def train(
     counts = np.bincount(examples.labels, minlength=len(examples.class_names))
     classes = (f"{name} ({n:,})" for name, n in zip(examples.class_names, counts, strict=True))
     console.out.print(f"Trained on {rows:,} labelled rows of {width:,} features, into {out}.")
-    console.out.print(console.printable(f"Classes, in order: {', '.join(classes)}."))
+    console.out.print(printable(f"Classes, in order: {', '.join(classes)}."))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from flows.demo import STREAM_TABLE
 from flows.errors import JobError
-from flows.job.launch import run_job
+from flows.launch import run_job
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder
 from flows.state.inspection import Totals, totals

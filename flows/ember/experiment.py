@@ -11,10 +11,9 @@ from msgspec.structs import replace
 
 from flows.backtest.record import BacktestRecord
 from flows.backtest.runner import run_backtest
-from flows.cli.console import ProgressBar
-from flows.engine.setup import check_learner_options
 from flows.errors import JobError
 from flows.report.decisions import read_decisions
+from flows.settings.setup import check_learner_options
 from flows.settings.tree import CostSettings, DecisionSettings, Settings
 from flows.training import train_table
 from learners.arrays import Floats, Ints
@@ -22,6 +21,7 @@ from learners.classifiers.training import training_rounds
 from learners.full_feedback.refitted import has_scikit_learn
 from producers.ember.output import ORDER_KEY
 from producers.ember.tables import STREAM_NAME, TRAIN_NAME
+from producers.progress import ProgressBar
 
 FALSE_POSITIVE_COSTS = (1, 5)
 """A false negative costs 1."""

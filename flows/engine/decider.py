@@ -23,8 +23,8 @@ from flows.engine.lineage import SavedLineage, open_lineages
 from flows.engine.matching import Rules
 from flows.engine.record_limits import RecordLimits
 from flows.engine.results import Decisions, Outcomes, Verdicts, earlier_verdicts, verdicts_on
-from flows.engine.setup import Setup
 from flows.engine.teaching import Round, play_round
+from flows.settings.setup import Setup
 from flows.state.keyed import SavedKeys
 from flows.state.log import Checksums, Extent, Log
 from flows.state.records import Count
@@ -85,14 +85,14 @@ class Decider:
         }
         self.lineages, changes = open_lineages(setup, self.logs["learners"], saved.lineages)
         self.lineage = next(iter(self.lineages.values()))
-        self.deciders = (*self.lineage.learner.members, *self.lineage.guards.names)
+        self.deciders = (*self.lineage.learner.experts, *self.lineage.guards.names)
         self.keys = Keys(saved.keys, limits.max_keys)
         self.counts = np.array([saved.counts.get(name, 0) for name in COUNTS], np.int64)
         self.actions = np.array(saved.actions or [0] * setup.problem.actions, np.int64)
         self.cost, self.baseline_cost = saved.cost, saved.baseline_cost
         self.outcomes, self._resets = saved.outcomes, dict(saved.resets)
         self.clock = StreamClock(saved.clock, duration(limits.max_clock_jump))
-        costs = setup.problem.costs.tolist()
+        costs = setup.problem.costs.matrix.tolist()
         pricings = saved.pricings + [costs] * (costs not in saved.pricings)
         self._pricings = [np.array(matrix) for matrix in pricings]
         self._rules = _rules(setup, pricings.index(costs))
@@ -256,7 +256,7 @@ class Decider:
             "context": events.contexts,
             "scores": scores.classes,
             "belief": belief,
-            "baseline": self.setup.problem.cheapest_actions(belief),
+            "baseline": self.setup.problem.costs.cheapest_actions(belief),
             "draw": uniform[:, 0],
             "weight": 1.0,
             "shadow": self.setup.guards.shadow,
@@ -277,8 +277,8 @@ class Decider:
         own = {name: column[: len(guard)] for name, column in table.items()}
         self.count("events_decided", len(guard))
         self.actions += np.bincount(own["action"], minlength=len(self.actions))
-        members = len(self.lineage.learner.members)
-        return Decisions(own, np.where(guard < 0, own["member"], members + guard))
+        experts = len(self.lineage.learner.experts)
+        return Decisions(own, np.where(guard < 0, own["member"], experts + guard))
 
     def _identities(
         self, table: Table, rows: Ints, matches: Array, events: Events, labels: Labels
@@ -298,7 +298,7 @@ class Decider:
 
     def _judge(self, table: Table, rows: Ints, matches: Array) -> tuple[Verdicts, Verdicts | None]:
         """Work out the costs, and keep their running totals."""
-        costs, weight = self.setup.problem.costs, table["weight"][rows]
+        costs, weight = self.setup.problem.costs.matrix, table["weight"][rows]
         verdicts = verdicts_on(costs, table, rows, matches["label"], matches["cost"])
         self.count("labels_unsolicited", len(weight) - int(np.count_nonzero(weight)))
         self._add_costs(verdicts, weight)

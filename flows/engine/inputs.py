@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from flows.engine.setup import Setup
+from flows.settings.setup import Setup
 from learners.arrays import Bools, Floats, Floats32, Ints
 
 NO_TIMESTAMP = -1

@@ -11,17 +11,17 @@ import numpy as np
 
 from flows.engine.archive import Table
 from flows.engine.record_limits import RecordLimits
-from flows.engine.setup import Setup, digest, needs_labels, plain_options
 from flows.errors import JobError
+from flows.settings.setup import Setup, digest, needs_labels, plain_options
 from flows.state.damage import DamageError
 from flows.state.keyed import SavedKeys, StoredState
 from flows.state.log import Log
 from flows.state.records import Fields, describe
 from learners.arrays import Ints
-from learners.batch import Batch, Lessons, Rows
+from learners.batch import Batch, Feedback, Rows
 from learners.errors import LearnerError
 from learners.guards.stack import Guards
-from learners.problem import Feedback, LeafLayout, Problem
+from learners.problem import FeedbackKind, LeafLayout, Problem
 from learners.registry import build_learner, learner_class
 
 PARKED_LINEAGES = 2
@@ -58,7 +58,7 @@ class SavedLineage(msgspec.Struct):
     """What a checkpoint holds of a lineage."""
 
     origin: Origin
-    feedback: Feedback
+    feedback: FeedbackKind
     learner: SavedKeys
     guards: SavedKeys
 
@@ -123,13 +123,13 @@ class Lineage:
             self.stored[0].load(saved.learner)
             self.stored[1].load(saved.guards)
         trees = len(origin.leaves.counts) if origin.leaves and self.learner.uses_leaves else 0
-        memos = {**self.learner.memo_fields, **self.guards.memo_fields}
+        memos = {**self.learner.context_fields, **self.guards.context_fields}
         types = record_types(problem, trees)
         types |= {_MEMO + name: (kind, kind) for name, kind in memos.items()}
         self._memos = {name: _MEMO + name for name in memos}
         self._columns = {name: kind for name, (kind, _) in types.items()}
         self.fields: Fields = describe({name: np.dtype(kind) for name, (_, kind) in types.items()})
-        sizes = problem.actions, problem.contexts, len(self.learner.members)
+        sizes = problem.actions, problem.contexts, len(self.learner.experts)
         self.limits = RecordLimits(self.blank_table(0), *sizes, origin.leaves)
 
     def changes_from(self, saved: SavedLineage) -> list[str]:
@@ -155,8 +155,11 @@ class Lineage:
             name: np.zeros((rows, *kind.shape), kind.base) for name, kind in self._columns.items()
         }
 
-    def batch(self, table: Table, marks: Any, steps: Ints, lessons: Lessons, events: int) -> Batch:
-        rows = Rows._make(marks if name == "mark" else table[name] for name in Rows._fields)
+    def batch(self, table: Table, marks: Any, steps: Ints, lessons: Feedback, events: int) -> Batch:
+        rows = Rows._make(
+            (table | {"learned_at": marks, "expert": table["member"]})[name]
+            for name in Rows._fields
+        )
         memo = {name: table[column] for name, column in self._memos.items()}
         return Batch(steps, rows, lessons, memo, events)
 

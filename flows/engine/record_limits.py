@@ -19,7 +19,7 @@ class RecordLimits:
         table: dict[str, Array],
         actions: int,
         contexts: int = 2**31,
-        members: int = 2**15,
+        experts: int = 2**15,
         leaves: LeafLayout | None = None,
     ) -> None:
         """`table` shows the columns. The defaults are for a lineage that is gone."""
@@ -28,7 +28,7 @@ class RecordLimits:
             "slot": (0, 0),
             "time": (1, 0),
             "context": (0, contexts - 1),
-            "member": (0, members - 1),
+            "member": (0, experts - 1),
             "name_length": (1, _FINITE),
             "scores": (0, 1 + _ROUNDING),
             "probabilities": (-_ROUNDING, 1 + _ROUNDING),

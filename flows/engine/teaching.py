@@ -8,9 +8,9 @@ import numpy as np
 from flows.engine.archive import Table
 from flows.engine.inputs import steps_among
 from flows.engine.lineage import Lineage
-from flows.engine.setup import Setup
+from flows.settings.setup import Setup
 from learners.arrays import Array, Bools, Floats, Ints
-from learners.batch import COST_ONLY, NO_LABEL, Lessons
+from learners.batch import COST_ONLY, NO_LABEL, Feedback
 from learners.guards.stack import GuardOptions
 
 
@@ -112,7 +112,7 @@ def _play(setup: Setup, lineage: Lineage, this: Round) -> Played:
         taught = _lessons(setup, lineage, this, "taught")
     learnable = heard & ((taught.label != NO_LABEL) | (taught.previous != NO_LABEL))
     learnable &= lineage.teachable and not setup.settings.guards.freeze
-    lineage.learner.play(
+    lineage.learner.process(
         lineage.batch(table, this.marks, *_keeping(this.steps, taught, learnable), events)
     )
     guard, table["proposed"][:events] = lineage.guards.apply(
@@ -126,9 +126,9 @@ def _play(setup: Setup, lineage: Lineage, this: Round) -> Played:
     return Played(guard, int(learnable.sum()))
 
 
-def _lessons(setup: Setup, lineage: Lineage, this: Round, undone: str) -> Lessons:
+def _lessons(setup: Setup, lineage: Lineage, this: Round, undone: str) -> Feedback:
     """`undone` is the field of the matches that has the label to take back."""
-    matches, costs = this.matches, setup.problem.costs
+    matches, costs = this.matches, setup.problem.costs.matrix
     label, previous = matches["label"].copy(), matches[undone].copy()
     if setup.problem.feedback == "bandit" and lineage.needs_labels:
         actions = this.table["action"][this.rows]
@@ -140,11 +140,11 @@ def _lessons(setup: Setup, lineage: Lineage, this: Round, undone: str) -> Lesson
     elif setup.problem.feedback == "bandit":
         label[label >= 0] = COST_ONLY
     weight = this.table["weight"][this.rows]
-    return Lessons(this.rows, label, previous, lesson_costs, weight, matches["clock"].copy())
+    return Feedback(this.rows, label, previous, lesson_costs, weight, matches["clock"].copy())
 
 
-def _keeping(steps: Ints, lessons: Lessons, kept: Bools) -> tuple[Ints, Lessons]:
+def _keeping(steps: Ints, lessons: Feedback, kept: Bools) -> tuple[Ints, Feedback]:
     if kept.all():
         return steps, lessons
     steps = steps_among(steps, np.ones(len(steps) - len(kept), bool), kept)
-    return steps, Lessons._make(column[kept] for column in lessons)
+    return steps, Feedback._make(column[kept] for column in lessons)

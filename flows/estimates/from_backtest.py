@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from flows.engine.vocabulary import Vocabulary, load_vocabulary
 from flows.errors import JobError
 from flows.estimates.log import Log, beliefs
 from flows.settings.tree import Settings
+from flows.settings.vocabulary import Vocabulary, load_vocabulary
 from learners.arrays import Floats, Ints
-from learners.problem import Feedback
+from learners.problem import FeedbackKind
 
 _COLUMNS = ["action", "probabilities", "scores", "audit", "label_chance", "label", "cost"]
 
@@ -23,10 +23,12 @@ class _Summary(msgspec.Struct):
     labels: tuple[str, ...]
     actions: tuple[str, ...]
     costs: tuple[tuple[float, ...], ...]
-    feedback: Feedback
+    feedback: FeedbackKind
 
 
-def backtest_log(path: Path, settings: Settings, key: str | None, feedback: Feedback | None) -> Log:
+def backtest_log(
+    path: Path, settings: Settings, key: str | None, feedback: FeedbackKind | None
+) -> Log:
     """`path` is the file or its folder. Costs and feedback are the backtest's unless given."""
     path = path / "decisions.parquet" if path.is_dir() else path
     if not path.exists():
@@ -64,7 +66,7 @@ def _read_summary(path: Path) -> _Summary:
         ) from None
 
 
-def _log(table: pa.Table, vocabulary: Vocabulary, feedback: Feedback) -> Log:
+def _log(table: pa.Table, vocabulary: Vocabulary, feedback: FeedbackKind) -> Log:
     def rows(column: str, width: int = -1) -> Floats:
         return np.asarray(pc.list_flatten(table[column]), np.float64).reshape(len(table), width)
 

@@ -10,12 +10,12 @@ import mmh3
 import msgspec
 import numpy as np
 
-from flows.engine.vocabulary import Vocabulary
+from flows.codecs.outputs import DECISIONS, OUTCOMES, Decision, Outcome, OutputDecoder
 from flows.errors import JobError
 from flows.estimates.log import Log, beliefs
-from flows.monitor.outputs import DECISIONS, OUTCOMES, Decision, Outcome, OutputDecoder
-from flows.monitor.reader import Reader
+from flows.kafka.topic_reader import Reader
 from flows.settings.tree import Settings
+from flows.settings.vocabulary import Vocabulary
 from learners.arrays import Array, Floats
 from learners.batch import NO_LABEL
 

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flows.engine.vocabulary import Vocabulary
 from flows.errors import JobError
 from flows.estimates.estimators import Estimates, Evidence, estimate_cost
+from flows.settings.vocabulary import Vocabulary
 from learners.arrays import Bools, Floats, Ints
-from learners.problem import Feedback, Problem, mean_scores
+from learners.costs import CostModel
+from learners.problem import FeedbackKind, mean_scores
 
 _GUESS_BINS = 10
 
@@ -19,7 +20,7 @@ class Log:
 
     vocabulary: Vocabulary
     """Its costs are those to judge by, which need not be the ones that the log was made under."""
-    feedback: Feedback
+    feedback: FeedbackKind
     belief: Floats
     """[event, label]: the models' mean score."""
     action: Ints
@@ -38,7 +39,7 @@ class Log:
         return bool((self.label[self.heard] < 0).any())
 
     def static_policy(self) -> Ints:
-        return Problem(self.vocabulary.costs).cheapest_actions(self.belief)
+        return CostModel(self.vocabulary.costs).cheapest_actions(self.belief)
 
     def threshold_policy(self, threshold: float) -> Ints:
         if (labels := len(self.vocabulary.labels)) != 2:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flows.engine.decoding import Decoder
+from flows.codecs.decoding import Decoder
 from flows.engine.inputs import Events, Labels, steps_among, steps_from
-from flows.engine.setup import Setup
 from flows.job.merging import as_recorded, by_time
 from flows.job.side import Side, Taken
 from flows.kafka.reader import Reader
+from flows.settings.setup import Setup
 from flows.state.position import Position
 from learners.arrays import Ints
 

@@ -11,7 +11,6 @@ from flows.engine.clock import FORMAT_1_LENGTH
 from flows.engine.decider import Decider, SavedDecider
 from flows.engine.format_1_clock import Format1Clock
 from flows.engine.inputs import Scores
-from flows.engine.setup import Setup
 from flows.errors import JobError
 from flows.job import take_over
 from flows.job.gaps import gaps_at
@@ -23,6 +22,7 @@ from flows.job.startup import Job
 from flows.kafka.reader import skip_advice
 from flows.kafka.writer import Output, Writer
 from flows.messages import VERSION, Progress
+from flows.settings.setup import Setup
 from flows.state import resets
 from flows.state.checkpoint import Checkpoint, capture, commit, lock, read_checkpoint, release
 from flows.state.position import Position

@@ -3,9 +3,9 @@
 import msgspec
 import numpy as np
 
+from flows.codecs.decoding import Rejection, rejection_of
+from flows.codecs.encoding import Encoder
 from flows.engine.decider import Decider
-from flows.engine.decoding import Rejection, rejection_of
-from flows.engine.encoding import Encoder
 from flows.engine.inputs import (
     NO_SCORE,
     Events,
@@ -16,9 +16,9 @@ from flows.engine.inputs import (
     steps_among,
 )
 from flows.job.inflow import Intake
-from flows.job.losses import LossLog, without_event
 from flows.job.side import Taken
 from flows.kafka.writer import Messages, Output
+from flows.losses import LossLog, without_event
 from flows.messages import DEAD_LETTER_BYTES, VERSION, DeadLetter
 from learners.arrays import Bools, Ints
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 from confluent_kafka import Message
 
-from flows.engine.decoding import identity_of
+from flows.codecs.decoding import identity_of
 from flows.kafka.broker import Broker
 from flows.messages import Offsets, Versions
 from producers.kafka.settings import TopicSettings

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 from confluent_kafka import Message
 
-from flows.engine.decoding import Rejection
+from flows.codecs.decoding import Rejection
 from flows.engine.inputs import Timed, selected
 from flows.job.merging import LOOKAHEAD, are_live, beside_live_traffic, merge_times
 from flows.kafka.reader import Reader, offset_of

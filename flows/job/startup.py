@@ -8,14 +8,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from flows.engine.decoding import classifiers_behind
-from flows.engine.setup import Setup, resolve_setup
+from flows.codecs.decoding import classifiers_behind
 from flows.errors import JobError
 from flows.job import descriptors
+from flows.job.metrics import JobMetrics
 from flows.job.stopping import Stop, fatal_errors
 from flows.kafka.broker import Broker, more_partitions, topics_with_offsets
 from flows.kafka.reader import Reader
-from flows.monitor.metrics import JobMetrics
+from flows.settings.setup import Setup, resolve_setup
 from flows.settings.tree import Settings
 from flows.state.checkpoint import Checkpoint
 from flows.state.folder import StateFolder, check_fit, new_identity

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 import numpy as np
 from confluent_kafka import Message
 
+from flows.codecs.outputs import DEAD_LETTERS, DECISIONS, OUTCOMES, PROGRESS
 from flows.errors import JobError
+from flows.kafka.topic_reader import Reader
 from flows.messages import Progress
 from flows.monitor.figures import Figures, figures_of
-from flows.monitor.names import load_naming
-from flows.monitor.outputs import DEAD_LETTERS, DECISIONS, OUTCOMES, PROGRESS
-from flows.monitor.reader import Reader
 from flows.monitor.tally import Tally
+from flows.settings.names import load_naming
 from flows.settings.tree import Settings
 from producers.messages.times import duration, iso_time, now
 

@@ -11,13 +11,13 @@ from urllib.parse import SplitResult, parse_qs
 
 import jinja2
 
-from flows.cli.console import printable
 from flows.monitor import charts, wording
 from flows.monitor.figures import Figures, ratio
 from flows.monitor.follower import Monitor
-from flows.monitor.server import Reply, WebServer
 from flows.report import charts_style
 from flows.settings.tree import Settings
+from flows.text import printable
+from flows.web import Reply, WebServer
 
 _REDRAW_SECONDS = 2
 _CACHED_PAGES = 8

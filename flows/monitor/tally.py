@@ -10,8 +10,8 @@ import numpy as np
 
 from flows.messages import DeadLetter, Decision, Outcome
 from flows.monitor.drift import ScoreDrift
-from flows.monitor.names import Naming
 from flows.monitor.timeline import Timeline
+from flows.settings.names import Naming
 from learners.arrays import Floats, Ints
 
 MAX_KEYS = 10_000

@@ -2,12 +2,10 @@
 
 from typing import NamedTuple
 
-from flows.messages import DeadLetter
 from flows.monitor.drift import Drift
 from flows.monitor.figures import Figures, Scope, ratio, saving
+from flows.text import UNKNOWN, amount, count, percent, span
 
-UNKNOWN = "–"
-_UNITS = (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1))
 _DRIFT_LEVELS = ((0.25, "large shift"), (0.1, "shift"))
 
 KEY_COLUMNS = (
@@ -28,33 +26,6 @@ class Headline(NamedTuple):
     title: str
     value: str
     detail: str
-
-
-def count(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:z,.0f}"
-
-
-def amount(value: float | None) -> str:
-    if value is None or 100 <= abs(value) < 1e15:
-        return count(value)
-    return f"{value:z.3g}"
-
-
-def percent(share: float | None) -> str:
-    if share is None:
-        return UNKNOWN
-    return f"{share:z,.3%}" if 0 < share < 0.01 else f"{share:z,.1%}"
-
-
-def span(milliseconds: float | None) -> str:
-    if milliseconds is None:
-        return UNKNOWN
-    unit, size = next((each for each in _UNITS if abs(milliseconds) >= each[1]), _UNITS[-1])
-    return f"{milliseconds / size:,.1f}".removesuffix(".0") + f" {unit}"
-
-
-def source(letter: DeadLetter) -> str:
-    return f"{letter.topic}/{letter.partition}@{letter.offset}"
 
 
 def drift_level(drift: Drift) -> str:

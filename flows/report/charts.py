@@ -24,7 +24,7 @@ from flows.report.evaluation import Evaluation, Policy
 from learners.arrays import Floats, Ints
 
 _WINDOWS_PER_STREAM = 25
-_MOST_MEMBERS = 16
+_MOST_EXPERTS = 16
 _VISIBLE_WEIGHT = 0.05
 _MOST_MARKED_PERIODS = 24
 _DRAWABLE = np.datetime64("1000"), np.datetime64("9000")
@@ -96,13 +96,13 @@ def error_rates(evaluation: Evaluation) -> Figure:
     return figure
 
 
-def member_weights(learner: LearnerRecord) -> Figure:
+def expert_weights(learner: LearnerRecord) -> Figure:
     figure = new_figure(height=3.2)
     axes = figure.subplots()
     weights = np.array(learner.weights)
-    bands = {learner.members[member]: weights[:, member] for member in _leading_members(weights)}
-    colours = _member_colours(list(bands))
-    if rest := len(learner.members) - len(bands):
+    bands = {learner.experts[expert]: weights[:, expert] for expert in _leading_experts(weights)}
+    colours = _expert_colours(list(bands))
+    if rest := len(learner.experts) - len(bands):
         others = f"{rest:,} more"
         bands[others], colours[others] = weights.sum(axis=1) - sum(bands.values()), _OTHERS
     axes.stackplot(
@@ -121,22 +121,22 @@ def member_weights(learner: LearnerRecord) -> Figure:
     return figure
 
 
-def _leading_members(weights: Floats) -> list[int]:
+def _leading_experts(weights: Floats) -> list[int]:
     """Heaviest first, without those whose bands would be too thin to see."""
-    order = np.argsort(-weights.mean(axis=0), kind="stable")[:_MOST_MEMBERS].tolist()
-    return [member for member in order if weights[:, member].max() >= _VISIBLE_WEIGHT]
+    order = np.argsort(-weights.mean(axis=0), kind="stable")[:_MOST_EXPERTS].tolist()
+    return [expert for expert in order if weights[:, expert].max() >= _VISIBLE_WEIGHT]
 
 
-def _member_colours(names: list[str]) -> dict[str, Any]:
-    """A hue for each family, such as `leaves-…`, and a paler shade for each further member."""
+def _expert_colours(names: list[str]) -> dict[str, Any]:
+    """A hue for each family, such as `leaves-…`, and a paler shade for each further expert."""
     families: dict[str, list[str]] = {}
     for name in names:
         families.setdefault(name.partition("-")[0], []).append(name)
     hues, colours = cycle([ACCENT, *PALETTE[2:]]), {}
-    for family, members in families.items():
+    for family, experts in families.items():
         hue = np.array(to_rgb(BASELINE if family == "threshold" else next(hues)))
-        for place, name in enumerate(members):
-            colours[name] = hue + (1 - hue) * (0.15 + 0.75 * place / len(members))
+        for place, name in enumerate(experts):
+            colours[name] = hue + (1 - hue) * (0.15 + 0.75 * place / len(experts))
     return colours
 
 

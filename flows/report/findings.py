@@ -4,7 +4,7 @@ import re
 
 from flows.backtest.record import BacktestRecord
 from flows.engine.inputs import NO_SCORE
-from flows.job.losses import EVICTED, EXPIRED, OVER_KEY_LIMIT, without_event
+from flows.losses import EVICTED, EXPIRED, OVER_KEY_LIMIT, without_event
 from flows.report.evaluation import Evaluation
 
 _COVERAGE_GAP = 0.2

@@ -88,8 +88,8 @@ def _charts(evaluation: Evaluation) -> dict[str, Any]:
                 drawn[name] = inline_svg(draw(evaluation), description)
         for learner in evaluation.record.learners:
             if len(set(learner.weight_times)) > 1 and _shares_weight(learner, evaluation):
-                description = f"Weights of the members of {learner.name} over time"
-                weights[learner.name] = inline_svg(charts.member_weights(learner), description)
+                description = f"Weights of the experts of {learner.name} over time"
+                weights[learner.name] = inline_svg(charts.expert_weights(learner), description)
     return drawn | {"weights": weights}
 
 

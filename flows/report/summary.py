@@ -71,7 +71,7 @@ def _figures(evaluation: Evaluation, policy: Policy) -> dict[str, Any]:
 def _learners(evaluation: Evaluation) -> dict[str, Any]:
     details = {}
     for learner, policy in zip(evaluation.record.learners, evaluation.policies, strict=False):
-        weights = zip(learner.members, learner.weights[-1], strict=True) if learner.weights else ()
+        weights = zip(learner.experts, learner.weights[-1], strict=True) if learner.weights else ()
         details[learner.name] = _figures(evaluation, policy) | {
             "cpu_seconds": learner.cpu_seconds,
             "counts": learner.counts,

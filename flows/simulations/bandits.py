@@ -15,8 +15,9 @@ from learners.bandits.corral import Corral
 from learners.bandits.exp4s import Exp4S
 from learners.bandits.regret import Regret, measure_regret
 from learners.bandits.stationary import EpsilonGreedy, Exp4, Iltcb
-from learners.play import stream_batch
+from learners.costs import CostModel
 from learners.problem import Problem
+from learners.stream import stream_batch
 from producers.simulations.bandit_worlds import ACTIONS, CONTEXTS, World
 
 Constants = Literal["scaled", "paper"]
@@ -67,7 +68,9 @@ def play(player: Player, world: World, seed: int, constants: Constants = "scaled
     if "horizon" in player.learner.Options.__struct_fields__:
         options["horizon"] = rounds
     # The matrix only states the range of costs; the world's own costs replace it.
-    problem = Problem(np.outer([0.0, 1.0], np.ones(ACTIONS)), contexts=CONTEXTS, feedback="bandit")
+    problem = Problem(
+        CostModel(np.outer([0.0, 1.0], np.ones(ACTIONS))), contexts=CONTEXTS, feedback="bandit"
+    )
     learner = player.learner(problem, msgspec.convert(options, player.learner.Options))
     no_opinion, labels = np.full((rounds, 1, 2), 0.5), np.zeros(rounds, np.int64)
     batch = stream_batch(
@@ -75,7 +78,7 @@ def play(player: Player, world: World, seed: int, constants: Constants = "scaled
     )
     if isinstance(learner, Corral):
         learner.foresee(np.bincount(world.contexts, minlength=CONTEXTS) / rounds)
-    learner.play(batch)
+    learner.process(batch)
     return batch.rows.action
 
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learners.arrays import Floats
-from learners.play import stream_batch
+from learners.costs import CostModel
 from learners.problem import Problem
 from learners.registry import build_learner
+from learners.stream import stream_batch
 from producers.simulations.rps import CONTEXTS, COSTS, MOVES, Game
 
 ROUNDS = 100_000
@@ -71,13 +72,13 @@ class Result:
 
 
 def play(player: Player, game: Game, seed: int) -> Result:
-    problem = Problem(COSTS, contexts=CONTEXTS)
+    problem = Problem(CostModel(COSTS), contexts=CONTEXTS)
     learner = build_learner(player.learner, problem, player.options | {"context": "event"})
     no_opinion = np.full((len(game.moves), 1, MOVES), 1 / MOVES)
     # Its own stream of draws, which the opponent's shuffles do not share.
     batch = stream_batch(learner, no_opinion, game.moves, contexts=game.contexts, seed=seed + 1)
     # An empty batch first, so that the time leaves out compilation.
-    learner.play(batch._replace(steps=batch.steps[:0]))
+    learner.process(batch._replace(steps=batch.steps[:0]))
     started = time.process_time()
-    learner.play(batch)
+    learner.process(batch)
     return Result(player, COSTS[game.moves, batch.rows.action], time.process_time() - started)

@@ -11,8 +11,8 @@ import msgspec
 
 from flows.engine.consistency import check_logs, check_saved
 from flows.engine.decider import Secrets
-from flows.engine.setup import Setup, resolve_setup
 from flows.errors import JobError
+from flows.settings.setup import Setup, resolve_setup
 from flows.settings.tree import Settings
 from flows.state import kept, migrations
 from flows.state.checkpoint import Checkpoint, lock, new_marker, read_checkpoint

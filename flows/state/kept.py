@@ -1,6 +1,5 @@
 """Copies of the models and settings that decisions were made with, which recovery needs."""
 
-import hashlib
 import logging
 import os
 import shutil
@@ -11,10 +10,10 @@ from pathlib import Path
 import msgspec
 from crc32c import crc32c
 
-from flows.engine.setup import Setup, digest
+from flows.settings.setup import Setup, digest
 from flows.state.damage import DamageError
 from flows.state.files import read_stored, sync, write_durably
-from learners.classifiers.folder import CLASSES_FILE, model_paths
+from learners.classifiers.folder import CLASSES_FILE, model_paths, models_version
 
 MANIFEST_FILE = "checksums.json"
 ADVICE = (
@@ -42,11 +41,9 @@ def read_models(folder: Path, *, listed: bool) -> dict[str, bytes]:
     if not folder.is_dir():
         raise DamageError(folder, "it is missing", ADVICE)
     files = model_files(folder)
-    digests = [hashlib.sha256(files[name]).digest() for name in files if name != CLASSES_FILE]
-    whole = hashlib.sha256(b"".join(digests)).hexdigest()[:12] == folder.name
     if listed and (text := read_stored(folder / MANIFEST_FILE, ADVICE)) != manifest(files):
         raise DamageError(folder / _culprit(text, files), "it fails its checksum", ADVICE)
-    if not whole:
+    if models_version(files) != folder.name:
         raise DamageError(folder, "its models do not match the digest in its name", ADVICE)
     return files | ({MANIFEST_FILE: manifest(files)} if listed else {})
 

@@ -12,8 +12,8 @@ from flows.engine.clock import NOW
 from flows.engine.decider import Decider
 from flows.engine.keys import OVERFLOW
 from flows.engine.lineage import SavedLineage, origin_of
-from flows.engine.setup import Setup
 from flows.errors import JobError
+from flows.settings.setup import Setup
 from flows.state.checkpoint import Checkpoint
 from flows.state.damage import DamageError
 from flows.state.folder import StateFolder, check_fit

@@ -23,7 +23,7 @@ _IMAGINED_LABELS = 2.0
 
 
 def initial_counts(heads: int) -> Floats:
-    """[cell, member]: labels of each head, all labels, and the clock when they last faded."""
+    """[cell, expert]: labels of each head, all labels, and the clock when they last faded."""
     return np.zeros((_CELLS, len(HALF_LIVES), heads + 2))
 
 
@@ -49,19 +49,19 @@ def play_bins(moves: Array, inputs: Floats, state: Floats, shifts: Floats, first
     for move in moves:
         row, label = move["row"], move["label"]
         counts = state[move["slot"], _cell(inputs[row])]
-        for member in range(len(_RATES)):
-            kept = math.exp(_RATES[member] * (counts[member, dated] - move["clock"]))
+        for expert in range(len(_RATES)):
+            kept = math.exp(_RATES[expert] * (counts[expert, dated] - move["clock"]))
             if label == NO_LABEL:
-                seen = kept * counts[member, total] + _IMAGINED_LABELS
+                seen = kept * counts[expert, total] + _IMAGINED_LABELS
                 for head in range(heads):
                     base = inputs[row, head, BASE]
-                    hits = kept * counts[member, head] + _IMAGINED_LABELS * sigmoid(base)
-                    shifts[row, head, first + member] = log_odds(hits / seen) - base
+                    hits = kept * counts[expert, head] + _IMAGINED_LABELS * sigmoid(base)
+                    shifts[row, head, first + expert] = log_odds(hits / seen) - base
                 continue
             weight = move["weight"]
             if move["revision"]:
-                weight *= math.exp(-_RATES[member] * move["age"])
+                weight *= math.exp(-_RATES[expert] * move["age"])
             for column in range(dated):
                 counted = column == total or label == column + (heads == 1)
-                counts[member, column] = faded(counts[member, column], kept) + counted * weight
-            counts[member, dated] = move["clock"]
+                counts[expert, column] = faded(counts[expert, column], kept) + counted * weight
+            counts[expert, dated] = move["clock"]

@@ -13,7 +13,7 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 WIDTH = 16
-"""Room for all the members, and for all the inputs of a regression."""
+"""Room for all the experts, and for all the inputs of a regression."""
 
 
 class _Lanes(types.Type):

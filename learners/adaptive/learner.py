@@ -1,4 +1,4 @@
-"""The default learner: its members, its stored state, and the order in which its stages play."""
+"""The default learner: its experts, its stored state, and the order in which its stages play."""
 
 from typing import Any
 
@@ -19,16 +19,16 @@ _FEWEST_CELLS = 2048
 
 
 class Adaptive(Learner):
-    """Members shift the models' log-odds, and a mixture acts on those that have saved cost.
+    """Experts shift the models' log-odds, and a mixture acts on those that have saved cost.
 
-    Members learn the chance of each class, so only the mixture's accounts depend on the costs.
+    Experts learn the chance of each class, so only the mixture's accounts depend on the costs.
     """
 
     feedback = ("full", "selective", "bandit")
 
     def __init__(self, problem: Problem, options: LearnerOptions) -> None:
         self.problem, self.uses_leaves = problem, problem.leaves is not None
-        self.members = (
+        self.experts = (
             "threshold",
             *(f"boltzmann-{half_life}" for half_life in bins.HALF_LIVES),
             *(f"scores-{pace}" for pace in regression.PACES),
@@ -39,7 +39,7 @@ class Adaptive(Learner):
         self._stakes = mixture.stakes_of(problem)
         self._margin = review.TRUSTING if problem.feedback == "selective" else review.SUSPICIOUS
         heads, inputs = odds.head_count(problem.labels), odds.input_count(problem.models)
-        stacked = len(self.members) - 2
+        stacked = len(self.experts) - 2
         self._scores, self._stack = regression.on_scores(inputs), regression.stack(inputs, stacked)
         initial = {
             "learned": np.array(0.0),
@@ -47,7 +47,7 @@ class Adaptive(Learner):
             "scores": self._scores.initial(heads),
             "tiles": leaves.initial_cells(tiles.CELLS),
             "stack": self._stack.initial(heads),
-        } | mixture.initial_state(problem.labels, len(self.members))
+        } | mixture.initial_state(problem.labels, len(self.experts))
 
         counts = np.array(problem.leaves.counts if problem.leaves else (), np.int64)
         room = (STATE_BYTES - sum(part.nbytes for part in initial.values())) // leaves.CELL_BYTES
@@ -57,43 +57,43 @@ class Adaptive(Learner):
         initial["leaves"] = leaves.initial_cells(self._cells)
         self.state = KeyedState(initial, mixture.LIMITS | {"learned": COUNT})
         said = {"said": np.dtype((regression.SAID, (heads, stacked)))}
-        self.memo_fields = mixture.memo_fields(problem.labels, len(self.members)) | said
+        self.context_fields = mixture.context_fields(problem.labels, len(self.experts)) | said
 
-    def play(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         rows, state = batch.rows, self.state
         inputs, moves = odds.score_inputs(rows.scores), plan_moves(batch, state["learned"])
         mixture.play_mixture(
             moves,
             inputs,
-            self._play_members(batch, moves, inputs),
+            self._play_experts(batch, moves, inputs),
             mean_scores(rows.scores[: batch.events]),
             self._stakes,
             self._margin,
             mixture.State._make(state[name] for name in mixture.State._fields),
-            mixture.Memo._make(batch.memo[name] for name in mixture.Memo._fields),
+            mixture.Memo._make(batch.decision_context[name] for name in mixture.Memo._fields),
             mixture.Choices._make(getattr(rows, name) for name in mixture.Choices._fields),
             np.empty(self.problem.labels),
-            review.working_space(len(self.members)),
+            review.working_space(len(self.experts)),
         )
 
-    def member_weights(self, slot: int) -> Floats:
-        return np.array(self.state["shares"][slot, -1, : len(self.members)])
+    def expert_weights(self, slot: int) -> Floats:
+        return np.array(self.state["shares"][slot, -1, : len(self.experts)])
 
     def describe(self, slot: int) -> dict[str, Any]:
         books, labels = self.state["books"][slot], range(self.problem.labels)
         return {
             "labels_learned": int(self.state["learned"][slot]),
-            "acts_as_threshold": bool(self.member_weights(slot)[review.THRESHOLD] == 1),
+            "acts_as_threshold": bool(self.expert_weights(slot)[review.THRESHOLD] == 1),
             "evidence_waits_events": round(evidence.waiting_time(self.state["delays"][slot])),
             "savings_doubted": [float(review.doubt(books, one, self._margin)) for one in labels],
         }
 
-    def _play_members(self, batch: Batch, moves: Array, inputs: Floats) -> Floats:
-        """shifts[event, head, member]. The threshold's stay zero."""
-        rows, state, place = batch.rows, self.state, self.members.index
+    def _play_experts(self, batch: Batch, moves: Array, inputs: Floats) -> Floats:
+        """shifts[event, head, expert]. The threshold's stay zero."""
+        rows, state, place = batch.rows, self.state, self.experts.index
         shifts = np.zeros((batch.events, inputs.shape[1], WIDTH))
         bins.play_bins(moves, inputs, state["bins"], shifts, review.THRESHOLD + 1)
-        self._scores.play(
+        self._scores.process(
             moves, inputs, regression.UNSAID, state["scores"], shifts, place("scores-slow")
         )
         tables = {"tiles": (tiles.find_tiles(inputs, rows.context), np.ones(len(inputs), bool))}
@@ -106,5 +106,7 @@ class Adaptive(Learner):
         for name, (places, placed) in tables.items():
             first, spare = place(f"{name}-slow"), leaves.working_space()
             leaves.play_leaves(moves, inputs, places, placed, state[name], shifts, first, spare)
-        self._stack.play(moves, inputs, batch.memo["said"], state["stack"], shifts, place("stack"))
+        self._stack.process(
+            moves, inputs, batch.decision_context["said"], state["stack"], shifts, place("stack")
+        )
         return shifts

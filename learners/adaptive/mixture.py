@@ -1,4 +1,4 @@
-"""The members' shifts, mixed into one belief and its cheapest action."""
+"""The experts' shifts, mixed into one belief and its cheapest action."""
 
 from typing import NamedTuple
 
@@ -36,7 +36,7 @@ class State(NamedTuple):
     """[slot, side]: each label's mean score lately, then over how many events. One side is for
     events given the first action, and one for the rest."""
     shares: Floats
-    """[slot, mixer, member], and in the last row the whole mixture's."""
+    """[slot, mixer, expert], and in the last row the whole mixture's."""
 
 
 class Memo(NamedTuple):
@@ -52,7 +52,7 @@ class Choices(NamedTuple):
     baseline: Ints
     belief: Floats
     action: Ints
-    member: Ints
+    expert: Ints
     probabilities: Floats
 
 
@@ -66,7 +66,7 @@ class Stakes(NamedTuple):
 
 
 def stakes_of(problem: Problem) -> Stakes:
-    regret = problem.costs - problem.costs.min(axis=1, keepdims=True)
+    regret = problem.costs.matrix - problem.costs.matrix.min(axis=1, keepdims=True)
     costs = np.ascontiguousarray(regret / (regret.max() or 1.0), np.float64)
     if problem.labels > 2:
         return Stakes(costs, np.empty(0), np.empty(0, np.int64))
@@ -75,23 +75,23 @@ def stakes_of(problem: Problem) -> Stakes:
     cuts = np.unique(np.log(if_first[crossing]) - np.log(-if_second[crossing]))
     edges = np.concatenate([cuts[:1] - 2, cuts, cuts[-1:] + 2]) if len(cuts) else np.zeros(2)
     odds = (edges[1:] + edges[:-1]) / 2
-    between = problem.cheapest_actions(np.exp(-np.logaddexp(0, np.outer(odds, [1, -1]))))
+    between = problem.costs.cheapest_actions(np.exp(-np.logaddexp(0, np.outer(odds, [1, -1]))))
     changes = np.diff(between) != 0
     return Stakes(costs, cuts[changes], between[np.append(True, changes)])
 
 
-def initial_state(labels: int, members: int) -> dict[str, Array]:
+def initial_state(labels: int, experts: int) -> dict[str, Array]:
     shares = np.zeros((MIXERS + 1, WIDTH))
     shares[:, THRESHOLD] = 1.0
     crowd = np.zeros((2, labels + 1))
-    return evidence.initial_state(labels, members + MIXERS) | {"crowd": crowd, "shares": shares}
+    return evidence.initial_state(labels, experts + MIXERS) | {"crowd": crowd, "shares": shares}
 
 
-def memo_fields(labels: int, members: int) -> dict[str, np.dtype[np.generic]]:
+def context_fields(labels: int, experts: int) -> dict[str, np.dtype[np.generic]]:
     return {
         "number": np.dtype(np.float64),
         "gaps": np.dtype((np.float32, (labels,))),
-        "votes": np.dtype((np.uint16, (members + MIXERS,))),
+        "votes": np.dtype((np.uint16, (experts + MIXERS,))),
     }
 
 
@@ -171,9 +171,9 @@ def play_mixture(
         votes[THRESHOLD] = rows.baseline[row]
         action = _poll(inputs[row], shifts[row], shares, stakes, votes, chances)
         leader = THRESHOLD
-        for member in range(len(votes) - MIXERS):
-            if shares[MIXERS, member] > shares[MIXERS, leader]:
-                leader = member
+        for expert in range(len(votes) - MIXERS):
+            if shares[MIXERS, expert] > shares[MIXERS, leader]:
+                leader = expert
         if shares[MIXERS, THRESHOLD] == 1.0:
             action = rows.baseline[row]
         else:
@@ -182,7 +182,7 @@ def play_mixture(
                 mass += chances[label]
             for label in range(len(chances)):
                 rows.belief[row, label] = chances[label] / mass
-        rows.action[row], rows.member[row] = action, leader
+        rows.action[row], rows.expert[row] = action, leader
         for other in range(rows.probabilities.shape[1]):
             rows.probabilities[row, other] = other == action
 

@@ -20,7 +20,7 @@ MOVE = np.dtype(
     align=True,
 )
 MOST_WEIGHT = 5.0
-"""Members clip importance weights here, since one audited label should not undo fifty others."""
+"""Experts clip importance weights here, since one audited label should not undo fifty others."""
 
 
 @step
@@ -31,7 +31,7 @@ def faded(value: float, kept: float) -> float:
 
 @step
 def target(move: Array, label: int, base: float) -> float:
-    """What a gradient member steps towards.
+    """What a gradient expert steps towards.
 
     Taking a label back steps towards the models' own score. Reversing the gradient instead would
     overshoot without bound when many labels are retracted at once.
@@ -43,13 +43,13 @@ def target(move: Array, label: int, base: float) -> float:
 
 def plan_moves(batch: Batch, learned: Floats) -> Array:
     """Key by key, so that a key's state is fetched from memory once. Advances `learned[slot]`."""
-    steps, rows, lessons = batch.steps, batch.rows, batch.lessons
+    steps, rows, lessons = batch.steps, batch.rows, batch.feedback
     if len(learned) > 1:
         slots = np.concatenate([rows.slot, rows.slot[lessons.row[::-1]]])[steps]
         steps = steps[np.argsort(slots, kind="stable")]
     moves = np.zeros(len(steps) + len(lessons.row), MOVE)
     taught = lessons.row, lessons.label, lessons.previous, lessons.weight
-    return moves[: _fill(moves, steps, rows.slot, rows.mark, learned, *taught)]
+    return moves[: _fill(moves, steps, rows.slot, rows.learned_at, learned, *taught)]
 
 
 @stage

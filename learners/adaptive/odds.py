@@ -1,4 +1,4 @@
-"""Class probabilities as log-odds, the scale on which every member shifts the models' mean score.
+"""Class probabilities as log-odds, the scale on which every expert shifts the models' mean score.
 
 A head is one class against the rest. Two classes need one head, for the second; more need one each.
 """

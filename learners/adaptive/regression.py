@@ -17,7 +17,7 @@ from learners.compiled import stage
 
 PACES = ("slow", "fast")
 SAID = np.int16
-"""The type in which members' shifts are saved with a decision."""
+"""The type in which experts' shifts are saved with a decision."""
 UNSAID = np.zeros((0, 0, 0), SAID)
 _UNIT = 1 / 256
 _MOST_SAID = 127.0
@@ -28,17 +28,17 @@ class Regressions(NamedTuple):
     prior: Floats
     """Each coefficient's variance at the start. The first is the bias."""
     drift: Floats
-    """[member, coefficient]: what a label adds to that variance, up to the prior."""
+    """[expert, coefficient]: what a label adds to that variance, up to the prior."""
 
     def initial(self, heads: int) -> Floats:
-        """[member, head]: the covariance of the coefficients, and under it their mean."""
+        """[expert, head]: the covariance of the coefficients, and under it their mean."""
         one = np.eye(len(self.prior) + 1, WIDTH) * np.append(self.prior, 0.0)[:, None]
         return np.tile(one, (len(self.drift), heads, 1, 1))
 
-    def play(
+    def process(
         self, moves: Array, inputs: Floats, said: Array, filters: Floats, shifts: Floats, first: int
     ) -> None:
-        """The last coefficients are for what the members after the threshold `said`, if any."""
+        """The last coefficients are for what the experts after the threshold `said`, if any."""
         _play(moves, inputs, said, filters, *self, shifts, first, np.zeros((2, WIDTH)))
 
 
@@ -48,10 +48,10 @@ def on_scores(inputs: int) -> Regressions:
     return Regressions(np.repeat([1.0, 0.1], others), np.repeat(drift, others, axis=1))
 
 
-def stack(inputs: int, members: int) -> Regressions:
-    """Learns from what members said at the decision, so it finds how far late labels help each."""
-    scored = min(inputs, WIDTH - members)
-    prior = np.repeat([0.1, 0.01, 0.05], [1, scored - 1, members])
+def stack(inputs: int, experts: int) -> Regressions:
+    """Learns from what experts said at the decision, so it finds how far late labels help each."""
+    scored = min(inputs, WIDTH - experts)
+    prior = np.repeat([0.1, 0.01, 0.05], [1, scored - 1, experts])
     return Regressions(prior, np.repeat([[1e-5, 3e-7]], [1, len(prior) - 1], axis=1))
 
 
@@ -67,7 +67,7 @@ def _play(
     first: int,
     spare: Floats,
 ) -> None:
-    _, members, heads, rows, _ = filters.shape
+    _, experts, heads, rows, _ = filters.shape
     size, heard = rows - 1, said.shape[2]
     scored = size - heard
     for move in moves:
@@ -82,16 +82,16 @@ def _play(
                     said[row, head, i] = np.rint(clipped / _UNIT)
                 spare[_X, np.uint64(scored + i)] = _UNIT * said[row, head, i]
             x = load(spare, (_X,), WIDTH)
-            for member in range(members):
-                mean = load(filters, (slot, member, head, size), WIDTH)
+            for expert in range(experts):
+                mean = load(filters, (slot, expert, head, size), WIDTH)
                 shift = total(mean * x)
                 if deciding:
-                    shifts[row, head, first + member] = shift
+                    shifts[row, head, first + expert] = shift
                     continue
 
                 gain = x * 0.0
                 for i in range(size):
-                    gain = gain + load(filters, (slot, member, head, i), WIDTH) * spare[_X, i]
+                    gain = gain + load(filters, (slot, expert, head, i), WIDTH) * spare[_X, i]
                 spread = total(gain * x)
                 weight, belief = min(abs(move["weight"]), MOST_WEIGHT), sigmoid(base + shift)
                 error = target(move, head + (heads == 1), base) - belief
@@ -99,13 +99,13 @@ def _play(
                 # A confident mistake has no curvature, and a Newton step would fly past it.
                 damping = max(curvature, abs(error) / (2.0 + abs(base + shift)))
                 step = weight * error / (1.0 + weight * damping * spread)
-                store(filters, (slot, member, head, size), mean + gain * step)
+                store(filters, (slot, expert, head, size), mean + gain * step)
                 # One factor for both sides keeps the covariance symmetric to the last bit.
                 gain = gain * math.sqrt(weight * curvature / (1.0 + weight * curvature * spread))
                 store(spare, (_GAIN,), gain)
                 for i in range(size):
-                    line = load(filters, (slot, member, head, i), WIDTH) - gain * spare[_GAIN, i]
-                    store(filters, (slot, member, head, i), line)
+                    line = load(filters, (slot, expert, head, i), WIDTH) - gain * spare[_GAIN, i]
+                    store(filters, (slot, expert, head, i), line)
                 for i in range(size):
-                    if filters[slot, member, head, i, i] < prior[i]:
-                        filters[slot, member, head, i, i] += drift[member, i]
+                    if filters[slot, expert, head, i, i] < prior[i]:
+                        filters[slot, expert, head, i, i] += drift[expert, i]

@@ -1,7 +1,7 @@
-"""From the accounts to Boltzmann distributions over the members.
+"""From the accounts to Boltzmann distributions over the experts.
 
-The voters are the members, from the threshold to the stack, and then a mixer for each account but
-the longest. A mixer is a distribution over the members, whose energies are their costs in its
+The voters are the experts, from the threshold to the stack, and then a mixer for each account but
+the longest. A mixer is a distribution over the experts, whose energies are their costs in its
 account. The longest account gives a distribution over the mixers, which is acted on only while
 they have shown a saving. Temperatures follow the noise in the energies, so no scale is assumed.
 """
@@ -19,7 +19,7 @@ MIXERS = ACCOUNTS - 1
 _RECENT, _LONGEST = 1, ACCOUNTS - 1
 _ENERGY, _VARIANCE, _SHARE = range(3)
 _STACK_PRIOR = 4.0
-"""The stack already weighs the other members, so it starts with more say than each of them."""
+"""The stack already weighs the other experts, so it starts with more say than each of them."""
 _LEAST_SIGNAL = 0.1
 """Scores are taken to set a class apart by this many standard deviations at least. Otherwise a
 key that really has one class alone could never show that its labels are fair."""
@@ -33,8 +33,8 @@ SUSPICIOUS, TRUSTING = 2.0, -3.0
 """Margins for `doubt`: labels must show that they are a fair sample, or that they are not."""
 
 
-def working_space(members: int) -> Floats:
-    return np.empty((ACCOUNTS, 3, members + MIXERS))
+def working_space(experts: int) -> Floats:
+    return np.empty((ACCOUNTS, 3, experts + MIXERS))
 
 
 @step
@@ -79,21 +79,21 @@ def doubt(books: Floats, label: int, margin: float) -> float:
 
 @step
 def review(books: Floats, margin: float, shares: Floats, sums: Floats) -> None:
-    """Writes shares[mixer, member], and in the last row the whole mixture's."""
+    """Writes shares[mixer, expert], and in the last row the whole mixture's."""
     voters = sums.shape[2]
-    members = voters - MIXERS
+    experts = voters - MIXERS
     _sum_classes(books, margin, sums)
     for account in range(ACCOUNTS):
-        first, last = (0, members) if account < MIXERS else (members, voters)
+        first, last = (0, experts) if account < MIXERS else (experts, voters)
         _boltzmann(sums[account], first, last)
     lately = _saving(sums[_RECENT], sums[_LONGEST])
     proven = _saving(sums[_LONGEST], sums[_LONGEST]) > _PROVEN and lately > _DISPROVEN_LATELY
-    for member in range(members):
+    for expert in range(experts):
         share = 0.0
         for mixer in range(MIXERS):
-            shares[mixer, member] = sums[mixer, _SHARE, member]
-            share += sums[_LONGEST, _SHARE, members + mixer] * shares[mixer, member]
-        shares[MIXERS, member] = share if proven or lately > _PROVEN_LATELY else member == THRESHOLD
+            shares[mixer, expert] = sums[mixer, _SHARE, expert]
+            share += sums[_LONGEST, _SHARE, experts + mixer] * shares[mixer, expert]
+        shares[MIXERS, expert] = share if proven or lately > _PROVEN_LATELY else expert == THRESHOLD
 
 
 @step

@@ -28,7 +28,7 @@ class AdaGreedyOptions(WindowOptions, frozen=True):
 
 class AdaGreedy(WindowedBandit):
     Options = AdaGreedyOptions
-    members = ("ada-greedy",)
+    experts = ("ada-greedy",)
     damping = 10.0
 
     def __init__(self, problem: Problem, options: AdaGreedyOptions) -> None:

@@ -40,7 +40,7 @@ class Tests(NamedTuple):
 
 
 class AdaIltcb(WindowedBandit):
-    members = ("ada-iltcb",)
+    experts = ("ada-iltcb",)
     damping = 30.0
 
     def __init__(self, problem: Problem, options: WindowOptions) -> None:

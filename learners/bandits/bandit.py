@@ -52,8 +52,8 @@ class Bandit(Learner):
         self.problem = problem
         self.policies = policy_class(problem, options.policies, options.bins)
         self.paper = options.constants == "paper"
-        self._low = problem.costs.min() if options.cost_min is None else options.cost_min
-        self._high = problem.costs.max() if options.cost_max is None else options.cost_max
+        self._low = problem.costs.matrix.min() if options.cost_min is None else options.cost_min
+        self._high = problem.costs.matrix.max() if options.cost_max is None else options.cost_max
         if self._low >= self._high:
             raise LearnerError(
                 f"[learner] costs run from {self._low:g} to {self._high:g}, which leaves nothing "
@@ -65,8 +65,8 @@ class Bandit(Learner):
 
     def rounds(self, batch: Batch) -> Rounds:
         """Leaves out corrections and retractions: an importance-weighted step cannot be undone."""
-        rows, lessons, steps = batch.rows, batch.lessons, batch.steps
-        rows.member[: batch.events] = 0
+        rows, lessons, steps = batch.rows, batch.feedback, batch.steps
+        rows.expert[: batch.events] = 0
         revisions = np.flatnonzero(lessons.previous != NO_LABEL)
         if len(revisions):
             steps = steps[~np.isin(steps, ~revisions)]

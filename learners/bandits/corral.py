@@ -49,8 +49,8 @@ class Corral(Bandit):
     independently of the cost, so the probabilities are valid importance weights.
     """
 
-    members = ("corral",)
-    memo_fields: Mapping[str, np.dtype[Any]] = {
+    experts = ("corral",)
+    context_fields: Mapping[str, np.dtype[Any]] = {
         "base": np.dtype(np.int64),
         "base_chance": np.dtype(np.float64),
     }
@@ -86,7 +86,7 @@ class Corral(Bandit):
         self.state["shares"][:] = shares
         self._shares_rate = 0.0
 
-    def play(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         band = Band(
             self.policies.rules,
             self._horizon,
@@ -97,7 +97,12 @@ class Corral(Bandit):
             self.paper,
             **{name: self.state[name] for name in self.state.initial},
         )
-        _play(self.rounds(batch), band, batch.memo["base"], batch.memo["base_chance"])
+        _play(
+            self.rounds(batch),
+            band,
+            batch.decision_context["base"],
+            batch.decision_context["base_chance"],
+        )
 
 
 @compiled

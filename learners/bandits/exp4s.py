@@ -29,7 +29,7 @@ class Rates(NamedTuple):
 class Exp4S(Bandit):
     """Runs once per group of cells, as a weight for every policy would not fit in memory."""
 
-    members = ("exp4s",)
+    experts = ("exp4s",)
 
     def __init__(self, problem: Problem, options: BanditOptions) -> None:
         super().__init__(problem, options)
@@ -47,7 +47,7 @@ class Exp4S(Bandit):
             }
         )
 
-    def play(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         weights, centres = self.state["weights"], self.state["centres"]
         _play(self.rounds(batch), self.policies.rules, self.rates, weights, centres)
 

@@ -65,7 +65,7 @@ def policy_class(problem: Problem, kind: PolicyKind, bins: int | None) -> Polici
             f"[learner] contexts, score bins and actions make {size:,} combinations, but a "
             f"bandit takes {_MAX_CELL_ACTIONS:,}; lower bins or name fewer contexts"
         )
-    expected = np.tile(beliefs @ problem.costs, (problem.contexts, 1))
+    expected = np.tile(beliefs @ problem.costs.matrix, (problem.contexts, 1))
     if kind == "cells":
         return Policies(np.arange(problem.actions).reshape(1, -1), len(expected), bins, expected)
     if _threshold_count(problem, bins) > _MAX_RULES:
@@ -127,13 +127,13 @@ def _bin_centres(labels: int, bins: int) -> Floats:
 
 def _ladders(problem: Problem, bins: int) -> Ints:
     """Every way to step through the actions, mildest first, as the score rises."""
-    mildest_first = np.argsort(problem.costs[0] - problem.costs[1], kind="stable")
+    mildest_first = np.argsort(problem.costs.matrix[0] - problem.costs.matrix[1], kind="stable")
     return np.array(list(combinations_with_replacement(mildest_first, bins)), np.int64)
 
 
 def _fallbacks(problem: Problem, bins: int) -> Ints:
     """Trust the likeliest label above a confidence, and take one fixed action below it."""
-    trusting = np.repeat(problem.costs.argmin(axis=1), bins)
+    trusting = np.repeat(problem.costs.matrix.argmin(axis=1), bins)
     confidence = np.tile(np.arange(bins), problem.labels)
     doubting = [
         np.where(confidence <= cut, action, trusting)

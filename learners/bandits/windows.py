@@ -102,7 +102,7 @@ class WindowedBandit(Bandit):
             return doubling
         return np.append(doubling[doubling >= _SHORTEST_SCALED], interval)
 
-    def play(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         # Searches are rare enough to start from Python, so both learners share one compiled loop.
         rounds, windows, step = self.rounds(batch), self._windows(), 0
         while step < len(rounds.steps):

@@ -1,5 +1,7 @@
 """A folder of models, with the names of their classes where `train` has written them."""
 
+import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -33,6 +35,12 @@ def read_folder(folder: Path) -> dict[str, bytes]:
         return {path.name: normalised(path.read_bytes()) for path in paths}
     except OSError as error:
         raise LearnerError(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def models_version(files: Mapping[str, bytes]) -> str:
+    """A digest of the models in their order. Decisions and state folders carry it."""
+    digests = (hashlib.sha256(files[name]).digest() for name in files if name != CLASSES_FILE)
+    return hashlib.sha256(b"".join(digests)).hexdigest()[:12]
 
 
 def parse_class_names(path: Path, content: bytes, classes: int) -> tuple[str, ...]:

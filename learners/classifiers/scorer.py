@@ -1,6 +1,5 @@
 """Features to class probabilities and leaves, for a folder of models."""
 
-import hashlib
 import logging
 import math
 from collections.abc import Sequence
@@ -10,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from learners.arrays import Array, Floats, Floats32
-from learners.classifiers.folder import CLASSES_FILE, parse_class_names, read_folder
+from learners.classifiers.folder import CLASSES_FILE, models_version, parse_class_names, read_folder
 from learners.classifiers.kernel.forest import Forest, unsupported
 from learners.classifiers.kernel.probes import probe_rows
 from learners.classifiers.kernel.tables import MOST_CHANNELS, TooWideError
@@ -37,8 +36,7 @@ class Scorer:
         self.files = read_folder(folder)
         texts = {name: text for name, text in self.files.items() if name != CLASSES_FILE}
         models = [parse_model(folder / name, text) for name, text in texts.items()]
-        digests = b"".join(hashlib.sha256(text).digest() for text in texts.values())
-        self.version = hashlib.sha256(digests).hexdigest()[:12]
+        self.version = models_version(self.files)
         self.names = tuple(Path(name).stem for name in texts)
         self.classes = _shared_classes(models)
         self.class_names: tuple[str, ...] | None = None

@@ -39,15 +39,15 @@ class Boltzmann(Learner):
 
     Options = BoltzmannOptions
     feedback = ("full", "selective", "bandit")
-    members = ("boltzmann", "threshold")
+    experts = ("boltzmann", "threshold")
 
     def __init__(self, problem: Problem, options: BoltzmannOptions) -> None:
         self.problem = problem
         self._context = options.context
         classes = class_count(options.context, problem)
-        self._cost_range = float(np.ptp(problem.costs)) or 1.0
+        self._cost_range = float(np.ptp(problem.costs.matrix)) or 1.0
         self._tuning = _tuning(problem, options, classes, self._cost_range)
-        self.memo_fields = {"said": np.dtype((np.float32, (problem.actions,)))}
+        self.context_fields = {"said": np.dtype((np.float32, (problem.actions,)))}
         initial = State(
             counts=np.zeros((classes, problem.labels)),
             count_stamps=np.zeros(classes),
@@ -63,20 +63,20 @@ class Boltzmann(Learner):
         self._names = [f"{options.context}_{field}" for field in State._fields]
         self.state = KeyedState(dict(zip(self._names, initial, strict=True)))
 
-    def play(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         classes = finite_classes(self._context, batch.rows)
-        said = batch.memo["said"]
+        said = batch.decision_context["said"]
         play_steps(
-            batch.steps, batch.rows, batch.lessons, classes, said, self._arrays(), self._tuning
+            batch.steps, batch.rows, batch.feedback, classes, said, self._arrays(), self._tuning
         )
 
-    def member_weights(self, slot: int) -> Floats:
+    def expert_weights(self, slot: int) -> Floats:
         warming_up = self._arrays().labels[slot] < self._tuning.warm_up
         return np.array([not warming_up, warming_up], np.float64)
 
     def describe(self, slot: int) -> dict[str, Any]:
         """The key's regret, once it has a label. An infinite bound is None."""
-        state, tuning, costs = self._arrays(), self._tuning, self.problem.costs
+        state, tuning, costs = self._arrays(), self._tuning, self.problem.costs.matrix
         remembered, age = float(state.remembered[slot]), state.age[slot]
         counts = state.counts[slot] * np.exp(state.count_stamps[slot] - age)[:, None]
         played = state.played[slot] * np.exp(state.played_stamps[slot] - age)[:, None]
@@ -119,7 +119,7 @@ def _tuning(problem: Problem, options: BoltzmannOptions, classes: int, cost_rang
     else:
         sharpness = best_sharpness(size * math.expm1(decay)) if decay else FOLLOWS_LABELS
     # What a label costs under every action changes no choice, but would swamp the differences.
-    regrets = problem.costs - problem.costs.min(axis=1, keepdims=True)
+    regrets = problem.costs.matrix - problem.costs.matrix.min(axis=1, keepdims=True)
     return Tuning(
         costs=np.ascontiguousarray(regrets / cost_range),
         sharpness=float(sharpness),

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from learners.arrays import Floats, Floats32, Ints
-from learners.batch import Lessons, Rows, drawn_action
+from learners.batch import Feedback, Rows, drawn_action
 from learners.compiled import compiled, inlined
 from learners.full_feedback.contexts import write_joint
 from learners.full_feedback.regret import best_sharpness
@@ -50,7 +50,7 @@ class State(NamedTuple):
 def play_steps(
     steps: Ints,
     rows: Rows,
-    lessons: Lessons,
+    lessons: Feedback,
     classes: Ints,
     said: Floats32,
     state: State,
@@ -91,25 +91,25 @@ def play_steps(
                 mixed[action] /= total
                 probabilities[row, action] = said[row, action] = mixed[action]
             rows.action[row] = drawn_action(mixed, rows.draw[row])
-            rows.member[row] = warming_up
+            rows.expert[row] = warming_up
             continue
 
         label, previous = lessons.label[~step], lessons.previous[~step]
         weight = min(lessons.weight[~step], MAX_WEIGHT)
         # A label that came while frozen, or before this state began, left nothing to undo.
-        if previous >= 0 and 0.0 < rows.mark[row] <= age[slot]:
-            weight *= math.exp(rows.mark[row] - age[slot])
+        if previous >= 0 and 0.0 < rows.learned_at[row] <= age[slot]:
+            weight *= math.exp(rows.learned_at[row] - age[slot])
             if label < 0:
-                rows.mark[row] = 0.0
+                rows.learned_at[row] = 0.0
                 remembered[slot] = _plus(remembered[slot], -weight)
                 labels[slot] -= 1
         elif label >= 0:
             previous = -1
             silence = max(lessons.time[~step] - last_label_time[slot], 0)
             by_time = math.log(2) * min(silence / tuning.half_life_ms, 1.0) if labels[slot] else 0.0
-            rows.mark[row] = age[slot] + by_time
-            now = rows.mark[row] + tuning.decay_per_label
-            weight *= math.exp(rows.mark[row] - now)
+            rows.learned_at[row] = age[slot] + by_time
+            now = rows.learned_at[row] + tuning.decay_per_label
+            weight *= math.exp(rows.learned_at[row] - now)
             remembered[slot] = remembered[slot] * math.exp(age[slot] - now) + weight
             age[slot], last_label_time[slot] = now, lessons.time[~step]
             labels[slot] += 1

@@ -47,17 +47,19 @@ class Refitted(Learner):
     def __init__(self, problem: Problem, options: RefittedOptions) -> None:
         if not has_scikit_learn():
             raise LearnerError(
-                f"learner {self.members[0]} needs scikit-learn: pip install scikit-learn"
+                f"learner {self.experts[0]} needs scikit-learn: pip install scikit-learn"
             )
         self.problem, self._options = problem, options
         self._classes = class_count(options.context, problem)
         if options.window * self._classes > MAX_WINDOW_VALUES:
             raise LearnerError(
-                f"[learner] {self.members[0]}: {self._classes:,} classes allow a window of at "
+                f"[learner] {self.experts[0]}: {self._classes:,} classes allow a window of at "
                 f"most {MAX_WINDOW_VALUES // self._classes:,}"
             )
         # Against the first action, which spares one regression and changes no choice.
-        self._targets = (problem.costs - problem.costs[:, :1])[:, 1:] / (np.ptp(problem.costs) or 1)
+        self._targets = (problem.costs.matrix - problem.costs.matrix[:, :1])[:, 1:] / (
+            np.ptp(problem.costs.matrix) or 1
+        )
         contexts = np.zeros((options.window, self._classes), np.float32)
         labels = np.full(options.window, NO_LABEL, np.int32)
         self.state = KeyedState(
@@ -77,8 +79,8 @@ class Refitted(Learner):
     @abstractmethod
     def fit(self, contexts: Floats32, targets: Floats) -> Estimate: ...
 
-    def play(self, batch: Batch) -> None:
-        rows, lessons, state, options = batch.rows, batch.lessons, self.state, self._options
+    def process(self, batch: Batch) -> None:
+        rows, lessons, state, options = batch.rows, batch.feedback, self.state, self._options
         contexts = class_shares(options.context, rows, self._classes)
         slots, seen = rows.slot.tolist(), state["labels_seen"]
         # Between fits a key's events are decided together.
@@ -89,12 +91,12 @@ class Refitted(Learner):
                 continue
             row, label = lessons.row[~step], lessons.label[~step]
             slot = slots[row]
-            if lessons.previous[~step] != NO_LABEL and rows.mark[row] > 0:
-                if 0 <= seen[slot] - rows.mark[row] < options.window:
-                    state["recent_labels"][slot, int(rows.mark[row]) % options.window] = label
+            if lessons.previous[~step] != NO_LABEL and rows.learned_at[row] > 0:
+                if 0 <= seen[slot] - rows.learned_at[row] < options.window:
+                    state["recent_labels"][slot, int(rows.learned_at[row]) % options.window] = label
             elif label >= 0:
                 seen[slot] += 1
-                rows.mark[row] = seen[slot]
+                rows.learned_at[row] = seen[slot]
                 state["recent_contexts"][slot, seen[slot] % options.window] = contexts[row]
                 state["recent_labels"][slot, seen[slot] % options.window] = label
                 if seen[slot] % options.refit_every == 0:
@@ -103,7 +105,7 @@ class Refitted(Learner):
         for slot, events in waiting.items():
             self._decide(slot, events, rows, contexts)
 
-    def member_weights(self, slot: int) -> Floats:
+    def expert_weights(self, slot: int) -> Floats:
         fitted = self.state["fitted_checksum"][slot] >= 0
         return np.array([fitted, not fitted], np.float64)
 
@@ -125,7 +127,7 @@ class Refitted(Learner):
         else:
             rows.action[events] = rows.baseline[events]
         rows.probabilities[events] = np.eye(self.problem.actions)[rows.action[events]]
-        rows.member[events] = not fitted
+        rows.expert[events] = not fitted
 
     def _estimate(self, slot: int) -> Estimate:
         checksum = int(self.state["fitted_checksum"][slot])
@@ -141,7 +143,7 @@ class Refitted(Learner):
 class Svm(Refitted):
     """Support vector regression with a radial basis kernel."""
 
-    members = ("svm", "threshold")
+    experts = ("svm", "threshold")
 
     def fit(self, contexts: Floats32, targets: Floats) -> Estimate:
         from sklearn.svm import SVR
@@ -161,7 +163,7 @@ class Svm(Refitted):
 class Mlp(Refitted):
     """A perceptron with two hidden layers of 50."""
 
-    members = ("mlp", "threshold")
+    experts = ("mlp", "threshold")
 
     def fit(self, contexts: Floats32, targets: Floats) -> Estimate:
         from sklearn.exceptions import ConvergenceWarning

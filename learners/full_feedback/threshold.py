@@ -12,15 +12,15 @@ class Threshold(Learner):
     """Takes the action of least expected cost under the models' mean score, and never learns."""
 
     feedback = ("full", "selective", "bandit")
-    members = ("threshold",)
+    experts = ("threshold",)
 
     def __init__(self, problem: Problem, options: LearnerOptions) -> None:
         self.problem = problem
         self.state = KeyedState({})
         self._certain = np.eye(problem.actions)
 
-    def play(self, batch: Batch) -> None:
+    def process(self, batch: Batch) -> None:
         rows, events = batch.rows, slice(batch.events)
         rows.action[events] = rows.baseline[events]
         rows.probabilities[events] = self._certain[rows.baseline[events]]
-        rows.member[events] = 0
+        rows.expert[events] = 0

@@ -39,7 +39,7 @@ HORIZON = 100_000.0
 DEBT, NEGATIVES = range(2)
 """The columns of `account`."""
 
-MEMO_FIELDS = {"ceiling_rank": np.dtype(np.uint8), "ceiling_blocked": np.dtype(np.uint8)}
+CONTEXT_FIELDS = {"ceiling_rank": np.dtype(np.uint8), "ceiling_blocked": np.dtype(np.uint8)}
 
 
 def initial_state() -> dict[str, Array]:

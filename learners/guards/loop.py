@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from learners.arrays import Array, Bools, Floats, Ints
-from learners.batch import Lessons, Rows
+from learners.batch import Feedback, Rows
 from learners.compiled import compiled, inlined
 from learners.guards import capacity, ceiling
 
@@ -38,7 +38,7 @@ class Capacity(NamedTuple):
 def ration(
     steps: Ints,
     rows: Rows,
-    lessons: Lessons,
+    lessons: Feedback,
     costs: Floats,
     forced: Ints,
     ceilings: Ceiling,

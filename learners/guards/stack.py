@@ -8,6 +8,7 @@ import numpy as np
 
 from learners.arrays import Array, Ints
 from learners.batch import Batch, Rows
+from learners.costs import CostModel
 from learners.errors import LearnerError
 from learners.guards import capacity, ceiling, loop
 from learners.guards.loop import ALLOW, NONE
@@ -26,27 +27,22 @@ class GuardOptions:
 
 
 class Guards:
-    """Rewrites a learner's decisions.
-
-    The first label is negative and the first action allows. With two labels the second action
-    blocks, and a third is neither; with more, every action but the first blocks.
-    """
+    """Rewrites a learner's decisions. The actions that block are `CostModel.flags`."""
 
     names: tuple[str, ...] = loop.NAMES
 
     def __init__(self, problem: Problem, options: GuardOptions) -> None:
         _check(problem, options)
         self._options = options
-        self._costs = np.ascontiguousarray(problem.costs, np.float64)
+        self._costs = problem.costs.matrix
         self._certain = np.eye(problem.actions)
-        self._blocks = np.arange(problem.actions) > 0
-        self._blocks[2:] = problem.labels > 2
-        self._blocking = Problem(problem.costs[:, self._blocks])
+        self._blocks = problem.costs.flags
+        self._blocking = CostModel(problem.costs.matrix[:, self._blocks])
         self._bounded = options.allow_below is not None or options.block_above is not None
-        self.memo_fields: Mapping[str, np.dtype[Any]] = {}
+        self.context_fields: Mapping[str, np.dtype[Any]] = {}
         initial: dict[str, Array] = {}
         if options.max_fpr:
-            self.memo_fields = ceiling.MEMO_FIELDS
+            self.context_fields = ceiling.CONTEXT_FIELDS
             initial |= ceiling.initial_state()
         if options.capacity_per_hour:
             initial |= capacity.initial_state(problem.actions)
@@ -70,7 +66,7 @@ class Guards:
         if self.state.initial:
             self.state.grow(int(rows.slot.max(initial=-1)) + 1)
             limits = self._ceiling(batch), self._capacity()
-            loop.ration(batch.steps, rows, batch.lessons, self._costs, forced, *limits, guard)
+            loop.ration(batch.steps, rows, batch.feedback, self._costs, forced, *limits, guard)
         proposed = action.copy()
         if self._options.shadow:
             self._impose(rows, forced == NONE, rows.baseline[:events])
@@ -113,8 +109,8 @@ class Guards:
             self._blocks,
             self.state["ceiling_tail"],
             self.state["ceiling_account"],
-            batch.memo["ceiling_rank"],
-            batch.memo["ceiling_blocked"],
+            batch.decision_context["ceiling_rank"],
+            batch.decision_context["ceiling_blocked"],
         )
 
     def _capacity(self) -> loop.Capacity:

@@ -1,7 +1,7 @@
 """A download to tables: one in file order, or a training table and a stream in time order."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,14 +12,12 @@ from producers.ember.download import MODEL_NAME, Download
 from producers.ember.output import staged, write_table
 from producers.ember.spill import Spill, spilled
 from producers.errors import InputError
+from producers.progress import ProgressBar, silent
 
 TRAIN_NAME = "train.parquet"
 STREAM_NAME = "stream.parquet"
 
 _REPEATS_NAMED = 5
-
-Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
-"""Takes a title and a total, and yields a function that advances by a number of units."""
 
 
 @dataclass(frozen=True)
@@ -50,12 +48,7 @@ class Summary:
     model: Path | None = None
 
 
-@contextmanager
-def silent(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    yield lambda units: None
-
-
-def vectorize(sources: Sequence[Path], out: Path, progress: Progress = silent) -> Summary:
+def vectorize(sources: Sequence[Path], out: Path, progress: ProgressBar = silent) -> Summary:
     """Every record, repeats included, timed at the start of the month in which it appeared."""
     if out.suffix.lower() != ".parquet" or out.is_dir():
         raise InputError(f"--out {out}: the table is Parquet, so name a file ending in .parquet")
@@ -72,7 +65,7 @@ def prepare(
     out: Path,
     protocol: str = "first-sighting",
     train_size: int | None = None,
-    progress: Progress = silent,
+    progress: ProgressBar = silent,
 ) -> Summary:
     """`train_size` counts labelled records. With 0, everything is streamed."""
     if protocol not in order.PROTOCOLS:
@@ -112,7 +105,7 @@ def prepare(
 
 
 @contextmanager
-def _read(download: Download, folder: Path, progress: Progress) -> Iterator[Spill]:
+def _read(download: Download, folder: Path, progress: ProgressBar) -> Iterator[Spill]:
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         with progress("Vectorising (bytes)", download.size) as advance:

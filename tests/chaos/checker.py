@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from flows.codecs.decoding import Decoder
+from flows.codecs.encoding import Encoder
 from flows.engine.decider import Decider, SavedDecider, Secrets
-from flows.engine.decoding import Decoder
-from flows.engine.encoding import Encoder
 from flows.engine.inputs import score, selected, steps_from
 from producers.messages.times import duration
 from tests.chaos.traffic import ABORTED, LIVE

@@ -7,7 +7,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from flows.monitor.metrics import JobMetrics
+from flows.job.metrics import JobMetrics
 from tests.support.command import boltzflow
 from tests.support.tools import program
 

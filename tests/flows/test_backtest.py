@@ -14,7 +14,7 @@ from flows.report.evaluation import evaluate
 from flows.report.summary import summary
 from flows.settings.tree import Settings
 from tests.support.command import boltzflow
-from tests.support.engine import Engine, is_event
+from tests.support.engine import Harness, is_event
 from tests.support.linear import linear_models
 from tests.support.traffic import KEYS, tidy_stream
 
@@ -44,7 +44,7 @@ def test_it_decides_as_the_engine_does_on_the_same_messages(tmp_path, partitions
         label=[one["label"] for one in stream if not is_event(one)],
     )
     record, rows = backtest(table, {"topics": {"partitions": partitions}}, label_delay="20s")
-    made = Engine(tmp_path, Secrets("0", "")).play(stream).decisions
+    made = Harness(tmp_path, Secrets("0", "")).play(stream).decisions
     assert rows["action"] == [one["action"] for one in made]
     assert rows["probability"] == [one["probabilities"][one["action"]] for one in made]
     assert [one.name for one in record.learners] == ["adaptive", "boltzmann"]

@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 import pytest
 
-from flows.engine.decoding import Decoder
+from flows.codecs.decoding import Decoder
 from flows.messages import DeadLetter, Decision, Outcome
 from tests.support.engine import setup_from
 from tests.support.models import examples, saved, trained

@@ -4,9 +4,9 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from flows.engine.setup import load_setup
 from flows.errors import JobError
 from flows.settings.loading import load_settings
+from flows.settings.setup import load_setup
 from flows.settings.tree import Settings
 from learners.errors import LearnerError
 

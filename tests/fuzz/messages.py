@@ -10,9 +10,9 @@ import msgspec
 import numpy as np
 
 from flows import messages
+from flows.codecs.decoding import Decoder
+from flows.codecs.encoding import Encoder
 from flows.engine.decider import Decider, SavedDecider
-from flows.engine.decoding import Decoder
-from flows.engine.encoding import Encoder
 from flows.engine.inputs import are_numbers, score, selected, steps_from
 from producers.messages.formats import Header, binary_event
 from producers.messages.times import EARLIEST, LATEST

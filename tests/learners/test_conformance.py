@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from learners.batch import NO_LABEL, drawn_action
+from learners.costs import CostModel
 from learners.errors import LearnerError
 from learners.problem import LeafLayout, Problem
 from learners.registry import LEARNERS, build_learner, learner_class
@@ -44,7 +45,9 @@ def build(name, shape="binary", costs=None, **options):
     usual_costs, models, leaves = SHAPES[shape]
     costs = usual_costs if costs is None else costs
     feedback = learner_class(name).feedback[0]
-    problem = Problem(np.array(costs, float), models, leaves, contexts=3, feedback=feedback)
+    problem = Problem(
+        CostModel(np.array(costs, float)), models, leaves, contexts=3, feedback=feedback
+    )
     return build_learner(name, problem, QUICK.get(name, {}) | options)
 
 
@@ -52,16 +55,16 @@ def messy_stream(learner, seed=0):
     """Two keys, and labels that are late, missing, corrected and retracted."""
     batch = noisy_stream(learner, EVENTS, seed, keys=KEYS, delay=30, labelled=0.9)
     random = np.random.default_rng(seed)
-    lessons = random.choice(len(batch.lessons.row), 30, replace=False)
-    others = (batch.lessons.label[lessons] + 1) % learner.problem.labels
+    lessons = random.choice(len(batch.feedback.row), 30, replace=False)
+    others = (batch.feedback.label[lessons] + 1) % learner.problem.labels
     labels = np.where(random.random(30) < 0.3, NO_LABEL, others)
-    return revised(batch, learner.problem.costs, lessons, labels, after=25)
+    return revised(batch, learner.problem.costs.matrix, lessons, labels, after=25)
 
 
 def played(name, shape="binary", seed=0):
     learner = build(name, shape)
     batch = messy_stream(learner, seed)
-    learner.play(batch)
+    learner.process(batch)
     return learner, batch
 
 
@@ -70,7 +73,7 @@ reference = cache(played)
 
 
 def assert_same_decisions(one, other, where=slice(None)):
-    for column in ("action", "probabilities", "belief", "member"):
+    for column in ("action", "probabilities", "belief", "expert"):
         np.testing.assert_array_equal(
             getattr(one.rows, column)[where], getattr(other.rows, column)[where], column
         )
@@ -78,13 +81,13 @@ def assert_same_decisions(one, other, where=slice(None)):
 
 def assert_valid(learner, batch):
     rows = batch.rows
-    for distribution in (rows.probabilities, rows.belief, learner.member_weights(0)[None]):
+    for distribution in (rows.probabilities, rows.belief, learner.expert_weights(0)[None]):
         assert (distribution >= 0).all()
         np.testing.assert_allclose(distribution.sum(axis=1), 1, atol=1e-6)
     drawn = map(drawn_action.py_func, rows.probabilities, rows.draw)
     assert rows.action.tolist() == list(drawn)
-    assert set(rows.member.tolist()) <= set(range(len(learner.members)))
-    assert len(learner.member_weights(0)) == len(learner.members)
+    assert set(rows.expert.tolist()) <= set(range(len(learner.experts)))
+    assert len(learner.expert_weights(0)) == len(learner.experts)
 
 
 def test_actions_are_drawn_from_valid_probabilities(name, shape):
@@ -95,7 +98,7 @@ def test_scores_of_exactly_zero_and_one_are_valid(name, shape):
     learner = build(name, shape)
     batch = messy_stream(learner)
     batch.rows.scores[:] = np.eye(learner.problem.labels)[batch.rows.scores.argmax(axis=2)]
-    learner.play(batch)
+    learner.process(batch)
     assert_valid(learner, batch)
 
 
@@ -104,7 +107,7 @@ def test_inputs_are_left_alone(name):
     fresh = messy_stream(build(name))
     for column in ("slot", "time", "scores", "leaves", "context", "baseline", "draw"):
         np.testing.assert_array_equal(getattr(batch.rows, column), getattr(fresh.rows, column))
-    np.testing.assert_equal((batch.steps, batch.lessons), (fresh.steps, fresh.lessons))
+    np.testing.assert_equal((batch.steps, batch.feedback), (fresh.steps, fresh.feedback))
 
 
 @settings(max_examples=3, derandomize=True, deadline=None)
@@ -113,7 +116,7 @@ def test_batching_changes_nothing(name, cuts):
     whole_learner, whole = reference(name)
     learner = build(name)
     batch = messy_stream(learner)
-    play_in_pieces(learner.play, batch, cuts)
+    play_in_pieces(learner.process, batch, cuts)
     assert_same_decisions(batch, whole)
     np.testing.assert_equal(arrays_of(learner.state), arrays_of(whole_learner.state))
 
@@ -121,7 +124,7 @@ def test_batching_changes_nothing(name, cuts):
 def test_one_step_at_a_time_changes_nothing(name, shape):
     learner = build(name, shape)
     batch = messy_stream(learner)
-    play_in_pieces(learner.play, batch, range(len(batch.steps)))
+    play_in_pieces(learner.process, batch, range(len(batch.steps)))
     assert_same_decisions(batch, reference(name, shape)[1])
 
 
@@ -129,20 +132,20 @@ def test_a_key_learns_alone_and_in_any_slot(name):
     learner = build(name)
     batch = messy_stream(learner)
     own = batch.rows.slot == 1
-    row_of_step = np.concatenate([np.arange(EVENTS), batch.lessons.row[::-1]])[batch.steps]
+    row_of_step = np.concatenate([np.arange(EVENTS), batch.feedback.row[::-1]])[batch.steps]
     batch.rows.slot[:] = 0
-    play_steps(learner.play, batch, batch.steps[own[row_of_step]])
+    play_steps(learner.process, batch, batch.steps[own[row_of_step]])
     assert_same_decisions(batch, reference(name)[1], own)
 
 
 def test_a_restored_learner_carries_on(name, shape):
     first, second = build(name, shape), build(name, shape)
     batch = messy_stream(first)
-    play_steps(first.play, batch, batch.steps[:400])
+    play_steps(first.process, batch, batch.steps[:400])
     assert all(array.dtype.kind in "biuf" for array in first.state.initial.values())
     save_and_load(first.state, second.state)
     second.state.check(np.arange(KEYS))
-    play_steps(second.play, batch, batch.steps[400:])
+    play_steps(second.process, batch, batch.steps[400:])
     assert_same_decisions(batch, reference(name, shape)[1])
 
 
@@ -151,28 +154,28 @@ def test_a_reset_slot_repeats_its_decisions(name):
     for slot in range(KEYS):
         learner.state.reset(slot)
     batch = messy_stream(learner)
-    learner.play(batch)
+    learner.process(batch)
     assert_same_decisions(batch, reference(name)[1])
 
 
 def test_a_label_changes_no_decision_before_it_arrives(name):
     learner = build(name)
     batch = messy_stream(learner)
-    late = batch.lessons.time >= batch.rows.time[200]
-    batch.lessons.label[late] = 0
-    batch.lessons.previous[late] = NO_LABEL
-    batch.lessons.costs[late] = learner.problem.costs[0]
-    learner.play(batch)
+    late = batch.feedback.time >= batch.rows.time[200]
+    batch.feedback.label[late] = 0
+    batch.feedback.previous[late] = NO_LABEL
+    batch.feedback.costs[late] = learner.problem.costs.matrix[0]
+    learner.process(batch)
     assert_same_decisions(batch, reference(name)[1], slice(201))
 
 
 def test_silence_teaches_nothing(name):
     def decide_after(quiet_events, years):
         learner, _ = played(name)
-        learner.play(noisy_stream(learner, quiet_events, 1, keys=KEYS, labelled=0))
+        learner.process(noisy_stream(learner, quiet_events, 1, keys=KEYS, labelled=0))
         batch = noisy_stream(learner, 50, 2, keys=KEYS, labelled=0)
         batch.rows.time[:] += 10**6 + years * 365 * 86_400_000
-        learner.play(batch)
+        learner.process(batch)
         return batch
 
     assert_same_decisions(decide_after(0, years=0), decide_after(500, years=3))
@@ -181,16 +184,16 @@ def test_silence_teaches_nothing(name):
 def test_labels_of_decisions_made_by_another_learner_do_no_harm(name):
     learner = build(name)
     batch = messy_stream(learner)
-    play_steps(build("threshold").play, batch, batch.steps[:300])
-    play_steps(learner.play, batch, batch.steps[300:])
+    play_steps(build("threshold").process, batch, batch.steps[:300])
+    play_steps(learner.process, batch, batch.steps[300:])
     assert_valid(learner, batch)
 
 
 def test_retracting_every_label_leaves_it_working(name):
     learner = build(name)
     batch = noisy_stream(learner, EVENTS, 0)
-    batch = revised(batch, learner.problem.costs, np.arange(EVENTS), NO_LABEL, after=0)
-    learner.play(batch)
+    batch = revised(batch, learner.problem.costs.matrix, np.arange(EVENTS), NO_LABEL, after=0)
+    learner.process(batch)
     assert_valid(learner, batch)
 
 
@@ -198,9 +201,9 @@ def test_retracting_every_label_leaves_it_working(name):
 def test_late_labels_overrule_misleading_scores(learns):
     learner = build(learns)
     batch = noisy_stream(learner, 600 if learner.backtest_only else 20_000, 0, delay=50)
-    batch.lessons.label[:] = 1
-    batch.lessons.costs[:] = learner.problem.costs[1]
-    learner.play(batch)
+    batch.feedback.label[:] = 1
+    batch.feedback.costs[:] = learner.problem.costs.matrix[1]
+    learner.process(batch)
     assert batch.rows.baseline[-100:].mean() < 0.6
     assert batch.rows.action[-100:].mean() > 0.75
 
@@ -215,15 +218,15 @@ def hostile(test):
 
 def short_stream(learner, seed):
     batch = noisy_stream(learner, 90, seed, delay=10)
-    return revised(batch, learner.problem.costs, np.arange(0, 90, 9), 0, after=5)
+    return revised(batch, learner.problem.costs.matrix, np.arange(0, 90, 9), 0, after=5)
 
 
 def assert_usable(learner, batch):
-    """Whatever it believes, it names real actions and members, and can be stored and shown."""
+    """Whatever it believes, it names real actions and experts, and can be stored and shown."""
     assert set(batch.rows.action.tolist()) <= set(range(learner.problem.actions))
-    assert set(batch.rows.member.tolist()) <= set(range(len(learner.members)))
+    assert set(batch.rows.expert.tolist()) <= set(range(len(learner.experts)))
     learner.state.check(np.arange(learner.state.slots))
-    json.dumps([learner.describe(0), learner.member_weights(0).tolist()])
+    json.dumps([learner.describe(0), learner.expert_weights(0).tolist()])
 
 
 # The refitted learners fit with scikit-learn, which is slow and checks its own input.
@@ -241,9 +244,14 @@ def test_hostile_scores_and_costs_stay_inside_the_arrays(streaming, form, seed):
     scale = random.choice([1.0, 1e-300, 3e307])
     learner = build(streaming, form, scale * np.array(SHAPES[form][0]), **options)
     batch = short_stream(learner, seed)
-    for array in (batch.rows.scores, batch.rows.belief, batch.lessons.costs, batch.lessons.weight):
+    for array in (
+        batch.rows.scores,
+        batch.rows.belief,
+        batch.feedback.costs,
+        batch.feedback.weight,
+    ):
         spoil(array, random, random.choice([0, 0.05, 1]))
-    learner.play(batch)
+    learner.process(batch)
     assert_usable(learner, batch)
 
 
@@ -251,11 +259,17 @@ def test_hostile_scores_and_costs_stay_inside_the_arrays(streaming, form, seed):
 def test_hostile_values_saved_with_decisions_stay_inside_the_arrays(streaming, form, seed):
     random, learner = np.random.default_rng(seed), build(streaming, form)
     batch = short_stream(learner, seed)
-    play_steps(learner.play, batch, batch.steps[:90])
+    play_steps(learner.process, batch, batch.steps[:90])
     rows = batch.rows
-    for array in (rows.leaves, rows.mark, rows.draw, rows.probabilities, *batch.memo.values()):
+    for array in (
+        rows.leaves,
+        rows.learned_at,
+        rows.draw,
+        rows.probabilities,
+        *batch.decision_context.values(),
+    ):
         spoil(array, random, random.choice([0, 0.5, 1]))
-    play_steps(learner.play, batch, batch.steps[90:])
+    play_steps(learner.process, batch, batch.steps[90:])
     assert_usable(learner, batch)
 
 
@@ -267,13 +281,13 @@ def test_a_hostile_state_is_refused_or_stays_inside_the_arrays(streaming, form, 
     for name in build(streaming, form).state.initial:
         learner = build(streaming, form, **options)
         batch = short_stream(learner, seed)
-        learner.play(batch)
+        learner.process(batch)
         spoil(learner.state[name], random, random.choice([0.3, 1]))
         try:
             learner.state.check(np.arange(1))
         except LearnerError:
             continue
-        learner.play(batch)
+        learner.process(batch)
         assert_usable(learner, batch)
 
 
@@ -282,5 +296,5 @@ def test_a_score_that_is_no_number_spares_the_other_keys(name):
     batch = messy_stream(learner)
     spared = batch.rows.slot == 1
     batch.rows.scores[np.flatnonzero(~spared)[::7]] = np.nan
-    learner.play(batch)
+    learner.process(batch)
     assert_same_decisions(batch, reference(name)[1], spared)

@@ -28,13 +28,13 @@ from prometheus_client.parser import text_string_to_metric_families
 import producers
 from flows import messages
 from flows.cli.app import build_app
+from flows.codecs.decoding import Decoder
 from flows.engine.counts import COUNTS
-from flows.engine.decoding import Decoder
-from flows.engine.setup import load_setup
 from flows.errors import JobError
-from flows.monitor.metrics import JobMetrics
+from flows.job.metrics import JobMetrics
 from flows.monitor.page import serve_page
 from flows.settings.loading import load_settings
+from flows.settings.setup import load_setup
 from flows.settings.tree import Settings
 from learners.registry import LEARNERS, learner_class
 from producers.messages import formats
@@ -237,7 +237,7 @@ def _run(*arguments):
 
 
 def _keys(name, value):
-    """But not the learners' members, which are data."""
+    """But not the learners' experts, which are data."""
     if isinstance(value, list):
         for each in value:
             yield from _keys(name, each)

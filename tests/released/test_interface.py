@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from flows.cli import app
-from flows.monitor import metrics
+from flows.job import metrics
 from producers import Client
 from tests.released.breaks import breaks
 from tests.released.interface import interface

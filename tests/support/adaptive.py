@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from learners.play import stream_batch
+from learners.costs import CostModel
 from learners.problem import Problem
 from learners.registry import build_learner
+from learners.stream import stream_batch
 
 RATIOS = ((1, 1), (5, 1), (1, 5))
 
@@ -23,11 +24,11 @@ class Play:
         self, costs, scores, labels, *, reported=None, layout=None, learner=None, edit=None, **more
     ):
         """`edit` may change the batch first, and `more` goes to `stream_batch`."""
-        problem = Problem(costs, scores.shape[1], layout)
+        problem = Problem(CostModel(costs), scores.shape[1], layout)
         self.learner = learner or build_learner("adaptive", problem)
         batch = stream_batch(self.learner, scores, labels if reported is None else reported, **more)
         batch = edit(batch) if edit else batch
-        self.learner.play(batch)
+        self.learner.process(batch)
         self.rows, self._costs, self._labels = batch.rows, costs, labels
 
     @classmethod

@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from learners.batch import NO_LABEL, Batch, Lessons, Rows
-from learners.play import stream_batch
+from learners.batch import NO_LABEL, Batch, Feedback, Rows
+from learners.stream import stream_batch
 
 
 def noisy_stream(learner, events, seed, *, keys=1, delay=0, labelled=1.0):
@@ -32,12 +32,12 @@ def noisy_stream(learner, events, seed, *, keys=1, delay=0, labelled=1.0):
 
 def revised(batch, costs, lessons, labels, after):
     """The batch with these lessons corrected to these labels, `after` steps later."""
-    old, labels = batch.lessons, np.broadcast_to(labels, len(lessons))
+    old, labels = batch.feedback, np.broadcast_to(labels, len(lessons))
     place = {~step: index for index, step in enumerate(batch.steps.tolist()) if step < 0}
     places = np.array([place[lesson] + after + 1 for lesson in lessons], np.int64)
     places = np.minimum(places, len(batch.steps))
     clock = np.concatenate([batch.rows.time, old.time[::-1]])[batch.steps]
-    added = Lessons(
+    added = Feedback(
         row=old.row[lessons],
         label=labels,
         previous=old.label[lessons],
@@ -47,29 +47,29 @@ def revised(batch, costs, lessons, labels, after):
     )
     return batch._replace(
         steps=np.insert(batch.steps, places, ~(len(old.row) + np.arange(len(lessons)))),
-        lessons=Lessons(*map(np.concatenate, zip(old, added, strict=True))),
+        feedback=Feedback(*map(np.concatenate, zip(old, added, strict=True))),
     )
 
 
 def play_steps(play, batch, steps):
     """Play some steps as a batch of their own, recalling earlier rows, and store the rows back."""
     events, learned = steps[steps >= 0], ~steps[steps < 0]
-    kept = np.concatenate([events, np.setdiff1d(batch.lessons.row[learned], events)])
+    kept = np.concatenate([events, np.setdiff1d(batch.feedback.row[learned], events)])
     place = np.zeros(batch.events, np.int64)
     place[kept] = np.arange(len(kept))
-    lessons = Lessons(*(column[learned] for column in batch.lessons))
+    lessons = Feedback(*(column[learned] for column in batch.feedback))
     piece = Batch(
         np.where(steps >= 0, np.cumsum(steps >= 0) - 1, -np.cumsum(steps < 0)),
         Rows(*(column[kept] for column in batch.rows)),
         lessons._replace(row=place[lessons.row]),
-        {name: column[kept] for name, column in batch.memo.items()},
+        {name: column[kept] for name, column in batch.decision_context.items()},
         len(events),
     )
     play(piece)
     for whole, part in zip(batch.rows, piece.rows, strict=True):
         whole[kept] = part
-    for name, part in piece.memo.items():
-        batch.memo[name][kept] = part
+    for name, part in piece.decision_context.items():
+        batch.decision_context[name][kept] = part
 
 
 def play_in_pieces(play, batch, cuts):

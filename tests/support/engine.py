@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import msgspec
 import numpy as np
 
+from flows.codecs.decoding import Decoder
+from flows.codecs.encoding import Encoder
 from flows.engine.decider import Decider, SavedDecider, Secrets
-from flows.engine.decoding import Decoder
-from flows.engine.encoding import Encoder
 from flows.engine.inputs import score, steps_from
-from flows.engine.setup import load_setup
+from flows.settings.setup import load_setup
 from flows.settings.tree import Settings
 
 HOUR, DAY = 3_600_000, 86_400_000
@@ -38,7 +38,7 @@ def is_event(message):
     return "scores" in message or "features" in message
 
 
-class Engine:
+class Harness:
     def __init__(self, folder, secrets=SECRETS, saved=None, **tables):
         self.folder, self._secrets = folder, secrets
         self.decisions, self.outcomes = [], []

@@ -34,7 +34,7 @@ def blocks(
     """Fill sums[row, output], and reported[row] from the tree `first_reported` on."""
     leaf_starts, values, outputs = leaves
     tests, moves = partitions.tests, partitions.moves
-    passing = np.empty((len(partitions.bounds) + len(partitions.member_starts), LANES), np.uint16)
+    passing = np.empty((len(partitions.bounds) + len(partitions.expert_starts), LANES), np.uint16)
     held = np.empty((partitions.most_leaves + 4, LANES), np.uint16)
     numbers = np.empty(ROWS, np.uint16)
     totals = np.empty((sums.shape[1], ROWS), np.float64)
@@ -94,11 +94,11 @@ def _make_tests(
                 keys[row] = category_key(strip[line, row])
             for test in range(first, last):
                 v.store_equal(passing, test, keys, bounds[uint64(test)])
-    members, member_starts = partitions.members, partitions.member_starts
-    for number in range(len(member_starts) - 1):
+    experts, expert_starts = partitions.experts, partitions.expert_starts
+    for number in range(len(expert_starts) - 1):
         rows = v.filled(0)
-        for member in range(member_starts[number], member_starts[number + 1]):
-            rows = v.either(rows, v.load(passing, members[uint64(member)]))
+        for expert in range(expert_starts[number], expert_starts[number + 1]):
+            rows = v.either(rows, v.load(passing, experts[uint64(expert)]))
         v.store(passing, len(bounds) + number, rows)
 
 

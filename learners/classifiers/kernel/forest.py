@@ -76,9 +76,9 @@ class Forest:
 def _break_even(tables: Tables) -> int:
     """The rows from which a block is cheaper than a walk, by rough costs in nanoseconds."""
     channels, partitions = len(tables.channels.columns), tables.partitions
-    block = 6 * len(partitions.tests) + 25 * len(partitions.bounds) + len(partitions.members)
+    block = 6 * len(partitions.tests) + 25 * len(partitions.bounds) + len(partitions.experts)
     block += 100 * (channels + len(tables.leaves.outputs))
-    step = 16 if len(partitions.members) else 4
+    step = 16 if len(partitions.experts) else 4
     return math.ceil(block / (step * tables.steps + 4 * channels + 1))
 
 

@@ -54,8 +54,8 @@ class Partitions(NamedTuple):
     bound_starts: Array
     bounds: Array
     """By channel: a test of key <= bound or, for categories, of key == bound."""
-    member_starts: Array
-    members: Array
+    expert_starts: Array
+    experts: Array
     """By set: the tests of which any must hold. Sets are tests too, numbered after the bounds."""
     tests: Array
     """By split, the test that sends a row left."""
@@ -180,7 +180,7 @@ def _partitions(
     trees: Trees, shape: Shape, channel: Ints, bound: Array, channels: int
 ) -> Partitions:
     categorical = trees.categorical
-    sets, categories = set_members(trees, bound[categorical])
+    sets, categories = set_experts(trees, bound[categorical])
     owners = np.concatenate([channel[~categorical], channel[categorical][sets]])
     keys = np.concatenate([bound[~categorical], categories])
     distinct, test = np.unique((owners << 32) + (keys - LOWEST_KEY), return_inverse=True)
@@ -192,15 +192,15 @@ def _partitions(
     return Partitions(
         bound_starts=starts(np.bincount(distinct >> 32, minlength=channels)),
         bounds=(distinct % 2**32 + LOWEST_KEY).astype(np.int32),
-        member_starts=starts(np.bincount(sets, minlength=set_count)),
-        members=test[numerical:].astype(np.uint32),
+        expert_starts=starts(np.bincount(sets, minlength=set_count)),
+        experts=test[numerical:].astype(np.uint32),
         tests=np.pad(tests, (0, LOOK_AHEAD)),
         moves=np.pad(moves.astype(np.uint32), (0, LOOK_AHEAD)),
         most_leaves=int(trees.leaf_counts.max()),
     )
 
 
-def set_members(trees: Trees, sets: Array) -> tuple[Ints, Ints]:
+def set_experts(trees: Trees, sets: Array) -> tuple[Ints, Ints]:
     """Pairs of a place in `sets` and a category in that set, in order."""
     sizes = np.diff(trees.set_starts)[sets]
     owner = np.repeat(np.arange(len(sets)), sizes)

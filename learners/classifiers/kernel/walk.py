@@ -59,8 +59,8 @@ def walk(
                         number = np.uint32(node.bound * is_set)
                         word = set_starts[number] + np.int64(np.uint32(key) >> 5)
                         within = np.int64(word < set_starts[number + 1])
-                        member = np.int64(set_words[uint64(word * within)]) >> (key & 31) & within
-                        right = (right & ~is_set) | (is_set & ~member)
+                        expert = np.int64(set_words[uint64(word * within)]) >> (key & 31) & within
+                        right = (right & ~is_set) | (is_set & ~expert)
                     moved |= np.int64(node.left)
                     place += np.int64(node.left) + right
                     places[uint64(tree)] = place

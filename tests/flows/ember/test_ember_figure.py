@@ -17,7 +17,8 @@ from flows.errors import JobError
 from flows.settings.loading import load_settings
 from producers.ember.generator import generate
 from producers.ember.output import ORDER_KEY
-from producers.ember.tables import prepare, silent
+from producers.ember.tables import prepare
+from producers.progress import silent
 from tests.support.ember_records import column, features, small_model
 
 POLICIES = [

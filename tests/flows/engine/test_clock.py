@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from flows.engine.clock import NOW, ORIGIN, StreamClock
 from flows.engine.inputs import Events, Labels
-from tests.support.engine import DAY, HOUR, Engine, event, label
+from tests.support.engine import DAY, HOUR, Harness, event, label
 
 PRESENT, MINUTE, YEAR = 1_772_323_200_000, 60_000, 365 * DAY
 seeds = st.integers(0, 2**32)
@@ -232,5 +232,5 @@ def test_a_backfill_expires_no_live_decision(tmp_path):
     old = backfill(np.random.default_rng(0), 4000, shuffled=False)
     messages = [event(number, time) for number, time in enumerate(live + old)]
     messages += [label(number, 1, live[-1]) for number in range(1000)]
-    engine = Engine(tmp_path, learner={"name": "threshold"}).play(messages)
+    engine = Harness(tmp_path, learner={"name": "threshold"}).play(messages)
     assert engine.counts == {"events_decided": 5000, "labels_matched": 1000}

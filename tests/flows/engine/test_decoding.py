@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flows.engine.decoding import Decoder
+from flows.codecs.decoding import Decoder
 from flows.engine.identity import Names, fingerprints, names_of
 from producers.messages.formats import Header, binary_event, layout_digest
 from producers.messages.times import LATEST

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from producers.messages.times import LATEST
-from tests.support.engine import DAY, HOUR, Engine, event, label
+from tests.support.engine import DAY, HOUR, Harness, event, label
 from tests.support.traffic import tidy_stream
 
 WINDOWS = {"label_window": "2h", "early_window": "1h"}
@@ -20,7 +20,7 @@ def story(engine):
 
 
 def test_a_label_is_joined_with_its_decision(tmp_path):
-    engine = Engine(tmp_path, costs={"false_negative": 5}).play(
+    engine = Harness(tmp_path, costs={"false_negative": 5}).play(
         [event("a", 1, 0.1), label("a", 1, 9)]
     )
     (outcome,) = engine.outcomes
@@ -30,7 +30,7 @@ def test_a_label_is_joined_with_its_decision(tmp_path):
 
 
 def test_an_early_label_waits_and_does_not_inform_its_own_decision(tmp_path):
-    engine = Engine(tmp_path).play([label("a", 1), label("lost", 1), event("a", scores=0.1)])
+    engine = Harness(tmp_path).play([label("a", 1), label("lost", 1), event("a", scores=0.1)])
     assert engine.decisions[0]["probabilities"] == {"allow": 1, "block": 0}
     assert story(engine) == [("a", "labelled", "1", 0)]
     assert engine.counts == {
@@ -41,13 +41,15 @@ def test_an_early_label_waits_and_does_not_inform_its_own_decision(tmp_path):
 
 
 def test_a_label_whose_event_never_comes_is_unmatched(tmp_path):
-    engine = Engine(tmp_path, ledger=WINDOWS).play([label("a", 1), *hours(2), event("a", 2 * HOUR)])
+    engine = Harness(tmp_path, ledger=WINDOWS).play(
+        [label("a", 1), *hours(2), event("a", 2 * HOUR)]
+    )
     assert engine.counts == {"labels_unmatched": 1, "events_decided": 3}
 
 
 def test_duplicates_corrections_and_retractions(tmp_path):
     values = [1, 1, 0, None, None, 1]
-    engine = Engine(tmp_path).play([event("a", scores=0.1), *(label("a", one) for one in values)])
+    engine = Harness(tmp_path).play([event("a", scores=0.1), *(label("a", one) for one in values)])
     assert story(engine) == [
         ("a", "labelled", "1", 0),
         ("a", "corrected", "0", 1),
@@ -68,7 +70,7 @@ def test_a_correction_leaves_boltzmann_as_if_the_label_had_been_right(tmp_path_f
     probes = [event(f"p{n}", stream[-1]["time"], n / 20, key="pe") for n in range(20)]
 
     def chances(messages):
-        engine = Engine(
+        engine = Harness(
             tmp_path_factory.mktemp("state"),
             learner={"name": "boltzmann", "beta": 0.1, "half_life": 500},
         )
@@ -80,12 +82,14 @@ def test_a_correction_leaves_boltzmann_as_if_the_label_had_been_right(tmp_path_f
 
 
 def test_a_label_after_the_window_is_expired(tmp_path):
-    engine = Engine(tmp_path, ledger=WINDOWS).play([event("a"), *hours(3), label("a", 1, 3 * HOUR)])
+    engine = Harness(tmp_path, ledger=WINDOWS).play(
+        [event("a"), *hours(3), label("a", 1, 3 * HOUR)]
+    )
     assert engine.counts == {"labels_expired": 1, "decisions_expired": 1, "events_decided": 4}
 
 
 def test_silence_can_be_made_to_mean_a_label(tmp_path):
-    engine = Engine(tmp_path, ledger={"assume_label": 0, "assume_after": "90m"})
+    engine = Harness(tmp_path, ledger={"assume_label": 0, "assume_after": "90m"})
     engine.play([event("a"), event("b"), label("b", 1)]).restart()
     engine.play([*hours(2), label("a", 1, 2 * HOUR)])
     assert story(engine)[1:] == [("a", "assumed", "0", 0), ("a", "corrected", "1", 1)]
@@ -93,7 +97,7 @@ def test_silence_can_be_made_to_mean_a_label(tmp_path):
 
 
 def test_an_assumed_label_is_dated_no_later_than_a_reader_can_take(tmp_path):
-    engine = Engine(tmp_path, ledger={"assume_label": 0, "assume_after": "90m"})
+    engine = Harness(tmp_path, ledger={"assume_label": 0, "assume_after": "90m"})
     engine.play([*hours(2), event("a", LATEST), *hours(4, start=2)])
     assert [one["label_time"] for one in engine.outcomes if one["id"] == "a"] == [LATEST]
 
@@ -101,13 +105,13 @@ def test_an_assumed_label_is_dated_no_later_than_a_reader_can_take(tmp_path):
 @pytest.mark.parametrize("name", ["\U0001f600" * 1024, 10**4000], ids=["text", "number"])
 def test_the_longest_names_and_an_unlisted_context_fit_their_record(tmp_path, name):
     tables = {"ledger": {"assume_label": 0, "assume_after": "1h"}, "decisions": {"contexts": [1]}}
-    engine = Engine(tmp_path, **tables).play([event(name, key=name, context=2**70)])
+    engine = Harness(tmp_path, **tables).play([event(name, key=name, context=2**70)])
     outcome = engine.restart().play(hours(2)).outcomes[0]
     assert outcome["id"] == outcome["key"] == str(name)
 
 
 def test_a_repeated_event_is_decided_again_and_learned_once(tmp_path):
-    engine = Engine(tmp_path).play(
+    engine = Harness(tmp_path).play(
         [event("a"), event("a"), label("a", 1), event("a"), label("a", 1)]
     )
     assert (len(engine.decisions), len(engine.outcomes)) == (3, 1)
@@ -121,7 +125,7 @@ def test_one_wild_time_neither_expires_the_ledger_nor_stops_its_clock(tmp_path, 
     messages.insert(place, event("wild", wild))
     # A first message has nothing to be judged against, so it can cost one capped jump.
     window = 3 if place else 48
-    engine = Engine(tmp_path, ledger={"label_window": f"{window}h"}).play(
+    engine = Harness(tmp_path, ledger={"label_window": f"{window}h"}).play(
         [*messages, event("late", 1)]
     )
     assert engine.counts["labels_matched"] == 100
@@ -130,21 +134,21 @@ def test_one_wild_time_neither_expires_the_ledger_nor_stops_its_clock(tmp_path, 
 
 
 def test_what_exceeds_the_limits_is_counted(tmp_path):
-    engine = Engine(tmp_path, ledger={"max_entries": 10, "max_keys": 4})
+    engine = Harness(tmp_path, ledger={"max_entries": 10, "max_keys": 4})
     engine.play([event(number, key=f"k{number}") for number in range(25)])
     assert (engine.counts["decisions_evicted"], engine.counts["events_over_key_limit"]) == (15, 21)
     assert engine.play([label(24, 1, key="k24")]).outcomes[0]["key"] == "k24"
 
 
 def test_a_frozen_job_reports_outcomes_and_learns_nothing(tmp_path):
-    engine = Engine(tmp_path, guards={"freeze": True}).play(tidy_stream(500))
+    engine = Harness(tmp_path, guards={"freeze": True}).play(tidy_stream(500))
     assert all(one["action"] == one["baseline"] for one in engine.decisions)
     assert len(engine.outcomes) == engine.counts["labels_not_learned"] == 500
 
 
 def test_shadow_mode_acts_as_the_threshold_and_proposes_what_it_would_do(tmp_path_factory):
     live, shadow = (
-        Engine(tmp_path_factory.mktemp("state"), guards={"shadow": on}).play(tidy_stream(3000))
+        Harness(tmp_path_factory.mktemp("state"), guards={"shadow": on}).play(tidy_stream(3000))
         for on in (False, True)
     )
     assert all(one["action"] == one["baseline"] for one in shadow.decisions)
@@ -156,7 +160,7 @@ def test_shadow_mode_acts_as_the_threshold_and_proposes_what_it_would_do(tmp_pat
 
 
 def test_selective_outcomes_weigh_audited_labels_and_ignore_unasked_ones(tmp_path):
-    engine = Engine(tmp_path, feedback={"kind": "selective", "audit": 0.2}).play(tidy_stream(1000))
+    engine = Harness(tmp_path, feedback={"kind": "selective", "audit": 0.2}).play(tidy_stream(1000))
     weights = {one["id"]: one["weight"] for one in engine.outcomes}
     for one in engine.decisions:
         assert weights[one["id"]] == (
@@ -169,7 +173,7 @@ def test_selective_outcomes_weigh_audited_labels_and_ignore_unasked_ones(tmp_pat
 def test_a_cost_teaches_a_bandit_what_the_label_would(tmp_path_factory, learner):
     tables = {"feedback": {"kind": "bandit"}, "learner": {"name": learner}}
     stream = tidy_stream(300)
-    told = Engine(tmp_path_factory.mktemp("state"), **tables).play(stream)
+    told = Harness(tmp_path_factory.mktemp("state"), **tables).play(stream)
     costs = {one["id"]: one["cost"] for one in told.outcomes}
     paid = [
         {"id": one["id"], "key": one["key"], "time": one["time"], "cost": costs[one["id"]]}
@@ -177,12 +181,12 @@ def test_a_cost_teaches_a_bandit_what_the_label_would(tmp_path_factory, learner)
         else one
         for one in stream
     ]
-    engine = Engine(tmp_path_factory.mktemp("state"), **tables)
+    engine = Harness(tmp_path_factory.mktemp("state"), **tables)
     assert engine.play(paid[:333]).restart().play(paid[333:]).decisions == told.decisions
     assert np.ptp([one["probabilities"]["block"] for one in told.decisions]) > 0
 
 
 def test_scattered_wild_times_move_the_clock_by_an_hour_in_all(tmp_path):
     wild = [event(number, 365 * DAY * (number % 10 == 9) + number) for number in range(1000)]
-    engine = Engine(tmp_path, ledger={"label_window": "61m"}).play([*wild, label(0, 1, 1000)])
+    engine = Harness(tmp_path, ledger={"label_window": "61m"}).play([*wild, label(0, 1, 1000)])
     assert engine.counts["labels_matched"] == 1

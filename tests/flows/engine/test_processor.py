@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from confluent_kafka import Producer
 
+from flows.codecs.decoding import Decoder
+from flows.codecs.outputs import DEAD_LETTERS, DECISIONS
 from flows.engine.decider import Decider, SavedDecider
-from flows.engine.decoding import Decoder
 from flows.engine.inputs import score, steps_among, steps_from
 from flows.job.inflow import Intake
-from flows.job.losses import LossLog
 from flows.job.processor import Processor
 from flows.job.side import Refused, Taken
-from flows.monitor.outputs import DEAD_LETTERS, DECISIONS
+from flows.losses import LossLog
 from producers.kafka.connection import librdkafka_config
 from tests.support.engine import DAY, HOUR, SECRETS, event, is_event, label, setup_from
 from tests.support.jobs import Deployment
@@ -78,11 +78,11 @@ class Partition:
 
 @pytest.fixture
 def warnings(caplog):
-    caplog.set_level(logging.INFO, "flows.job.losses")
+    caplog.set_level(logging.INFO, "flows.losses")
     return lambda: [
         record.getMessage()
         for record in caplog.records
-        if record.name == "flows.job.losses" and record.levelno == logging.WARNING
+        if record.name == "flows.losses" and record.levelno == logging.WARNING
     ]
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from flows.engine.counts import LABEL_FATES
 from flows.engine.decider import Secrets
 from flows.state import log
-from tests.support.engine import DAY, Engine, event, is_event, label
+from tests.support.engine import DAY, Harness, event, is_event, label
 from tests.support.traffic import KEYS, messy_stream, tidy_stream
 
 SHORT = {"label_window": "50s", "early_window": "3s"}
@@ -32,7 +32,7 @@ places = st.lists(st.integers(0, 400), max_size=12)
 
 def played(messages, cuts=(), restarts=(), **tables):
     with tempfile.TemporaryDirectory() as folder:
-        engine, start = Engine(Path(folder), **tables), 0
+        engine, start = Harness(Path(folder), **tables), 0
         for end in sorted(restarts):
             engine.play(messages[start:end]).restart()
             start = end

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.engine import Engine, event, is_event, label
+from tests.support.engine import Harness, event, is_event, label
 from tests.support.models import examples, saved, trained
 from tests.support.traffic import tidy_stream
 
@@ -18,7 +18,7 @@ def models(tmp_path_factory):
 
 
 def test_a_model_swap_keeps_waiting_labels_and_starts_as_the_threshold(tmp_path, models):
-    engine = Engine(tmp_path, models=models[0]).play(STREAM[:2000]).restart(models=models[1])
+    engine = Harness(tmp_path, models=models[0]).play(STREAM[:2000]).restart(models=models[1])
     before = len(engine.decisions)
     engine.play(STREAM[2000:])
     assert all(one["action"] == one["baseline"] for one in engine.decisions[before:][:20])
@@ -28,16 +28,16 @@ def test_a_model_swap_keeps_waiting_labels_and_starts_as_the_threshold(tmp_path,
 
 def test_a_rollback_finds_the_learners_as_if_they_had_never_left(tmp_path_factory, models):
     meanwhile = {one["id"] for one in STREAM[1000:2000] if is_event(one)}
-    swapped = Engine(tmp_path_factory.mktemp("state"), models=models[0]).play(STREAM[:1000])
+    swapped = Harness(tmp_path_factory.mktemp("state"), models=models[0]).play(STREAM[:1000])
     swapped.restart(models=models[1]).play(STREAM[1000:2000]).restart(models=models[0])
-    steady = Engine(tmp_path_factory.mktemp("state"), models=models[0])
+    steady = Harness(tmp_path_factory.mktemp("state"), models=models[0])
     steady.play([one for one in STREAM if one["id"] not in meanwhile])
     assert swapped.play(STREAM[2000:]).decisions[-400:] == steady.decisions[-400:]
     assert len(swapped.outcomes) == 1500
 
 
 def test_labels_for_a_lineage_that_is_gone_still_give_outcomes(tmp_path):
-    engine = Engine(tmp_path).play([event("a", scores=0.9)])
+    engine = Harness(tmp_path).play([event("a", scores=0.9)])
     for beta in (1, 2, 3, 4):
         engine.restart(learner={"name": "boltzmann", "beta": beta})
     (outcome,) = engine.play([label("a", 0)]).outcomes
@@ -46,7 +46,7 @@ def test_labels_for_a_lineage_that_is_gone_still_give_outcomes(tmp_path):
 
 
 def test_new_costs_keep_what_was_learned_and_price_the_waiting_labels(tmp_path):
-    engine = Engine(tmp_path).play([*tidy_stream(2000), event("a", 10**7, 0.01, key="pe")])
+    engine = Harness(tmp_path).play([*tidy_stream(2000), event("a", 10**7, 0.01, key="pe")])
     learned = engine.learned
     assert engine.restart(costs={"false_negative": 5}).learned == learned
     assert engine.play([label("a", 1, 10**7, key="pe")]).outcomes[-1]["cost"] == 5
@@ -54,14 +54,14 @@ def test_new_costs_keep_what_was_learned_and_price_the_waiting_labels(tmp_path):
 
 def test_a_guard_can_be_added_and_removed_with_labels_waiting(tmp_path):
     stream = tidy_stream(300)
-    engine = Engine(tmp_path).play(stream[:200]).restart(guards={"max_fpr": 0.01})
+    engine = Harness(tmp_path).play(stream[:200]).restart(guards={"max_fpr": 0.01})
     engine.play(stream[200:400]).restart(guards={}).play(stream[400:])
     assert [one["action"] for one in engine.outcomes] == [one["action"] for one in engine.decisions]
 
 
 def test_a_reset_key_forgets_and_ignores_labels_of_earlier_decisions(tmp_path):
     stream = tidy_stream(600, keys=("pe", "pdf"))
-    engine = Engine(tmp_path).play(stream[:1000])
+    engine = Harness(tmp_path).play(stream[:1000])
     engine.decider.reset_key(engine.decider.keys.slot("pe"))
     engine.restart().play([one for one in stream[1000:] if not is_event(one)])
     initial = engine.decider.lineage.learner.state.initial
@@ -71,14 +71,14 @@ def test_a_reset_key_forgets_and_ignores_labels_of_earlier_decisions(tmp_path):
 
 def test_a_capacity_stays_used_under_another_learner(tmp_path):
     guards = {"capacity_per_hour": {"block": 3}}
-    engine = Engine(tmp_path, guards=guards).play([event(n, scores=0.9) for n in range(2)])
+    engine = Harness(tmp_path, guards=guards).play([event(n, scores=0.9) for n in range(2)])
     engine.restart(guards=guards, learner={"name": "threshold"}).restart()
     engine.play([event(n, scores=0.9) for n in range(2, 5)])
     assert [one["action"] for one in engine.decisions] == ["block"] * 3 + ["allow"] * 2
 
 
 def test_a_revision_takes_back_the_cost_that_was_published(tmp_path):
-    engine = Engine(tmp_path).play(
+    engine = Harness(tmp_path).play(
         [event("a", scores=0.01), event("b", scores=0.01), label("a", 1)]
     )
     engine.restart(costs={"false_negative": 10}).play([label("b", 1), label("a", 0), label("b", 0)])
@@ -92,13 +92,13 @@ def labels_held(engine):
 
 def test_a_label_retracted_under_freeze_is_not_learned_twice(tmp_path):
     learner = {"name": "boltzmann"}
-    engine = Engine(tmp_path, learner=learner).play([event("a"), label("a", 1)])
+    engine = Harness(tmp_path, learner=learner).play([event("a"), label("a", 1)])
     engine.restart(learner=learner, guards={"freeze": True}).play([label("a", None)])
     assert labels_held(engine.restart(learner=learner).play([label("a", 1)])) == 1
 
 
 def test_a_learner_that_starts_afresh_takes_back_nothing_of_its_namesake(tmp_path):
-    engine = Engine(tmp_path, learner={"name": "boltzmann"}).play([event("a"), label("a", 1)])
+    engine = Harness(tmp_path, learner={"name": "boltzmann"}).play([event("a"), label("a", 1)])
     for options in ({"beta": 1}, {"beta": 2}, {"beta": 3}, {}):
         engine.restart(learner={"name": "boltzmann"} | options)
     assert labels_held(engine.restart().play([event("b"), label("a", None)])) == 0
@@ -107,5 +107,7 @@ def test_a_learner_that_starts_afresh_takes_back_nothing_of_its_namesake(tmp_pat
 
 def test_a_parked_learner_that_no_longer_fits_does_not_stop_the_job(tmp_path):
     bandit = {"feedback": {"kind": "bandit"}, "costs": {"matrix": [[2, 3], [3, 2]]}}
-    engine = Engine(tmp_path, learner={"name": "exp4s", "cost_min": 2}, **bandit).play([event("a")])
+    engine = Harness(tmp_path, learner={"name": "exp4s", "cost_min": 2}, **bandit).play(
+        [event("a")]
+    )
     assert engine.restart(costs={}).play([label("a", 1)]).outcomes[0]["id"] == "a"

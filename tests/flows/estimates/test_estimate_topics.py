@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from flows.engine.vocabulary import load_vocabulary
 from flows.errors import JobError
 from flows.estimates.estimators import Unsupported
 from flows.estimates.from_topics import topic_log
 from flows.settings.tree import Settings
+from flows.settings.vocabulary import load_vocabulary
 from producers.kafka.topics import ensure_topics
 from tests.support.brokers import unique_topics, variables
 from tests.support.command import boltzflow

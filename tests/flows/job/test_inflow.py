@@ -1,7 +1,7 @@
 import time
 from contextlib import closing
 
-from flows.engine.decoding import Decoder
+from flows.codecs.decoding import Decoder
 from flows.job.inflow import Inflow, TimeOrder
 from flows.kafka.config import consumer_config
 from flows.kafka.reader import Reader

@@ -7,8 +7,8 @@ import lightgbm
 import numpy as np
 import pytest
 
-from flows.monitor import lookup
-from flows.monitor.checks import samples
+from flows.operations import lookup
+from flows.operations.checks import samples
 from flows.settings.tree import Settings
 from producers.kafka.topics import ensure_topics
 from tests.support.brokers import unique_topics

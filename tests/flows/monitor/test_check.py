@@ -5,11 +5,11 @@ import msgspec
 import pytest
 from kafka import TopicPartition, errors
 
-from flows.engine.setup import load_setup
 from flows.messages import DEAD_LETTER_BYTES
-from flows.monitor.checks.keys import key_findings
-from flows.monitor.checks.replication import _faults
-from flows.monitor.checks.samples import Placed
+from flows.operations.checks.keys import key_findings
+from flows.operations.checks.replication import _faults
+from flows.operations.checks.samples import Placed
+from flows.settings.setup import load_setup
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder, new_identity
 from producers.kafka.connection import open_admin

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from flows.kafka.broker import Broker
-from flows.monitor.reader import Reader
+from flows.kafka.topic_reader import Reader
 from flows.settings.tree import JobSettings, Settings
 from tests.support.cluster import Cluster
 from tests.support.topics import connect, create_topics, limited

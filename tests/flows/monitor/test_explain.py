@@ -1,10 +1,10 @@
 import msgspec
 import pytest
 
-from flows.engine.decoding import Decoder
-from flows.engine.setup import load_setup
+from flows.codecs.decoding import Decoder
 from flows.messages import Superseded
-from flows.monitor import lookup
+from flows.operations import lookup
+from flows.settings.setup import load_setup
 from flows.settings.tree import Settings
 from learners.classifiers.scorer import load_scorer
 from producers.messages.times import now

@@ -10,10 +10,10 @@ from flows.monitor import tally as tally_module
 from flows.monitor import wording
 from flows.monitor.drift import BLOCK, ScoreDrift
 from flows.monitor.figures import figures_of
-from flows.monitor.names import Naming
 from flows.monitor.page import render
 from flows.monitor.tally import Tally
 from flows.monitor.timeline import PERIODS, Timeline
+from flows.settings.names import Naming
 from producers.messages.times import EARLIEST, LATEST
 from tests.support.job_outputs import NOON, decision, letter, outcome
 

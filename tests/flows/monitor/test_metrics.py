@@ -9,8 +9,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from flows.errors import JobError
-from flows.monitor.logs import use_log_format
-from flows.monitor.metrics import STALE_SECONDS, JobMetrics
+from flows.job.logs import use_log_format
+from flows.job.metrics import STALE_SECONDS, JobMetrics
 from tests.support.job_outputs import HOSTILE
 
 

@@ -9,9 +9,9 @@ from kafka import errors
 from msgspec.structs import replace
 
 from flows.errors import JobError
-from flows.monitor import reader as reading
+from flows.kafka import topic_reader as reading
+from flows.kafka.topic_reader import Reader
 from flows.monitor.follower import Monitor
-from flows.monitor.reader import Reader
 from flows.settings.tree import Settings
 from tests.support.brokers import unique_topics
 from tests.support.job_outputs import commit, decision, letter, outcome, publish

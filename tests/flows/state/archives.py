@@ -35,7 +35,7 @@ from producers.kafka.connection import librdkafka_config, open_admin
 from producers.kafka.settings import KafkaSettings
 from producers.kafka.topics import ensure_topics, partition_of
 from tests.support.brokers import read_topic, unique_topics, variables
-from tests.support.engine import Engine, is_event
+from tests.support.engine import Harness, is_event
 from tests.support.jobs import wait_until
 from tests.support.models import WIDTH, examples, saved, trained
 from tests.support.traffic import messy_stream, tidy_stream
@@ -126,7 +126,7 @@ def released_setup(archive):
 
 def opened(state, number, setup):
     """A partition's decider at its checkpoint."""
-    engine = Engine(state.partition(number))
+    engine = Harness(state.partition(number))
     engine._secrets = state.identity().secrets
     engine._open(setup, state.checkpoints()[number].decider)
     return engine

@@ -9,7 +9,7 @@ from flows.state.checkpoint import capture, commit
 from flows.state.files import FORMAT
 from flows.state.folder import StateFolder, new_identity
 from flows.state.position import Position
-from tests.support.engine import Engine, event, label, setup_from
+from tests.support.engine import Harness, event, label, setup_from
 from tests.support.models import examples, saved, trained
 from tests.support.traffic import tidy_stream
 
@@ -42,7 +42,7 @@ def write(folder):
     state.create(identity)
     for number, learner in enumerate(LEARNERS):
         state.partition(number).mkdir()
-        engine = Engine(state.partition(number), identity.secrets, **tables(models, learner))
+        engine = Harness(state.partition(number), identity.secrets, **tables(models, learner))
         engine.play(tidy_stream(count := labelled(learner), features=True))
         engine.play([event("waiting", END, 0.25, key="pe"), label("early", 1, END, key="pe")])
         state.keep(engine.decider.setup)
@@ -51,9 +51,9 @@ def write(folder):
 
 
 def probe(engine):
-    """What the learner makes of a few scores, and its members' weights."""
+    """What the learner makes of a few scores, and its experts' weights."""
     engine.play([event(f"probe{n}", END, n / 10, key="pe") for n in range(10)])
-    weights = engine.decider.lineage.learner.member_weights(0).tolist()
+    weights = engine.decider.lineage.learner.expert_weights(0).tolist()
     return [one["probabilities"]["block"] for one in engine.decisions[-10:]] + weights
 
 

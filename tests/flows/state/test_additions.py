@@ -9,8 +9,8 @@ import pytest
 
 from flows.engine import lineage, matching
 from flows.engine.decider import SavedDecider
-from flows.engine.setup import digest, resolve_setup
 from flows.errors import JobError
+from flows.settings.setup import digest, resolve_setup
 from flows.settings.tree import LedgerSettings, Settings
 from flows.state import folder
 from flows.state.folder import StateFolder
@@ -19,7 +19,7 @@ from learners.adaptive.learner import Adaptive
 from learners.keyed_state import KeyedState
 from learners.learner import LearnerOptions
 from tests.flows.state.archives import opened, released_setup
-from tests.support.engine import Engine, event
+from tests.support.engine import Harness, event
 
 
 def a_setting(patch):
@@ -57,7 +57,7 @@ def an_array(patch):
 
 def a_memo(patch):
     def change(learner):
-        learner.memo_fields = {"extra": np.dtype(("<f4", (2,)))} | learner.memo_fields
+        learner.context_fields = {"extra": np.dtype(("<f4", (2,)))} | learner.context_fields
 
     after_building(patch, change)
 
@@ -84,7 +84,7 @@ def continued(archive, source):
     setup = released_setup(archive)
     if source == "warm":
         (archive / "new").mkdir(exist_ok=True)
-        engine = Engine(archive / "new")
+        engine = Harness(archive / "new")
         engine._open(setup, SavedDecider())
         WarmStart(archive / "warm", setup).fill(engine.decider, 0, 2)
     else:
@@ -118,7 +118,7 @@ def test_an_addition_changes_no_decision_of_a_stored_state(archive, monkeypatch,
 
 
 def test_a_ledger_field_leaves_the_entries_of_the_present_format_whole(tmp_path, monkeypatch):
-    engine = Engine(tmp_path).play([event(n) for n in range(5)]).restart()
+    engine = Harness(tmp_path).play([event(n) for n in range(5)]).restart()
     numbers = np.arange(5)
     before = {name: engine.decider.ledger.field(name, numbers) for name in matching.ENTRY.names}
     a_ledger_field(monkeypatch)
@@ -162,7 +162,7 @@ def test_an_array_that_starts_afresh_is_logged_once(archive, monkeypatch, caplog
 
 def test_each_change_of_learners_is_one_line(tmp_path, caplog):
     (tmp_path / "partition-3").mkdir()
-    engine = Engine(tmp_path / "partition-3", learner={"name": "threshold"}).play([event("a")])
+    engine = Harness(tmp_path / "partition-3", learner={"name": "threshold"}).play([event("a")])
     for beta in (1, 2, 1, 1, 3):
         engine.restart(learner={"name": "boltzmann", "beta": beta})
     one, two, three = (f"boltzmann (models precomputed, beta={beta})" for beta in (1, 2, 3))

@@ -19,7 +19,7 @@ from flows.state.log import Log
 from flows.state.position import Position
 from flows.state.warm import WarmStart
 from tests.flows.state.archives import contents, opened, released_setup
-from tests.support.engine import Engine, event, label, setup_from
+from tests.support.engine import Harness, event, label, setup_from
 from tests.support.traffic import messy_stream
 
 SEGMENT = 8192
@@ -39,7 +39,7 @@ def begun(path, partitions=1, **tables):
     state.create(new_identity(setup_from(**tables), TOPICS, partitions))
     for number in range(partitions):
         state.partition(number).mkdir()
-        engines.append(Engine(state.partition(number), state.identity().secrets, **tables))
+        engines.append(Harness(state.partition(number), state.identity().secrets, **tables))
         state.keep(engines[-1].decider.setup)
         checkpointed(engines[-1])
     return state, engines

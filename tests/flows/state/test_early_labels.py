@@ -4,7 +4,7 @@ import pytest
 
 from flows.engine import journal, ledger
 from flows.state import log
-from tests.support.engine import Engine, event, label
+from tests.support.engine import Harness, event, label
 
 THRESHOLD = {"name": "threshold"}
 
@@ -13,7 +13,7 @@ THRESHOLD = {"name": "threshold"}
 def test_a_flood_of_unknown_ids_evicts_no_decision_and_stays_bounded(tmp_path, monkeypatch, more):
     for module in (log, ledger):
         monkeypatch.setattr(module, "SEGMENT_BYTES", 4096)
-    engine = Engine(tmp_path, learner=THRESHOLD, ledger={"max_entries": 100} | more)
+    engine = Harness(tmp_path, learner=THRESHOLD, ledger={"max_entries": 100} | more)
     engine.play([event(n) for n in range(90)])
     largest, make_room = [0], journal.JournaledQueue._make_room
 
@@ -38,7 +38,7 @@ def test_a_flood_of_unknown_ids_evicts_no_decision_and_stays_bounded(tmp_path, m
 
 
 def test_past_their_limit_the_oldest_early_labels_go(tmp_path):
-    engine = Engine(tmp_path, learner=THRESHOLD, ledger={"max_early_labels": 2})
+    engine = Harness(tmp_path, learner=THRESHOLD, ledger={"max_early_labels": 2})
     engine.play([label(name, 1) for name in "abc"]).restart().play([event(name) for name in "abc"])
     assert [one["id"] for one in engine.outcomes] == ["b", "c"]
     assert engine.counts["labels_unmatched"] == 1
@@ -47,7 +47,7 @@ def test_past_their_limit_the_oldest_early_labels_go(tmp_path):
 def test_assumed_labels_are_spread_over_messages_as_in_the_first_release(tmp_path):
     """256 entries a message, of which every second here is an early label."""
     limits = {"assume_label": 0, "assume_after": "1m", "early_window": "1s"}
-    engine = Engine(tmp_path, learner=THRESHOLD, ledger=limits)
+    engine = Harness(tmp_path, learner=THRESHOLD, ledger=limits)
     engine.play([one for n in range(300) for one in (event(n), label(f"x{n}", 1))])
     engine.play([event("soon", 2000)]).restart()
     assumed = [len(engine.play([event(f"late{n}", 100_000)]).outcomes) for n in range(3)]

@@ -9,7 +9,7 @@ from flows.errors import JobError
 from flows.state.folder import StateFolder
 from flows.state.inspection import describe
 from tests.flows.state.released import END, HERE, LEARNERS, labelled, probe, tables
-from tests.support.engine import Engine, event, label
+from tests.support.engine import Harness, event, label
 
 
 @pytest.fixture(params=["format-1"])
@@ -20,7 +20,7 @@ def folder(request, tmp_path):
 def opened(folder, learner):
     state, number = StateFolder(folder / "state"), LEARNERS.index(learner)
     saved, secrets = state.checkpoints()[number].decider, state.identity().secrets
-    return Engine(state.partition(number), secrets, saved, **tables(folder / "models", learner))
+    return Harness(state.partition(number), secrets, saved, **tables(folder / "models", learner))
 
 
 @pytest.mark.parametrize("learner", LEARNERS)

@@ -10,9 +10,10 @@ from hypothesis.extra.numpy import arrays
 
 from learners.adaptive import bins, mixture, moves, odds
 from learners.batch import NO_LABEL
-from learners.play import stream_batch
+from learners.costs import CostModel
 from learners.problem import LeafLayout, Problem, mean_scores
 from learners.registry import build_learner
+from learners.stream import stream_batch
 from producers.simulations.drift import DRIFTING, Scenario, simulate
 from tests.support.adaptive import Play, binary_scores, cost_matrix
 from tests.support.batches import noisy_stream, revised
@@ -24,7 +25,7 @@ TIMID = binary_scores(STREAM.scores[:, 1] ** 4)
 
 
 def adaptive(costs=EQUAL, models=1, leaves=None, **more):
-    return build_learner("adaptive", Problem(costs, models, leaves, **more))
+    return build_learner("adaptive", Problem(CostModel(costs), models, leaves, **more))
 
 
 def test_it_starts_as_the_static_threshold_and_says_when_it_departs():
@@ -32,8 +33,8 @@ def test_it_starts_as_the_static_threshold_and_says_when_it_departs():
     rows, start = play.rows, slice(40)
     assert (rows.action[start] == rows.baseline[start]).all()
     assert (rows.belief[start] == mean_scores(TIMID)[start]).all()
-    assert (rows.member[start] == play.learner.members.index("threshold")).all()
-    assert rows.member[-1] == play.learner.member_weights(0).argmax() != 0
+    assert (rows.expert[start] == play.learner.experts.index("threshold")).all()
+    assert rows.expert[-1] == play.learner.expert_weights(0).argmax() != 0
     said = json.loads(json.dumps(play.learner.describe(0), allow_nan=False))
     assert (said["labels_learned"], said["acts_as_threshold"]) == (6000, False)
 
@@ -63,14 +64,14 @@ def test_the_scale_of_costs_changes_nothing(scale):
 def test_the_action_is_the_cheapest_under_the_belief(costs, models, seed):
     learner = adaptive(costs, models)
     batch = noisy_stream(learner, 600, seed, delay=5)
-    learner.play(batch)
+    learner.process(batch)
     expected = batch.rows.belief @ costs
     taken = expected[np.arange(600), batch.rows.action]
     np.testing.assert_allclose(taken, expected.min(axis=1), atol=1e-9)
 
 
 def test_actions_between_the_cuts_leave_out_one_that_is_never_cheapest():
-    stakes = mixture.stakes_of(Problem(np.array([[9, 0, 8, 1], [0, 9, 8, 1.0]])))
+    stakes = mixture.stakes_of(Problem(CostModel(np.array([[9, 0, 8, 1], [0, 9, 8, 1.0]]))))
     assert stakes.between.tolist() == [1, 3, 0]
     np.testing.assert_allclose(stakes.cuts, np.log([1 / 8, 8]))
 
@@ -109,23 +110,23 @@ def test_a_correction_leaves_the_counts_as_if_the_label_had_been_right():
     np.testing.assert_allclose(corrected, counts(right), atol=1e-9)
 
 
-def test_the_boltzmann_members_act_as_the_papers_energies_would():
+def test_the_boltzmann_experts_act_as_the_papers_energies_would():
     learner, scores = adaptive(), binary_scores(np.full(2000, 0.5))
     batch = stream_batch(learner, scores, (np.random.default_rng(0).random(2000) < 0.5).astype(int))
     shifts = np.zeros((2000, 1, len(bins.HALF_LIVES)))
     plan = moves.plan_moves(batch, learner.state["learned"])
     bins.play_bins(plan, odds.score_inputs(scores), learner.state["bins"], shifts, 0)
-    for member, half_life in enumerate(bins.HALF_LIVES):
+    for expert, half_life in enumerate(bins.HALF_LIVES):
         energy = np.zeros(2)
-        for row, label in enumerate(batch.lessons.label):
-            assert (shifts[row, 0, member] > 0) == energy.argmin()
+        for row, label in enumerate(batch.feedback.label):
+            assert (shifts[row, 0, expert] > 0) == energy.argmin()
             energy = 0.5 ** (1 / half_life) * (energy + EQUAL[label])
 
 
 @pytest.mark.parametrize(("weight", "action"), [(1.0, 1), (5.0, 0)])
 def test_a_label_counts_for_its_weight(weight, action):
     def weigh(batch):
-        batch.lessons.weight[batch.lessons.label == 0] = weight
+        batch.feedback.weight[batch.feedback.label == 0] = weight
         return batch
 
     labels = (np.random.default_rng(0).random(4000) < 0.7).astype(int)
@@ -137,8 +138,8 @@ def test_a_label_counts_for_its_weight(weight, action):
 def test_enormous_weights_leave_the_state_finite():
     learner = adaptive(leaves=LeafLayout(0, (3, 4)), feedback="selective")
     batch = noisy_stream(learner, 2000, 0)
-    batch.lessons.weight[::3] = 1e300
-    learner.play(batch)
+    batch.feedback.weight[::3] = 1e300
+    learner.process(batch)
     state = arrays_of(learner.state)
     assert all(np.isfinite(part).all() for name, part in state.items() if name != "cohort_ends")
 
@@ -147,7 +148,7 @@ def test_events_without_leaves_neither_read_nor_teach_them():
     learner = adaptive(leaves=LeafLayout(0, (3, 4)))
     batch = noisy_stream(learner, 500, 0)
     batch.rows.has_leaves[:] = False
-    learner.play(batch)
+    learner.process(batch)
     assert not learner.state["leaves"].any()
     assert learner.state["tiles"].any()
 
@@ -162,7 +163,7 @@ def test_a_key_stays_small_and_touches_no_other(classes, models, leaves):
     batch.rows.leaves[:] = np.random.default_rng(0).integers(leaves, size=(100, 200))
     batch.rows.slot[:] = 1
     learner.state.grow(3)
-    learner.play(batch)
+    learner.process(batch)
     assert learner.state["leaves"][1].any()
     for name, part in arrays_of(learner.state).items():
         assert (part[[0, 2]] == learner.state.initial[name]).all(), name
@@ -184,7 +185,7 @@ def test_the_stored_layout_is_that_which_users_have():
         "crowd": ("<f8", (2, 3)),
         "shares": ("<f8", (4, 16)),
     }
-    assert {name: (one.base.str, one.shape) for name, one in learner.memo_fields.items()} == {
+    assert {name: (one.base.str, one.shape) for name, one in learner.context_fields.items()} == {
         "number": ("<f8", ()),
         "gaps": ("<f4", (2,)),
         "votes": ("<u2", (16,)),

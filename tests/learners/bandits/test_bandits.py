@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from learners.bandits.bistro import bistro_probabilities, sum_signs
 from learners.bandits.corral import log_barrier_step
 from learners.bandits.regret import measure_regret
-from learners.play import stream_batch
+from learners.costs import CostModel
 from learners.problem import Problem
 from learners.registry import build_learner
+from learners.stream import stream_batch
 from tests.support.batches import noisy_stream, play_in_pieces, play_steps
 from tests.support.keyed_state import arrays_of
 
@@ -22,12 +23,14 @@ EVERY_FORM = pytest.mark.parametrize(
 
 
 def build(name, costs=((0, 2), (1, 0)), **options):
-    return build_learner(name, Problem(np.array(costs, float), feedback="bandit"), options)
+    return build_learner(
+        name, Problem(CostModel(np.array(costs, float)), feedback="bandit"), options
+    )
 
 
 def played(learner, events=600, delay=20):
     batch = noisy_stream(learner, events, 0, delay=delay)
-    learner.play(batch)
+    learner.process(batch)
     return batch
 
 
@@ -42,9 +45,9 @@ def test_only_the_chosen_cost_is_read_whatever_the_batches(name, policies, const
     whole = played(build(name, **options))
     learner = build(name, **options)
     batch = noisy_stream(learner, 600, 0, delay=20)
-    batch.lessons.costs[np.arange(600), 1 - whole.rows.action[batch.lessons.row]] = np.nan
-    batch.lessons.label[:] = -2
-    play_in_pieces(learner.play, batch, range(0, 1200, 171))
+    batch.feedback.costs[np.arange(600), 1 - whole.rows.action[batch.feedback.row]] = np.nan
+    batch.feedback.label[:] = -2
+    play_in_pieces(learner.process, batch, range(0, 1200, 171))
     np.testing.assert_array_equal(batch.rows.probabilities, whole.rows.probabilities)
     np.testing.assert_allclose(batch.rows.probabilities.sum(axis=1), 1)
 
@@ -59,8 +62,8 @@ def test_the_unit_of_cost_does_not_matter(name):
 def test_costs_of_another_learners_decisions_leave_the_state_finite(name):
     learner = build(name)
     batch = noisy_stream(learner, 200, 0, delay=30)
-    play_steps(build("threshold").play, batch, batch.steps[:200])
-    play_steps(learner.play, batch, batch.steps[200:])
+    play_steps(build("threshold").process, batch, batch.steps[:200])
+    play_steps(learner.process, batch, batch.steps[200:])
     assert all(np.isfinite(array).all() for array in arrays_of(learner.state).values())
 
 
@@ -75,9 +78,9 @@ def test_exp4s_is_algorithm_3_with_the_saved_probability_under_delay():
         if step >= 0:
             saved[step] = np.bincount(rules[cells[step]], weights, 2)
             continue
-        row = batch.lessons.row[~step]
+        row = batch.feedback.row[~step]
         action = batch.rows.action[row]
-        estimate = batch.lessons.costs[~step, action] / 2 / saved[row, action]
+        estimate = batch.feedback.costs[~step, action] / 2 / saved[row, action]
         weights = weights * np.exp(-eta * estimate * (rules[cells[row]] == action))
         weights = (1 - count * mu) * weights / weights.sum() + mu
     np.testing.assert_allclose(batch.rows.probabilities, saved, rtol=1e-9)
@@ -88,7 +91,7 @@ def test_ada_greedy_is_algorithm_1_where_its_test_cannot_fire():
     learner = build("ada-greedy", constants="paper", interval=256, policies="cells", bins=1)
     costs = np.random.default_rng(1).random((700, 2)) * 2
     batch = one_context(learner, costs)
-    learner.play(batch)
+    learner.process(batch)
     mu = 256 ** (-1 / 3) * math.sqrt(math.log(2 / 0.05) / 2)
     taken = np.eye(2)[batch.rows.action]
     rewards = taken * (1 - costs / 2) / batch.rows.probabilities
@@ -105,9 +108,9 @@ def test_ada_greedy_is_algorithm_1_where_its_test_cannot_fire():
 def test_the_window_grows_while_the_world_holds_and_shrinks_at_a_switch(name):
     learner = build(name, 1 - np.eye(2), interval=4096, policies="cells", bins=1)
     batch = one_context(learner, np.repeat([[0.1, 0.9], [0.9, 0.1]], [6000, 1000], axis=0))
-    play_steps(learner.play, batch, batch.steps[:12_000])
+    play_steps(learner.process, batch, batch.steps[:12_000])
     assert learner.describe(0)["window"] == 4096
-    play_steps(learner.play, batch, batch.steps[12_000:])
+    play_steps(learner.process, batch, batch.steps[12_000:])
     assert learner.describe(0)["window"] < 4096
     assert batch.rows.probabilities[-1, 1] > 0.9
 
@@ -116,12 +119,12 @@ def test_ada_iltcb_shortens_its_window_for_a_context_that_has_become_common():
     """Line 12. Costs never change, so the regret tests have nothing to find."""
 
     def window_after(contexts, **changed):
-        problem = Problem(1 - np.eye(2), contexts=2, feedback="bandit")
+        problem = Problem(CostModel(1 - np.eye(2)), contexts=2, feedback="bandit")
         learner = build_learner("ada-iltcb", problem, {"policies": "cells", "bins": 1})
         learner.tests = learner.tests._replace(regret_slack=np.inf, **changed)
         events = len(contexts)
         scores, labels = np.full((events, 1, 2), 0.5), np.zeros(events, int)
-        learner.play(stream_batch(learner, scores, labels, contexts=contexts))
+        learner.process(stream_batch(learner, scores, labels, contexts=contexts))
         return learner.describe(0)["window"]
 
     newcomers = np.repeat([0, 1], [15_000, 1000])
@@ -157,7 +160,7 @@ def test_corrals_step_finds_one_normaliser(seed, size):
 def test_corral_starts_bases_in_turn_and_restarts_at_its_horizon():
     learner = build("corral", interval=500)
     bases = len(learner.state.initial["weights"])
-    drawn = played(learner, 1000, delay=0).memo["base"]
+    drawn = played(learner, 1000, delay=0).decision_context["base"]
     horizon, elapsed = np.divmod(np.arange(1000), 500)
     assert (drawn // bases == horizon).all()
     assert (drawn % bases <= elapsed // math.ceil(500 / bases)).all()

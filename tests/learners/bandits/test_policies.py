@@ -7,16 +7,17 @@ from hypothesis import strategies as st
 
 from learners.bandits.exploration import solve_exploration
 from learners.bandits.policies import best_policy, policy_class, rule_losses
+from learners.costs import CostModel
 from learners.errors import LearnerError
-from learners.play import stream_batch
 from learners.problem import Problem
 from learners.registry import build_learner
+from learners.stream import stream_batch
 
 CLASSES = {
-    "thresholds": (Problem(1 - np.eye(2), contexts=2), "thresholds", 4),
-    "ladders": (Problem(np.array([[0, 4, 1], [5, 0, 1.0]])), "thresholds", 3),
-    "fallbacks": (Problem(1 - np.eye(3)), "thresholds", 2),
-    "cells": (Problem(np.array([[0, 4, 1], [5, 0, 1.0]]), contexts=2), "cells", 2),
+    "thresholds": (Problem(CostModel(1 - np.eye(2)), contexts=2), "thresholds", 4),
+    "ladders": (Problem(CostModel(np.array([[0, 4, 1], [5, 0, 1.0]]))), "thresholds", 3),
+    "fallbacks": (Problem(CostModel(1 - np.eye(3))), "thresholds", 2),
+    "cells": (Problem(CostModel(np.array([[0, 4, 1], [5, 0, 1.0]])), contexts=2), "cells", 2),
 }
 
 
@@ -43,7 +44,7 @@ def test_the_oracle_finds_the_best_of_all_policies(kind, seed):
 
 
 def test_the_default_class_is_33_thresholds_and_holds_the_static_one():
-    learner = build_learner("exp4s", Problem(1 - np.eye(2), feedback="bandit"))
+    learner = build_learner("exp4s", Problem(CostModel(1 - np.eye(2)), feedback="bandit"))
     positive = np.array([0, 0.3, 0.5, 0.500001, 1])
     batch = stream_batch(learner, np.c_[1 - positive, positive][:, None], np.zeros(5, np.int64))
     actions = learner.policies.rules[learner.policies.cells_of(batch.rows)].T

@@ -9,11 +9,12 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from learners.batch import COST_ONLY, NO_LABEL
+from learners.costs import CostModel
 from learners.errors import LearnerError
 from learners.full_feedback.regret import best_sharpness, cost_bound
-from learners.play import stream_batch
 from learners.problem import Problem
 from learners.registry import build_learner
+from learners.stream import stream_batch
 from tests.support.batches import noisy_stream, play_steps, revised
 from tests.support.keyed_state import save_and_load
 
@@ -28,7 +29,9 @@ cost_matrices = arrays(
 
 
 def boltzmann(costs=ZERO_ONE, models=2, **options):
-    return build_learner("boltzmann", Problem(costs, models, contexts=3), {"warm_up": 0} | options)
+    return build_learner(
+        "boltzmann", Problem(CostModel(costs), models, contexts=3), {"warm_up": 0} | options
+    )
 
 
 def context_of(rows, row, context):
@@ -45,7 +48,7 @@ def context_of(rows, row, context):
 
 def by_the_equations(batch, context, beta, decay):
     """Equations 5, 6 and 11, each energy summed afresh. `decay(lessons)` weighs those so far."""
-    rows, lessons, terms, learned, probabilities = batch.rows, batch.lessons, [], [], []
+    rows, lessons, terms, learned, probabilities = batch.rows, batch.feedback, [], [], []
     for step in batch.steps:
         if step < 0:
             y = context_of(rows, lessons.row[~step], context)
@@ -66,7 +69,7 @@ def by_the_equations(batch, context, beta, decay):
 def test_matches_the_equations(costs, context, beta, half_life, seed):
     learner = boltzmann(costs, context=context, beta=beta, half_life=half_life)
     batch = noisy_stream(learner, 50, seed, delay=seed % 9, labelled=0.8)
-    learner.play(batch)
+    learner.process(batch)
     expected = by_the_equations(
         batch, context, beta, lambda learned: 0.5 ** (np.arange(len(learned), 0, -1) / half_life)
     )
@@ -78,10 +81,10 @@ def test_matches_the_equations(costs, context, beta, half_life, seed):
 def test_a_half_life_in_time_runs_on_arrivals_and_caps_each_gap(context, seconds, seed):
     learner = boltzmann(context=context, beta=1, half_life_days=1000 * seconds / DAY)
     batch = noisy_stream(learner, 50, seed, delay=9, labelled=0.5)
-    learner.play(batch)
+    learner.process(batch)
 
     def decay(learned):
-        halvings = np.minimum(np.diff(batch.lessons.time[learned]) / 1000 / seconds, 1)
+        halvings = np.minimum(np.diff(batch.feedback.time[learned]) / 1000 / seconds, 1)
         return 0.5 ** np.append(np.cumsum(halvings[::-1])[::-1], 0)
 
     expected = by_the_equations(batch, context, 1, decay)
@@ -95,12 +98,12 @@ def test_theorems_1_and_2_hold_against_the_costliest_labels(costs, context, shar
     learner = boltzmann(costs, 1, context=context, beta=beta, half_life=half_life)
     rounds = 150
     batch = noisy_stream(learner, rounds, seed)
-    rows, lessons = batch.rows, batch.lessons
+    rows, lessons = batch.rows, batch.feedback
     for row in range(rounds):
-        play_steps(learner.play, batch, np.array([row]))
+        play_steps(learner.process, batch, np.array([row]))
         if seed % 2:
             lessons.label[row] = (costs @ rows.probabilities[row]).argmax()
-        play_steps(learner.play, batch, np.array([~row]))
+        play_steps(learner.process, batch, np.array([~row]))
 
     y = np.array([context_of(rows, row, context) for row in range(rounds)])
     weights, suffered = np.exp(-rate * np.arange(rounds)[::-1]), costs[lessons.label]
@@ -123,7 +126,7 @@ def test_the_per_class_rule_keeps_the_bound_that_the_printed_rule_breaks():
     labels = (np.random.default_rng(0).random(20_000) < 0.2).astype(np.int64)
     y = np.where(np.eye(2)[labels], 0.9, 0.1)
     learner = boltzmann(models=1, beta=0.1, half_life=math.inf)
-    learner.play(stream_batch(learner, y[:, None], labels))
+    learner.process(stream_batch(learner, y[:, None], labels))
     regret = learner.describe(0)["regret"]
 
     terms = y[:, :, None] * ZERO_ONE[labels][:, None]
@@ -138,8 +141,8 @@ def test_the_per_class_rule_keeps_the_bound_that_the_printed_rule_breaks():
 def test_the_defaults_are_the_papers_and_their_bound_is_vacuous():
     default, paper = boltzmann(), boltzmann(beta=100, half_life=math.log(2) / 0.1, context="joint")
     batches = [noisy_stream(learner, 200, 0) for learner in (default, paper)]
-    default.play(batches[0])
-    paper.play(batches[1])
+    default.process(batches[0])
+    paper.process(batches[1])
     np.testing.assert_allclose(batches[0].rows.probabilities, batches[1].rows.probabilities)
     assert default.describe(0)["regret"]["vacuous"]
 
@@ -158,7 +161,7 @@ def test_auto_beta_gives_a_useful_bound_at_any_scale_of_costs(memory):
     regrets = []
     for scale in (1, 1e6):
         learner = boltzmann(scale * ZERO_ONE, beta="auto", **memory)
-        learner.play(noisy_stream(learner, 10_000, 0))
+        learner.process(noisy_stream(learner, 10_000, 0))
         regret = learner.describe(0)["regret"]
         assert regret["discounted_cost"] <= regret["bound"] < 0.6 * scale
         regrets.append(regret["discounted_cost"] / scale)
@@ -171,7 +174,7 @@ def test_auto_beta_gives_a_useful_bound_at_any_scale_of_costs(memory):
 def test_stable_for_any_beta_and_costs(beta, scale, half_life):
     learner = boltzmann(scale * (2 * ZERO_ONE - 1), beta=beta, half_life=half_life, context="bins")
     batch = noisy_stream(learner, 1000, 0)
-    learner.play(batch)
+    learner.process(batch)
     np.testing.assert_allclose(batch.rows.probabilities.sum(axis=1), 1)
     assert json.dumps(learner.describe(0)["regret"], allow_nan=False)
 
@@ -182,10 +185,10 @@ def test_a_correction_is_as_if_the_label_had_been_right(context, memory, seed):
     right, corrected = (boltzmann(context=context, beta=1, **memory) for _ in range(2))
     clean, batch = (noisy_stream(learner, 80, seed, delay=5) for learner in (right, corrected))
     wrong = np.arange(3, 30, 4)
-    batch.lessons.label[wrong] ^= 1
-    batch = revised(batch, ZERO_ONE, wrong, clean.lessons.label[wrong], after=20)
-    right.play(clean)
-    corrected.play(batch)
+    batch.feedback.label[wrong] ^= 1
+    batch = revised(batch, ZERO_ONE, wrong, clean.feedback.label[wrong], after=20)
+    right.process(clean)
+    corrected.process(batch)
     assert not np.allclose(batch.rows.probabilities[:40], clean.rows.probabilities[:40])
     np.testing.assert_allclose(batch.rows.probabilities[60:], clean.rows.probabilities[60:])
 
@@ -194,7 +197,7 @@ def test_a_retracted_label_leaves_no_trace_even_at_infinite_beta():
     learner = boltzmann(beta=math.inf)
     batch = noisy_stream(learner, 40, 0)
     steps = revised(batch, ZERO_ONE, np.arange(3), NO_LABEL, after=100)
-    play_steps(learner.play, steps, np.array([0, ~0, 1, ~1, 2, ~2, ~41, ~40, ~42, 3]))
+    play_steps(learner.process, steps, np.array([0, ~0, 1, ~1, 2, ~2, ~41, ~40, ~42, 3]))
     assert batch.rows.probabilities[3].tolist() == [0.5, 0.5]
     assert learner.describe(0) == {}
 
@@ -202,37 +205,37 @@ def test_a_retracted_label_leaves_no_trace_even_at_infinite_beta():
 def test_correcting_a_label_that_was_never_learned_only_learns_the_new_one():
     learner = boltzmann(context="event", half_life="inf")
     batch = noisy_stream(learner, 1, 0)
-    batch.lessons.previous[:] = 1 - batch.lessons.label
-    learner.play(batch)
+    batch.feedback.previous[:] = 1 - batch.feedback.label
+    learner.process(batch)
     assert learner.describe(0)["regret"]["discounted_labels"] == 1
 
 
 def test_acts_as_the_threshold_while_warming_up():
     learner = boltzmann(warm_up=30)
     batch = noisy_stream(learner, 60, 0)
-    assert learner.member_weights(0).tolist() == [0, 1]
-    learner.play(batch)
+    assert learner.expert_weights(0).tolist() == [0, 1]
+    learner.process(batch)
     np.testing.assert_array_equal(batch.rows.action[:30], batch.rows.baseline[:30])
-    assert [learner.members[m] for m in batch.rows.member[29:31]] == ["threshold", "boltzmann"]
+    assert [learner.experts[m] for m in batch.rows.expert[29:31]] == ["threshold", "boltzmann"]
 
 
 def test_what_was_learned_outlasts_a_change_of_costs():
     costs = np.array([[0.0, 5.0], [1.0, 0.0]])
     old, new, always = boltzmann(beta=1), boltzmann(costs, beta=1), boltzmann(costs, beta=1)
     batch, expected = noisy_stream(old, 100, 0), noisy_stream(always, 100, 0)
-    play_steps(old.play, batch, batch.steps[:100])
+    play_steps(old.process, batch, batch.steps[:100])
     save_and_load(old.state, new.state)
-    play_steps(new.play, batch, batch.steps[100:])
-    always.play(expected)
+    play_steps(new.process, batch, batch.steps[100:])
+    always.process(expected)
     np.testing.assert_array_equal(batch.rows.probabilities[50:], expected.rows.probabilities[50:])
 
 
 def test_weights_are_clipped_and_a_bare_cost_teaches_nothing():
     learner = boltzmann(half_life="inf")
     batch = noisy_stream(learner, 3, 0)
-    batch.lessons.weight[:] = [2, 50, 1]
-    batch.lessons.label[2] = COST_ONLY
-    learner.play(batch)
+    batch.feedback.weight[:] = [2, 50, 1]
+    batch.feedback.label[2] = COST_ONLY
+    learner.process(batch)
     assert learner.describe(0)["regret"]["discounted_labels"] == 2 + 5
 
 

@@ -4,19 +4,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from learners.batch import NO_LABEL
+from learners.costs import CostModel
 from learners.errors import LearnerError
 from learners.guards.stack import GuardOptions, Guards
-from learners.play import stream_batch
 from learners.problem import Problem
 from learners.registry import build_learner
+from learners.stream import stream_batch
 from tests.support.batches import noisy_stream, play_in_pieces, play_steps, revised
 from tests.support.hostile import spoil
 from tests.support.keyed_state import arrays_of
 
 ALLOW, BLOCK, REVIEW = range(3)
-BINARY = Problem(1 - np.eye(2))
-WITH_REVIEW = Problem(np.array([[0, 4, 1], [4, 0, 1.0]]))
-THREE_CLASSES = Problem(1 - np.eye(3))
+BINARY = Problem(CostModel(1 - np.eye(2)))
+WITH_REVIEW = Problem(CostModel(np.array([[0, 4, 1], [4, 0, 1.0]])))
+THREE_CLASSES = Problem(CostModel(1 - np.eye(3)))
 HOUR = 3_600_000
 quick = settings(max_examples=30, derandomize=True, deadline=None)
 any_options = st.builds(
@@ -38,8 +39,8 @@ class Guarded:
         self.names, self.proposed = [], []
 
     def ready(self, batch):
-        for name, kind in self.guards.memo_fields.items():
-            batch.memo.setdefault(name, np.zeros(batch.events, kind))
+        for name, kind in self.guards.context_fields.items():
+            batch.decision_context.setdefault(name, np.zeros(batch.events, kind))
         return batch
 
     def stream(self, positive, labels=None, **stream):
@@ -48,8 +49,8 @@ class Guarded:
         scores = np.stack([1 - positive, positive], axis=-1)[:, None]
         return self.ready(stream_batch(self.learner, scores, labels, **stream))
 
-    def play(self, batch):
-        self.learner.play(batch)
+    def process(self, batch):
+        self.learner.process(batch)
         guard, proposed = self.guards.apply(batch)
         self.names += [self.guards.names[each] if each >= 0 else None for each in guard]
         self.proposed += proposed.tolist()
@@ -60,7 +61,7 @@ def drawing(options, seed=0):
     guarded = Guarded(WITH_REVIEW, options, "boltzmann", beta=0.2, warm_up=0)
     batch = guarded.ready(noisy_stream(guarded.learner, 300, seed, keys=2, delay=20, labelled=0.9))
     batch.rows.time[:] *= 40
-    return guarded, revised(batch, WITH_REVIEW.costs, np.arange(0, 200, 9), 0, after=7)
+    return guarded, revised(batch, WITH_REVIEW.costs.matrix, np.arange(0, 200, 9), 0, after=7)
 
 
 def drifting_scores(events=100_000, seed=0):
@@ -73,16 +74,16 @@ def drifting_scores(events=100_000, seed=0):
 
 def test_without_guards_the_learner_stands():
     guarded, batch = drawing(GuardOptions())
-    actions = guarded.play(batch)
+    actions = guarded.process(batch)
     assert set(guarded.names) == {None}
     assert guarded.proposed == actions.tolist()
-    assert not guarded.guards.memo_fields
+    assert not guarded.guards.context_fields
 
 
 def test_poisoned_labels_cannot_move_the_hard_bounds():
     guarded = Guarded(BINARY, GuardOptions(allow_below=0.1, block_above=0.9), "boltzmann")
     batch = guarded.stream([0.05, 0.1, 0.9, 0.95] * 100, np.array([1, 1, 0, 0] * 100))
-    assert guarded.play(batch)[-4::3].tolist() == [ALLOW, BLOCK]
+    assert guarded.process(batch)[-4::3].tolist() == [ALLOW, BLOCK]
     assert batch.rows.probabilities[-4::3].tolist() == [[1, 0], [0, 1]]
     assert set(guarded.names[::4]) == {None, "allow_below"}
     assert set(guarded.names[3::4]) == {None, "block_above"}
@@ -94,22 +95,22 @@ def test_poisoned_labels_cannot_move_the_hard_bounds():
 def test_shadow_acts_as_the_threshold_and_proposes_what_going_live_would_do(options):
     shadow, batch = drawing(GuardOptions(**vars(options) | {"shadow": True}))
     live, live_batch = drawing(GuardOptions(**vars(options) | {"shadow": False}))
-    np.testing.assert_array_equal(shadow.play(batch), batch.rows.baseline)
-    assert shadow.proposed == live.play(live_batch).tolist()
+    np.testing.assert_array_equal(shadow.process(batch), batch.rows.baseline)
+    assert shadow.proposed == live.process(live_batch).tolist()
     assert "shadow" in shadow.names
 
 
 def test_hard_bounds_come_before_every_other_guard():
     options = GuardOptions(True, 0.0, 0.2, max_fpr=1e-6, capacity_per_hour={BLOCK: 0})
     guarded = Guarded(BINARY, options)
-    assert guarded.play(guarded.stream([0.3, 0.1])).tolist() == [BLOCK, ALLOW]
+    assert guarded.process(guarded.stream([0.3, 0.1])).tolist() == [BLOCK, ALLOW]
     assert guarded.names == ["block_above", None]
 
 
 def test_overflow_respects_the_ceiling_unless_no_other_action_is_open():
     for limits, overflow in (({REVIEW: 1}, ALLOW), ({REVIEW: 1, ALLOW: 0}, BLOCK)):
         guarded = Guarded(WITH_REVIEW, GuardOptions(max_fpr=0.001, capacity_per_hour=limits))
-        assert guarded.play(guarded.stream([0.8, 0.7])).tolist() == [REVIEW, overflow]
+        assert guarded.process(guarded.stream([0.8, 0.7])).tolist() == [REVIEW, overflow]
         assert guarded.names == ["ceiling", "capacity"]
 
 
@@ -117,7 +118,7 @@ def test_overflow_takes_the_next_cheapest_action_until_the_hour_has_passed():
     guarded = Guarded(WITH_REVIEW, GuardOptions(capacity_per_hour={REVIEW: 1}))
     times = np.array([0, 1, HOUR, HOUR + 60_000])
     batch = guarded.stream([0.5, 0.4, 0.6, 0.5], times=times)
-    assert guarded.play(batch).tolist() == [REVIEW, ALLOW, BLOCK, REVIEW]
+    assert guarded.process(batch).tolist() == [REVIEW, ALLOW, BLOCK, REVIEW]
 
 
 @quick
@@ -129,7 +130,9 @@ def test_overflow_takes_the_next_cheapest_action_until_the_hour_has_passed():
 def test_capacity_holds_in_every_sliding_hour_and_is_used(gaps, limit, start):
     guarded = Guarded(WITH_REVIEW, GuardOptions(capacity_per_hour={REVIEW: limit}))
     times, slots = start + np.cumsum(gaps), np.arange(len(gaps)) % 2
-    reviewed = guarded.play(guarded.stream([0.5] * len(gaps), times=times, slots=slots)) == REVIEW
+    reviewed = (
+        guarded.process(guarded.stream([0.5] * len(gaps), times=times, slots=slots)) == REVIEW
+    )
     for event, time in enumerate(times):
         ages = time - times[: event + 1][(reviewed & (slots == slots[event]))[: event + 1]]
         assert (ages <= HOUR).sum() <= limit
@@ -140,8 +143,8 @@ def test_capacity_holds_in_every_sliding_hour_and_is_used(gaps, limit, start):
 @given(any_options, st.integers(0, 99), st.lists(st.integers(0, 550), max_size=20))
 def test_batching_changes_nothing(options, seed, cuts):
     (whole, expected), (pieces, batch) = drawing(options, seed), drawing(options, seed)
-    whole.play(expected)
-    play_in_pieces(pieces.play, batch, cuts)
+    whole.process(expected)
+    play_in_pieces(pieces.process, batch, cuts)
     np.testing.assert_equal(batch.rows, expected.rows)
     assert (pieces.names, pieces.proposed) == (whole.names, whole.proposed)
 
@@ -153,7 +156,7 @@ def test_probabilities_are_those_of_the_guarded_action(options, event):
     for draw in (np.arange(20) + 0.5) / 20:
         guarded, batch = drawing(options)
         batch.rows.draw[event] = draw
-        actions.append(guarded.play(batch)[event])
+        actions.append(guarded.process(batch)[event])
     shares = np.bincount(actions, minlength=3) / 20
     np.testing.assert_allclose(batch.rows.probabilities[event], shares, atol=0.1)
     np.testing.assert_allclose(batch.rows.probabilities.sum(axis=1), 1)
@@ -170,12 +173,12 @@ def test_the_ceiling_holds_under_drift_without_wasting_it(ceiling, labels_are):
     delay = 3_000_000 if labels_are == "late" else 0
     batch = guarded.stream(positive, np.where(known, labels, NO_LABEL), label_times=times + delay)
     if labels_are == "audited":
-        batch.lessons.weight[:] = 1 / chance[known]
+        batch.feedback.weight[:] = 1 / chance[known]
     if labels_are == "corrected":
         wrong = np.arange(0, len(labels), 20)
-        batch.lessons.label[wrong] ^= 1
-        batch = revised(batch, BINARY.costs, wrong, labels[wrong], after=50)
-    blocked = guarded.play(batch)
+        batch.feedback.label[wrong] ^= 1
+        batch = revised(batch, BINARY.costs.matrix, wrong, labels[wrong], after=50)
+    blocked = guarded.process(batch)
     assert (
         0.6 * ceiling
         < blocked[(labels == 0) & (known | (labels_are == "audited"))].mean()
@@ -193,14 +196,14 @@ def test_a_high_ceiling_is_not_wasted_when_bad_spells_outrun_the_labels():
     positive = 1 / (1 + np.exp(-random.normal(2 * labels + spells, 1)))
     guarded = Guarded(BINARY, GuardOptions(max_fpr=0.05))
     batch = guarded.stream(positive, labels, label_times=1000 * (np.arange(len(labels)) + 500))
-    assert 0.043 < guarded.play(batch)[labels == 0].mean() <= 0.05
+    assert 0.043 < guarded.process(batch)[labels == 0].mean() <= 0.05
 
 
 def test_with_more_classes_the_ceiling_covers_every_action_but_the_first():
     guarded = Guarded(THREE_CLASSES, GuardOptions(max_fpr=0.01))
     batch = guarded.ready(noisy_stream(guarded.learner, 40_000, 0, delay=50))
-    play_steps(guarded.play, batch, batch.steps[:39_000])
-    labels = batch.lessons.label[np.argsort(batch.lessons.row)][:19_000]
+    play_steps(guarded.process, batch, batch.steps[:39_000])
+    labels = batch.feedback.label[np.argsort(batch.feedback.row)][:19_000]
     assert (batch.rows.baseline[:19_000][labels == 0] > 0).mean() > 0.05
     assert 0.006 < (batch.rows.action[:19_000][labels == 0] > 0).mean() <= 0.01
 
@@ -209,7 +212,7 @@ def test_with_more_classes_a_hard_bound_blocks_as_the_likeliest_class():
     guarded = Guarded(THREE_CLASSES, GuardOptions(block_above=0.5))
     scores = np.array([[0.45, 0.4, 0.15], [0.45, 0.15, 0.4], [0.55, 0.05, 0.4]])[:, None]
     batch = stream_batch(guarded.learner, scores, np.full(3, NO_LABEL))
-    assert guarded.play(batch).tolist() == [1, 2, 0]
+    assert guarded.process(batch).tolist() == [1, 2, 0]
     assert guarded.names == ["block_above", "block_above", None]
 
 
@@ -218,7 +221,7 @@ def test_each_key_has_its_own_ceiling():
     slots = np.arange(len(labels)) % 2
     guarded = Guarded(BINARY, GuardOptions(max_fpr=0.01))
     batch = guarded.stream(np.where(slots, positive, 0.1 + 0.6 * labels), labels, slots=slots)
-    actions = guarded.play(batch)
+    actions = guarded.process(batch)
     assert 0.006 < actions[(slots == 1) & (labels == 0)].mean() <= 0.011
     np.testing.assert_array_equal(actions[1000::2], labels[1000::2])
 
@@ -227,14 +230,14 @@ def test_false_positives_of_a_hard_bound_use_up_the_allowance():
     positive, labels = drifting_scores()
     positive[::150] = 1.0
     guarded = Guarded(BINARY, GuardOptions(block_above=0.9999, max_fpr=0.01))
-    assert guarded.play(guarded.stream(positive, labels))[labels == 0].mean() <= 0.0105
+    assert guarded.process(guarded.stream(positive, labels))[labels == 0].mean() <= 0.0105
 
 
 def test_a_ceiling_ignores_decisions_made_while_it_was_off():
     guarded = Guarded(BINARY, GuardOptions(max_fpr=0.01))
     batch = guarded.stream([0.99] * 50, np.zeros(50, np.int64), label_times=np.full(50, HOUR))
-    play_steps(Guarded(BINARY, GuardOptions()).play, batch, batch.steps[:50])
-    play_steps(guarded.play, batch, batch.steps[50:])
+    play_steps(Guarded(BINARY, GuardOptions()).process, batch, batch.steps[:50])
+    play_steps(guarded.process, batch, batch.steps[50:])
     assert not any(array.any() for array in arrays_of(guarded.guards.state).values())
 
 
@@ -244,9 +247,9 @@ def test_a_ceiling_ignores_decisions_made_while_it_was_off():
 def test_hostile_beliefs_and_state_still_give_actions_within_capacity(options, seed):
     guarded, batch = drawing(options)
     random, state = np.random.default_rng(seed), guarded.guards.state
-    guarded.learner.play(batch)
+    guarded.learner.process(batch)
     state.grow(2)
-    for array in (batch.rows.belief, batch.rows.scores, batch.lessons.weight):
+    for array in (batch.rows.belief, batch.rows.scores, batch.feedback.weight):
         spoil(array, random)
     for name in state.initial.keys() - {"capacity_used", "capacity_minute"}:
         spoil(state[name], random)

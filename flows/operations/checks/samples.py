@@ -10,12 +10,12 @@ import numpy as np
 from confluent_kafka import Message
 from msgspec.structs import replace
 
-from flows.engine.decoding import Decoder, Rejection, classifiers_behind, rejection_of
+from flows.codecs.decoding import Decoder, Rejection, classifiers_behind, rejection_of
 from flows.engine.inputs import NO_SCORE, Events, Labels, are_numbers, score, selected
-from flows.engine.setup import Setup, resolve_setup
-from flows.monitor.checks.finding import Finding, Level
-from flows.monitor.reader import Place, Reader, offset_of
-from flows.monitor.wording import percent
+from flows.kafka.topic_reader import Place, Reader, offset_of
+from flows.operations.checks.finding import Finding, Level
+from flows.settings.setup import Setup, resolve_setup
+from flows.text import percent
 from learners.problem import mean_scores
 from producers.messages.times import unit_doubt
 
@@ -68,7 +68,7 @@ def event_findings(setup: Setup, events: Sample[Events]) -> Iterator[Finding]:
             rejection_of("event", event.id, "no_score", NO_SCORE)
             for event in compress(events.usable, ~scored)
         ]
-        chosen = setup.problem.cheapest_actions(mean_scores(scores.classes[scored])).tolist()
+        chosen = setup.problem.costs.cheapest_actions(mean_scores(scores.classes[scored])).tolist()
     yield from _rejections("events", len(chosen), rejections)
     if chosen:
         mix = ", ".join(

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from flows.monitor.checks.finding import Finding
-from flows.monitor.checks.samples import Placed
+from flows.operations.checks.finding import Finding
+from flows.operations.checks.samples import Placed
 
 _EVENTS_PER_KEY = 10
 """With fewer in the sample, it has probably missed many keys."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import msgspec
 from confluent_kafka import Message
 
-from flows.monitor.outputs import (
+from flows.codecs.outputs import (
     DEAD_LETTERS,
     DECISIONS,
     OUTCOMES,
@@ -15,7 +15,7 @@ from flows.monitor.outputs import (
     Decision,
     Outcome,
 )
-from flows.monitor.reader import Place, Reader
+from flows.kafka.topic_reader import Place, Reader
 from flows.settings.tree import Settings
 from producers.kafka.topics import partition_of
 from producers.messages.times import LATEST, duration

@@ -12,10 +12,9 @@ from itertools import compress, takewhile
 
 import msgspec
 
-from flows.monitor.outputs import DEAD_LETTERS, DeadLetter, OutputDecoder
-from flows.monitor.reader import Place, Reader, offset_of
-from flows.monitor.receipts import Receipts, open_receipts
-from flows.monitor.wording import source
+from flows.codecs.outputs import DEAD_LETTERS, DeadLetter, OutputDecoder
+from flows.kafka.topic_reader import Place, Reader, offset_of
+from flows.operations.receipts import Receipts, open_receipts
 from flows.settings.tree import Settings
 from producers.kafka.sender import Record, Sender
 from producers.kafka.topics import batch_bytes
@@ -122,5 +121,5 @@ def _record(letter: DeadLetter) -> Record:
     # It is the time of a message that carries none.
     timestamp = letter.timestamp if letter.timestamp >= 0 else None
     return Record(
-        source(letter), letter.topic, letter.key, letter.message, letter.partition, timestamp
+        letter.source, letter.topic, letter.key, letter.message, letter.partition, timestamp
     )

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from flows.engine.setup import Setup
 from flows.messages import DEAD_LETTER_BYTES
-from flows.monitor.checks.finding import Finding
+from flows.operations.checks.finding import Finding
+from flows.settings.setup import Setup
 from producers.kafka.settings import TopicSettings
 from producers.messages.formats import MAX_NAME_LENGTH
 

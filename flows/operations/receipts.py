@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 
+from flows.kafka.topic_reader import Reader
 from flows.messages import DeadLetter
-from flows.monitor.reader import Reader
 from flows.settings.tree import Settings
 from producers.kafka.connection import NotPermitted
 from producers.kafka.sender import Record, Sender

@@ -3,7 +3,7 @@
 import numpy as np
 
 from learners.arrays import Array, Floats, Ints
-from learners.batch import NO_LABEL, Batch, Lessons, Rows
+from learners.batch import NO_LABEL, Batch, Feedback, Rows
 from learners.learner import Learner
 from learners.problem import mean_scores
 
@@ -38,26 +38,26 @@ def stream_batch(
         leaves=np.ascontiguousarray(np.empty((events, 0)) if leaves is None else leaves, np.uint16),
         has_leaves=np.full(events, leaves is not None),
         context=zeros if contexts is None else np.ascontiguousarray(contexts, np.int64),
-        baseline=problem.cheapest_actions(mean_scores(scores)),
+        baseline=problem.costs.cheapest_actions(mean_scores(scores)),
         draw=np.random.default_rng(seed).random(events),
         belief=mean_scores(scores),
         probabilities=np.zeros((events, problem.actions)),
         action=zeros.copy(),
-        member=zeros.copy(),
-        mark=np.zeros(events),
+        expert=zeros.copy(),
+        learned_at=np.zeros(events),
     )
     labelled = np.flatnonzero(labels != NO_LABEL)
     labelled = labelled[np.argsort(label_times[labelled], kind="stable")]
-    lessons = Lessons(
+    lessons = Feedback(
         row=labelled,
         label=labels[labelled].astype(np.int64),
         previous=np.full(len(labelled), NO_LABEL),
-        costs=problem.costs[labels[labelled]] if costs is None else costs[labelled],
+        costs=problem.costs.matrix[labels[labelled]] if costs is None else costs[labelled],
         weight=np.ones(len(labelled)),
         time=label_times[labelled].astype(np.int64),
     )
     steps = np.concatenate([np.arange(events), ~np.arange(len(labelled))])
     steps = steps[np.argsort(np.concatenate([rows.time, lessons.time]), kind="stable")]
-    memo = {name: np.zeros(events, kind) for name, kind in learner.memo_fields.items()}
+    memo = {name: np.zeros(events, kind) for name, kind in learner.context_fields.items()}
     learner.state.grow(int(rows.slot.max(initial=0)) + 1)
     return Batch(steps, rows, lessons, memo, events)

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from flows.engine.features import FeatureReader, Unusable
+from flows.codecs.features import FeatureReader, Unusable
 from flows.engine.inputs import NO_TIMESTAMP, Events, Labels, are_probabilities, context_indices
-from flows.engine.setup import Setup
+from flows.settings.setup import Setup
 from learners.arrays import Floats, Ints
 from learners.batch import COST_ONLY, NO_LABEL
 from producers.errors import InputError

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from flows.monitor.lookup import History
-from flows.monitor.names import Naming
-from flows.monitor.outputs import Decision, Outcome
-from flows.monitor.wording import amount, percent, source, span
+from flows.codecs.outputs import Decision, Outcome
+from flows.operations.lookup import History
+from flows.settings.names import Naming
+from flows.text import amount, percent, span
 from producers.messages.times import iso_time
 
 _GUARDS = {
@@ -33,7 +33,7 @@ def explanation(history: History, naming: Naming) -> Iterator[str]:
         facts |= _outcome_facts(outcome) if outcome else {"Label": "none since this decision"}
         yield from (f"  {title:<15}{fact}" for title, fact in facts.items())
     for letter in history.letters:
-        yield f"Dead letter from {source(letter)}"
+        yield f"Dead letter from {letter.source}"
         yield f"  {letter.kind}: {letter.reason}"
     if history.unsearched:
         yield f"{history.unsearched:,} other decisions were not searched; --all finds every repeat."

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from flows.engine.vocabulary import load_vocabulary
 from flows.settings.tree import Settings
+from flows.settings.vocabulary import load_vocabulary
 from learners.classifiers.folder import CLASSES_FILE, parse_class_names, read_folder
 from learners.classifiers.model import parse_model
 

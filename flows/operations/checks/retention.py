@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from flows.monitor.checks.finding import Finding, Level
-from flows.monitor.reader import Reader
-from flows.monitor.wording import span
+from flows.kafka.topic_reader import Reader
+from flows.operations.checks.finding import Finding, Level
 from flows.settings.tree import Settings
+from flows.text import span
 from producers.messages.times import duration
 
 _OUTAGE = duration("1d")

@@ -11,12 +11,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from flows.engine.vocabulary import Vocabulary, load_vocabulary
 from flows.errors import JobError
 from flows.settings.loading import suggestion
 from flows.settings.tree import Settings
-from learners.arrays import Bools, Floats
+from flows.settings.vocabulary import Vocabulary, load_vocabulary
+from learners.arrays import Bools
 from learners.classifiers.scorer import Scorer, load_scorer
+from learners.costs import CostModel
 from learners.guards.stack import GuardOptions
 from learners.problem import Problem
 from learners.registry import build_learner, learner_class, option_names
@@ -122,7 +123,7 @@ def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
     classes = scorer.class_names or tuple(map(str, range(scorer.classes))) if scorer else None
     vocabulary = load_vocabulary(settings, classes)
     problem = Problem(
-        costs=vocabulary.costs,
+        costs=CostModel(vocabulary.costs),
         models=len(scorer.names) if scorer else settings.models.precomputed or 1,
         leaves=scorer.leaves if scorer else None,
         contexts=len(settings.decisions.contexts) + 1,
@@ -154,10 +155,6 @@ def check_learner_options(options: dict[str, Any], learners: Sequence[str]) -> N
         raise JobError(f"setting learner.{option} is no option of {' or '.join(learners)}{hint}")
 
 
-def cost_reveals_label(costs: Floats) -> bool:
-    return all(len(set(column)) == len(column) for column in costs.T.tolist())
-
-
 def needs_labels(learner: str) -> bool:
     return "full" in learner_class(learner).feedback and learner != "threshold"
 
@@ -166,7 +163,7 @@ def _learner_name(named: object, problem: Problem) -> str:
     name = "adaptive" if named is None else str(named).lower()
     if problem.feedback != "bandit" or not needs_labels(name):
         return name
-    if cost_reveals_label(problem.costs):
+    if problem.costs.reveals_labels:
         if named is None:
             log.info("Each cost gives its label away, so adaptive learns from those labels.")
         return name

@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from flows.engine.counts import LABEL_FATES, OTHER_COUNTS
-from flows.monitor.server import Reply, WebServer
+from flows.web import Reply, WebServer
 
 STALE_SECONDS = 60
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"

@@ -4,7 +4,7 @@ import json
 import logging
 from typing import Literal
 
-from flows.cli.console import printable
+from flows.text import printable
 from producers.messages.times import iso_time
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime"}

@@ -6,10 +6,9 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from flows.cli.console import printable
 from flows.monitor import wording
 from flows.monitor.figures import Figures, ratio
-from flows.monitor.wording import count, percent
+from flows.text import count, percent, printable
 
 _SHOWN_REASONS = 3
 _NAME_WIDTH = 24
@@ -41,7 +40,7 @@ def _parts(figures: Figures) -> Iterator[RenderableType]:
     kinds = ", ".join(f"{number:,} {kind}" for kind, number in figures.letter_counts.items())
     yield from ("", _line(f"Dead letters: {kinds or 'none'}", "bold"))
     for letter in figures.letters[:_SHOWN_REASONS]:
-        yield _line(f"  {wording.source(letter)}: {letter.reason}", "")
+        yield _line(f"  {letter.source}: {letter.reason}", "")
     # Last, since a short terminal cuts the view off.
     if figures.key_count > 1 and scope.key is None:
         rows = ([each.key or "", *wording.key_row(each)] for each in figures.keys)

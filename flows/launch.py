@@ -7,11 +7,11 @@ from datetime import timedelta
 
 from bytewax.testing import cluster_main, run_main
 
-from flows.cli.console import ProgressBar
 from flows.errors import JobError
 from flows.graph import build, start_job
 from flows.job.startup import Job
 from flows.settings.tree import Settings
+from producers.progress import ProgressBar
 
 _ONE_EPOCH = timedelta(days=36_500)
 """At an epoch's end Bytewax waits for every worker, so one that stalls would stop all others."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from flows.monitor.checks.finding import Finding
+from flows.operations.checks.finding import Finding
 from producers.kafka.settings import KafkaSettings
 from producers.kafka.topics import replication
 

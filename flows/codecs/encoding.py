@@ -10,8 +10,8 @@ import numpy as np
 from flows.engine.decider import Decider
 from flows.engine.inputs import Events, published_scores
 from flows.engine.results import Decisions, Outcomes, Verdicts
-from flows.engine.setup import Setup
 from flows.messages import VERSION, Decision, Offsets, Outcome, Superseded, Versions
+from flows.settings.setup import Setup
 from learners.arrays import Array, Bools, Floats, Ints
 from learners.batch import NO_LABEL
 from producers.messages.times import EARLIEST, LATEST

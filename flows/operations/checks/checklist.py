@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from flows.engine.setup import Setup, load_models, resolve_setup
 from flows.errors import JobError
-from flows.monitor.checks.finding import Finding
-from flows.monitor.checks.keys import key_findings
-from flows.monitor.checks.replication import replication_findings
-from flows.monitor.checks.retention import retention_findings, unread_findings
-from flows.monitor.checks.samples import event_findings, label_findings, take_samples
-from flows.monitor.checks.sizes import size_findings
-from flows.monitor.reader import Reader
+from flows.kafka.topic_reader import Reader
+from flows.operations.checks.finding import Finding
+from flows.operations.checks.keys import key_findings
+from flows.operations.checks.replication import replication_findings
+from flows.operations.checks.retention import retention_findings, unread_findings
+from flows.operations.checks.samples import event_findings, label_findings, take_samples
+from flows.operations.checks.sizes import size_findings
+from flows.settings.setup import Setup, load_models, resolve_setup
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder, check_fit
 from learners.errors import LearnerError

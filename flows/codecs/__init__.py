@@ -1,0 +1,1 @@
+"""Messages to columns, and columns to messages."""

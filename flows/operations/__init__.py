@@ -1,0 +1,1 @@
+"""What an operator does beside a running job: check, explain and resend."""
