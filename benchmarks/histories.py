@@ -112,9 +112,9 @@ class Tables:
             codes = {value: index(value) for value in table.label_values} | {None: NO_LABEL}
             if None in codes.values():
                 raise SystemExit(f"{path} has labels that the models do not: {table.label_values}")
-            for stretch in timeline(table, self._arguments.label_delay):
-                if len(stretch.events):
-                    yield stretch.events, np.array([codes[one] for one in stretch.events.labels])
+            for batch in timeline(table, self._arguments.label_delay):
+                if len(batch.events):
+                    yield batch.events, np.array([codes[one] for one in batch.events.labels])
 
 
 def print_row(name, cells):

@@ -35,7 +35,7 @@ def write(path, times):
 def read(path):
     started = time.process_time()
     with open_table(path, TableSettings()) as table:
-        events = sum(len(stretch.events) for stretch in timeline(table, "7d"))
+        events = sum(len(batch.events) for batch in timeline(table, "7d"))
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
     return events, time.process_time() - started, megabytes
 

@@ -22,7 +22,7 @@ from flows.errors import JobError
 from flows.settings.setup import Setup
 from learners.arrays import Ints
 from learners.batch import NO_LABEL
-from producers.tables.chunks import EventChunk, Stretch
+from producers.tables.chunks import EventChunk, StreamBatch
 
 
 class Piece(NamedTuple):
@@ -35,7 +35,7 @@ class Piece(NamedTuple):
     label_times: Ints
 
 
-def pieces_of(setup: Setup, stretch: Stretch, size: int) -> Iterator[Piece]:
+def pieces_of(setup: Setup, stretch: StreamBatch, size: int) -> Iterator[Piece]:
     """Of at most `size` events each."""
     events, due = _events(setup, stretch.events), stretch.labels
     values, truth = _label_indices(setup, due.values), _label_indices(setup, stretch.events.labels)

@@ -58,7 +58,7 @@ def replay(
             raise JobError(
                 f"column {name} holds categories, whose codes only the models know: give --models"
             )
-        stretches = timeline(
+        batches = timeline(
             source, label_delay, missing_share=missing_labels, seed=settings.decisions.seed
         )
         shown = 0
@@ -72,7 +72,7 @@ def replay(
 
         with progress_bar("Replaying", source.rows) as advance:
             events, labels = publish(
-                stretches,
+                batches,
                 settings.kafka,
                 settings.topics,
                 feature_names=source.feature_names,

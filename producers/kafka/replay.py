@@ -23,7 +23,7 @@ from producers.messages.formats import (
     binary_event,
     layout_digest,
 )
-from producers.tables.chunks import EventChunk, LabelChunk, Stretch
+from producers.tables.chunks import EventChunk, LabelChunk, StreamBatch
 
 _BATCH_MESSAGES = 1000
 _BATCH_BYTES = 2 << 20
@@ -66,7 +66,7 @@ class Pace:
 
 
 def replay(
-    stretches: Iterable[Stretch],
+    batches: Iterable[StreamBatch],
     kafka: KafkaSettings,
     topics: TopicSettings,
     *,
@@ -96,7 +96,7 @@ def replay(
             sender.flush()
             return len(messages)
 
-        for events, labels in _batches(stretches, layout, pace or Pace()):
+        for events, labels in _batches(batches, layout, pace or Pace()):
             # In this order, so that no label reaches a running job ahead of an earlier event.
             events_sent += deliver(topics.events, events)
             labels_sent += deliver(topics.labels, labels)
@@ -105,14 +105,14 @@ def replay(
 
 
 def _batches(
-    stretches: Iterable[Stretch], layout: int | None, pace: Pace
+    batches: Iterable[StreamBatch], layout: int | None, pace: Pace
 ) -> Iterator[tuple[list[Message], list[Message]]]:
     """The events and the labels among consecutive messages that are due."""
     earlier_events = 0
-    for stretch in stretches:
-        events, labels = stretch.events, stretch.labels
+    for batch in batches:
+        events, labels = batch.events, batch.labels
         is_event = np.zeros(len(events) + len(labels), bool)
-        is_event[np.arange(len(events)) + stretch.labels_before] = True
+        is_event[np.arange(len(events)) + batch.labels_before] = True
         times = np.empty(len(is_event), np.int64)
         times[is_event], times[~is_event] = events.times, labels.times
         events_before = np.cumulative_sum(is_event, include_initial=True)

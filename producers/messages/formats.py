@@ -42,6 +42,8 @@ class Event(Header, omit_defaults=True, gc=False):
 
 
 class Label(msgspec.Struct, omit_defaults=True, gc=False):
+    """A label as JSON: an event's true class, the cost of its action, or a retraction."""
+
     id: Name | int
     key: Name | int | None = None
     time: int | float | str | None = None

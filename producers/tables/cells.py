@@ -19,7 +19,7 @@ _WHOLE_NUMBER = re.compile(r"\+?(-?\d+)[.,]0{1,2}")
 
 
 class BadCell(Exception):
-    """The reader adds the file, the column and the row."""
+    """A value that cannot be converted. The reader adds the file, column and row."""
 
     def __init__(self, index: int, problem: str) -> None:
         self.index = index

@@ -1,4 +1,4 @@
-"""What a table is asked for, and the pieces in which it answers."""
+"""The features to read from a table, and the batches in which its rows come."""
 
 from dataclasses import dataclass, field
 
@@ -20,6 +20,8 @@ class FeatureSpec:
 
 @dataclass(frozen=True)
 class EventChunk:
+    """Consecutive rows of a table, as columns."""
+
     ids: list[str]
     keys: list[str]
     times: Times
@@ -35,6 +37,8 @@ class EventChunk:
 
 @dataclass(frozen=True)
 class LabelChunk:
+    """Labels in the order of their arrival, as columns."""
+
     ids: list[str]
     keys: list[str]
     times: Times
@@ -45,10 +49,10 @@ class LabelChunk:
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """Consecutive messages of the stream."""
+class StreamBatch:
+    """Consecutive events of the stream, and the labels that arrive among them."""
 
     events: EventChunk
     labels: LabelChunk
     labels_before: NDArray[np.int64]
-    """For each event, how many of this stretch's labels precede it."""
+    """For each event, how many of this batch's labels precede it."""

@@ -1,4 +1,4 @@
-"""Which of a table's columns plays which part."""
+"""Match a table's columns to their roles: id, time, label, features and so on."""
 
 import difflib
 import re
@@ -17,11 +17,13 @@ _DEFAULTS = TableSettings()
 
 @dataclass(frozen=True)
 class Columns:
+    """A table's column names, by role."""
+
     roles: dict[str, str]
     """The column for each of `ROLES` that the table has."""
     features: tuple[str, ...]
     categories: frozenset[str]
-    """Those that the settings declare."""
+    """The features that `table.categories` declares categorical."""
 
 
 def loose_name(name: str) -> str:

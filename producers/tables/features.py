@@ -24,7 +24,7 @@ from producers.tables.cells import (
 )
 from producers.tables.chunks import FeatureSpec
 from producers.tables.columns import Columns
-from producers.tables.numerals import Numerals, holds_lists, list_items, list_lengths
+from producers.tables.numbers import NumberParser, holds_lists, list_items, list_lengths
 from producers.tables.scan import Page, pages
 from producers.tables.sources import Source
 
@@ -33,14 +33,16 @@ _TRANSPOSED_ROWS = 256
 log = logging.getLogger(__name__)
 
 
-class Matrix:
+class MatrixReader:
+    """Converts the feature or score columns of each page to a matrix."""
+
     def __init__(
         self, source: Source, columns: Columns, decimal: str | None, wanted: FeatureSpec | None
     ) -> None:
         self.holds_scores = not columns.features
         self.columns = columns.features or (columns.roles["scores"],)
         self._source = source
-        self._numerals = Numerals(decimal, self._text_cells)
+        self._parser = NumberParser(decimal, self._text_cells)
         self._text_columns = [
             name
             for place, name in enumerate(self.columns)
@@ -64,7 +66,7 @@ class Matrix:
             raise InputError(
                 f"it has {self.width:,} features, but the models need {wanted.width:,}{hint}"
             )
-        self._converters = [self._numerals.read] * len(self.columns)
+        self._converters = [self._parser.read] * len(self.columns)
         for place, values in self.categories.items() if not self._packed else ():
             self._converters[place] = _Codes(values).read
 
@@ -99,11 +101,11 @@ class Matrix:
         schema = self._source.schema
         chosen = {n for n in self.columns if pa.types.is_dictionary(schema.field(n).type)}
         chosen |= declared.intersection(self.columns)
-        censuses = {name: _Census(self._numerals) for name in self._text_columns}
-        for page in pages(self._source, censuses) if censuses else ():
-            for name, census in censuses.items():
-                page.read(name, partial(census.count, start=page.start))
-        chosen |= {n for n, census in censuses.items() if n not in chosen and census.is_words(n)}
+        counts = {name: _TypeCounts(self._parser) for name in self._text_columns}
+        for page in pages(self._source, counts) if counts else ():
+            for name, count in counts.items():
+                page.read(name, partial(count.add, start=page.start))
+        chosen |= {n for n, count in counts.items() if n not in chosen and count.is_words(n)}
         values: dict[str, Counter[str]] = {name: Counter() for name in chosen}
         for page in pages(self._source, values) if values else ():
             for name, seen in values.items():
@@ -133,20 +135,20 @@ def _distinct_categories(column: str, counts: Counter[str]) -> tuple[str, ...]:
 
 
 @dataclass
-class _Census:
-    """Whether a column of text holds numbers or words."""
+class _TypeCounts:
+    """Counts the numbers and the words in a text column, to tell whether it is categorical."""
 
-    numerals: Numerals
+    parser: NumberParser
     numbers: int = 0
     words: int = 0
     first_word: str = field(default="", init=False)
 
-    def count(self, values: pa.Array, start: int) -> None:
-        read = self.numerals.attempt(values)
+    def add(self, values: pa.Array, start: int) -> None:
+        read = self.parser.attempt(values)
         if read.null_count:
             # $5 and 5% are numbers in a form that we do not read, not categories.
-            dressed = pc.match_substring_regex(values.cast(pa.string()), _DRESSED_NUMBER)
-            odd = pc.and_(read.is_null(), dressed).true_count
+            formatted = pc.match_substring_regex(values.cast(pa.string()), _FORMATTED_NUMBER)
+            odd = pc.and_(read.is_null(), formatted).true_count
             self.numbers, self.words = self.numbers + odd, self.words + read.null_count - odd
             if not self.first_word:
                 index = pc.index(read.is_null(), True).as_py()
@@ -162,7 +164,7 @@ class _Census:
         return self.words > 0
 
 
-_DRESSED_NUMBER = r"^[-+(\s\p{Sc}\p{Zs}]*\d[\d.,'\p{Zs}]*[-)%\s\p{Sc}]*$"
+_FORMATTED_NUMBER = r"^[-+(\s\p{Sc}\p{Zs}]*\d[\d.,'\p{Zs}]*[-)%\s\p{Sc}]*$"
 
 
 class _Codes:

@@ -25,13 +25,13 @@ from producers.tables.cells import (
 )
 from producers.tables.chunks import EventChunk, FeatureSpec
 from producers.tables.columns import assign_columns
-from producers.tables.features import Matrix
+from producers.tables.features import MatrixReader
 from producers.tables.formats import open_source
-from producers.tables.moments import Moments
 from producers.tables.scan import Page, pages, rows_per_page
 from producers.tables.settings import TableSettings
 from producers.tables.sorting import sorted_by_time
 from producers.tables.sources import Source
+from producers.tables.timestamps import TimestampParser
 
 __all__ = ["EventChunk", "FeatureSpec", "Table", "open_table"]
 
@@ -60,6 +60,8 @@ def _blaming(path: Path) -> Iterator[None]:
 
 
 class Table:
+    """An open, validated table whose events can be read many times."""
+
     def __init__(
         self, path: Path, source: Source, settings: TableSettings, wanted: FeatureSpec | None
     ) -> None:
@@ -69,9 +71,9 @@ class Table:
         self._source = source
         self._roles = columns.roles
         self._shards = settings.shards
-        self._moments = Moments(settings, self._time_cells)
+        self._timestamps = TimestampParser(settings, self._time_cells)
         self._in_order, self._label_spellings = self._survey()
-        self._matrix = Matrix(source, columns, settings.decimal, wanted)
+        self._matrix = MatrixReader(source, columns, settings.decimal, wanted)
 
         self.path = path
         self.rows = source.rows
@@ -122,7 +124,7 @@ class Table:
             "key": partial(as_names, default=DEFAULT_KEY),
             "time": self._event_times,
             "label": as_labels,
-            "label_time": self._moments.read,
+            "label_time": self._timestamps.read,
             "context": as_text,
         }
         fields = {
@@ -142,7 +144,7 @@ class Table:
         return defaults | fields
 
     def _event_times(self, values: pa.Array) -> pa.Array:
-        times = self._moments.read(values)
+        times = self._timestamps.read(values)
         refuse(times.is_null(), values, "is not a time")
         return times
 

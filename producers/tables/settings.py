@@ -6,6 +6,8 @@ import msgspec
 
 
 class TableSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """How to read a table: its column names and value formats."""
+
     id: str = "id"
     time: str = "time"
     label: str = "label"

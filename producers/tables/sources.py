@@ -16,6 +16,8 @@ _UNREADABLE = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 
 class Source(Protocol):
+    """A file that can be scanned repeatedly as Arrow record batches."""
+
     schema: pa.Schema
     rows: int
 
@@ -26,6 +28,8 @@ class Source(Protocol):
 
 
 class ParquetSource:
+    """A Parquet file, read a batch at a time."""
+
     def __init__(self, path: Path) -> None:
         try:
             # With the defaults a whole row group is read at once, and that can be the whole file.

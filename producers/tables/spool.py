@@ -1,4 +1,4 @@
-"""Batches parked on disk."""
+"""Temporary storage on disk for record batches."""
 
 import tempfile
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ import pyarrow as pa
 
 
 class Spool:
-    """The file has no name, so that not even a killed process leaves it behind."""
+    """Record batches in an unnamed temporary file, which even a killed process cannot leak."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from producers.errors import InputError
 from producers.messages.times import LATEST, duration
-from producers.tables.chunks import EventChunk, LabelChunk, Stretch, Times
+from producers.tables.chunks import EventChunk, LabelChunk, StreamBatch, Times
 from producers.tables.reader import Table
 
-__all__ = ["LabelChunk", "Stretch", "delay_range", "timeline"]
+__all__ = ["LabelChunk", "StreamBatch", "delay_range", "timeline"]
 
-_LABELS_PER_STRETCH = 16_384
+_LABELS_PER_BATCH = 16_384
 log = logging.getLogger(__name__)
 
 
@@ -37,17 +37,17 @@ def timeline(
     *,
     missing_share: float = 0.0,
     seed: int | str | None = None,
-) -> Iterator[Stretch]:
+) -> Iterator[StreamBatch]:
     """`delay` replaces the table's label times. A `missing_share` of the labels never come."""
     if not 0 <= missing_share <= 1:
         raise InputError(f"the share of missing labels is {missing_share}, not from 0 to 1")
     delays = None if delay is None else delay_range(delay)
-    return _stretches(table, delays, missing_share, str(seed or 0))
+    return _batches(table, delays, missing_share, str(seed or 0))
 
 
-def _stretches(
+def _batches(
     table: Table, delays: tuple[int, int] | None, missing_share: float, seed: str
-) -> Iterator[Stretch]:
+) -> Iterator[StreamBatch]:
     waiting = _WaitingLabels()
     premature = 0
     for events in table.chunks():
@@ -65,15 +65,15 @@ def _stretches(
         waiting.add(events)
         # A label at the last event's time must wait: the next chunk may hold events that tie.
         labels = _label_chunk(waiting.take_before(int(events.times[-1])))
-        yield Stretch(events, labels, np.searchsorted(labels.times, events.times, "left"))
+        yield StreamBatch(events, labels, np.searchsorted(labels.times, events.times, "left"))
     if premature:
         log.warning(
             "%s labels are dated before their events and count as on time", f"{premature:,}"
         )
     rest = waiting.take_before(LATEST + 1)
-    for start in range(0, len(rest), _LABELS_PER_STRETCH):
-        labels = _label_chunk(rest.slice(start, _LABELS_PER_STRETCH))
-        yield Stretch(_no_events(events), labels, np.empty(0, np.int64))
+    for start in range(0, len(rest), _LABELS_PER_BATCH):
+        labels = _label_chunk(rest.slice(start, _LABELS_PER_BATCH))
+        yield StreamBatch(_no_events(events), labels, np.empty(0, np.int64))
 
 
 def _label_times(events: EventChunk, delays: tuple[int, int] | None, seed: str) -> Times:

@@ -74,7 +74,7 @@ class Tables:
         settings = msgspec.json.decode((folder / "settings.json").read_bytes(), type=TableSettings)
         with open_table(folder / "table", settings, wanted) as table:
             times = []
-            for events in (stretch.events for stretch in timeline(table)):
+            for events in (batch.events for batch in timeline(table)):
                 times += events.times.tolist()
                 numbers = events.scores if events.features is None else events.features
                 assert not events.ids or numbers.shape == (

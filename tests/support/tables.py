@@ -48,10 +48,10 @@ def messages_of(path, delay=None, *, shards=1, **options):
     """The table's timeline, a message at a time."""
     messages = []
     with open_table(path, TableSettings(shards=shards)) as table:
-        for stretch in timeline(table, delay, **options):
-            own = _messages("label", stretch.labels)
-            for place, event in enumerate(_messages("event", stretch.events)):
-                own.insert(place + stretch.labels_before[place], event)
+        for batch in timeline(table, delay, **options):
+            own = _messages("label", batch.labels)
+            for place, event in enumerate(_messages("event", batch.events)):
+                own.insert(place + batch.labels_before[place], event)
             messages += own
     return messages
 

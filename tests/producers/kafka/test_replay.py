@@ -33,8 +33,8 @@ def table(tmp_path):
 
 def send(path, kafka, topics, delay=None, **options):
     with open_table(path, TableSettings()) as source:
-        stretches = timeline(source, delay)
-        return replay(stretches, kafka, topics, feature_names=source.feature_names, **options)
+        batches = timeline(source, delay)
+        return replay(batches, kafka, topics, feature_names=source.feature_names, **options)
 
 
 def unpacked(event):

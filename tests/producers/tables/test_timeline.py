@@ -49,7 +49,7 @@ def test_messages_come_in_time_order_and_events_win_ties(folder, rows, delay, ch
     expected.sort(key=lambda message: (message.time, message.kind == "label"))
     with (
         patch.object(scan, "_MAX_ROWS", chunk_rows),
-        patch.object(timeline, "_LABELS_PER_STRETCH", 2),
+        patch.object(timeline, "_LABELS_PER_BATCH", 2),
     ):
         assert messages_of(path, None if delay is None else f"{delay}ms") == expected
 

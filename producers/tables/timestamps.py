@@ -45,9 +45,11 @@ _PLAIN_DATES = [
 ]
 
 
-class Moments:
+class TimestampParser:
+    """Parses a column of times, inferring their format or unit where the settings give none."""
+
     def __init__(self, settings: TableSettings, cells: Callable[[], Iterable[pa.Array]]) -> None:
-        """`cells` goes through all the table's times, should one of them be ambiguous alone."""
+        """`cells` scans all the table's times, to resolve a format that one value leaves open."""
         self._date_format = settings.date_format
         self._time_unit = settings.time_unit
         self._cells = cells
@@ -97,7 +99,7 @@ class Moments:
         return [min(ends), max(ends)] if ends else []
 
     def _from_mixed(self, text: pa.Array) -> pa.Array:
-        """Among spelled times, a number counts only if its unit is beyond doubt."""
+        """In a column of text dates, a number is accepted only if its unit is certain."""
         pattern = _NUMERIC if self._time_unit else _EPOCH_MILLISECONDS
         numeric = pc.match_substring_regex(text, pattern)
         numbers = _as_numbers(null_where(pc.invert(numeric), text))

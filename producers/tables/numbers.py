@@ -24,9 +24,11 @@ _SPELLED, _MEANT = pa.array(_WORDS.keys()), pa.array(_WORDS.values())
 _ANY_MARK = re.compile(rb"[.,]")
 
 
-class Numerals:
+class NumberParser:
+    """Parses a column of numbers, inferring the decimal mark where the settings give none."""
+
     def __init__(self, decimal: str | None, cells: Callable[[], Iterable[list[pa.Array]]]) -> None:
-        """`cells` goes through the table's text that may hold numbers, should the mark matter."""
+        """`cells` scans the table's text columns, and is called only to infer the decimal mark."""
         self._decimal = decimal
         self._cells = cells
 
@@ -114,6 +116,6 @@ def list_items(values: pa.Array, width: int) -> pa.Array:
     if (index := pc.index(pc.not_equal(lengths, width), True).as_py()) >= 0:
         raise BadCell(index, f"it holds {lengths[index].as_py():,} numbers, not {width:,}")
     try:
-        return Numerals(".", tuple).read(items)
+        return NumberParser(".", tuple).read(items)
     except BadCell as error:
         raise BadCell(error.index // width, error.problem) from None
