@@ -33,6 +33,13 @@ DECIDED, NEWEST_LABELLED, COUNTED = range(3)
 _RATES = tuple(math.log(2) / half_life for half_life in HALF_LIVES)
 _DELAY_LABELS = 256
 _MOST_WEIGHT = 50.0
+MOST_EVENTS = 2.0**53
+LIMITS = {
+    "numbers": (0, MOST_EVENTS),
+    # By column, since the running means divide by the count.
+    "delays": ((0, -MOST_EVENTS, 0), (_DELAY_LABELS, MOST_EVENTS, MOST_EVENTS**2)),
+    "cohort_ends": (0, np.inf),
+}
 
 
 def initial_state(labels: int, voters: int) -> dict[str, Array]:

@@ -17,12 +17,6 @@ from learners.problem import Problem
 _REVIEW_EVERY = 16
 """Labels between updates of the distributions."""
 _CROWD_EVENTS = 16
-_MOST_EVENTS = 2.0**53
-LIMITS = {
-    "numbers": (0, _MOST_EVENTS),
-    "delays": (-(_MOST_EVENTS**2), _MOST_EVENTS**2),
-    "cohort_ends": (0, np.inf),
-}
 
 
 class State(NamedTuple):
@@ -158,7 +152,7 @@ def play_mixture(
         numbers, shares, votes = state.numbers[slot], state.shares[slot], memo.votes[row]
         if move["label"] != NO_LABEL:
             number, ends, books = memo.number[row], state.cohort_ends[slot], state.books[slot]
-            if not 0.0 < number <= _MOST_EVENTS:
+            if not 0.0 < number <= evidence.MOST_EVENTS:
                 continue
             evidence.add_label(move, number, memo.gaps[row], votes, stakes.costs, ends, books)
             if not move["revision"]:

@@ -291,6 +291,22 @@ def test_a_hostile_state_is_refused_or_stays_inside_the_arrays(streaming, form, 
         assert_usable(learner, batch)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_state_at_its_lower_limits_stays_within_them(streaming):
+    """Or a job could write a checkpoint that it refuses to load."""
+    for name, (least, _) in build(streaming).state.limits.items():
+        for value in (least, -1, 0):
+            learner = build(streaming)
+            batch = short_stream(learner, 0)
+            learner.state[name][:] = value
+            try:
+                learner.state.check(np.arange(1))
+            except LearnerError:
+                continue
+            learner.process(batch)
+            assert_usable(learner, batch)
+
+
 def test_a_score_that_is_no_number_spares_the_other_keys(name):
     learner = build(name)
     batch = messy_stream(learner)

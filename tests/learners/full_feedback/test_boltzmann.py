@@ -182,15 +182,21 @@ def test_stable_for_any_beta_and_costs(beta, scale, half_life):
 @quick
 @given(contexts, st.sampled_from([{"half_life": 20}, {"half_life_days": 1e-4}]), seeds)
 def test_a_correction_is_as_if_the_label_had_been_right(context, memory, seed):
-    right, corrected = (boltzmann(context=context, beta=1, **memory) for _ in range(2))
-    clean, batch = (noisy_stream(learner, 80, seed, delay=5) for learner in (right, corrected))
+    def probabilities_afterwards(wrong, correct):
+        learner = boltzmann(context=context, beta=1, **memory)
+        batch = noisy_stream(learner, 80, seed, delay=5)
+        right = batch.feedback.label[wrong]
+        batch.feedback.label[wrong] ^= 1
+        batch = revised(batch, ZERO_ONE, wrong, right, after=20) if correct else batch
+        learner.process(batch)
+        # Every event again: a label moves only its own context, which may not have come back.
+        play_steps(learner.process, batch, np.arange(80))
+        return batch.rows.probabilities
+
     wrong = np.arange(3, 30, 4)
-    batch.feedback.label[wrong] ^= 1
-    batch = revised(batch, ZERO_ONE, wrong, clean.feedback.label[wrong], after=20)
-    right.process(clean)
-    corrected.process(batch)
-    assert not np.allclose(batch.rows.probabilities[:40], clean.rows.probabilities[:40])
-    np.testing.assert_allclose(batch.rows.probabilities[60:], clean.rows.probabilities[60:])
+    expected = probabilities_afterwards(wrong[:0], correct=False)
+    assert not np.allclose(probabilities_afterwards(wrong, correct=False), expected)
+    np.testing.assert_allclose(probabilities_afterwards(wrong, correct=True), expected)
 
 
 def test_a_retracted_label_leaves_no_trace_even_at_infinite_beta():
