@@ -11,6 +11,7 @@ import numpy as np
 from learners.adaptive.moves import faded
 from learners.arrays import Array, Floats
 from learners.compiled import step
+from learners.keyed_state import Limits
 
 HALF_LIVES = (64, 1024, 16384, 65536)
 """In labels, one for each account."""
@@ -34,7 +35,7 @@ _RATES = tuple(math.log(2) / half_life for half_life in HALF_LIVES)
 _DELAY_LABELS = 256
 _MOST_WEIGHT = 50.0
 MOST_EVENTS = 2.0**53
-LIMITS = {
+LIMITS: Limits = {
     "numbers": (0, MOST_EVENTS),
     # By column, since the running means divide by the count.
     "delays": ((0, -MOST_EVENTS, 0), (_DELAY_LABELS, MOST_EVENTS, MOST_EVENTS**2)),

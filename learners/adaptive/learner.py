@@ -55,7 +55,7 @@ class Adaptive(Learner):
         self._shares_cells = self._cells < counts.sum()
         self._starts = (counts.cumsum() - counts).astype(np.uint16)
         initial["leaves"] = leaves.initial_cells(self._cells)
-        self.state = KeyedState(initial, evidence.LIMITS | {"learned": COUNT})
+        self.state = KeyedState(initial, {**evidence.LIMITS, "learned": COUNT})
         said = {"said": np.dtype((regression.SAID, (heads, stacked)))}
         self.context_fields = mixture.context_fields(problem.labels, len(self.experts)) | said
 

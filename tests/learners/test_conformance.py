@@ -298,7 +298,7 @@ def test_a_state_at_its_lower_limits_stays_within_them(streaming):
         for value in (least, -1, 0):
             learner = build(streaming)
             batch = short_stream(learner, 0)
-            learner.state[name][:] = value
+            learner.state[name][:] = np.array(value).astype(learner.state[name].dtype)
             try:
                 learner.state.check(np.arange(1))
             except LearnerError:
