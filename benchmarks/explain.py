@@ -12,7 +12,7 @@ from contextlib import closing
 import msgspec
 from confluent_kafka import Producer
 
-from flows.kafka.topic_reader import Reader
+from flows.kafka.topic_reader import TopicReader
 from flows.messages import VERSION, Decision, Offsets, Outcome, Versions
 from flows.operations.lookup import find_history
 from flows.settings.tree import Settings
@@ -52,10 +52,9 @@ def fill(settings: Settings, count: int) -> None:
 
 def read_all(settings: Settings) -> None:
     topic = settings.topics.decisions
-    with closing(Reader(settings.kafka, [topic])) as reader:
-        for place in reader.places(topic):
-            for _ in reader.read(place, reader.extent(place)):
-                pass
+    with closing(TopicReader(settings.kafka, [topic])) as reader:
+        for _ in reader.read_topic(topic):
+            pass
 
 
 def timed(work: Callable[..., object], *arguments: object) -> tuple[float, float, object]:

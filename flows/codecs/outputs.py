@@ -1,4 +1,4 @@
-"""The job's messages as a reader takes them: anyone may have written to the topics."""
+"""Decoding the job's output topics, with validation, since anyone may have written to them."""
 
 from collections.abc import Sequence
 from typing import Annotated, Generic, TypeVar
@@ -15,6 +15,8 @@ Output = TypeVar("Output")
 
 
 class Decision(messages.Decision, gc=False):
+    """A decision whose fields are within their ranges."""
+
     key: Name
     time: Time
     scores: list[Annotated[float, msgspec.Meta(ge=0, le=1)]]
@@ -22,6 +24,8 @@ class Decision(messages.Decision, gc=False):
 
 
 class Outcome(messages.Outcome, gc=False):
+    """An outcome whose fields are within their ranges."""
+
     key: Name
     time: Time
     label_time: Time
@@ -29,11 +33,15 @@ class Outcome(messages.Outcome, gc=False):
 
 
 class DeadLetter(messages.DeadLetter, gc=False):
+    """A dead letter whose fields are within their ranges."""
+
     partition: Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
     timestamp: Time
 
 
 class OutputDecoder(Generic[Output]):
+    """Decodes JSON messages of one type, and skips anything else."""
+
     def __init__(self, kind: type[Output]) -> None:
         self._decode = msgspec.json.Decoder(kind).decode
 
@@ -49,6 +57,11 @@ class OutputDecoder(Generic[Output]):
         decoded = [self.one(record.value()) for record in records]
         readable = [record for record, each in zip(records, decoded, strict=True) if each]
         return [each for each in decoded if each], readable
+
+
+def matches_key(wanted: str | None, key: str) -> bool:
+    """Whether `--key` selects this key: it is absent, the same, or the key without its shard."""
+    return wanted in (None, key, key.rpartition("#")[0])
 
 
 DECISIONS = OutputDecoder(Decision)

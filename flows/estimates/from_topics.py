@@ -10,10 +10,10 @@ import mmh3
 import msgspec
 import numpy as np
 
-from flows.codecs.outputs import DECISIONS, OUTCOMES, Decision, Outcome, OutputDecoder
+from flows.codecs.outputs import DECISIONS, OUTCOMES, Decision, Outcome, OutputDecoder, matches_key
 from flows.errors import JobError
 from flows.estimates.log import Log, beliefs
-from flows.kafka.topic_reader import Reader
+from flows.kafka.topic_reader import TopicReader
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import Vocabulary
 from learners.arrays import Array, Floats
@@ -34,7 +34,7 @@ def topic_log(
 ) -> Log:
     """What the topics hold now. Decisions are always read: only they show who had no chance."""
     topics = settings.topics
-    with closing(Reader(settings.kafka, (topics.outcomes, topics.decisions))) as reader:
+    with closing(TopicReader(settings.kafka, (topics.outcomes, topics.decisions))) as reader:
         source = _Source(reader, vocabulary, key, since, advance)
         outcomes = source.columns(topics.outcomes, OUTCOMES, source.outcome_columns)
         decisions = source.columns(topics.decisions, DECISIONS, _decision_columns)
@@ -95,7 +95,7 @@ def _selective_log(
 
 @dataclass(frozen=True)
 class _Source:
-    reader: Reader
+    reader: TopicReader
     vocabulary: Vocabulary
     key: str | None
     since: int | None
@@ -109,14 +109,15 @@ class _Source:
     ) -> Columns:
         """Empty if the topic has no such message."""
         parts, skipped = [], 0
-        for place in self.reader.places(topic):
-            for batch in self.reader.read(place, self.reader.extent(place, self.since)):
-                sound = [each for each in decoder.many(batch)[0] if _is_sound(each)]
-                skipped += len(batch) - len(sound)
-                # A fallback decision has no scores for a policy to act on.
-                if wanted := [each for each in sound if each.scores and self._has_key(each.key)]:
-                    parts.append(self._shared_columns(wanted) | own_columns(wanted))
-                self.advance(len(batch))
+        for batch in self.reader.read_topic(topic, self.since):
+            sound = [each for each in decoder.many(batch)[0] if _is_sound(each)]
+            skipped += len(batch) - len(sound)
+            # A fallback decision has no scores for a policy to act on.
+            if wanted := [
+                each for each in sound if each.scores and matches_key(self.key, each.key)
+            ]:
+                parts.append(self._shared_columns(wanted) | own_columns(wanted))
+            self.advance(len(batch))
         if skipped:
             log.warning("%s messages in %s are not the job's and were skipped", skipped, topic)
         names = list(parts[0]) if parts else []
@@ -133,9 +134,6 @@ class _Source:
             "paid": np.array([each.cost for each in outcomes], np.float64),
             "weight": np.array([each.weight for each in outcomes]),
         }
-
-    def _has_key(self, key: str) -> bool:
-        return self.key in (None, key, key.rpartition("#")[0])
 
     def _shared_columns(self, messages: Sequence[Decision | Outcome]) -> Columns:
         actions = self.vocabulary.actions

@@ -10,7 +10,8 @@ from confluent_kafka import Message
 from flows.codecs.decoding import Rejection
 from flows.engine.inputs import Timed, selected
 from flows.job.merging import LOOKAHEAD, are_live, beside_live_traffic, merge_times
-from flows.kafka.reader import Reader, offset_of
+from flows.kafka.consumer import offset_of
+from flows.kafka.reader import Reader
 from learners.arrays import Bools, Ints
 from producers.messages.times import EARLIEST
 

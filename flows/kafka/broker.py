@@ -1,4 +1,4 @@
-"""What the job asks of the broker beside messages: offsets, commits, and whether it is there."""
+"""The job's requests to the cluster: offsets, commits and whether it is reachable."""
 
 import logging
 import time
@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from typing import TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from kafka import errors
 
 from flows.errors import JobError
-from flows.kafka.config import consumer_config
+from flows.kafka.consumer import REQUEST_SECONDS, AssignedConsumer
 from flows.kafka.leaders import Leaders, LogEnd
-from flows.kafka.offsets import ASK_SECONDS, first_offset_since, watermarks
 from flows.kafka.reader import Reader, skip_advice
 from flows.settings.tree import Settings
 from producers.kafka.settings import TopicSettings
@@ -26,38 +25,41 @@ log = logging.getLogger(__name__)
 
 
 class Broker:
-    """Any thread may use it."""
+    """Asks the cluster about the job's topics, retrying for `job.broker_patience`. Thread-safe."""
 
     def __init__(self, settings: Settings) -> None:
         self._kafka, self._topics = settings.kafka, settings.topics
         self._patience = duration(settings.job.broker_patience) / 1000
-        self._client = Consumer(consumer_config(settings.kafka) | {"on_commit": self._on_commit})
+        self._consumer = AssignedConsumer(settings.kafka, {"on_commit": self._on_commit})
+        self._client = self._consumer.client
         self._commits_open: list[None] = []
         self.reachable = True
         self._silent_since: float | None = None
         # The embedded broker has neither replicas nor a way to delete a topic.
         self._leaders = None if settings.kafka.embedded else Leaders(settings.kafka)
-        self.topic_ids = self._patiently(self._topic_ids)
-        """By role, as they were at the start."""
+        self.topic_ids = self._retried(self._topic_ids)
+        """The topics' ids at the start, by role."""
 
     def extent(self, topic: str, partition: int) -> tuple[int, int]:
         """The first offset that the partition still has, and its end."""
-        return self._patiently(lambda: watermarks(self._client, topic, partition))
+        offsets = self._retried(lambda: self._consumer.extent(topic, partition))
+        return offsets.start, offsets.stop
 
     def nearest(self, topic: str, partition: int, offset: int) -> int:
         first, end = self.extent(topic, partition)
         return min(max(first, offset), end)
 
     def log_end(self, topic: str, partition: int, epoch: int | None = None) -> LogEnd | None:
-        leaders = self._leaders
-        return (
-            self._patiently(lambda: leaders.log_end(topic, partition, epoch)) if leaders else None
-        )
+        if not (leaders := self._leaders):
+            return None
+        return self._retried(lambda: leaders.log_end(topic, partition, epoch))
 
     def settled_end(self, topic: str, partition: int) -> int:
-        """The end, once all that the leader holds is replicated. Readers see only up to the high
-        watermark, and a killed job's last batch can lie above that until a follower is dropped."""
-        since, said, held = time.monotonic(), False, self.log_end(topic, partition)
+        """Wait until the leader's whole log is replicated, and return its end.
+
+        Readers see only up to the high watermark, and a killed job's last batch can lie above it.
+        """
+        since, logged, held = time.monotonic(), False, self.log_end(topic, partition)
         while held and (shown := self.extent(topic, partition)[1]) < held.offset:
             waited, where = time.monotonic() - since, f"partition {partition} of {topic}"
             if waited > self._patience:
@@ -65,8 +67,8 @@ class Broker:
                     f"Kafka did not replicate the end of {where} within job.broker_patience; start "
                     "the job again once enough replicas are in sync, and nothing will be lost"
                 )
-            if waited > _QUIET_SECONDS and not said:
-                said = True
+            if waited > _QUIET_SECONDS and not logged:
+                logged = True
                 log.info("Waiting for Kafka to replicate offsets %d on in %s.", shown, where)
             time.sleep(0.1)
             # A new leader may have dropped them instead.
@@ -75,10 +77,8 @@ class Broker:
         return self.extent(topic, partition)[1]
 
     def offset_at(self, topic: str, partition: int, moment: int) -> int:
-        """Of the first record stamped at or after this time."""
-        end = self.extent(topic, partition)[1]
-        found = self._patiently(lambda: first_offset_since(self._client, topic, partition, moment))
-        return found if found >= 0 else end
+        """The offset of the first record stamped at or after this time, or else the end."""
+        return self._retried(lambda: self._consumer.extent(topic, partition, moment)).start
 
     def read(self, topic: str, partition: int, start: int, end: int) -> Iterator[list[Message]]:
         """The records between these offsets, a batch at a time."""
@@ -104,9 +104,9 @@ class Broker:
             self._client.commit(offsets=offsets, asynchronous=True)
 
     def check_topics(self, expected: int) -> None:
-        """That they are the same topics, with the `expected` number of partitions."""
+        """Raise if a topic was recreated, or has more than the `expected` partitions."""
         for topic in self._topics.names:
-            if (found := self._patiently(lambda: self._partitions(topic))) > expected:  # noqa: B023
+            if (found := self._retried(lambda: self._partitions(topic))) > expected:  # noqa: B023
                 raise JobError(more_partitions(topic, found, expected))
         with suppress(errors.KafkaError):
             for role, now in self._topic_ids().items():
@@ -115,7 +115,7 @@ class Broker:
                     raise JobError(f"{topic} was deleted and made anew; {skip_advice()}")
 
     def close(self) -> None:
-        deadline = time.monotonic() + ASK_SECONDS
+        deadline = time.monotonic() + REQUEST_SECONDS
         while self._commits_open and time.monotonic() < deadline:
             self._client.poll(0.01)
         if not self._commits_open:
@@ -134,14 +134,14 @@ class Broker:
             log.warning("Group %s's offsets are not committed: %s", self._kafka.group, error.str())
 
     def _partitions(self, topic: str) -> int:
-        # Serves the answers to commits.
+        # Runs the callbacks of finished commits.
         self._client.poll(0)
-        described = self._client.list_topics(topic, ASK_SECONDS).topics[topic]
+        described = self._client.list_topics(topic, REQUEST_SECONDS).topics[topic]
         if described.error:
             raise KafkaException(described.error)
         return len(described.partitions)
 
-    def _patiently(self, ask: Callable[[], Answer]) -> Answer:
+    def _retried(self, ask: Callable[[], Answer]) -> Answer:
         while True:
             asked = time.monotonic()
             try:
@@ -172,7 +172,7 @@ class Broker:
 
 
 def topics_with_offsets(topics: TopicSettings) -> dict[str, str]:
-    """By role, those whose offsets the state holds."""
+    """The topics whose offsets the state holds, by role."""
     return {role: getattr(topics, role) for role in ("events", "labels", "decisions")}
 
 

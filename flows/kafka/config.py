@@ -1,23 +1,22 @@
-"""librdkafka's settings for the job's clients."""
+"""librdkafka's settings for consumers and for the job's producer."""
 
 import logging
 from typing import Any
 
-from flows.kafka.fetch_size import LARGEST
 from producers.kafka.connection import librdkafka_config
 from producers.kafka.settings import KafkaSettings
 
 _QUEUE_KILOBYTES = 16_384
 # A fatal error is logged at any level, and reaches the user as the job's own error as well.
-_UNHEARD = logging.Logger("librdkafka")
-_UNHEARD.disabled = True
+_SILENT = logging.Logger("librdkafka")
+_SILENT.disabled = True
 
 
 def _shared(kafka: KafkaSettings) -> dict[str, Any]:
     return librdkafka_config(kafka) | {
-        # It would log every retry. The watcher reports an outage once.
+        # It would log every retry. `Broker` reports an outage once.
         "log_level": 0,
-        "logger": _UNHEARD,
+        "logger": _SILENT,
         "reconnect.backoff.max.ms": 1000,
         "socket.keepalive.enable": True,
         "socket.nagle.disable": True,
@@ -35,7 +34,7 @@ def consumer_config(kafka: KafkaSettings) -> dict[str, Any]:
         # Also how long a commit waits for a broker that is down.
         "session.timeout.ms": 6000,
         "queued.max.messages.kbytes": _QUEUE_KILOBYTES,
-        "max.partition.fetch.bytes": LARGEST,
+        # A partition then ends where its first open transaction begins.
         "isolation.level": "read_committed",
         # By default a full queue pauses fetching for a second.
         "fetch.queue.backoff.ms": 5,
@@ -46,7 +45,7 @@ def consumer_config(kafka: KafkaSettings) -> dict[str, Any]:
 
 def producer_config(kafka: KafkaSettings, batch_bytes: int) -> dict[str, Any]:
     return _shared(kafka) | {
-        # Together: what is on a topic is always a prefix of what was sent, which recovery needs.
+        # These three keep a topic a prefix of what was sent to it, which recovery relies on.
         "enable.idempotence": True,
         "enable.gapless.guarantee": True,
         "message.timeout.ms": 0,
@@ -55,7 +54,7 @@ def producer_config(kafka: KafkaSettings, batch_bytes: int) -> dict[str, Any]:
         "max.in.flight": 1,
         # A topic's max.message.bytes limits whole batches.
         "batch.size": batch_bytes,
-        # The lane stops reading when too much is undelivered, so the queue needs no limit.
+        # The job stops reading when too much is undelivered, so the queue needs no limit.
         "queue.buffering.max.messages": 0,
         "queue.buffering.max.kbytes": 2**31 - 1,
         "linger.ms": 1,

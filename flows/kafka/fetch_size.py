@@ -1,7 +1,7 @@
 """How much a reader asks for at a time.
 
-librdkafka unpacks a whole fetch at once, and 4 MB of zstd can hold gigabytes. So a reader begins
-with small fetches, and takes larger ones only when it has seen how far they unpack.
+librdkafka decompresses a whole fetch at once, and 4 MB of zstd can hold gigabytes. So a reader
+begins with small fetches, and takes larger ones only when it has measured the compression ratio.
 """
 
 import msgspec
@@ -21,31 +21,31 @@ class _Received(msgspec.Struct):
 
 
 class FetchSize:
-    """One client's fetch size, and the evidence for another."""
+    """A client's fetch size, and the statistics that tell whether to change it."""
 
     def __init__(self, size: int = SMALLEST) -> None:
         self.bytes = size
         self._total = _Received()
-        self._lately: tuple[int, int] | None = None
+        self._latest: tuple[int, int] | None = None
 
     def on_statistics(self, text: str) -> None:
         before, self._total = self._total, msgspec.json.decode(text, type=_Received)
-        self._lately = (
+        self._latest = (
             self._total.rx_bytes - before.rx_bytes,
             self._total.rxmsg_bytes - before.rxmsg_bytes,
         )
 
     @property
-    def has_news(self) -> bool:
-        return self._lately is not None
+    def has_statistics(self) -> bool:
+        return self._latest is not None
 
     def better(self, behind: bool) -> int | None:
         """The size to change to, if the latest statistics call for one."""
-        (packed, unpacked), self._lately = self._lately or (0, 0), None
+        (packed, unpacked), self._latest = self._latest or (0, 0), None
         fitting = min(max(SMALLEST, _UNPACKED_BYTES * packed // max(1, unpacked)), LARGEST)
         if not behind and packed < SMALLEST:
-            # What comes after a lull may be of another kind.
+            # Traffic after an idle spell may compress differently.
             return SMALLEST if self.bytes > SMALLEST else None
-        # Over several fetches, since the last may have been counted before it was unpacked.
+        # Grow only after several fetches: the last may be counted but not yet decompressed.
         grows = behind and packed >= _STEP * self.bytes and fitting >= _STEP * self.bytes
         return fitting if grows or (packed and _STEP * fitting <= self.bytes) else None

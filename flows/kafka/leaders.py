@@ -1,4 +1,4 @@
-"""What a partition's leader knows of its log, and librdkafka cannot ask for."""
+"""Topic ids and leader epochs, through kafka-python, as librdkafka cannot ask for them."""
 
 import uuid
 from typing import Any, NamedTuple
@@ -23,7 +23,7 @@ class LogEnd(NamedTuple):
 
 
 class Leaders:
-    """Asks once, and raises kafka-python's errors. None stands for what a broker cannot tell."""
+    """Asks partition leaders, once per call. None means that the broker cannot tell."""
 
     def __init__(self, kafka: KafkaSettings) -> None:
         self._admin = open_admin(kafka)
@@ -64,15 +64,15 @@ class Leaders:
             raise errors.LeaderNotAvailableError(f"partition {partition} of {topic}")
         if state.leader_epoch < 0:
             return None
-        place = OffsetForLeaderEpochRequest.OffsetForLeaderTopic.OffsetForLeaderPartition(
+        wanted = OffsetForLeaderEpochRequest.OffsetForLeaderTopic.OffsetForLeaderPartition(
             partition=partition,
             current_leader_epoch=state.leader_epoch,
             leader_epoch=state.leader_epoch if epoch is None else epoch,
         )
         request = OffsetForLeaderEpochRequest(
-            replica_id=_BEYOND_HIGH_WATERMARK, topics=[(topic, [place])]
+            replica_id=_BEYOND_HIGH_WATERMARK, topics=[(topic, [wanted])]
         )
-        # A deposed leader may not know it yet. Its successor, one of those in sync, does.
+        # A deposed leader may not know it yet. Its successor, an in-sync replica, does.
         asked = {node: self._send(request, node) for node in {state.leader_id, *state.isr_nodes}}
         answer = (await self._answer(asked.pop(state.leader_id))).topics[0].partitions[0]
         _raise_for(answer.error_code)

@@ -19,6 +19,8 @@ _STALLED_SECONDS = 1.0
 
 
 class Messages(NamedTuple):
+    """Keys and values for one topic."""
+
     keys: Sequence[str | None]
     values: list[bytes]
 
@@ -28,14 +30,19 @@ class Messages(NamedTuple):
 
 
 class Output(NamedTuple):
+    """All that one batch publishes."""
+
     decisions: Messages
     outcomes: Messages
     dead_letters: Messages
 
 
 class Writer:
-    """An outcome is held until the decisions before it are delivered. After a crash those may
-    come out otherwise if they are not on the topic, and the outcome would contradict them."""
+    """Produces one partition's decisions, outcomes and dead letters, and tracks their delivery.
+
+    An outcome waits until the decisions before it are delivered. After a crash an undelivered
+    decision may be made differently, and its outcome would contradict it.
+    """
 
     def __init__(
         self, settings: Settings, partition: int, ends: dict[str, int], batch_bytes: int
@@ -108,12 +115,10 @@ class Writer:
         if topic in self._ends:
             self._ends[topic] += len(values)
             last = self._ends[topic] - 1
-        produce, report = (
-            self._producer.produce,
-            partial(self._on_delivery, topic, last, messages.size),
-        )
+        produce = self._producer.produce
+        report = partial(self._on_delivery, topic, last, messages.size)
         try:
-            # Delivery leaves no gaps, so the last message's report speaks for all.
+            # Delivery leaves no gaps, so the last message's report covers them all.
             deque(map(produce, repeat(topic), values[:-1], keys, repeat(self._partition)), 0)
             produce(topic, values[-1], keys[-1], self._partition, on_delivery=report)
         except KafkaException as error:

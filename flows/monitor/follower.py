@@ -11,7 +11,7 @@ from confluent_kafka import Message
 
 from flows.codecs.outputs import DEAD_LETTERS, DECISIONS, OUTCOMES, PROGRESS
 from flows.errors import JobError
-from flows.kafka.topic_reader import Reader
+from flows.kafka.topic_reader import BATCH, TopicReader
 from flows.messages import Progress
 from flows.monitor.figures import Figures, figures_of
 from flows.monitor.tally import Tally
@@ -36,11 +36,11 @@ class Monitor:
             _MISSED_CHECKPOINTS * duration(settings.job.checkpoint_interval), 60_000
         )
         followed = (topics.decisions, topics.outcomes, topics.dead_letters)
-        self._reader = Reader(settings.kafka, (*followed, topics.events))
+        self._reader = TopicReader(settings.kafka, (*followed, topics.events))
         self._extents = {
-            place: self._reader.extent(place, since)
+            partition: offsets
             for topic in followed
-            for place in self._reader.places(topic)
+            for partition, offsets in self._reader.extents(topic, since).items()
         }
         self._lock = threading.Lock()
         self._progress: list[Progress] = []
@@ -58,8 +58,8 @@ class Monitor:
 
     def read_written(self, advance: Callable[[int], None] = lambda _: None) -> None:
         """Read those, for figures that are wanted once."""
-        for place, offsets in self._extents.items():
-            for batch in self._reader.read(place, offsets):
+        for partition, offsets in self._extents.items():
+            for batch in self._reader.read(partition, offsets):
                 self._add(batch)
                 advance(len(batch))
         self._read_progress()
@@ -93,7 +93,7 @@ class Monitor:
             )
 
     def _warnings(self) -> Iterator[str]:
-        if trouble := self._failure or self._reader.trouble or self._trouble:
+        if trouble := self._failure or self._reader.consumer.retrying or self._trouble:
             yield f"These figures may be stale: {trouble}"
         if self._backlog > _NOTABLE_BACKLOG:
             yield f"Catching up: {self._backlog:,} messages are still to be read."
@@ -106,12 +106,13 @@ class Monitor:
 
     def _follow(self, stop: threading.Event) -> None:
         try:
-            self._reader.follow({place: each.start for place, each in self._extents.items()})
+            consumer = self._reader.consumer
+            consumer.assign({partition: each.start for partition, each in self._extents.items()})
             due = 0.0
             while not stop.is_set():
-                self._add(self._reader.poll(_POLL_SECONDS))
+                self._add(consumer.poll_batch(BATCH, _POLL_SECONDS))
                 if time.monotonic() > due:
-                    self._backlog = self._reader.backlog()
+                    self._backlog = self._reader.lag()
                     self._read_progress()
                     due = time.monotonic() + _PROGRESS_SECONDS
         except Exception as error:

@@ -14,8 +14,10 @@ from flows.codecs.outputs import (
     DeadLetter,
     Decision,
     Outcome,
+    matches_key,
 )
-from flows.kafka.topic_reader import Place, Reader
+from flows.kafka.consumer import Partition
+from flows.kafka.topic_reader import TopicReader
 from flows.settings.tree import Settings
 from producers.kafka.topics import partition_of
 from producers.messages.times import LATEST, duration
@@ -28,6 +30,8 @@ _CLOCK_SKEW = duration("10m")
 
 @dataclass(frozen=True)
 class History:
+    """The decisions, outcomes and dead letters with one id."""
+
     decisions: list[Decision]
     outcomes: list[Outcome]
     """The last revision under each key."""
@@ -47,21 +51,21 @@ def find_history(
     """Search from the newest messages back, until the first find or through `everything`."""
     topics = settings.topics
     outputs = (topics.decisions, topics.outcomes, topics.dead_letters)
-    with closing(Reader(settings.kafka, outputs)) as reader:
+    with closing(TopicReader(settings.kafka, outputs)) as reader:
         search = _Search(reader, event_id, advance)
         decisions, unsearched = search.decisions(topics.decisions, key, everything)
-        homes = dict.fromkeys((each.offsets.partition, each.key) for each in decisions)
+        decided = dict.fromkeys((each.offsets.partition, each.key) for each in decisions)
         # An outcome is written after its decision. The embedded broker cannot seek by time.
         since = None if everything or settings.kafka.embedded else search.since
-        outcomes = (search.outcome((topics.outcomes, n), own, since) for n, own in homes)
+        outcomes = (search.outcome(Partition(topics.outcomes, n), own, since) for n, own in decided)
         found = [outcome for outcome in outcomes if outcome]
         return History(decisions, found, search.letters(topics.dead_letters), unsearched)
 
 
 class _Search:
-    """Looks for bytes, so that only the few messages that hold them need decoding."""
+    """Searches raw bytes for an id, so that only the few messages that hold it are decoded."""
 
-    def __init__(self, reader: Reader, event_id: str, advance: Callable[[int], None]) -> None:
+    def __init__(self, reader: TopicReader, event_id: str, advance: Callable[[int], None]) -> None:
         self._reader, self._id, self._advance = reader, event_id, advance
         self._id_field = b'"id":' + msgspec.json.encode(event_id)
         self.since = LATEST
@@ -70,35 +74,35 @@ class _Search:
     def decisions(
         self, topic: str, key: str | None, everything: bool
     ) -> tuple[list[Decision], int]:
-        """With the number that were not searched."""
-        left = self._extents(self._reader.places(topic))
+        """The decisions found, and how many older ones were not searched."""
+        left = self._reader.extents(topic)
         # The key's own partition is only the likeliest: messages may be keyed some other way.
-        likely = [] if key is None else [(topic, partition_of(key, len(left)))]
+        likely = [] if key is None else [Partition(topic, partition_of(key, len(left)))]
         found: list[Decision] = []
-        for places in (likely, list(left)):
-            stretches = self._backwards(left, places, self._id_field)
-            while (everything or not found) and (records := next(stretches, None)) is not None:
+        for partitions in (likely, list(left)):
+            windows = self._backwards(left, partitions, self._id_field)
+            while (everything or not found) and (records := next(windows, None)) is not None:
                 for record in records:
                     self.since = max(min(self.since, record.timestamp()[1] - _CLOCK_SKEW), 0)
                 found[:0] = [
                     each
                     for each in DECISIONS.many(records)[0]
-                    if each.id == self._id and key in (None, each.key, each.key.rpartition("#")[0])
+                    if each.id == self._id and matches_key(key, each.key)
                 ]
         return found, sum(map(len, left.values()))
 
-    def outcome(self, place: Place, key: str, since: int | None) -> Outcome | None:
-        left = {place: self._reader.extent(place, since)}
-        for records in self._backwards(left, [place], self._id_field):
+    def outcome(self, partition: Partition, key: str, since: int | None) -> Outcome | None:
+        left = {partition: self._reader.extent(partition, since)}
+        for records in self._backwards(left, [partition], self._id_field):
             for outcome in reversed(OUTCOMES.many(records)[0]):
                 if (outcome.id, outcome.key) == (self._id, key):
                     return outcome
         return None
 
     def letters(self, topic: str) -> list[DeadLetter]:
-        """By their reason, which names the id even where the message itself is cut off."""
+        """Matches on the reason, which names the id even where the message is truncated."""
         named = f" {self._id:.{_ID_IN_REASON}}: "
-        left, needle = self._extents(self._reader.places(topic)), msgspec.json.encode(named)[1:-1]
+        left, needle = self._reader.extents(topic), msgspec.json.encode(named)[1:-1]
         # A restart of the job can repeat a letter.
         found = {
             (letter.topic, letter.partition, letter.offset): letter
@@ -108,19 +112,16 @@ class _Search:
         }
         return [found[source] for source in sorted(found)]
 
-    def _extents(self, places: list[Place]) -> dict[Place, range]:
-        return {place: self._reader.extent(place) for place in places}
-
     def _backwards(
-        self, left: dict[Place, range], places: list[Place], needle: bytes
+        self, left: dict[Partition, range], partitions: list[Partition], needle: bytes
     ) -> Iterator[list[Message]]:
-        """Matching records of ever longer and older stretches, which are taken out of `left`."""
+        """Matching records from ever larger and older windows, each removed from `left`."""
         window = FIRST_WINDOW
-        while any(left[place] for place in places):
+        while any(left[partition] for partition in partitions):
             matches = []
-            for place in places:
-                stretch, left[place] = left[place][-window:], left[place][:-window]
-                for batch in self._reader.read(place, stretch):
+            for partition in partitions:
+                offsets, left[partition] = left[partition][-window:], left[partition][:-window]
+                for batch in self._reader.read(partition, offsets):
                     matches += [record for record in batch if needle in (record.value() or b"")]
                     self._advance(len(batch))
             yield matches

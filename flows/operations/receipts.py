@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 
-from flows.kafka.topic_reader import Reader
+from flows.kafka.topic_reader import TopicReader
 from flows.messages import DeadLetter
 from flows.settings.tree import Settings
 from producers.kafka.connection import NotPermitted
@@ -38,7 +38,7 @@ class Receipts:
 
 @contextmanager
 def open_receipts(settings: Settings, *, writable: bool) -> Iterator[Receipts]:
-    """Where the cluster forbids the topic, there are none and none are kept."""
+    """If the cluster forbids their topic, the receipts are empty and nothing is recorded."""
     kafka = settings.kafka
     topic = settings.topics.dead_letters[: _LONGEST_NAME - len(_SUFFIX)] + _SUFFIX
     keys: set[bytes | None] = set()
@@ -55,10 +55,8 @@ def open_receipts(settings: Settings, *, writable: bool) -> Iterator[Receipts]:
             *(kafka.group, error, topic),
         )
     if exists:
-        with closing(Reader(kafka, [topic])) as reader:
-            for place in reader.places(topic):
-                for batch in reader.read(place, reader.extent(place)):
-                    keys.update(record.key() for record in batch)
+        with closing(TopicReader(kafka, [topic])) as reader:
+            keys = {record.key() for batch in reader.read_topic(topic) for record in batch}
     if writable:
         with closing(Sender(kafka, batch_bytes(kafka, [topic]), linger_ms=5)) as sender:
             yield Receipts(topic, keys, sender)

@@ -1,7 +1,7 @@
 """Send dead letters back to the topic and partition that they came from.
 
-Receipts say which have been sent. So do the bookmarks in a consumer group, which need no topic of
-their own but expire. Either is enough.
+Two records prevent a second sending, and either is enough: a topic of receipts, and bookmarks in a
+consumer group's offset metadata. Bookmarks need no topic of their own, but they expire.
 """
 
 from collections import Counter
@@ -13,7 +13,8 @@ from itertools import compress, takewhile
 import msgspec
 
 from flows.codecs.outputs import DEAD_LETTERS, DeadLetter, OutputDecoder
-from flows.kafka.topic_reader import Place, Reader, offset_of
+from flows.kafka.consumer import Partition, offset_of
+from flows.kafka.topic_reader import TopicReader
 from flows.operations.receipts import Receipts, open_receipts
 from flows.settings.tree import Settings
 from producers.kafka.sender import Record, Sender
@@ -25,7 +26,7 @@ _SHOWN_CUT_OFF = 20
 
 @dataclass
 class Resent:
-    """Counts by kind of letter."""
+    """What `resend` did with the dead letters, counted by their kind."""
 
     sent: Counter[str] = field(default_factory=Counter)
     sent_before: Counter[str] = field(default_factory=Counter)
@@ -41,22 +42,22 @@ def resend_letters(settings: Settings, kinds: Collection[str], *, dry_run: bool)
     kafka, topics, result = settings.kafka, settings.topics, Resent()
     names = (topics.dead_letters, topics.events, topics.labels)
     with (
-        closing(Reader(kafka, names, f"{kafka.group}-resend")) as reader,
+        closing(TopicReader(kafka, names, f"{kafka.group}-resend")) as reader,
         open_receipts(settings, writable=not dry_run) as receipts,
         closing(Sender(kafka, batch_bytes(kafka, names[1:]), linger_ms=5)) as sender,
     ):
-        inputs = {*reader.places(topics.events), *reader.places(topics.labels)}
+        inputs = {*reader.partitions(topics.events), *reader.partitions(topics.labels)}
         saved = {each.partition: each.metadata for each in reader.committed(topics.dead_letters)}
-        # Fixed first, so that what fails again meanwhile does not go round and round.
-        extents = {place: reader.extent(place) for place in reader.places(topics.dead_letters)}
-        sorter = _Sorter(inputs, kinds, receipts, result)
-        for place, offsets in extents.items():
-            bookmarks = _BOOKMARKS.one(saved.get(place[1])) or {}
-            for batch in reader.read(place, offsets):
+        # Fixed first, so that a message that fails again is not resent in a loop.
+        extents = reader.extents(topics.dead_letters)
+        selector = _Selector(inputs, kinds, receipts, result)
+        for partition, offsets in extents.items():
+            bookmarks = _BOOKMARKS.one(saved.get(partition.number)) or {}
+            for batch in reader.read(partition, offsets):
                 letters, records = DEAD_LETTERS.many(batch)
                 result.foreign += len(batch) - len(letters)
                 by_offset = dict(zip(map(offset_of, records), letters, strict=True))
-                due, sent = sorter.sort(by_offset, bookmarks)
+                due, sent = selector.select(by_offset, bookmarks)
                 if dry_run:
                     continue
                 arrived = sender.deliver(list(map(_record, due.values())))
@@ -68,25 +69,25 @@ def resend_letters(settings: Settings, kinds: Collection[str], *, dry_run: bool)
                 finally:
                     if bookmarks:
                         text = msgspec.json.encode(bookmarks).decode()
-                        reader.commit(place, max(bookmarks.values()), text)
+                        reader.commit(partition, max(bookmarks.values()), text)
                 sender.flush()
     return result
 
 
 @dataclass
-class _Sorter:
-    """Finds the letters that are due, and counts all in `result`."""
+class _Selector:
+    """Selects the letters to send, and counts every letter in `result`."""
 
-    inputs: set[Place]
+    inputs: set[Partition]
     kinds: Collection[str]
     receipts: Receipts
     result: Resent
     seen: set[str] = field(default_factory=set)
 
-    def sort(
+    def select(
         self, letters: dict[int, DeadLetter], bookmarks: dict[str, int]
     ) -> tuple[dict[int, DeadLetter], list[DeadLetter]]:
-        """By offset those that are due, and those that the bookmarks show to be sent.
+        """The letters to send, by offset, and those that the bookmarks show as sent.
 
         `bookmarks` has, by kind, the offset below which letters have been sent.
         """

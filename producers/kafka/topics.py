@@ -1,7 +1,7 @@
 """The five topics, which must all have the same number of partitions."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import closing
 from typing import Any, TypeVar
 
@@ -36,7 +36,7 @@ def partition_of(key: str, partitions: int) -> int:
 
 
 def partition_counts(kafka: KafkaSettings, names: Iterable[str]) -> dict[str, int]:
-    """Of those topics that exist."""
+    """The partition count of each of these topics that exists."""
     asked = list(names)
     if kafka.embedded:
         # It cannot be told to create a topic, but makes any that a client asks about.
@@ -95,14 +95,18 @@ def ensure_topics(
     counts = partition_counts(kafka, topics.names)
     missing = [name for name in topics.names if name not in counts]
     allowed = set(topics.names if create is None else create)
-    if absent := [name for name in missing if name not in allowed]:
-        raise InputError(
-            f"Kafka has no topic {', '.join(absent)}: check the [topics] settings, or create it"
-        )
+    require_topics([name for name in missing if name not in allowed], counts)
     if missing:
         partitions = common_count(counts) if counts else topics.partitions or 1
         counts |= create_topics(kafka, missing, partitions)
     return common_count(counts)
+
+
+def require_topics(
+    names: Iterable[str], existing: Container[str], remedy: str = "create it"
+) -> None:
+    if absent := ", ".join(name for name in names if name not in existing):
+        raise InputError(f"Kafka has no topic {absent}: check the [topics] settings, or {remedy}")
 
 
 def common_count(counts: dict[str, int]) -> int:
@@ -115,7 +119,7 @@ def common_count(counts: dict[str, int]) -> int:
 def create_topics(
     kafka: KafkaSettings, names: list[str], partitions: int, configs: Mapping[str, str] = {}
 ) -> dict[str, int]:
-    """Their partition counts, which may differ where a topic was there already."""
+    """Returns their partition counts, which may differ where a topic already existed."""
     wanted = {name: {"num_partitions": partitions, "configs": configs} for name in names}
 
     def create(admin: KafkaAdminClient) -> dict[str, int]:
@@ -130,7 +134,7 @@ def create_topics(
 
 
 def _ask(kafka: KafkaSettings, doing: str, ask: Callable[[KafkaAdminClient], Answer]) -> Answer:
-    """Asks again, for `connect_timeout`, while a broker restarts or a leader moves."""
+    """Retries for `connect_timeout` while a broker restarts or a leader moves."""
     with kafka_errors(doing), closing(open_admin(kafka)) as admin:
         deadline = time.monotonic() + duration(kafka.connect_timeout) / 1000
         while True:

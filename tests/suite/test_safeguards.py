@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from flows.kafka import reader, writer
+from flows.kafka import consumer, writer
 from learners.compiled import compiled
 from producers.kafka.connection import librdkafka_config, open_admin, open_consumer, open_producer
 from producers.kafka.settings import KafkaSettings
@@ -63,7 +63,7 @@ def test_in_ci_only_a_clone_without_real_data_may_skip_and_it_says_so(tmp_path, 
         open_admin,
         open_consumer,
         open_producer,
-        lambda kafka: reader.Consumer(librdkafka_config(kafka) | {"group.id": "any"}),
+        lambda kafka: consumer.Consumer(librdkafka_config(kafka) | {"group.id": "any"}),
         lambda kafka: writer.Producer(librdkafka_config(kafka)),
     ],
 )

@@ -5,20 +5,23 @@ from contextlib import closing
 from pathlib import Path
 
 from flows.errors import JobError
-from flows.kafka.topic_reader import Reader
+from flows.kafka.topic_reader import TopicReader
 from flows.operations.checks.finding import Finding
 from flows.operations.checks.keys import key_findings
-from flows.operations.checks.replication import replication_findings
-from flows.operations.checks.retention import retention_findings, unread_findings
 from flows.operations.checks.samples import event_findings, label_findings, take_samples
-from flows.operations.checks.sizes import size_findings
+from flows.operations.checks.topics import (
+    replication_findings,
+    retention_findings,
+    size_findings,
+    unread_findings,
+)
 from flows.settings.setup import Setup, load_models, resolve_setup
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder, check_fit
 from learners.errors import LearnerError
 from producers.errors import InputError
 from producers.kafka.settings import KafkaSettings, TopicSettings
-from producers.kafka.topics import common_count, partition_counts, topic_configs
+from producers.kafka.topics import common_count, partition_counts, require_topics, topic_configs
 
 _REFUSALS = (JobError, LearnerError, InputError)
 
@@ -41,7 +44,7 @@ def findings(settings: Settings) -> Iterator[Finding]:
         yield from size_findings(settings.topics, setup, configs)
         yield from replication_findings(settings.kafka, configs)
         if {settings.topics.events, settings.topics.labels} <= counts.keys():
-            yield from _messages(settings, setup, list(counts))
+            yield from _messages(settings, setup, counts)
     except _REFUSALS as error:
         yield Finding("problem", "broker", str(error))
 
@@ -76,10 +79,8 @@ def _broker(kafka: KafkaSettings) -> Finding:
 
 
 def _topics(topics: TopicSettings, counts: dict[str, int]) -> Finding:
-    if absent := [name for name in (topics.events, topics.labels) if name not in counts]:
-        advice = "check the [topics] settings, or create it"
-        return Finding("problem", "topics", f"Kafka has no topic {', '.join(absent)}: {advice}")
     try:
+        require_topics((topics.events, topics.labels), counts)
         text = f"{common_count(counts)} partition(s) each"
     except InputError as error:
         return Finding("problem", "topics", str(error))
@@ -88,20 +89,20 @@ def _topics(topics: TopicSettings, counts: dict[str, int]) -> Finding:
     return Finding("ok", "topics", text)
 
 
-def _messages(settings: Settings, setup: Setup | None, existing: list[str]) -> Iterator[Finding]:
+def _messages(settings: Settings, setup: Setup | None, counts: dict[str, int]) -> Iterator[Finding]:
     topics = settings.topics
-    with closing(Reader(settings.kafka, existing)) as reader:
+    with closing(TopicReader(settings.kafka, counts)) as reader:
         yield from unread_findings(reader, (topics.events, topics.labels))
         if setup is None:
             return
-        yield _state(setup, reader)
+        yield _state(setup, reader, counts)
         setup, events, labels = take_samples(reader, setup)
     yield from event_findings(setup, events)
     yield from label_findings(labels)
     yield from key_findings(events.usable, labels.usable)
 
 
-def _state(setup: Setup, reader: Reader) -> Finding:
+def _state(setup: Setup, reader: TopicReader, counts: dict[str, int]) -> Finding:
     job, topics = setup.settings.job, setup.settings.topics
     folder = StateFolder(Path(job.state))
     try:
@@ -111,16 +112,16 @@ def _state(setup: Setup, reader: Reader) -> Finding:
     except JobError as error:
         return Finding("problem", "state", str(error))
     if not identity:
-        written = reader.places(topics.decisions) if topics.decisions in reader.partitions else []
+        written = reader.partitions(topics.decisions) if topics.decisions in counts else []
         if not job.take_over and any(map(reader.extent, written)):
             advice = "give the job's own --state, or start the new one with --take-over"
             text = f"none in {folder.path}, but {topics.decisions} has decisions: {advice}"
             return Finding("warning", "state", text)
         return Finding("ok", "state", f"none in {folder.path}: the job starts afresh")
     stored = f"the state in {folder.path}"
-    if identity.partitions != (partitions := reader.partitions[topics.events]):
-        counts = f"{identity.partitions} partition(s), but the topics have {partitions}"
-        return Finding("problem", "state", f"{stored} has {counts}")
+    if identity.partitions != (partitions := counts[topics.events]):
+        mismatch = f"{identity.partitions} partition(s), but the topics have {partitions}"
+        return Finding("problem", "state", f"{stored} has {mismatch}")
     if not identity.topics or any(getattr(topics, r) != n for r, n in identity.topics.items()):
         owner = ", ".join(identity.topics.values()) or "a backtest"
         return Finding("problem", "state", f"{stored} belongs to {owner}")

@@ -7,6 +7,8 @@ Level = Literal["ok", "warning", "problem"]
 
 
 class Finding(NamedTuple):
+    """One line of the output of `boltzflow check`."""
+
     level: Level
     subject: str
     text: str

@@ -4,38 +4,38 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from flows.operations.checks.finding import Finding
-from flows.operations.checks.samples import Placed
+from flows.operations.checks.samples import Address
 
 _EVENTS_PER_KEY = 10
-"""With fewer in the sample, it has probably missed many keys."""
+"""A sample with fewer events for each key has probably missed many keys."""
 _SHOWN_KEYS = 3
 
 
-def key_findings(events: list[Placed], labels: list[Placed]) -> Iterator[Finding]:
+def key_findings(events: list[Address], labels: list[Address]) -> Iterator[Finding]:
     if not events:
         return
-    homes = defaultdict[str, set[int]](set)
+    partitions_of = defaultdict[str, set[int]](set)
     for event in events:
-        homes[event.key].add(event.partition)
-    if spread := [key for key, partitions in homes.items() if len(partitions) > 1]:
+        partitions_of[event.key].add(event.partition)
+    if spread := [key for key, partitions in partitions_of.items() if len(partitions) > 1]:
         yield Finding(
             "warning",
             "keys",
             f"the events of {_listed(spread)} lie in several partitions, each of which will learn "
             "alone: make `key` the Kafka message key",
         )
-    if fault := next(_mismatches(events, labels, homes), None):
+    if fault := next(_mismatches(events, labels, partitions_of), None):
         yield Finding("problem", "keys", fault)
     elif labels:
         paired = len(set(events) & set(labels))
-        text = f"{len(homes):,} seen; {paired:,} labels met their event within the sample"
+        text = f"{len(partitions_of):,} seen; {paired:,} labels met their event within the sample"
         yield Finding("ok", "keys", text)
 
 
 def _mismatches(
-    events: list[Placed], labels: list[Placed], homes: dict[str, set[int]]
+    events: list[Address], labels: list[Address], partitions_of: dict[str, set[int]]
 ) -> Iterator[str]:
-    """The most telling first."""
+    """Signs that labels miss their events, the most specific first."""
     by_id, sampled = {event.id: event for event in events}, set(events)
     apart = [(by_id[each.id], each) for each in labels if each.id in by_id and each not in sampled]
     same_partitioner = "give both producers the same Kafka message key and partitioner"
@@ -46,20 +46,20 @@ def _mismatches(
                 f"{label.partition}: {same_partitioner}"
             )
         # Otherwise two known keys may just have an id in common.
-        elif label.key not in homes or _unsharded(event.key) == _unsharded(label.key):
+        elif label.key not in partitions_of or _unsharded(event.key) == _unsharded(label.key):
             yield (
                 f"event {event.id:.100} has the key {event.key:.100}, but its label has "
                 f"{label.key:.100}: give both the same key and number of shards"
             )
-    if len(events) < _EVENTS_PER_KEY * len(homes):
+    if len(events) < _EVENTS_PER_KEY * len(partitions_of):
         return
-    if labels and not any(label.key in homes for label in labels):
+    if labels and not any(label.key in partitions_of for label in labels):
         label_keys = _listed(label.key for label in labels)
-        yield f"the events have {_listed(homes)}, but the labels have {label_keys}"
+        yield f"the events have {_listed(partitions_of)}, but the labels have {label_keys}"
     for label in labels:
-        if len(home := homes.get(label.key, set())) == 1 and label.partition not in home:
+        if len(found := partitions_of.get(label.key, set())) == 1 and label.partition not in found:
             yield (
-                f"the events of {_listed([label.key])} are in partition {min(home)}, but a label "
+                f"the events of {_listed([label.key])} are in partition {min(found)}, but a label "
                 f"is in {label.partition}: {same_partitioner}"
             )
 

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from flows.codecs.decoding import Decoder, Rejection, classifiers_behind, rejection_of
 from flows.engine.inputs import NO_SCORE, Events, Labels, are_numbers, score, selected
-from flows.kafka.topic_reader import Place, Reader, offset_of
+from flows.kafka.consumer import Partition, offset_of
+from flows.kafka.topic_reader import TopicReader
 from flows.operations.checks.finding import Finding, Level
 from flows.settings.setup import Setup, resolve_setup
 from flows.text import percent
@@ -29,7 +30,9 @@ _TOLERATED_SHARE = 0.05
 Columns = TypeVar("Columns", Events, Labels)
 
 
-class Placed(NamedTuple):
+class Address(NamedTuple):
+    """What an event and its label must share in order to be joined."""
+
     id: str
     key: str
     partition: int
@@ -37,15 +40,15 @@ class Placed(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample(Generic[Columns]):
-    """Of the messages that the job can use; the others are in `rejections`."""
+    """A topic's sampled messages: those that the job can use, and why it would reject the rest."""
 
     columns: Columns
-    usable: list[Placed]
+    usable: list[Address]
     rejections: list[Rejection]
 
 
-def take_samples(reader: Reader, setup: Setup) -> tuple[Setup, Sample[Events], Sample[Labels]]:
-    """The setup is the one that the job would settle on, given these events."""
+def take_samples(reader: TopicReader, setup: Setup) -> tuple[Setup, Sample[Events], Sample[Labels]]:
+    """Also returns the setup that the job would infer from these events."""
     settings = setup.settings
     events, labels = (
         list(_records(reader, topic, settings.job.start.lower() == "earliest"))
@@ -90,29 +93,32 @@ def _time_findings(subject: str, columns: Events | Labels) -> Iterator[Finding]:
     assert columns.timestamps is not None
     times = columns.times.tolist()
     if doubts := list(filter(None, map(unit_doubt, times, columns.timestamps.tolist()))):
-        # Milliseconds that count from zero also look like seconds, for nine days.
+        # Times that count milliseconds from zero also look like epoch seconds, for nine days.
         level: Level = "problem" if len(doubts) > len(times) / 2 else "warning"
         share = f"{len(doubts):,} of {len(times):,}"
         yield Finding(level, subject, f"{share} {subject} would be dated wrongly: {doubts[-1]}")
 
 
-def _records(reader: Reader, topic: str, from_earliest: bool) -> Iterator[Message]:
-    """Those that the job reads next, and the newest."""
+def _records(reader: TopicReader, topic: str, from_earliest: bool) -> Iterator[Message]:
+    """The records that the job would read next, and the newest ones."""
     saved = {each.partition: each.offset for each in reader.committed(topic)}
-    size = max(_SAMPLE // reader.partitions[topic], _FEWEST)
-    for place in reader.places(topic):
-        held = reader.extent(place)
-        newest = _newest(reader, place, held, size)
-        start = max(saved.get(place[1], held.start if from_earliest else held.stop), held.start)
+    partitions = reader.partitions(topic)
+    size = max(_SAMPLE // len(partitions), _FEWEST)
+    for partition in partitions:
+        held = reader.extent(partition)
+        newest = _newest(reader, partition, held, size)
+        start = max(
+            saved.get(partition.number, held.start if from_earliest else held.stop), held.start
+        )
         older = range(start, offset_of(newest[0]) if newest else held.stop)[: size * _WIDEST]
-        yield from islice(chain.from_iterable(reader.read(place, older)), size)
+        yield from islice(chain.from_iterable(reader.read(partition, older)), size)
         yield from newest
 
 
-def _newest(reader: Reader, place: Place, held: range, size: int) -> list[Message]:
+def _newest(reader: TopicReader, partition: Partition, held: range, size: int) -> list[Message]:
     window = size
     while True:
-        found = list(chain.from_iterable(reader.read(place, held[-window:])))
+        found = list(chain.from_iterable(reader.read(partition, held[-window:])))
         if len(found) >= size or window >= min(len(held), size * _WIDEST):
             return found[-size:]
         window *= 4
@@ -126,7 +132,7 @@ def _decoded(
         [record.value() or b"" for record in records], lambda row: records[row].timestamp()[1]
     )
     rows = [row for row in range(len(records)) if row not in rejections]
-    usable = [Placed(columns.ids[n], columns.keys[n], records[n].partition() or 0) for n in rows]
+    usable = [Address(columns.ids[n], columns.keys[n], records[n].partition() or 0) for n in rows]
     return Sample(selected(columns, np.array(rows, np.int64)), usable, list(rejections.values()))
 
 

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from flows.errors import JobError
 from flows.kafka import topic_reader as reading
-from flows.kafka.topic_reader import Reader
+from flows.kafka.consumer import Partition
+from flows.kafka.topic_reader import TopicReader
 from flows.monitor.follower import Monitor
 from flows.settings.tree import Settings
 from tests.support.brokers import unique_topics
@@ -68,10 +69,11 @@ def written(apache_kafka, kafka):
 
 
 def survey(kafka, topic):
-    with closing(Reader(kafka, [topic])) as reader:
-        offsets = reader.extent((topic, 0), since=1)
-        read = [each.offset() for batch in reader.read((topic, 0), offsets) for each in batch]
-        reader.commit((topic, 0), 2, "")
+    partition = Partition(topic, 0)
+    with closing(TopicReader(kafka, [topic])) as reader:
+        offsets = reader.extent(partition, since=1)
+        read = [each.offset() for batch in reader.read(partition, offsets) for each in batch]
+        reader.commit(partition, 2, "")
         return offsets, read, [each.offset for each in reader.committed(topic)]
 
 
@@ -123,7 +125,7 @@ def test_a_new_leader_that_lags_is_not_taken_for_the_end(written, proxy):
 )
 def test_a_lasting_error_is_raised(api, error, message, written, proxy, monkeypatch):
     if api == "ListOffsets":
-        monkeypatch.setattr(reading, "_PATIENCE_SECONDS", 0.3)
+        monkeypatch.setattr(reading, "_TIMEOUT_SECONDS", 0.3)
     proxy.fail(api, error, float("inf"))
     with pytest.raises(JobError, match=message):
         survey(proxy.kafka, written.decisions)

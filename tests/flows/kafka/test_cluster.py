@@ -6,7 +6,8 @@ from contextlib import closing
 import pytest
 
 from flows.kafka.broker import Broker
-from flows.kafka.topic_reader import Reader
+from flows.kafka.consumer import Partition
+from flows.kafka.topic_reader import TopicReader
 from flows.settings.tree import JobSettings, Settings
 from tests.support.cluster import Cluster
 from tests.support.topics import connect, create_topics, limited
@@ -16,12 +17,15 @@ from tests.support.topics import connect, create_topics, limited
 @pytest.mark.usefixtures("apache_kafka")
 def test_the_death_of_a_leader(tmp_path, topics, invoke):
     with Cluster(tmp_path) as cluster:
-        kafka, place = cluster.kafka, (topics.events, 0)
+        kafka, place = cluster.kafka, Partition(topics.events, 0)
         create_topics(kafka, topics, events=limited(5000))
         out = invoke(Settings(kafka=kafka, topics=topics), "check").out
         assert "ok       replicas   replication factor 3 or more" in out
         leader = cluster.in_sync()[topics.events][0].leader
-        with connect(kafka, topics) as client, closing(Reader(kafka, [topics.events])) as reader:
+        with (
+            connect(kafka, topics) as client,
+            closing(TopicReader(kafka, [topics.events])) as reader,
+        ):
             # So that both have the leader's name in their caches.
             assert not reader.extent(place)
             broker = Broker(

@@ -7,8 +7,8 @@ from kafka import TopicPartition, errors
 
 from flows.messages import DEAD_LETTER_BYTES
 from flows.operations.checks.keys import key_findings
-from flows.operations.checks.replication import _faults
-from flows.operations.checks.samples import Placed
+from flows.operations.checks.samples import Address
+from flows.operations.checks.topics import _replication_faults
 from flows.settings.setup import load_setup
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder, new_identity
@@ -233,15 +233,17 @@ class TestTopics:
     ],
 )
 def test_advice_on_replicas_leaves_no_fault(brokers, replicas, in_sync, text):
-    (fault,) = _faults(brokers, replicas, {"min.insync.replicas": str(in_sync)})
+    (fault,) = _replication_faults(brokers, replicas, {"min.insync.replicas": str(in_sync)})
     assert fault.startswith(text)
     if more := re.search(r"keep (\d) replicas on (\d) brokers", fault):
         replicas, brokers = map(int, more.groups())
-    assert not list(_faults(brokers, replicas, dict([fault.rpartition(" ")[2].split("=")])))
+    assert not list(
+        _replication_faults(brokers, replicas, dict([fault.rpartition(" ")[2].split("=")]))
+    )
 
 
 def placed(ids, key, partition=0):
-    return [Placed(str(each), key, partition) for each in ids]
+    return [Address(str(each), key, partition) for each in ids]
 
 
 EVENTS = placed(range(20), "a") + placed(range(20, 40), "b", 1)
