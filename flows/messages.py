@@ -10,6 +10,8 @@ DEAD_LETTER_BYTES = 64 * 1024
 
 
 class Versions(msgspec.Struct, frozen=True, gc=False):
+    """The models, settings and job that made a decision."""
+
     models: str
     settings: str
     job: str
@@ -17,6 +19,8 @@ class Versions(msgspec.Struct, frozen=True, gc=False):
 
 
 class Offsets(msgspec.Struct, gc=False):
+    """How far the job had read its input at a decision."""
+
     partition: int
     event: int
     label: int
@@ -24,6 +28,8 @@ class Offsets(msgspec.Struct, gc=False):
 
 
 class Decision(msgspec.Struct, omit_defaults=True, gc=False):
+    """The action for one event, and how it was chosen."""
+
     version: int
     id: str
     key: str
@@ -45,7 +51,7 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class Superseded(msgspec.Struct, gc=False):
-    """What the previous revision said, so that a reader can take it back without a memory."""
+    """An outcome's previous revision, so that a stateless reader can subtract it."""
 
     label: str | None
     cost: float | None
@@ -54,6 +60,8 @@ class Superseded(msgspec.Struct, gc=False):
 
 
 class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
+    """A decision joined with its label, and what it cost."""
+
     version: int
     id: str
     key: str
@@ -73,7 +81,7 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     cost: float | None
     baseline: str
     baseline_cost: float | None
-    """None when the feedback does not tell."""
+    """None when the feedback does not reveal it."""
     weight: float
     """One over the chance of being labelled; 0 for a label that nobody asked for."""
     proposed: str | None = None
@@ -82,6 +90,8 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class DeadLetter(msgspec.Struct, gc=False):
+    """An input message that the job could not use, and why."""
+
     version: int
     kind: str
     """One of a few fixed words, for counting."""

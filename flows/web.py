@@ -15,6 +15,8 @@ _POLICY = "default-src 'self'; style-src 'unsafe-inline'; img-src data:; frame-a
 
 
 class Reply(NamedTuple):
+    """An HTTP response."""
+
     body: bytes
     content_type: str = "text/plain; charset=utf-8"
     status: int = 200

@@ -125,5 +125,5 @@ def _show(name: str, estimates: "Estimates", truth: float | None) -> None:
         out.print(f"  {method:<16} {each.cost:#.4g}  95%: {each.low:#.4g} to {each.high:#.4g}")
     if truth is not None:
         out.print(f"  {'by every label':<16} {truth:#.4g}")
-    if faint := estimates.faint_events:
-        out.print(f"  Barely seen events, on which the intervals allow any cost: {faint:,}")
+    if rare := estimates.rare_events:
+        out.print(f"  Barely seen events, on which the intervals allow any cost: {rare:,}")

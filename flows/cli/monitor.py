@@ -16,7 +16,7 @@ from producers.messages.times import duration, now
 if TYPE_CHECKING:
     from rich.console import Group
 
-    from flows.monitor.follower import Monitor
+    from flows.monitor.monitor import Monitor
 
 _WEB_PORT = "8765"
 _LISTED_KEYS = 10
@@ -47,7 +47,7 @@ def monitor(
         raise JobError("--once and --key are for the terminal: leave out --web and --address")
     start = None if since is None else max(now() - duration(since), 0)
 
-    from flows.monitor.follower import Monitor
+    from flows.monitor.monitor import Monitor
 
     with closing(Monitor(settings, start)) as job:
         if once:

@@ -31,6 +31,8 @@ LEARNERS = ("svm", "mlp", "boltzmann", "adaptive")
 
 @dataclass(frozen=True)
 class Experiment:
+    """The result of the experiment: what each policy cost on each event."""
+
     order: str
     synthetic: bool
     models: tuple[str, ...]

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from flows.ember.experiment import THRESHOLDS, Experiment
-from flows.report.charts_style import ACCENT, INK, MUTED, PALETTE, chart_style, new_figure
+from flows.rendering import ACCENT, INK, MUTED, PALETTE, chart_style, new_figure
 from learners.arrays import Floats, Ints
 
 PAPER_WINDOW = 100_000

@@ -1,4 +1,4 @@
-"""The mean of costs of which each was seen with a known chance, with 95% intervals."""
+"""Inverse-propensity estimates of a mean cost, with 95% intervals."""
 
 import math
 from dataclasses import dataclass
@@ -10,35 +10,37 @@ from flows.errors import JobError
 from learners.arrays import Bools, Floats, Ints
 
 _Z = 1.96
-_MOST_FAINT = 0.01
+_MOST_RARE = 0.01
 _LEAST_EFFECTIVE = 50
 _MODEL_WINDOW = 200
 _MODEL_PRIOR = 4
-_CHANCE_BANDS = 0.01, 0.1, 0.5
+_PROPENSITY_BANDS = 0.01, 0.1, 0.5
 
 
 class Unsupported(JobError):
     """The log says too little about the policy for any estimate to be trusted."""
 
 
-class Evidence(NamedTuple):
-    """What a log shows of one policy, by event in time order."""
+class Observations(NamedTuple):
+    """What a log shows of one policy's costs: a row per event, in time order."""
 
     cost: Floats
     """Read only where `seen`."""
     seen: Bools
-    chance: Floats
-    """Of being seen, given all that came before."""
-    guess: Floats
-    """The cost that the scores predict."""
-    guessed_square: Floats
-    """Likewise its square."""
-    cell: Ints
-    """Events of one cell are taken to stray alike from their guess."""
+    propensity: Floats
+    """The probability that the cost was seen, given all that came before."""
+    predicted: Floats
+    """The expected cost, by the models' scores."""
+    predicted_square: Floats
+    """The expected square of the cost."""
+    stratum: Ints
+    """The events of a stratum are assumed to share the error of their predictions."""
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean cost per event, and its 95% interval."""
+
     cost: float
     low: float
     high: float
@@ -46,32 +48,34 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Estimates:
+    """One policy's cost by three estimators, and how much data they rest on."""
+
     ips: Estimate
     self_normalised: Estimate
     doubly_robust: Estimate
     effective_events: float
-    """A plain random sample of this many events would tell about as much."""
-    faint_events: int
-    """Too unlikely to be seen for a weight to stand for them; the intervals assume the worst."""
+    """The effective sample size."""
+    rare_events: int
+    """Events whose propensity is too small to weight. The intervals allow them any cost."""
     exact: bool
 
 
-def estimate_cost(evidence: Evidence, bounds: tuple[float, float]) -> Estimates:
+def estimate_cost(observed: Observations, bounds: tuple[float, float]) -> Estimates:
     """`bounds` are the least and the most that an event can cost."""
-    events = len(evidence.cost)
-    if hopeless := np.count_nonzero(evidence.chance <= 0):
+    events = len(observed.cost)
+    if unobservable := np.count_nonzero(observed.propensity <= 0):
         raise Unsupported(
-            f"its cost had no chance of being seen on {hopeless:,} of {events:,} events"
+            f"its cost had no chance of being seen on {unobservable:,} of {events:,} events"
         )
-    # Below this chance, a weight would widen an interval more than assuming the worst does.
-    faint = evidence.chance < min(_Z**2 / events, 0.5)
-    if faint.mean() > _MOST_FAINT:
+    # Below this propensity, a weight would widen an interval more than assuming the worst does.
+    rare = observed.propensity < min(_Z**2 / events, 0.5)
+    if rare.mean() > _MOST_RARE:
         raise Unsupported(
-            f"its cost had almost no chance of being seen on {faint.sum():,} of {events:,} events"
+            f"its cost had almost no chance of being seen on {rare.sum():,} of {events:,} events"
         )
-    usable = Evidence._make(column[~faint] for column in evidence)
+    usable = Observations._make(column[~rare] for column in observed)
     count, seen = len(usable.cost), usable.seen
-    mean_weight = float((1 / usable.chance).mean())
+    mean_weight = float((1 / usable.propensity).mean())
     exact = mean_weight == 1 and count == events
     if not seen.any() or (count / mean_weight < _LEAST_EFFECTIVE and not exact):
         raise Unsupported(
@@ -79,21 +83,21 @@ def estimate_cost(evidence: Evidence, bounds: tuple[float, float]) -> Estimates:
             f"events, and an interval needs {_LEAST_EFFECTIVE}"
         )
 
-    costs, chances = usable.cost[seen], usable.chance[seen]
+    costs, propensities = usable.cost[seen], usable.propensity[seen]
     # Only earlier events inform the doubly robust model, so that it is independent of each
     # event's own draw, however the logging learner changed. The variance may use hindsight.
-    predicted = _corrected(usable, usable.cost, usable.guess, ahead=0).clip(*bounds)
-    mean = _in_hindsight(usable, usable.cost, usable.guess).clip(*bounds)
-    square = _in_hindsight(usable, usable.cost**2, usable.guessed_square)
+    predicted = _corrected(usable, usable.cost, usable.predicted, ahead=0).clip(*bounds)
+    mean = _in_hindsight(usable, usable.cost, usable.predicted).clip(*bounds)
+    square = _in_hindsight(usable, usable.cost**2, usable.predicted_square)
     spread = (square - mean**2).clip(0)
-    odds = 1 / usable.chance - 1
-    weights = float((1 / chances).sum())
+    odds = 1 / usable.propensity - 1
+    weights = float((1 / propensities).sum())
 
     def around(centre: Floats, total: float) -> Estimate:
         """All three estimators weigh the seen costs' distances from some centre."""
-        cost = float(centre.mean() + ((costs - centre[seen]) / chances).sum() / total)
+        cost = float(centre.mean() + ((costs - centre[seen]) / propensities).sum() / total)
         cost = min(max(cost, bounds[0]), bounds[1])
-        # Over all events: a sample that missed the rare large weights would look too steady.
+        # Over all events: a sample that missed the rare large weights would understate it.
         variance = float((odds * (spread + (mean - centre) ** 2)).sum()) / count**2
         low, high = _interval(cost, variance, float(odds.mean()) / count, bounds)
         share = 1 - count / events
@@ -101,32 +105,32 @@ def estimate_cost(evidence: Evidence, bounds: tuple[float, float]) -> Estimates:
 
     return Estimates(
         ips=around(np.zeros(count), count),
-        self_normalised=around(np.full(count, (costs / chances).sum() / weights), weights),
+        self_normalised=around(np.full(count, (costs / propensities).sum() / weights), weights),
         doubly_robust=around(predicted, count),
         effective_events=count / mean_weight,
-        faint_events=events - count,
+        rare_events=events - count,
         exact=exact,
     )
 
 
-def _in_hindsight(evidence: Evidence, values: Floats, guesses: Floats) -> Floats:
-    """By cell, and then by chance within it: a learner shuns an action just when it is costly."""
-    bands = np.digitize(evidence.chance, _CHANCE_BANDS)
-    banded = evidence._replace(cell=evidence.cell * (len(_CHANCE_BANDS) + 1) + bands)
-    by_cell = _corrected(evidence, values, guesses, _MODEL_WINDOW)
-    return _corrected(banded, values, by_cell, _MODEL_WINDOW)
+def _in_hindsight(observed: Observations, values: Floats, predictions: Floats) -> Floats:
+    """Correct by stratum, then by propensity: a learner avoids an action when it is costly."""
+    bands = np.digitize(observed.propensity, _PROPENSITY_BANDS)
+    banded = observed._replace(stratum=observed.stratum * (len(_PROPENSITY_BANDS) + 1) + bands)
+    by_stratum = _corrected(observed, values, predictions, _MODEL_WINDOW)
+    return _corrected(banded, values, by_stratum, _MODEL_WINDOW)
 
 
-def _corrected(evidence: Evidence, values: Floats, guesses: Floats, ahead: int) -> Floats:
-    """Each guess, plus the mean error of those checked in its cell lately or up to `ahead` on."""
-    order = np.argsort(evidence.cell, kind="stable")
-    cell, seen = evidence.cell[order], evidence.seen[order]
-    errors = np.append(0.0, (values - guesses)[order][seen].cumsum())
+def _corrected(observed: Observations, values: Floats, predictions: Floats, ahead: int) -> Floats:
+    """Add to each prediction its stratum's mean error, on recent seen costs and `ahead` more."""
+    order = np.argsort(observed.stratum, kind="stable")
+    stratum, seen = observed.stratum[order], observed.seen[order]
+    errors = np.append(0.0, (values - predictions)[order][seen].cumsum())
     checked = seen.cumsum() - seen
-    in_cell = np.bincount(cell[seen], minlength=cell[-1] + 1)
-    first = np.maximum((in_cell.cumsum() - in_cell)[cell], checked - _MODEL_WINDOW)
-    last = np.minimum(in_cell.cumsum()[cell], checked + ahead)
-    corrected = guesses.copy()
+    in_stratum = np.bincount(stratum[seen], minlength=stratum[-1] + 1)
+    first = np.maximum((in_stratum.cumsum() - in_stratum)[stratum], checked - _MODEL_WINDOW)
+    last = np.minimum(in_stratum.cumsum()[stratum], checked + ahead)
+    corrected = predictions.copy()
     corrected[order] += (errors[last] - errors[first]) / (last - first + _MODEL_PRIOR)
     return corrected
 
@@ -139,12 +143,13 @@ def _interval(
     A sample that missed rare costs has both a low mean and a low variance. `miss` is how fast
     the variance would grow with costs that were spread evenly over the events and not seen.
     """
-
-    def margin(slope: float) -> float:
-        shift = _Z**2 * slope / 2
-        return shift + math.sqrt(shift**2 + _Z**2 * variance)
-
     least, most = bounds
-    below = margin(miss * (cost - least))
-    above = margin(miss * (most - cost))
+    below = score_margin(miss * (cost - least), variance)
+    above = score_margin(miss * (most - cost), variance)
     return max(least, cost - below), min(most, cost + above)
+
+
+def score_margin(slope: float, variance: float) -> float:
+    """The 95% margin where the variance grows by `slope` with the distance from the estimate."""
+    shift = _Z**2 * slope / 2
+    return shift + math.sqrt(shift**2 + _Z**2 * variance)

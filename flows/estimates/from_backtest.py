@@ -81,7 +81,7 @@ def _log(table: pa.Table, vocabulary: Vocabulary, feedback: FeedbackKind) -> Log
         belief=beliefs(rows("scores"), len(vocabulary.labels)),
         action=places("action", vocabulary.actions),
         probabilities=rows("probabilities", len(vocabulary.actions)),
-        heard=(label_chance == 1) | np.asarray(table["audit"], bool),
+        has_feedback=(label_chance == 1) | np.asarray(table["audit"], bool),
         label_chance=label_chance,
         label=places("label", vocabulary.labels),
         paid=np.asarray(table["cost"], np.float64),

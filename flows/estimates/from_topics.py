@@ -32,7 +32,7 @@ def topic_log(
     since: int | None = None,
     advance: Callable[[int], None] = lambda _: None,
 ) -> Log:
-    """What the topics hold now. Decisions are always read: only they show who had no chance."""
+    """What the topics hold now. Only the decisions show events that could never get a label."""
     topics = settings.topics
     with closing(TopicReader(settings.kafka, (topics.outcomes, topics.decisions))) as reader:
         source = _Source(reader, vocabulary, key, since, advance)
@@ -50,7 +50,7 @@ def topic_log(
     return Log(
         vocabulary,
         "bandit" if bandit else "full",
-        heard=np.ones(len(outcomes["paid"]), bool),
+        has_feedback=np.ones(len(outcomes["paid"]), bool),
         label_chance=np.ones(len(outcomes["paid"])),
         **{name: outcomes[name] for name in ("belief", "action", "probabilities", "label", "paid")},
     )
@@ -68,25 +68,27 @@ def _selective_log(
         )
     decisions = _latest(decisions, decisions["time"])
     decisions = _take(decisions, decisions["time"] <= outcomes["time"].max())
-    _, own, its = np.intersect1d(
+    _, rows, outcome_rows = np.intersect1d(
         decisions["identity"], outcomes["identity"], assume_unique=True, return_indices=True
     )
     action, asked = decisions["action"], decisions["asked"]
     label, paid = np.full(len(action), NO_LABEL), np.full(len(action), np.nan)
-    label[own], paid[own] = outcomes["label"][its], outcomes["paid"][its]
-    # A label that nobody asked for is no random sample.
+    label[rows], paid[rows] = outcomes["label"][outcome_rows], outcomes["paid"][outcome_rows]
+    # Labels that no audit asked for are not a random sample.
     label[~asked] = NO_LABEL
-    heard = label >= 0
-    # Of the labels asked for, those still missing are taken to be like those that came.
+    has_feedback = label >= 0
+    # Requested labels that have not come are assumed to be missing at random.
     actions = len(vocabulary.actions)
-    answered = np.bincount(action, heard, actions) / np.bincount(action, asked, actions).clip(1)
+    answered = np.bincount(action, has_feedback, actions) / np.bincount(
+        action, asked, actions
+    ).clip(1)
     return Log(
         vocabulary,
         "selective",
         decisions["belief"],
         action,
         decisions["probabilities"],
-        heard,
+        has_feedback,
         decisions["label_chance"] * answered[action],
         label,
         paid,
@@ -110,11 +112,11 @@ class _Source:
         """Empty if the topic has no such message."""
         parts, skipped = [], 0
         for batch in self.reader.read_topic(topic, self.since):
-            sound = [each for each in decoder.many(batch)[0] if _is_sound(each)]
-            skipped += len(batch) - len(sound)
+            valid = [each for each in decoder.many(batch)[0] if _is_valid(each)]
+            skipped += len(batch) - len(valid)
             # A fallback decision has no scores for a policy to act on.
             if wanted := [
-                each for each in sound if each.scores and matches_key(self.key, each.key)
+                each for each in valid if each.scores and matches_key(self.key, each.key)
             ]:
                 parts.append(self._shared_columns(wanted) | own_columns(wanted))
             self.advance(len(batch))
@@ -125,8 +127,8 @@ class _Source:
 
     def outcome_columns(self, outcomes: Sequence[Outcome]) -> Columns:
         places = {name: at for at, name in enumerate(self.vocabulary.labels)} | {None: NO_LABEL}
-        if strange := {each.label for each in outcomes} - places.keys():
-            raise _mismatch(f"the label {strange.pop()}", self.vocabulary.labels)
+        if unknown := {each.label for each in outcomes} - places.keys():
+            raise _mismatch(f"the label {unknown.pop()}", self.vocabulary.labels)
         return {
             "identity": np.array([_identity(each.job, each) for each in outcomes]),
             "revision": np.array([each.revision for each in outcomes], np.float64),
@@ -170,7 +172,7 @@ def _decision_columns(decisions: Sequence[Decision]) -> Columns:
     }
 
 
-def _is_sound(message: Decision | Outcome) -> bool:
+def _is_valid(message: Decision | Outcome) -> bool:
     shares = [*message.scores, *message.probabilities.values()]
     return message.action in message.probabilities and min(shares) >= 0 and max(shares) <= 1 + 1e-6
 

@@ -9,10 +9,11 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from flows.monitor.figures import Figures, ratio
 from flows.monitor.tally import Sums
-from flows.report.charts_style import (
+from flows.rendering import (
     ACCENT,
     BASELINE,
     PALETTE,
+    chart_dates,
     chart_style,
     inline_svg,
     new_figure,
@@ -20,8 +21,6 @@ from flows.report.charts_style import (
 )
 
 PROPOSED = PALETTE[2]
-# matplotlib's dates end at the years 1 and 9999, and its axes reach past the data.
-_DRAWABLE = np.array(["0100", "9900"], "datetime64[ms]")
 
 Line = tuple[str, Sequence[float | None]]
 
@@ -29,21 +28,21 @@ Line = tuple[str, Sequence[float | None]]
 def trend_charts(figures: Figures) -> Markup | None:
     if len(figures.periods) < 2:
         return None
-    times = figures.period_starts.astype("datetime64[ms]").clip(*_DRAWABLE)
+    times = chart_dates(figures.period_starts)
     with chart_style():
         figure = new_figure(11.5, 4.3)
         panels = zip(figure.subplots(2, 2, sharex=True).flat, _lines(figures).items(), strict=True)
         for axes, (title, lines) in panels:
             for colour, values in lines:
                 axes.plot(times, np.array(values, np.float64), color=colour)
-            _dress(axes, title)
+            _format_axes(axes, title)
         figure.axes[0].yaxis.set_major_formatter(EngFormatter(sep=""))
         return inline_svg(figure, "Cost, blocked share, false-positive rate and recall by period")
 
 
-def _dress(axes: Axes, title: str) -> None:
+def _format_axes(axes: Axes, title: str) -> None:
     axes.set_title(title)
-    # It is infinite until a label has come.
+    # The data limit is infinite until a label has come.
     drawn = np.isfinite(axes.dataLim.ymin)
     axes.set_ylim(*((min(axes.dataLim.ymin, 0), None) if drawn else (0, 1)))
     axes.yaxis.set_major_formatter(PercentFormatter(1))

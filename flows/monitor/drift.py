@@ -1,4 +1,4 @@
-"""Each key's latest scores beside its first ones."""
+"""Score drift: how each key's latest scores differ from its first ones."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from learners.arrays import Floats, Ints
 
 BLOCK = 1000
-"""A key's first block of decisions is its reference; its last one or two are its present."""
+"""Decisions in a window. A key's first is the reference for its latest one or two."""
 MAX_COLUMNS = 32
 _LOG_ODDS = np.array([0.5, 1, 1.5, 2, 3, 4.5, 6])
 EDGES = 1 / (1 + np.exp(-np.r_[-_LOG_ODDS[::-1], 0, _LOG_ODDS]))
@@ -19,6 +19,8 @@ _EMPTY_BIN = 0.5 / BLOCK
 
 @dataclass(frozen=True)
 class Drift:
+    """A model's score distribution at the start and now."""
+
     first_mean: float
     latest_mean: float
     first_shares: Floats
@@ -32,6 +34,8 @@ class Drift:
 
 
 class ScoreDrift:
+    """Histograms of each key's first and latest scores, in fixed memory."""
+
     def __init__(self, keys: int) -> None:
         self._seen = np.zeros(keys, np.int64)
         self._models = np.full(keys, None, object)
@@ -63,7 +67,7 @@ class ScoreDrift:
         np.add.at(self._blocks, (*cell, np.array(_BINS)), scores[kept].astype(np.float32))
 
     def of(self, keys: Ints) -> list[Drift]:
-        """For each column of scores. Keys are pooled by traffic, so their mix is not drift."""
+        """For each column of scores. Both ends weight keys alike, so a new mix is not drift."""
         models, columns = self._latest
         keys = keys[(self._models[keys] == models) & (self._seen[keys] >= 2 * BLOCK)]
         if not len(keys):

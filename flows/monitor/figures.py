@@ -11,14 +11,13 @@ from flows.monitor.drift import Drift
 from flows.monitor.tally import DELAY_STEPS, Sums, Tally
 from learners.arrays import Floats, Ints
 
-_NOTHING = Sums(*[0.0] * len(Sums._fields))
 _ROUNDING = 1e-9
 _UNEVEN_COVERAGE = 1.5
 _STANDARD_ERRORS = 4
 
 
 def ratio(part: float, whole: float) -> float | None:
-    """A share. Corrections of outcomes from before the monitor's start could push it outside."""
+    """Clipped to [0, 1], which corrections of outcomes that were never read could exceed."""
     return min(max(part / whole, 0), 1) if whole > _ROUNDING else None
 
 
@@ -28,6 +27,8 @@ def saving(cost: float, baseline_cost: float) -> float | None:
 
 @dataclass(frozen=True)
 class Action:
+    """How often one action was taken, proposed in shadow mode, and labelled."""
+
     name: str
     taken: float
     proposed: float
@@ -36,20 +37,20 @@ class Action:
 
 @dataclass(frozen=True)
 class Scope:
-    """One key, or with no key all of them."""
+    """The figures of one key or, if `key` is None, of all keys together."""
 
     key: str | None
     rate: float
     sums: Sums
     actions: list[Action]
     median_delay: float | None
-    late_delay: float | None
-    """The 95th percentile. Both are in milliseconds."""
+    p95_delay: float | None
+    """Label delays are in milliseconds."""
     drifts: list[Drift]
 
     @property
     def baseline_cost(self) -> float | None:
-        """Unknown if any feedback did not tell: a sum over the rest would be biased."""
+        """None if any outcome lacks it, since a sum over the rest would be biased."""
         return None if self.sums.uncompared > _ROUNDING else self.sums.baseline_cost
 
     @property
@@ -59,6 +60,8 @@ class Scope:
 
 @dataclass(frozen=True)
 class Figures:
+    """Everything that one view of the monitor shows."""
+
     scope: Scope
     period_starts: Ints
     periods: list[Sums]
@@ -70,7 +73,6 @@ class Figures:
     letter_counts: dict[str, int]
     letters: list[DeadLetter]
     versions: Versions | None
-    shadow: bool
     estimated: bool
     warnings: list[str]
 
@@ -102,10 +104,10 @@ def figures_of(
         return Scope(
             key=None if number is None else names[number],
             rate=float(rates[rows].sum()),
-            sums=Sums(*totals[rows].sum(axis=0).tolist()) if names else _NOTHING,
+            sums=Sums(*totals[rows].sum(axis=0).tolist()),
             actions=list(map(Action, tally.actions.listed(), *(each.tolist() for each in counts))),
             median_delay=_quantile(delays, 0.5),
-            late_delay=_quantile(delays, 0.95),
+            p95_delay=_quantile(delays, 0.95),
             drifts=tally.drift.of(rows),
         )
 
@@ -125,7 +127,6 @@ def figures_of(
         letter_counts={kinds[kind]: count for kind, count in tally.letter_counts.most_common()},
         letters=list(tally.letters),
         versions=versions,
-        shadow=bool(tally.latest and tally.latest.proposed),
         estimated=tally.weighted,
         warnings=[*warnings, *_warnings(tally, shown)],
     )

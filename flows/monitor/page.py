@@ -9,25 +9,17 @@ from contextlib import closing, contextmanager
 from importlib.resources import files
 from urllib.parse import SplitResult, parse_qs
 
-import jinja2
-
+from flows import rendering
 from flows.monitor import charts, wording
 from flows.monitor.figures import Figures, ratio
-from flows.monitor.follower import Monitor
-from flows.report import charts_style
+from flows.monitor.monitor import Monitor
 from flows.settings.tree import Settings
 from flows.text import printable
 from flows.web import Reply, WebServer
 
 _REDRAW_SECONDS = 2
 _CACHED_PAGES = 8
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("flows.monitor"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_templates = rendering.templates("flows.monitor", "templates")
 _templates.filters["printable"] = printable
 
 
@@ -45,13 +37,13 @@ def monitor_page(settings: Settings, address: str) -> Iterator[str]:
 def serve_page(monitor: Monitor, address: str) -> WebServer:
     drawing = threading.Lock()
 
-    # However many people watch, drawing takes little from reading the topics.
+    # Cached, so that many viewers cannot starve the thread that reads the topics.
     @functools.lru_cache(_CACHED_PAGES)
     def drawn(key: str | None, _moment: float) -> bytes:
         return render(monitor.figures(key)).encode()
 
     def page(url: SplitResult) -> Reply:
-        # Another site can point its own name at loopback, and so read the page in a browser.
+        # Against DNS rebinding, by which another site could read the page through a browser.
         if _is_loopback(str(server.server_address[0])) and not _is_loopback(url.hostname or ""):
             return Reply(b"Ask for this page as localhost.", status=403)
         key = parse_qs(url.query).get("key", [None])[0]
@@ -75,7 +67,7 @@ def render(figures: Figures) -> str:
         scope=figures.scope,
         charts=charts.trend_charts(figures),
         proposed_colour=charts.PROPOSED,
-        style=charts_style,
+        style=rendering,
         wording=wording,
         ratio=ratio,
     )

@@ -13,12 +13,13 @@ from flows.monitor.drift import ScoreDrift
 from flows.monitor.timeline import Timeline
 from flows.settings.names import Naming
 from learners.arrays import Floats, Ints
+from learners.costs import flagging_actions
 
 MAX_KEYS = 10_000
 MAX_ACTIONS = 100
 MAX_KINDS = 50
 RATE_MILLISECONDS = 10_000
-"""The rate is a mean over the past whose weights fall by e in this time."""
+"""The time constant of the exponential moving average of the decision rate."""
 DELAY_STEPS = 8
 """Bins for each doubling of the label delay, which keeps quantiles within 5%."""
 _DELAY_BINS = 40 * DELAY_STEPS
@@ -27,7 +28,7 @@ _SHOWN_LETTERS = 8
 
 
 class Sums(NamedTuple):
-    """The timeline's measures. From `cost` on, outcomes count by their weight."""
+    """The totals of one key or period. From `cost` on, outcomes count by their audit weight."""
 
     decisions: float
     blocked: float
@@ -50,8 +51,8 @@ class Sums(NamedTuple):
     baseline_true_positives: float
 
 
-class Names:
-    """Numbers names as they appear. Those past the limit share the last number."""
+class NameIndex:
+    """Gives names consecutive numbers as they appear. Those past the limit share the last."""
 
     OTHERS = "(others)"
 
@@ -74,11 +75,16 @@ class Names:
 
 
 class Tally:
-    """The first label is the negative one. Every other label counts as positive."""
+    """Running totals of the job's output. Every label but the first counts as positive."""
 
     def __init__(self, naming: Naming) -> None:
         self.naming, self._labels = naming, naming.labels
-        self.keys, self.actions, self.kinds = Names(MAX_KEYS), Names(MAX_ACTIONS), Names(MAX_KINDS)
+        self._flags = flagging_actions(len(naming.labels), MAX_ACTIONS + 1)
+        self.keys, self.actions, self.kinds = (
+            NameIndex(MAX_KEYS),
+            NameIndex(MAX_ACTIONS),
+            NameIndex(MAX_KINDS),
+        )
         self.timeline = Timeline(MAX_KEYS + 1, len(Sums._fields))
         self.drift = ScoreDrift(MAX_KEYS + 1)
         # [key, action], each.
@@ -90,7 +96,7 @@ class Tally:
         self.letters: deque[DeadLetter] = deque(maxlen=_SHOWN_LETTERS)
         self.letter_counts = Counter[int]()
         self.missed_outcomes = 0
-        self._heat, self._heated_at = np.zeros(MAX_KEYS + 1), 0
+        self._decayed_counts, self._decayed_at = np.zeros(MAX_KEYS + 1), 0
         self._sequences: dict[int, tuple[str, int]] = {}
         self._letters_seen: OrderedDict[int, None] = OrderedDict()
 
@@ -105,31 +111,33 @@ class Tally:
         proposed = self.actions.number([each.proposed or each.action for each in decisions])
         columns = [
             np.ones(len(keys)),
-            self._blocks(actions),
-            self._blocks(self.actions.number([each.baseline for each in decisions])),
+            self._flags[actions],
+            self._flags[self.actions.number([each.baseline for each in decisions])],
             [each.audit for each in decisions],
             shadowed,
-            self._blocks(proposed),
+            self._flags[proposed],
         ]
         times = np.array([each.time for each in decisions], np.int64)
         self.timeline.add(keys, times, 0, np.array(columns, np.float64).T)
         np.add.at(self.taken, (keys, actions), 1.0)
         np.add.at(self.proposed, (keys, proposed), 1.0)
-        self._heat, self._heated_at = self._cooled(now), now
-        np.add.at(self._heat, keys, np.exp(np.minimum(written - now, 0) / RATE_MILLISECONDS))
+        self._decayed_counts, self._decayed_at = self._decayed(now), now
+        np.add.at(
+            self._decayed_counts, keys, np.exp(np.minimum(written - now, 0) / RATE_MILLISECONDS)
+        )
         self._add_scores(keys, decisions)
 
     def add_outcomes(self, partition: int, outcomes: Iterable[Outcome]) -> None:
         if not (fresh := self._unrepeated(partition, outcomes)):
             return
         self._add_revisions(fresh, 1)
-        taken_back = [
+        superseded = [
             msgspec.structs.replace(each, **msgspec.structs.asdict(each.previous))
             for each in fresh
             if each.previous
         ]
-        if taken_back:
-            self._add_revisions(taken_back, -1)
+        if superseded:
+            self._add_revisions(superseded, -1)
         if first := [each for each in fresh if each.status == "labelled"]:
             delays = np.array([max(each.label_time - each.time, 1) for each in first], np.float64)
             bins = np.minimum(np.rint(np.log2(delays) * DELAY_STEPS), _DELAY_BINS - 1)
@@ -138,9 +146,8 @@ class Tally:
 
     def add_letters(self, letters: Iterable[DeadLetter]) -> None:
         for letter in letters:
-            if (source := hash((letter.topic, letter.partition, letter.offset))) in (
-                seen := self._letters_seen
-            ):
+            source, seen = hash((letter.topic, letter.partition, letter.offset)), self._letters_seen
+            if source in seen:
                 continue
             seen[source] = None
             if len(seen) > _REMEMBERED_LETTERS:
@@ -150,20 +157,18 @@ class Tally:
 
     def rates(self, now: int) -> Floats:
         """Decisions a second, by key."""
-        return self._cooled(now) * 1000 / RATE_MILLISECONDS
+        return self._decayed(now) * 1000 / RATE_MILLISECONDS
 
-    def _cooled(self, now: int) -> Floats:
-        return self._heat * float(np.exp(min(self._heated_at - now, 0) / RATE_MILLISECONDS))
+    def _decayed(self, now: int) -> Floats:
+        return self._decayed_counts * float(
+            np.exp(min(self._decayed_at - now, 0) / RATE_MILLISECONDS)
+        )
 
     def _numbered(self, example: Decision | Outcome, actions: list[str]) -> Ints:
         """The first message's probabilities give the actions their order."""
         if not self.actions.numbers:
             self.actions.number(list(example.probabilities))
         return self.actions.number(actions)
-
-    def _blocks(self, actions: Ints) -> Floats:
-        """With two labels a third action, such as review, is not a block."""
-        return np.asarray(actions == 1 if len(self._labels) == 2 else actions > 0, np.float64)
 
     def _add_scores(self, keys: Ints, decisions: Sequence[Decision]) -> None:
         start = 0
@@ -191,8 +196,8 @@ class Tally:
     def _add_revisions(self, outcomes: list[Outcome], sign: int) -> None:
         keys = self.keys.number([each.key for each in outcomes])
         actions = self._numbered(outcomes[0], [each.action for each in outcomes])
-        blocked = self._blocks(actions)
-        baseline_blocked = self._blocks(self.actions.number([each.baseline for each in outcomes]))
+        blocked = self._flags[actions]
+        baseline_blocked = self._flags[self.actions.number([each.baseline for each in outcomes])]
         # None becomes NaN.
         cost, baseline_cost, proposed_cost, weight = np.array(
             [(each.cost, each.baseline_cost, each.proposed_cost, each.weight) for each in outcomes],

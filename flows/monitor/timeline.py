@@ -9,9 +9,9 @@ _TAIL = 0.02
 
 
 class Timeline:
-    """Periods double in length whenever too many are in use.
+    """Sums by key and period. Periods double in length whenever there are too many.
 
-    Only periods that hold something are kept, so a wild timestamp costs one of them.
+    Only periods that hold something are kept, so an outlying timestamp takes just one.
     """
 
     def __init__(self, keys: int, measures: int) -> None:
@@ -39,9 +39,9 @@ class Timeline:
         return np.asarray(self._sums[: self._keys_in_use].sum(axis=1))
 
     def series(self, key: int | None) -> tuple[Ints, Floats]:
-        """Periods' starts and their [period, measure] sums, without any far from the rest.
+        """Periods' starts and their [period, measure] sums, without outlying periods.
 
-        The first measure says how much a period holds.
+        The first measure weights the periods when looking for outliers.
         """
         periods = np.array(sorted(self._columns), np.int64)
         sums = self._sums[: self._keys_in_use].sum(axis=0) if key is None else self._sums[key]

@@ -23,6 +23,8 @@ KEY_COLUMNS = (
 
 
 class Headline(NamedTuple):
+    """One of the main figures at the top of the monitor."""
+
     title: str
     value: str
     detail: str
@@ -60,7 +62,7 @@ def headlines(figures: Figures) -> list[Headline]:
             f"{count(sums.labelled)} labelled{assumed}",
         ),
         Headline(
-            "Label delay", span(scope.median_delay), f"median; 95% in {span(scope.late_delay)}"
+            "Label delay", span(scope.median_delay), f"median; 95% in {span(scope.p95_delay)}"
         ),
         Headline(
             f"Waiting for a label{all_keys}",

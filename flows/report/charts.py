@@ -11,24 +11,23 @@ from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
 from flows.backtest.record import LearnerRecord
 from flows.backtest.setups import REFERENCE
-from flows.report.charts_style import (
+from flows.rendering import (
     ACCENT,
     BASELINE,
     INK,
     PALETTE,
+    chart_dates,
     chart_text,
     new_figure,
     use_dates,
 )
 from flows.report.evaluation import Evaluation, Policy
-from learners.arrays import Floats, Ints
+from learners.arrays import Floats
 
 _WINDOWS_PER_STREAM = 25
 _MOST_EXPERTS = 16
 _VISIBLE_WEIGHT = 0.05
 _MOST_MARKED_PERIODS = 24
-_DRAWABLE = np.datetime64("1000"), np.datetime64("9000")
-"""Tables hold stand-ins such as 0001-01-01, and matplotlib fails on a tick beyond those."""
 _OTHERS = "#ccd2d9"
 
 
@@ -54,7 +53,7 @@ def rolling_cost(evaluation: Evaluation) -> Figure:
     axes = figure.subplots()
     window = np.ones(window_bins(evaluation))
     events = np.convolve(evaluation.bin_events, window, "valid")
-    times = _dates(evaluation.bin_times[len(window) - 1 :])
+    times = chart_dates(evaluation.bin_times[len(window) - 1 :])
     for policy in evaluation.policies:
         costs = np.convolve(policy.bin_costs, window, "valid") / events
         axes.plot(times, costs, **_line(evaluation, policy))
@@ -70,7 +69,7 @@ def total_saving(evaluation: Evaluation) -> Figure:
     axes = figure.subplots()
     for policy in evaluation.policies:
         saved = np.cumsum(evaluation.static.bin_costs - policy.bin_costs)
-        axes.plot(_dates(evaluation.bin_times), saved, **_line(evaluation, policy))
+        axes.plot(chart_dates(evaluation.bin_times), saved, **_line(evaluation, policy))
     axes.set_ylabel("Cost saved so far", labelpad=10)
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
     _finish(figure, axes)
@@ -80,7 +79,7 @@ def total_saving(evaluation: Evaluation) -> Figure:
 def error_rates(evaluation: Evaluation) -> Figure:
     figure = new_figure(height=3.0)
     panels = figure.subplots(1, 2)
-    starts = _dates(evaluation.periods.starts)
+    starts = chart_dates(evaluation.periods.starts)
     few = len(starts) <= _MOST_MARKED_PERIODS
     marks: dict[str, Any] = {"marker": "o", "markersize": 3 if few else 1, "clip_on": False}
     for column, heading in enumerate(("False-positive rate", "Recall")):
@@ -106,7 +105,7 @@ def expert_weights(learner: LearnerRecord) -> Figure:
         others = f"{rest:,} more"
         bands[others], colours[others] = weights.sum(axis=1) - sum(bands.values()), _OTHERS
     axes.stackplot(
-        _dates(np.array(learner.weight_times)),
+        chart_dates(np.array(learner.weight_times)),
         [bands[name] for name in colours],
         labels=list(map(chart_text, colours)),
         colors=list(colours.values()),
@@ -150,10 +149,6 @@ def _line(evaluation: Evaluation, policy: Policy) -> dict[str, Any]:
         "alpha": 0.7 if policy.kind == "learner" and not main else 1.0,
         "zorder": 4 if main else 3 if policy.kind == "static" else 2,
     }
-
-
-def _dates(times: Ints) -> Any:
-    return np.clip(times.astype("datetime64[ms]"), *_DRAWABLE)
 
 
 def _finish(figure: Figure, *panels: Axes) -> None:

@@ -16,6 +16,8 @@ _BATCH_ROWS = 32_768
 
 @dataclass(frozen=True)
 class Decisions:
+    """A batch of rows from decisions.parquet."""
+
     record: BacktestRecord
     batch: pa.RecordBatch
 

@@ -10,9 +10,10 @@ from flows.backtest.record import BacktestRecord
 from flows.report.decisions import Decisions, read_decisions
 from flows.report.hindsight import ThresholdSearch
 from flows.report.intervals import Saving, saving
-from flows.report.periods import Periods, periods_between
-from flows.report.selective import SelectiveEstimate, SelectiveTally
+from flows.report.periods import periods_between
+from flows.report.selective import SelectiveTally
 from learners.arrays import Floats, Ints
+from learners.costs import flagging_actions
 from producers.messages.times import LATEST
 
 BINS = 1200
@@ -22,7 +23,7 @@ PolicyKind = Literal["learner", "shadow", "static", "hindsight"]
 
 @dataclass
 class Policy:
-    """One way of deciding, and its totals."""
+    """The totals of one way of deciding: a learner, or a threshold to compare it with."""
 
     name: str
     kind: PolicyKind
@@ -33,11 +34,13 @@ class Policy:
     outcomes: Ints
     """outcomes[label, action]."""
     flagged: Ints
-    """flagged[period, positive]: the negatives and positives that it did not let pass."""
+    """flagged[period, positive]: how many negatives and positives it flagged."""
 
 
 @dataclass
 class Survey:
+    """Counts and time ranges from the first pass over the decisions."""
+
     events: int = 0
     labelled: int = 0
     late_labels: int = 0
@@ -47,23 +50,62 @@ class Survey:
     shadow: bool = False
 
 
-@dataclass
 class Evaluation:
-    record: BacktestRecord
-    survey: Survey
-    periods: Periods
-    policies: list[Policy]
-    """The learners in the record's order, then the rest."""
-    best_threshold: float | None
-    bin_events: Floats
-    """Bins hold equal numbers of consecutive labelled events."""
-    bin_times: Ints
-    period_labels: Ints
-    """period_labels[period, positive]."""
-    keys: dict[str, Floats]
-    """Labelled events, their cost and the static threshold's."""
-    decided_by: Counter[str]
-    selective: SelectiveEstimate | None = None
+    """Every policy's costs and error rates over a backtest. `evaluate` fills it in.
+
+    Totals are kept by calendar period, and by bin: equal numbers of consecutive labelled events.
+    """
+
+    def __init__(self, record: BacktestRecord) -> None:
+        self.record = record
+        self._search = ThresholdSearch(record.costs) if record.costs.shape == (2, 2) else None
+        self.survey = survey = _survey(record, self._search)
+        self.best_threshold = self._search.best() if self._search and survey.labelled else None
+        self.periods = periods_between(survey.first_time, survey.last_time)
+        self.period_labels = np.zeros((len(self.periods.starts), 2), np.int64)
+        """period_labels[period, positive]."""
+        self.bin_events = np.zeros(min(BINS, survey.labelled))
+        self.bin_times = np.full(len(self.bin_events), survey.first_time)
+        self.keys: dict[str, Floats] = {}
+        """Each key's labelled events, their cost and the static threshold's."""
+        self.decided_by = Counter[str]()
+        self.selective = SelectiveTally(record.costs) if record.feedback == "selective" else None
+        self.policies = [self._policy(one.name, "learner", one.column) for one in record.learners]
+        """The learners in the record's order, then the rest."""
+        if survey.shadow:
+            self.policies.append(
+                self._policy(f"{self.main.name}, as proposed", "shadow", "proposed")
+            )
+        self.policies.append(self._policy("static threshold", "static", "baseline"))
+        if self.best_threshold is not None:
+            self.policies.append(self._policy("best threshold in hindsight", "hindsight", "scores"))
+
+    def add(self, decisions: Decisions) -> None:
+        """Add the next batch, in time order."""
+        labels = decisions.labels()
+        known = labels >= 0
+        labels, times = labels[known], decisions.times()[known]
+        positions = int(self.bin_events.sum()) + np.arange(len(labels))
+        bins = positions * len(self.bin_events) // max(self.survey.labelled, 1)
+        cells = (self.periods.of(times), np.minimum(labels, 1))
+        np.add.at(self.bin_events, bins, 1)
+        np.maximum.at(self.bin_times, bins, times)
+        np.add.at(self.period_labels, cells, 1)
+        costs, flags = {}, flagging_actions(*self.record.costs.shape)
+        for policy in self.policies:
+            actions = self._actions(policy, decisions)
+            policy.taken += np.bincount(actions, minlength=len(policy.taken))
+            actions = actions[known]
+            costs[policy.column] = self.record.costs[labels, actions]
+            np.add.at(policy.bin_costs, bins, costs[policy.column])
+            np.add.at(policy.outcomes, (labels, actions), 1)
+            np.add.at(policy.flagged, cells, flags[actions])
+        for entry in decisions.batch["decided_by"].drop_null().value_counts().to_pylist():
+            self.decided_by[entry["values"]] += entry["counts"]
+        labelled = Decisions(self.record, decisions.batch.filter(known))
+        self._add_keys(labelled, costs[self.featured.column], costs["baseline"])
+        if self.selective:
+            self.selective.add(labelled, costs[self.main.column], costs["baseline"])
 
     @property
     def main(self) -> Policy:
@@ -84,7 +126,7 @@ class Evaluation:
         return float((policy.outcomes * self.record.costs).sum()) / labelled if labelled else None
 
     def ratio(self, cost: float | None, baseline: float | None) -> float | None:
-        """A ratio says nothing where gains and losses can cancel."""
+        """None if costs can be negative: a ratio of sums that may cancel means nothing."""
         if cost is None or not baseline or self.record.costs.min() < 0:
             return None
         return cost / baseline
@@ -107,42 +149,33 @@ class Evaluation:
     def period_rates(self, policy: Policy) -> Floats:
         return _shares(policy.flagged, self.period_labels)
 
+    def _policy(self, name: str, kind: PolicyKind, column: str) -> Policy:
+        shapes = len(self.record.actions), self.record.costs.shape, self.period_labels.shape
+        counts = (np.zeros(shape, np.int64) for shape in shapes)
+        return Policy(name, kind, column, np.zeros_like(self.bin_events), *counts)
+
+    def _actions(self, policy: Policy, decisions: Decisions) -> Ints:
+        if policy.kind == "hindsight" and self._search and self.best_threshold is not None:
+            return self._search.actions(decisions.mean_scores(), self.best_threshold)
+        actions = decisions.actions(policy.column)
+        if policy.kind == "shadow":
+            return np.where(actions < 0, decisions.actions("baseline"), actions)
+        return actions
+
+    def _add_keys(self, labelled: Decisions, costs: Floats, static: Floats) -> None:
+        encoded = labelled.batch["key"].dictionary_encode()
+        codes = np.asarray(encoded.indices, np.int64)
+        totals = np.column_stack([np.bincount(codes, weights) for weights in (None, costs, static)])
+        for key, row in zip(encoded.dictionary.to_pylist(), totals, strict=True):
+            self.keys[key] = self.keys.get(key, 0) + row
+
 
 def evaluate(record: BacktestRecord) -> Evaluation:
-    search = ThresholdSearch(record.costs) if record.costs.shape == (2, 2) else None
-    evaluation = _blank(record, _survey(record, search), search)
-    selective = SelectiveTally(record.costs) if record.feedback == "selective" else None
-    columns = ["time", "key", "label", "decided_by", *(selective.COLUMNS if selective else ())]
-    columns += [policy.column for policy in evaluation.policies]
-    done = 0
+    evaluation = Evaluation(record)
+    columns = ["time", "key", "label", "decided_by", *(one.column for one in evaluation.policies)]
+    columns += SelectiveTally.COLUMNS if evaluation.selective else ()
     for decisions in read_decisions(record, columns):
-        labels = decisions.labels()
-        known = labels >= 0
-        labels, times = labels[known], decisions.times()[known]
-        bins = np.arange(done, done + len(labels)) * len(evaluation.bin_events)
-        bins //= max(evaluation.survey.labelled, 1)
-        cells = (evaluation.periods.of(times), np.minimum(labels, 1))
-        done += len(labels)
-        np.add.at(evaluation.bin_events, bins, 1)
-        np.maximum.at(evaluation.bin_times, bins, times)
-        np.add.at(evaluation.period_labels, cells, 1)
-        costs = {}
-        for policy in evaluation.policies:
-            actions = _actions(policy, decisions, search, evaluation.best_threshold)
-            policy.taken += np.bincount(actions, minlength=len(policy.taken))
-            actions = actions[known]
-            costs[policy.column] = record.costs[labels, actions]
-            np.add.at(policy.bin_costs, bins, costs[policy.column])
-            np.add.at(policy.outcomes, (labels, actions), 1)
-            flagged = actions == 1 if len(record.labels) == 2 else actions > 0
-            np.add.at(policy.flagged, cells, flagged)
-        for entry in decisions.batch["decided_by"].drop_null().value_counts().to_pylist():
-            evaluation.decided_by[entry["values"]] += entry["counts"]
-        labelled = Decisions(record, decisions.batch.filter(known))
-        _add_keys(evaluation.keys, labelled, costs[evaluation.featured.column], costs["baseline"])
-        if selective:
-            selective.add(labelled, costs[evaluation.main.column], costs["baseline"])
-    evaluation.selective = selective.estimate() if selective else None
+        evaluation.add(decisions)
     return evaluation
 
 
@@ -163,54 +196,6 @@ def _survey(record: BacktestRecord, search: ThresholdSearch | None) -> Survey:
         if search:
             search.add(decisions.mean_scores()[known], labels[known])
     return survey
-
-
-def _blank(record: BacktestRecord, survey: Survey, search: ThresholdSearch | None) -> Evaluation:
-    periods = periods_between(survey.first_time, survey.last_time)
-    bins = min(BINS, survey.labelled)
-    best_threshold = search.best() if search and survey.labelled else None
-
-    def policy(name: str, kind: PolicyKind, column: str) -> Policy:
-        shapes = (len(record.actions), record.costs.shape, (len(periods.starts), 2))
-        return Policy(name, kind, column, np.zeros(bins), *(np.zeros(s, np.int64) for s in shapes))
-
-    policies = [policy(learner.name, "learner", learner.column) for learner in record.learners]
-    if survey.shadow:
-        policies.append(policy(f"{record.learners[0].name}, as proposed", "shadow", "proposed"))
-    policies.append(policy("static threshold", "static", "baseline"))
-    if best_threshold is not None:
-        policies.append(policy("best threshold in hindsight", "hindsight", "scores"))
-    return Evaluation(
-        record=record,
-        survey=survey,
-        periods=periods,
-        policies=policies,
-        best_threshold=best_threshold,
-        bin_events=np.zeros(bins),
-        bin_times=np.full(bins, survey.first_time),
-        period_labels=np.zeros((len(periods.starts), 2), np.int64),
-        keys={},
-        decided_by=Counter(),
-    )
-
-
-def _actions(
-    policy: Policy, decisions: Decisions, search: ThresholdSearch | None, threshold: float | None
-) -> Ints:
-    if policy.kind == "hindsight" and search and threshold is not None:
-        return search.actions(decisions.mean_scores(), threshold)
-    actions = decisions.actions(policy.column)
-    if policy.kind == "shadow":
-        return np.where(actions < 0, decisions.actions("baseline"), actions)
-    return actions
-
-
-def _add_keys(keys: dict[str, Floats], labelled: Decisions, costs: Floats, static: Floats) -> None:
-    encoded = labelled.batch["key"].dictionary_encode()
-    codes = np.asarray(encoded.indices, np.int64)
-    totals = np.column_stack([np.bincount(codes, weights) for weights in (None, costs, static)])
-    for key, row in zip(encoded.dictionary.to_pylist(), totals, strict=True):
-        keys[key] = keys.get(key, 0) + row
 
 
 def _shares(counts: Ints, totals: Ints) -> Floats:

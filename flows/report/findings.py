@@ -1,31 +1,18 @@
 """An evaluation in words: the headline, and what a reader should be warned of."""
 
-import re
-
 from flows.backtest.record import BacktestRecord
 from flows.engine.inputs import NO_SCORE
 from flows.losses import EVICTED, EXPIRED, OVER_KEY_LIMIT, without_event
 from flows.report.evaluation import Evaluation
+from flows.text import report_amount, report_percent
 
 _COVERAGE_GAP = 0.2
 _LEAST_EVENTS_FOR_COVERAGE = 100
 _IDS_SHOWN = 3
 
 
-def percent(share: float, /) -> str:
-    """Whole percents, with decimals where those would say nothing or everything."""
-    value = abs(share) * 100
-    decimals = 2 if 0 < value < 1 else 1 if 0 < value < 10 or 99 < value < 100 else 0
-    return f"{share * 100:z,.{decimals}f}%".replace("-", "−")
-
-
-def amount(cost: float, /) -> str:
-    whole = 100 <= abs(cost) < 1e15 or cost == 0
-    return re.sub("^-", "−", f"{cost:z,.0f}" if whole else f"{cost:#.3g}").rstrip(".")
-
-
 def headline(evaluation: Evaluation) -> list[str]:
-    """The verdict and, where it can be said, how sure it is."""
+    """A sentence on the saving, and one on its confidence interval where that excludes zero."""
     survey = evaluation.survey
     events = f"{'synthetic ' * evaluation.record.synthetic}event{'s' * (survey.events != 1)}"
     saving = evaluation.saving(evaluation.featured)
@@ -40,9 +27,9 @@ def headline(evaluation: Evaluation) -> list[str]:
     direction = "less" if saving.per_event > 0 else "more"
     if saving.share is None:
         size, interval = abs(saving.per_event), saving.per_event_interval
-        show, direction = amount, f"{direction} per event"
+        show, direction = report_amount, f"{direction} per event"
     else:
-        size, interval, show = abs(saving.share), saving.share_interval, percent
+        size, interval, show = abs(saving.share), saving.share_interval, report_percent
     verdict = f"{opening} {show(size)} {direction} than a static threshold's"
     if interval is None:
         return [f"{verdict}, but there is too little evidence to be sure of it."]
@@ -78,14 +65,14 @@ def warnings(evaluation: Evaluation) -> list[str]:
 
 
 def _losses(record: BacktestRecord) -> list[str]:
-    """In the job's words, however few."""
+    """Every row or label that was dropped, in the same words as the job's log."""
     counts, aside, found = dict(record.learners[0].counts), record.set_aside, []
     if aside.events:
         ids = ", ".join(f"{name:.100}" for name in aside.first_ids[:_IDS_SHOWN])
         found.append(
             f"{aside.events:,} rows, such as {ids}, are set aside and in no figure: {NO_SCORE}."
         )
-    # No label of a backtest is early: one that waits for its event has come after it was forgotten.
+    # A backtest has no early labels, so one that waits for its event came after the event expired.
     counts[EXPIRED.name] += max(0, without_event(counts) - aside.labelled)
     losses = EXPIRED, EVICTED, OVER_KEY_LIMIT
     found += [loss.sentence(counts[loss.name]) for loss in losses if counts[loss.name]]
@@ -108,7 +95,7 @@ def _coverage_gap(evaluation: Evaluation) -> str | None:
         return None
     (low, rare), (high, common) = coverage[0], coverage[-1]
     return (
-        f"Label coverage depends on the action: the table labels {percent(high)} of the events "
-        f"that the static threshold gives {common}, but {percent(low)} of those it gives {rare}. "
-        "Costs on the labelled events may not hold for the rest."
+        f"Label coverage depends on the action: the table labels {report_percent(high)} of the "
+        f"events that the static threshold gives {common}, but {report_percent(low)} of those it "
+        f"gives {rare}. Costs on the labelled events may not hold for the rest."
     )

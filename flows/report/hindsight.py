@@ -8,7 +8,7 @@ _STEPS = 1 << 16
 
 
 class ThresholdSearch:
-    """Counts labels between candidate thresholds, so that no score need be kept."""
+    """Finds the best threshold from a histogram of scores by label, in constant memory."""
 
     def __init__(self, costs: Floats) -> None:
         self._costs = costs
@@ -17,8 +17,8 @@ class ThresholdSearch:
         self._high = int(mistakes.sum() >= 0)
         static = np.clip(mistakes[0] / (mistakes.sum() or 1), 0, 1)
         # Even steps in the log-odds too, since a good classifier's scores crowd at both ends.
-        crowded = 1 / (1 + np.exp(np.linspace(-30, 30, _STEPS)))
-        self._candidates = np.unique([-1e-9, static, *np.linspace(0, 1, _STEPS), *crowded])
+        log_spaced = 1 / (1 + np.exp(np.linspace(-30, 30, _STEPS)))
+        self._candidates = np.unique([-1e-9, static, *np.linspace(0, 1, _STEPS), *log_spaced])
         self._counts = np.zeros((2, len(self._candidates) + 1))
 
     def add(self, scores: Floats, labels: Ints) -> None:

@@ -1,4 +1,4 @@
-"""Confidence intervals for totals over a stream whose neighbouring events are alike."""
+"""Confidence intervals for totals over an autocorrelated stream."""
 
 import math
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from learners.arrays import Floats
 
 _WAVES = 6
 _STUDENT_T = 2.447
-"""The 97.5% point with as many degrees of freedom."""
+"""The 97.5% quantile of Student's t with `_WAVES` degrees of freedom."""
 _LEAST_DIFFERING_BINS = 20
 
 Interval = tuple[float, float]
@@ -18,12 +18,12 @@ Interval = tuple[float, float]
 
 @dataclass(frozen=True)
 class Saving:
-    """Against the static threshold, with 95% intervals where there is enough to judge by."""
+    """Cost saved against the static threshold, with 95% intervals if there is enough data."""
 
     per_event: float
     per_event_interval: Interval | None
     share: float | None
-    """One less the ratio of the costs, where both are sums of costs that cannot be negative."""
+    """1 - cost / baseline cost. None if costs can be negative or the baseline's is zero."""
     share_interval: Interval | None
 
 
@@ -49,7 +49,7 @@ def saving(costs: Floats, baseline: Floats, events: Floats, *, as_share: bool = 
 def _margin(residuals: Floats) -> float:
     """The 95% margin of a total, by the equal-weighted cosine estimate of its variance.
 
-    Only the slowest waves in the series enter it, so that bursts and seasons widen the interval.
+    Only the lowest frequencies enter it, so that bursts and seasons widen the interval.
     """
     return _STUDENT_T * math.sqrt(2 * float(np.mean((_waves(len(residuals)) @ residuals) ** 2)))
 

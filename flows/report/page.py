@@ -6,33 +6,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from flows.backtest.record import LearnerRecord
+from flows.rendering import chart_style, inline_svg, templates
 from flows.report import charts
-from flows.report.charts_style import chart_style, inline_svg
 from flows.report.evaluation import Evaluation, Policy
-from flows.report.findings import amount, headline, percent
+from flows.report.findings import headline
 from flows.report.summary import summary
+from flows.text import UNKNOWN, count, report_amount, report_percent
 
 _MOST_ROWS = 12
 _MOST_LABELS = 50
-_SOLE_MEMBER = 0.95
+_DOMINANT_WEIGHT = 0.95
 
 
 def write_report(evaluation: Evaluation, path: Path) -> None:
-    environment = Environment(
-        loader=PackageLoader("flows.report", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    environment = templates("flows.report", ".")
     environment.filters |= {
-        "amount": _or_dash(amount),
-        "percent": _or_dash(percent),
-        "count": "{:,.0f}".format,
+        "amount": _or_dash(report_amount),
+        "percent": _or_dash(report_percent),
+        "count": count,
         "day": _day,
     }
     facts = summary(evaluation)
@@ -53,7 +47,7 @@ def write_report(evaluation: Evaluation, path: Path) -> None:
 
 
 def _or_dash(show: Callable[[float], str]) -> Callable[[float | None], str]:
-    return lambda value: "–" if value is None or np.isnan(value) else show(value)
+    return lambda value: UNKNOWN if value is None or np.isnan(value) else show(value)
 
 
 def _day(iso_time: str) -> str:
@@ -94,8 +88,8 @@ def _charts(evaluation: Evaluation) -> dict[str, Any]:
 
 
 def _shares_weight(learner: LearnerRecord, evaluation: Evaluation) -> bool:
-    """A learner that is only there for comparison gets no chart of a single band."""
-    ceiling = 1 if learner.name == evaluation.main.name else _SOLE_MEMBER
+    """Whether to chart its weights. A comparison learner with one dominant expert is skipped."""
+    ceiling = 1 if learner.name == evaluation.main.name else _DOMINANT_WEIGHT
     return bool(np.mean(learner.weights, axis=0).max() < ceiling)
 
 
@@ -122,7 +116,7 @@ def _labels(evaluation: Evaluation) -> list[dict[str, Any]]:
 
 
 def _regrets(facts: dict[str, Any]) -> list[dict[str, Any]]:
-    """For each learner, those of the busiest keys."""
+    """Each learner's regret on the busiest keys."""
     return [
         about["regret"] | {"learner": name, "key": key}
         for name, learner in facts["learners"].items()

@@ -24,6 +24,8 @@ _LENGTHS = (
 
 @dataclass(frozen=True)
 class Periods:
+    """Consecutive calendar periods of one length, such as weeks."""
+
     length: str
     starts: Ints
     """In epoch milliseconds."""

@@ -1,36 +1,38 @@
 """What the cost would seem to be, from only the labels that selective feedback brings."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
+from flows.estimates.estimators import score_margin
 from flows.report.decisions import Decisions
 from flows.report.intervals import Interval
 from learners.arrays import Floats
 
-_Z = 1.96
-
 
 @dataclass(frozen=True)
 class SelectiveEstimate:
+    """The cost that a live job would have estimated from the labels that it received."""
+
     labels_received: int
     unweighted_cost: float | None
     """The mean over those labels, which is biased."""
     estimated_cost: float | None
-    """With each weighted by one over its chance. None if some events had no chance at all."""
+    """The inverse-propensity estimate. None if some events had no chance of a label."""
     estimated_cost_interval: Interval | None
-    """Allows for the luck of the audit draws."""
+    """Covers the randomness of the audit sample."""
     estimated_baseline_cost: float | None
 
 
 class SelectiveTally:
+    """Accumulates the inverse-propensity sums behind a `SelectiveEstimate`."""
+
     COLUMNS = ("label_chance", "audit")
 
     def __init__(self, costs: Floats) -> None:
         self._least, self._most = float(costs.min()), float(costs.max())
         self._odds = 0.0
-        self._labelled = self._received = self._hopeless = 0
+        self._labelled = self._received = self._unobservable = 0
         self._plain = self._weighted = self._baseline = self._variance = 0.0
 
     def add(self, labelled: Decisions, costs: Floats, baseline_costs: Floats) -> None:
@@ -39,7 +41,7 @@ class SelectiveTally:
         weighted = costs[came] / chances[came]
         self._labelled += len(labelled)
         self._received += int(came.sum())
-        self._hopeless += int((chances <= 0).sum())
+        self._unobservable += int((chances <= 0).sum())
         self._odds = max(self._odds, 1 / float(chances[chances > 0].min(initial=1)) - 1)
         self._plain += float(costs[came].sum())
         self._weighted += float(weighted.sum())
@@ -48,7 +50,7 @@ class SelectiveTally:
 
     def estimate(self) -> SelectiveEstimate:
         unweighted = self._plain / self._received if self._received else None
-        if self._hopeless or not self._received:
+        if self._unobservable or not self._received:
             return SelectiveEstimate(self._received, unweighted, None, None, None)
         cost = self._weighted / self._labelled
         low, high = cost - self._margin(-self._least), cost + self._margin(self._most)
@@ -57,6 +59,5 @@ class SelectiveTally:
         return SelectiveEstimate(self._received, unweighted, cost, interval, baseline)
 
     def _margin(self, unseen_cost: float) -> float:
-        """As in Wilson's interval: an audit that missed the rare costs also looks too steady."""
-        shift = _Z**2 * self._odds * max(unseen_cost, 0) / 2
-        return (shift + math.sqrt(shift**2 + _Z**2 * self._variance)) / self._labelled
+        """Widened for costs that an audit of this size could have missed."""
+        return score_margin(self._odds * max(unseen_cost, 0), self._variance) / self._labelled

@@ -32,7 +32,7 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         "saving": main["saving"],
         "false_positive_rate": main["false_positive_rate"],
         "recall": main["recall"],
-        "selective": evaluation.selective,
+        "selective": evaluation.selective and evaluation.selective.estimate(),
         "table": record.table,
         "synthetic": record.synthetic,
         "first_time": iso_time(survey.first_time),

@@ -1,6 +1,5 @@
 """The names of models and labels, which the job's messages do not carry."""
 
-import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,18 +7,20 @@ from pathlib import Path
 
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import load_vocabulary
-from learners.classifiers.folder import CLASSES_FILE, parse_class_names, read_folder
+from learners.classifiers.folder import CLASSES_FILE, models_version, parse_class_names, read_folder
 from learners.classifiers.model import parse_model
 
 
 @dataclass(frozen=True)
 class Naming:
+    """The names of the labels, and of the models of one version."""
+
     labels: Sequence[str]
     models: Sequence[str] = ()
     version: str | None = None
 
     def of_scores(self, version: str | None, columns: int) -> list[str]:
-        """Models of another version are numbered."""
+        """A name for each column of scores. Models of another version are only numbered."""
         classes = [f", {label}" for label in self.labels] if len(self.labels) > 2 else [""]
         count = math.ceil(columns / len(classes))
         known = version == self.version and len(self.models) == count
@@ -28,7 +29,7 @@ class Naming:
 
 
 def load_naming(settings: Settings) -> Naming:
-    """Not through a Scorer, which takes seconds to build and compile."""
+    """Reads the model files directly, since a scorer takes seconds to build and compile."""
     if settings.models.path is None:
         return Naming(load_vocabulary(settings, None).labels)
     folder = Path(settings.models.path)
@@ -37,9 +38,8 @@ def load_naming(settings: Settings) -> Naming:
     smallest = min(texts, key=lambda name: len(texts[name]))
     count = parse_model(folder / smallest, texts[smallest]).classes
     classes = parse_class_names(folder / CLASSES_FILE, listed, count) if listed else range(count)
-    digests = b"".join(hashlib.sha256(text).digest() for text in texts.values())
     return Naming(
         load_vocabulary(settings, list(map(str, classes))).labels,
         [Path(name).stem for name in texts],
-        hashlib.sha256(digests).hexdigest()[:12],
+        models_version(texts),
     )

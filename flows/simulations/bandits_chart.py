@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.ticker import LogLocator
 
-from flows.report.charts_style import PALETTE, chart_style, new_figure
+from flows.rendering import PALETTE, chart_style, new_figure
 from flows.simulations.bandits import Result
 
 

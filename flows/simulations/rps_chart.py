@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from flows.report.charts_style import ACCENT, MUTED, PALETTE, chart_style, new_figure
+from flows.rendering import ACCENT, MUTED, PALETTE, chart_style, new_figure
 from flows.simulations.rps import PUBLISHED, SWEEP, SWITCH, WINDOW, Result
 
 ROUNDS_PER_POINT = 50

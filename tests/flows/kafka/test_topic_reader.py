@@ -12,7 +12,7 @@ from flows.errors import JobError
 from flows.kafka import topic_reader as reading
 from flows.kafka.consumer import Partition
 from flows.kafka.topic_reader import TopicReader
-from flows.monitor.follower import Monitor
+from flows.monitor.monitor import Monitor
 from flows.settings.tree import Settings
 from tests.support.brokers import unique_topics
 from tests.support.job_outputs import commit, decision, letter, outcome, publish

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from flows.messages import Progress
-from flows.monitor.follower import Monitor
+from flows.monitor.monitor import Monitor
 from flows.monitor.page import monitor_page, serve_page
 from producers.messages.times import now
 from tests.support.browser import rendered

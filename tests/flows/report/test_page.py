@@ -4,10 +4,11 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 
+from flows.rendering import chart_style
 from flows.report import charts
-from flows.report.charts_style import chart_style
-from flows.report.findings import amount, headline, percent
+from flows.report.findings import headline
 from flows.report.page import write_report
+from flows.text import report_amount, report_percent
 from tests.support.browser import rendered
 
 HOSTILE = ["<script>document.body.remove()</script>", '"><img src=x>', "</table>{{ 7 * 7 }}&amp;"]
@@ -75,7 +76,7 @@ def test_several_classes(backtest, drifting, report):
     dogs_found = (scores.argmax(axis=1) == 1)[labels == "dog"].mean()
     assert evaluation.hit_rates(evaluation.static)[1] == pytest.approx(dogs_found)
     page = Page(report(evaluation).read_text(encoding="utf-8"))
-    assert percent(dogs_found) in page.texts
+    assert report_percent(dogs_found) in page.texts
     assert "hindsight" not in page.text
 
 
@@ -99,8 +100,16 @@ def test_odd_histories_get_a_page(backtest, report, times, labels, settings, sec
 
 def test_numbers_never_round_to_nothing_or_everything():
     shares = [0, -0.0, 0.0043, 0.052, 0.75, 0.996, -0.15]
-    assert list(map(percent, shares)) == ["0%", "0%", "0.43%", "5.2%", "75%", "99.6%", "−15%"]
-    assert list(map(amount, [0, 0.0112, -2, 999.9, 12812])) == [
+    assert list(map(report_percent, shares)) == [
+        "0%",
+        "0%",
+        "0.43%",
+        "5.2%",
+        "75%",
+        "99.6%",
+        "−15%",
+    ]
+    assert list(map(report_amount, [0, 0.0112, -2, 999.9, 12812])) == [
         "0",
         "0.0112",
         "−2.00",

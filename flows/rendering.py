@@ -1,4 +1,4 @@
-"""The look of every chart, and the way from a figure to a page.
+"""What all charts and pages share: colours, chart style, inline SVG and templates.
 
 Draw and save inside `chart_style()`: matplotlib reads its settings at both moments.
 """
@@ -11,12 +11,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import jinja2
 import matplotlib
+import numpy as np
 from cycler import cycler
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+
+from learners.arrays import Array, Ints
 
 INK = "#1c2530"
 MUTED = "#66717e"
@@ -63,6 +67,7 @@ _DATE_FORMATS = {
     "zero_formats": ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"],
     "offset_formats": ["", "%Y", "%Y", "%d %b %Y", "%d %b %Y", "%d %b %Y %H:%M"],
 }
+_DRAWABLE = np.datetime64("1000"), np.datetime64("9000")
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 _settings_in_use = threading.RLock()
 
@@ -79,8 +84,13 @@ def new_figure(width: float = 9.0, height: float = 3.2) -> Figure:
     return Figure(figsize=(width, height))
 
 
+def chart_dates(milliseconds: Ints) -> Array:
+    """Clipped, as matplotlib fails on a tick beyond a placeholder date such as 0001-01-01."""
+    return np.asarray(milliseconds.astype("datetime64[ms]").clip(*_DRAWABLE))
+
+
 def use_dates(axes: Axes) -> None:
-    """For an x axis of `datetime64`."""
+    """Format an x axis of `chart_dates`."""
     locator = AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
     axes.xaxis.set_major_locator(locator)
     formatter = ConciseDateFormatter(locator, **_DATE_FORMATS)  # type: ignore[no-untyped-call]
@@ -107,3 +117,13 @@ def inline_svg(figure: Figure, description: str) -> Markup:
     # Many charts share a page: their numbered groups would repeat ids, and their style is global.
     body = re.sub(r'<g id="[^"]*"', "<g", body)
     return opening + Markup(body.replace(">*{", ">svg *{", 1))
+
+
+def templates(package: str, folder: str) -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader(package, folder),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )

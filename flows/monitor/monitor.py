@@ -27,12 +27,12 @@ _MISSED_CHECKPOINTS = 6
 
 
 class Monitor:
-    """`since` is in epoch milliseconds."""
+    """Tallies the job's output, from the start or from `since` in epoch milliseconds."""
 
     def __init__(self, settings: Settings, since: int | None = None) -> None:
         topics = self._topics = settings.topics
         self._tally = Tally(load_naming(settings))
-        self._silence = max(
+        self._stopped_after = max(
             _MISSED_CHECKPOINTS * duration(settings.job.checkpoint_interval), 60_000
         )
         followed = (topics.decisions, topics.outcomes, topics.dead_letters)
@@ -57,7 +57,7 @@ class Monitor:
         return sum(map(len, self._extents.values()))
 
     def read_written(self, advance: Callable[[int], None] = lambda _: None) -> None:
-        """Read those, for figures that are wanted once."""
+        """Read the messages that were there at the start, for `--once`."""
         for partition, offsets in self._extents.items():
             for batch in self._reader.read(partition, offsets):
                 self._add(batch)
@@ -99,7 +99,7 @@ class Monitor:
             yield f"Catching up: {self._backlog:,} messages are still to be read."
         if self._progress:
             checkpoint = min(each.time for each in self._progress)
-            if 0 <= checkpoint < now() - self._silence:
+            if 0 <= checkpoint < now() - self._stopped_after:
                 yield f"The job seems stopped: its last checkpoint was at {iso_time(checkpoint)}."
         if self._unreadable:
             yield f"{self._unreadable:,} messages on the output topics are not the job's."
@@ -131,9 +131,9 @@ class Monitor:
         groups = defaultdict(list)
         for record in batch:
             topic = record.topic()
-            groups[topic, record.partition() if topic == self._topics.outcomes else 0].append(
-                record
-            )
+            # Outcomes are numbered, and so deduplicated, within their partition.
+            partition = record.partition() if topic == self._topics.outcomes else 0
+            groups[topic, partition].append(record)
         with self._lock:
             for (topic, partition), records in groups.items():
                 if topic == self._topics.decisions:
