@@ -46,7 +46,7 @@ def simulated_stream(events: int) -> Batch:
 
 
 def micro_batches(stream: Batch) -> list[Batch]:
-    """As the decider hands them over: some events, then the earlier rows that labels recall."""
+    """As the engine hands them over: some events, then the earlier rows that labels recall."""
     starts = np.flatnonzero(stream.steps >= 0)[BATCH_EVENTS::BATCH_EVENTS]
     batches = []
     for steps in np.split(stream.steps, starts):

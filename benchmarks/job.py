@@ -17,7 +17,7 @@ from bytewax.testing import run_main
 from benchmarks.plain_flows import copying_flow, load_boosters, obvious_flow
 from benchmarks.workload import add_arguments, open_workload
 from flows.graph import build
-from flows.job.startup import Job
+from flows.job.startup import Runtime
 from flows.settings.tree import JobSettings, Settings
 
 OBVIOUS_EVENTS = 1000
@@ -50,8 +50,8 @@ def job_cpu(workload, inputs):
         settings = Settings(
             kafka=workload.kafka, topics=topics, job=JobSettings(state=state, until_end=True)
         )
-        with closing(Job(settings, scorer)) as job:
-            seconds = cpu_of(build(job))
+        with closing(Runtime(settings, scorer)) as runtime:
+            seconds = cpu_of(build(runtime))
     return seconds, seconds - scorer.seconds
 
 

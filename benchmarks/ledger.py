@@ -15,12 +15,14 @@ from pathlib import Path
 
 import numpy as np
 
-from flows.engine.decider import Decider, SavedDecider, Secrets
-from flows.engine.inputs import Events, Labels, score, steps_from
 from flows.settings.setup import load_setup
 from flows.settings.tree import ModelSettings, Settings
 from flows.state.checkpoint import capture, commit
 from flows.state.position import Position
+from flows.state.store import FolderStore
+from learners.engine.config import Secrets
+from learners.engine.engine import Engine
+from learners.engine.inputs import Events, Labels, ScoredBatch, steps_from
 from tests.support.models import examples, saved, trained
 
 BATCH = 4096
@@ -32,14 +34,15 @@ class Traffic:
     def __init__(self, setup):
         self._features, self._truth = examples(rows=BATCH)
         self.sent, self._random = 0, np.random.default_rng(0)
-        self._scores = score(setup, self._events())
+        self._scores = setup.score(self._events())
 
-    def play(self, decider, labels):
+    def play(self, engine, labels):
         """A batch of events, then labels for earlier decisions all over the ledger."""
         old = self._random.integers(0, max(1, self.sent), labels)
         ids, times = [f"{number:064x}" for number in old.tolist()], np.full(labels, self.sent)
         told = Labels(ids, ["default"] * labels, times, self._truth[old % BATCH], np.zeros(labels))
-        decider.decide(self._events(), self._scores, told, steps_from(np.zeros(BATCH, int), labels))
+        steps = steps_from(np.zeros(BATCH, int), labels)
+        engine.process(ScoredBatch(self._events(), self._scores, told, steps))
         self.sent += BATCH
 
     def _events(self):
@@ -48,10 +51,10 @@ class Traffic:
         return Events(ids, ["default"] * BATCH, numbers, 0 * numbers, self._features, unscored)
 
 
-def checkpoint(decider, folder):
+def checkpoint(engine, setup, folder):
     """Its seconds, and the checkpoint."""
     start = time.perf_counter()
-    captured, written = capture(decider, Position())
+    captured, written = capture(engine, setup, Position())
     commit(folder, captured, written)
     return time.perf_counter() - start, captured
 
@@ -66,22 +69,22 @@ def main():
             folder / "models", a=trained(*examples(rows=BATCH), rounds=200, num_leaves=50)
         )
         setup = load_setup(Settings(models=ModelSettings(path=str(models))))
-        decider, traffic = Decider(setup, folder, SECRETS, SavedDecider()), Traffic(setup)
-        traffic.play(decider, 1)
-        while decider.ledger.waiting < wanted:
-            traffic.play(decider, 0)
-        checkpoint(decider, folder)
+        engine, traffic = Engine(setup.engine, FolderStore(folder), SECRETS), Traffic(setup)
+        traffic.play(engine, 1)
+        while engine.ledger.waiting < wanted:
+            traffic.play(engine, 0)
+        checkpoint(engine, setup, folder)
         disk = sum(path.stat().st_size for path in folder.glob("*-*.*")) / traffic.sent
         busy, pauses, before = time.perf_counter(), [], traffic.sent
         for _ in range(INTERVALS):
             end = time.perf_counter() + INTERVAL
             while time.perf_counter() < end:
-                traffic.play(decider, BATCH)
-            seconds, last = checkpoint(decider, folder)
+                traffic.play(engine, BATCH)
+            seconds, last = checkpoint(engine, setup, folder)
             pauses.append(seconds)
         busy = time.perf_counter() - busy
-        idle, last = checkpoint(decider, folder)
-        print(f"{decider.ledger.waiting:,} waiting; {disk:.0f} bytes of disk each")
+        idle, last = checkpoint(engine, setup, folder)
+        print(f"{engine.ledger.waiting:,} waiting; {disk:.0f} bytes of disk each")
         print(
             f"Checkpoints every {INTERVAL:.0f} s, at {(traffic.sent - before) / busy:,.0f} "
             "events and labels a second:"
@@ -90,9 +93,9 @@ def main():
             f"  {np.mean(pauses):.3f} s each, {sum(pauses) / busy:.1%} of the time; "
             f"{idle:.3f} s with no change"
         )
-        del decider
+        del engine
         start = time.perf_counter()
-        traffic.play(Decider(setup, folder, SECRETS, last.decider), BATCH)
+        traffic.play(Engine(setup.engine, FolderStore(folder), SECRETS, last.engine), BATCH)
         print(f"Reopening: {time.perf_counter() - start:.1f} s")
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         print(f"Peak memory of the whole process: {peak / 2**20:.2f} GB")

@@ -5,18 +5,18 @@ import gc
 from bytewax import operators as op
 from bytewax.dataflow import Dataflow
 
-from flows.engine.inputs import Scores, score
+from flows.codecs.codec import Output
 from flows.job import descriptors
 from flows.job.connectors import MergedTopics, OutputTopics
-from flows.job.inflow import Intake
-from flows.job.lane import Lane
 from flows.job.logs import use_log_format
-from flows.job.startup import Job
+from flows.job.startup import Runtime
 from flows.job.stopping import fatal_errors
-from flows.kafka.writer import Output
+from flows.job.task import PartitionTask
+from flows.processor import MicroBatch
 from flows.settings.loading import load_settings
 from flows.settings.setup import load_models
 from flows.settings.tree import Settings
+from learners.engine.inputs import ScoredBatch
 
 
 def dataflow() -> Dataflow:
@@ -27,33 +27,33 @@ def dataflow() -> Dataflow:
     return build(start_job(settings))
 
 
-def start_job(settings: Settings) -> Job:
+def start_job(settings: Settings) -> Runtime:
     """For a process that runs nothing else: the job takes over its signals."""
     with fatal_errors():
         descriptors.raise_soft_limit()
-        job = Job(settings, load_models(settings))
+        runtime = Runtime(settings, load_models(settings))
     # A full collection would otherwise walk all of numba, and hold decisions for about 100 ms.
     gc.freeze()
-    job.stop.on_signals()
-    return job
+    runtime.job.stop.on_signals()
+    return runtime
 
 
-def build(job: Job) -> Dataflow:
+def build(runtime: Runtime) -> Dataflow:
     """An item is one partition's micro-batch, as columns."""
     flow = Dataflow("boltzflow")
-    merged = op.input("merge", flow, MergedTopics(job))
+    merged = op.input("merge", flow, MergedTopics(runtime))
     scored = op.map("score", merged, _score)
     decided = op.map("decide", scored, _decide)
     op.output("publish", decided, OutputTopics())
     return flow
 
 
-def _score(item: tuple[Lane, Intake]) -> tuple[Lane, Intake, Scores]:
-    lane, intake = item
-    return lane, intake, score(lane.job.setup, intake.events)
+def _score(item: tuple[PartitionTask, MicroBatch]) -> tuple[PartitionTask, MicroBatch, ScoredBatch]:
+    task, batch = item
+    return task, batch, task.processor.score(batch)
 
 
-def _decide(item: tuple[Lane, Intake, Scores]) -> tuple[Lane, Output]:
-    lane, intake, scores = item
+def _decide(item: tuple[PartitionTask, MicroBatch, ScoredBatch]) -> tuple[PartitionTask, Output]:
+    task, batch, scored = item
     with fatal_errors():
-        return lane, lane.decide(intake, scores)
+        return task, task.decide(batch, scored)

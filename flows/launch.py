@@ -2,16 +2,16 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from datetime import timedelta
 
 from bytewax.testing import cluster_main, run_main
 
 from flows.errors import JobError
 from flows.graph import build, start_job
-from flows.job.startup import Job
+from flows.job.startup import Runtime
 from flows.settings.tree import Settings
-from producers.progress import ProgressBar
+from producers.progress import ProgressBar, silent
 
 _ONE_EPOCH = timedelta(days=36_500)
 """At an epoch's end Bytewax waits for every worker, so one that stalls would stop all others."""
@@ -19,31 +19,36 @@ _ONE_EPOCH = timedelta(days=36_500)
 
 def run_job(
     settings: Settings,
-    progress: ProgressBar | None = None,
+    progress: ProgressBar = silent,
     *,
     workers: int = 1,
     peers: Sequence[str] = (),
     process_id: int = 0,
 ) -> None:
-    job = start_job(settings)
+    runtime = start_job(settings)
+    job = runtime.job
     shown = settings.job.until_end and not peers
-    bar = progress("Deciding", job.backlog) if progress and shown else nullcontext(job.on_progress)
-    with closing(job), bar as job.on_progress:
+    bar = (progress if shown else silent)("Deciding", runtime.backlog)
+    with closing(runtime), bar as job.on_progress:
         if peers or workers > 1:
-            _run_in_cluster(job, workers, list(peers), process_id)
+            _run_in_cluster(runtime, workers, list(peers), process_id)
         else:
-            run_main(build(job))
+            run_main(build(runtime))
 
 
-def _run_in_cluster(job: Job, workers: int, peers: list[str], process_id: int) -> None:
+def _run_in_cluster(runtime: Runtime, workers: int, peers: list[str], process_id: int) -> None:
     if peers:
         logging.getLogger(__name__).info("Waiting for all of %s.", ", ".join(peers))
     try:
         cluster_main(
-            build(job), peers, process_id, epoch_interval=_ONE_EPOCH, worker_count_per_proc=workers
+            build(runtime),
+            peers,
+            process_id,
+            epoch_interval=_ONE_EPOCH,
+            worker_count_per_proc=workers,
         )
     except RuntimeError as error:
-        if job.stop.begun or not peers:
+        if runtime.job.stop.begun or not peers:
             raise
         cause = str(error.__cause__ or error).strip().splitlines()[-1]
         raise JobError(

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from flows.engine.counts import LABEL_FATES
-from flows.engine.keys import OVERFLOW
+from learners.engine.counts import LABEL_FATES
+from learners.engine.keys import OVERFLOW
 
 Counts = Mapping[str, int]
 

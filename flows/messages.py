@@ -44,6 +44,8 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     """The learner's leading expert, or a guard."""
     versions: Versions
     offsets: Offsets
+    risk: float | None = None
+    """The learner's chance that the event is not negative. A fallback has none."""
     proposed: str | None = None
     """In shadow mode, what would have been done."""
     audit: bool = False
@@ -126,4 +128,4 @@ class Progress(msgspec.Struct):
     """Decisions without a label."""
     keys: int
     counts: dict[str, int]
-    """By the names in `flows.engine.counts`."""
+    """By the names in `learners.engine.counts`."""

@@ -1,1 +1,1 @@
-"""The job's scorer and decider over history, and what they would have saved."""
+"""The job's scorer and engine over history, and what they would have saved."""

@@ -12,6 +12,8 @@ _IDS_KEPT = 100
 
 @dataclass
 class LearnerRecord:
+    """How one learner fared in a backtest."""
+
     name: str
     column: str
     """The column of decisions.parquet with this learner's actions."""
@@ -41,11 +43,12 @@ class SetAside:
 
 @dataclass
 class BacktestRecord:
-    """`decisions` has a row per decided event, in time order, with these columns:
+    """A finished backtest.
 
+    `decisions` has a row per decided event, in time order, with these columns:
     id, key, time, action, probability, probabilities, scores, baseline, decided_by, proposed,
     audit, label_chance, label, label_time, cost and baseline_cost (the last four null where the
-    table has no label), and the `column` of each further learner.
+    table has no label), risk, and the `column` of each further learner.
     """
 
     decisions: Path

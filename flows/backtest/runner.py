@@ -1,4 +1,4 @@
-"""The job's own scorer and decider over a table, without Kafka."""
+"""The job's own scorer and engine over a table, without Kafka."""
 
 import shutil
 import tempfile
@@ -10,23 +10,23 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from flows.backtest.batches import TableBatch, batches_of, without_unscored
 from flows.backtest.columns import decision_rows
-from flows.backtest.contender import Contender
-from flows.backtest.pieces import Piece, pieces_of, without_unscored
+from flows.backtest.policy_run import PolicyRun
 from flows.backtest.record import BacktestRecord, SetAside
 from flows.backtest.setups import learner_setups
-from flows.engine.inputs import NO_SCORE
 from flows.errors import JobError
 from flows.settings.setup import load_models
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder
 from flows.state.warm import BACKTEST_STATE
+from learners.engine.scoring import NO_SCORE
 from producers.progress import ProgressBar
 from producers.tables.reader import FeatureSpec, open_table
 from producers.tables.timeline import timeline
 
 _WEIGHT_SAMPLES = 200
-_PIECE_EVENTS = 256, 4096
+_BATCH_EVENTS = 256, 4096
 _GROUP_ROWS = 65_536
 
 
@@ -45,27 +45,26 @@ def run_backtest(
     wanted = FeatureSpec(scorer.width, scorer.feature_names, scorer.categories) if scorer else None
     with open_table(path, settings.table, wanted) as table, ExitStack() as stack:
         setups = learner_setups(settings, scorer, table, learners)
-        stretches = timeline(
+        stream = timeline(
             table, label_delay, missing_share=missing_labels, seed=settings.decisions.seed
         )
         _check_replaceable(out / BACKTEST_STATE)
         out.mkdir(parents=True, exist_ok=True)
         staging = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=out)))
-        contenders: list[Contender] = []
+        runs: list[PolicyRun] = []
         for setup in setups:
-            column = f"action_{setup.learner}" if contenders else "action"
-            contender = Contender(setup, staging / setup.learner, column)
-            contenders.append(stack.enter_context(closing(contender)))
-        size = min(max(table.rows // _WEIGHT_SAMPLES, _PIECE_EVENTS[0]), _PIECE_EVENTS[1])
-        pieces = chain.from_iterable(pieces_of(setups[0], one, size) for one in stretches)
+            column = f"action_{setup.learner}" if runs else "action"
+            run = PolicyRun(setup, staging / setup.learner, column)
+            runs.append(stack.enter_context(closing(run)))
+        size = min(max(table.rows // _WEIGHT_SAMPLES, _BATCH_EVENTS[0]), _BATCH_EVENTS[1])
+        batches = chain.from_iterable(batches_of(setups[0], one, size) for one in stream)
         set_aside = SetAside()
         with progress("Deciding", table.rows) as advance:
-            batches = _decide(pieces, contenders, table.rows, advance, set_aside)
-            _write(staging / "decisions", batches)
-        records = [contender.finish() for contender in contenders]
-        contenders[0].save_learners()
+            _write(staging / "decisions", _decide(batches, runs, table.rows, advance, set_aside))
+        records = [run.finish() for run in runs]
+        runs[0].save_learners()
         shutil.rmtree(out / BACKTEST_STATE, ignore_errors=True)
-        contenders[0].state.path.rename(out / BACKTEST_STATE)
+        runs[0].state.path.rename(out / BACKTEST_STATE)
         decisions = (staging / "decisions").replace(out / "decisions.parquet")
     vocabulary = setups[0].vocabulary
     return BacktestRecord(
@@ -93,21 +92,21 @@ def _check_replaceable(state: Path) -> None:
 
 
 def _decide(
-    pieces: Iterable[Piece],
-    contenders: list[Contender],
+    batches: Iterable[TableBatch],
+    runs: list[PolicyRun],
     rows: int,
     advance: Callable[[int], None],
     set_aside: SetAside,
 ) -> Iterator[pa.RecordBatch]:
     done = 0
-    for whole in pieces:
-        piece, count = without_unscored(whole, set_aside), len(whole.truth)
-        made = [contender.decide(piece) for contender in contenders]
-        if len(piece.truth):
+    for whole in batches:
+        batch, count = without_unscored(whole, set_aside), len(whole.truth)
+        made = [run.decide(batch.scored) for run in runs]
+        if len(batch.truth):
             if (done + count) * _WEIGHT_SAMPLES // rows > done * _WEIGHT_SAMPLES // rows:
-                for contender in contenders:
-                    contender.sample_weights(piece)
-            yield decision_rows(piece, contenders, made)
+                for run in runs:
+                    run.sample_weights(batch.scored)
+            yield decision_rows(batch, runs, made)
         done += count
         advance(count)
     if set_aside.events == done:

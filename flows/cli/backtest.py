@@ -35,7 +35,7 @@ def backtest(
     seed: options.Seed = None,
     config: options.Config = None,
 ) -> None:
-    """Run the job's scorer and decider over history, and report what it would have saved."""
+    """Run the job's scorer and engine over history, and report what it would have saved."""
     from flows.backtest.runner import run_backtest
     from flows.report.evaluation import evaluate
     from flows.report.page import write_report

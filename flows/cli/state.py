@@ -49,7 +49,7 @@ def reset(
     from flows.state import resets
 
     stored = _state(folder, config)
-    keys = {number: one.decider.keys for number, one in stored.checkpoints().items()}
+    keys = {number: one.engine.keys for number, one in stored.checkpoints().items()}
     if not (holders := [number for number in keys if key in keys[number]]):
         hint = suggestion(key, (name for names in keys.values() for name in names))
         raise JobError(f"the state in {stored.path} has no key {key}{hint}")

@@ -12,10 +12,11 @@ import msgspec
 import numpy as np
 
 from flows.codecs.features import FeatureReader, Unusable
-from flows.engine.inputs import NO_TIMESTAMP, Events, Labels, are_probabilities, context_indices
 from flows.settings.setup import Setup
 from learners.arrays import Floats, Ints
 from learners.batch import COST_ONLY, NO_LABEL
+from learners.engine.inputs import NO_TIMESTAMP, Events, Labels
+from learners.engine.scoring import are_probabilities
 from producers.errors import InputError
 from producers.messages import formats
 from producers.messages.formats import BINARY_MARK, BINARY_PREFIX, DEFAULT_KEY, Event, Header, Label
@@ -31,6 +32,8 @@ _AS_MISFITS = dict.fromkeys(_AS_FEATURES, b"{}")
 
 
 class Rejection(NamedTuple):
+    """Why a message cannot be used."""
+
     kind: str
     reason: str
     identified: bool
@@ -54,8 +57,9 @@ _label_form = attrgetter("label", "retract", "version")
 
 
 class Decoder:
-    """Each method gives a row per message, and by row the rejections of those to leave out.
+    """Reads events and labels.
 
+    Each method gives a row per message, and by row the rejections of those to leave out.
     `timestamp` gives that of a row's record, which is the time of a message that carries none.
     """
 
@@ -82,9 +86,8 @@ class Decoder:
                     headers.append(header)
         timestamps = _timestamps(timestamp, count)
         ids, keys, times = _identities("event", headers, timestamps, rejections)
-        contexts = context_indices(self._setup, [header.context for header in headers])
-        events = Events(ids, keys, times, contexts, features, scores, timestamps, list(messages))
-        return events, rejections
+        contexts = self._setup.context_indices([header.context for header in headers])
+        return Events(ids, keys, times, contexts, features, scores, timestamps), rejections
 
     def labels(
         self, messages: Sequence[bytes], timestamp: Callable[[int], int]
@@ -181,7 +184,7 @@ class Decoder:
             wanted = self._setup.score_width
             raise Unusable("wrong_width", f"{len(flat):,} scores, but the job needs {wanted}{hint}")
         scores = np.array([flat], np.float64)
-        if not are_probabilities(self._setup, scores)[0]:
+        if not are_probabilities(self._setup.problem, scores)[0]:
             raise Unusable("malformed", "its scores are not probabilities")
         return np.asarray(scores[0])
 

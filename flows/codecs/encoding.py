@@ -7,13 +7,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from flows.engine.decider import Decider
-from flows.engine.inputs import Events, published_scores
-from flows.engine.results import Decisions, Outcomes, Verdicts
 from flows.messages import VERSION, Decision, Offsets, Outcome, Superseded, Versions
 from flows.settings.setup import Setup
 from learners.arrays import Array, Bools, Floats, Ints
 from learners.batch import NO_LABEL
+from learners.engine.inputs import Events
+from learners.engine.results import Decisions, OutcomeCosts, Outcomes
+from learners.engine.scoring import published_scores
 from producers.messages.times import EARLIEST, LATEST
 
 _STATUSES = np.array(["labelled", "corrected", "retracted", "assumed"], object)
@@ -21,7 +21,7 @@ _STATUSES = np.array(["labelled", "corrected", "retracted", "assumed"], object)
 
 def label_chances(setup: Setup, table: dict[str, Array]) -> tuple[Bools, Floats]:
     """By decision: whether it is marked for audit, and its chance of being labelled."""
-    labelled = setup.labelled_actions[table["action"]]
+    labelled = setup.engine.labelled_actions[table["action"]]
     return ~labelled & (table["weight"] > 0), np.where(labelled, 1, setup.settings.feedback.audit)
 
 
@@ -31,14 +31,14 @@ def _dates(times: Ints) -> list[int]:
 
 
 class Encoder:
-    def __init__(self, decider: Decider, job: str, partition: int) -> None:
-        self._setup = setup = decider.setup
-        self._partition = partition
+    """Writes one partition's decisions and outcomes."""
+
+    def __init__(self, setup: Setup, job: str, partition: int) -> None:
+        self._setup, self._partition = setup, partition
         self._versions = Versions(setup.models_version, setup.settings_version, job)
         self._actions = np.array(setup.vocabulary.actions, object)
         # NO_LABEL and COST_ONLY index from the end.
         self._labels = np.array([*setup.vocabulary.labels, None, None], object)
-        self._deciders = np.array(decider.deciders, object)
         fields = {f"action{index}": name for index, name in enumerate(setup.vocabulary.actions)}
         self._by_action = msgspec.defstruct("Probabilities", fields, rename=fields, gc=False)
         self._encode = msgspec.json.Encoder().encode
@@ -60,9 +60,10 @@ class Encoder:
             map(self._by_action, *table["probabilities"].T.tolist()),
             published_scores(table["scores"]).tolist(),
             self._actions[table["baseline"]].tolist(),
-            self._deciders[made.decided_by].tolist(),
+            made.decided_by.tolist(),
             repeat(self._versions),
             map(Offsets, repeat(self._partition), event_offsets.tolist(), label_offsets.tolist()),
+            made.risk.tolist(),
             *optional,
         )
         return list(map(self._encode, decisions))
@@ -87,17 +88,17 @@ class Encoder:
             )
         )
 
-    def outcomes(self, shares: Sequence[Outcomes]) -> tuple[list[str], list[bytes]]:
+    def outcomes(self, groups: Sequence[Outcomes]) -> tuple[list[str], list[bytes]]:
         """Keys and messages, in sequence."""
-        keys = [key for share in shares for key in share.keys]
-        messages = [message for share in shares for message in self._outcomes(share)]
-        if len(shares) < 2:
+        keys = [key for group in groups for key in group.keys]
+        messages = [message for group in groups for message in self._outcomes(group)]
+        if len(groups) < 2:
             return keys, messages
-        order = np.concatenate([share.sequence for share in shares]).argsort().tolist()
+        order = np.concatenate([group.sequence for group in groups]).argsort().tolist()
         return [keys[at] for at in order], [messages[at] for at in order]
 
-    def _outcomes(self, share: Outcomes) -> Iterable[bytes]:
-        table, rows, matches, verdicts = share.table, share.rows, share.matches, share.verdicts
+    def _outcomes(self, group: Outcomes) -> Iterable[bytes]:
+        table, rows, matches, costs = group.table, group.rows, group.matches, group.costs
         times, revised, assumed = (
             table["event_time"][rows],
             matches["revision"] > 0,
@@ -107,44 +108,44 @@ class Encoder:
         outcomes = map(
             Outcome,
             repeat(VERSION),
-            share.ids,
-            share.keys,
+            group.ids,
+            group.keys,
             _dates(times),
             _dates(matches["time"] + times * assumed),
             matches["revision"].tolist(),
             repeat(self._versions.job),
-            share.sequence.tolist(),
+            group.sequence.tolist(),
             _STATUSES[status].tolist(),
-            self._labels[verdicts.label].tolist(),
+            self._labels[costs.label].tolist(),
             self._actions[table["action"][rows]].tolist(),
             map(self._by_action, *table["probabilities"][rows].T.tolist()),
             published_scores(table["scores"][rows]).tolist(),
             # msgspec writes NaN as null.
-            verdicts.cost.tolist(),
+            costs.cost.tolist(),
             self._actions[table["baseline"][rows]].tolist(),
-            verdicts.baseline_cost.tolist(),
+            costs.baseline_cost.tolist(),
             table["weight"][rows].tolist(),
-            *self._shadowed(share),
-            self._superseded(share, share.superseded) if share.superseded else repeat(None),
+            *self._shadowed(group),
+            self._superseded(group, group.superseded) if group.superseded else repeat(None),
         )
         return map(self._encode, outcomes)
 
     def _proposed(self, names: Array) -> Iterable[str | None]:
-        return names.tolist() if self._setup.guards.shadow else repeat(None)
+        return names.tolist() if self._setup.settings.guards.shadow else repeat(None)
 
-    def _shadowed(self, share: Outcomes) -> tuple[Iterable[Any], Iterable[Any]]:
+    def _shadowed(self, group: Outcomes) -> tuple[Iterable[Any], Iterable[Any]]:
         """What would have been done, and its cost, for decisions made in shadow mode."""
-        shadow = share.table["shadow"][share.rows]
+        shadow = group.table["shadow"][group.rows]
         if not shadow.any():
             return repeat(None), repeat(None)
-        names = self._actions[share.table["proposed"][share.rows]]
-        costs = share.verdicts.proposed_cost.astype(object)
+        names = self._actions[group.table["proposed"][group.rows]]
+        costs = group.costs.proposed_cost.astype(object)
         names[~shadow] = costs[~shadow] = None
         return names.tolist(), costs.tolist()
 
-    def _superseded(self, share: Outcomes, was: Verdicts) -> list[Superseded | None]:
-        matches = share.matches
-        proposed = np.where(share.table["shadow"][share.rows], was.proposed_cost, np.nan)
+    def _superseded(self, group: Outcomes, was: OutcomeCosts) -> list[Superseded | None]:
+        matches = group.matches
+        proposed = np.where(group.table["shadow"][group.rows], was.proposed_cost, np.nan)
         columns = self._labels[was.label], was.cost, was.baseline_cost, proposed
         earlier = map(Superseded, *(column.tolist() for column in columns))
         return [

@@ -27,6 +27,8 @@ class Unusable(Exception):
 
 
 class FeatureReader:
+    """Reads features from an array, an object by name, base64 or bytes."""
+
     def __init__(self, scorer: Scorer | None) -> None:
         self.width = scorer.width if scorer else 0
         self._names = scorer.feature_names if scorer else None

@@ -1,1 +1,1 @@
-"""The streaming job: a lane for each partition, from its input topics to its output topics."""
+"""The streaming job: a task for each partition, from its input topics to its output topics."""

@@ -1,4 +1,4 @@
-"""The job's source and sink. Bytewax's own for Kafka can lose messages, and cannot merge topics."""
+"""The dataflow's two ends. Bytewax's own Kafka connectors lose messages, and merge no topics."""
 
 import logging
 import time
@@ -7,12 +7,13 @@ from datetime import UTC, datetime
 from bytewax.inputs import DynamicSource, StatelessSourcePartition
 from bytewax.outputs import DynamicSink, StatelessSinkPartition
 
+from flows.codecs.codec import Output
 from flows.job import descriptors
-from flows.job.inflow import Intake
-from flows.job.lane import Lane
-from flows.job.startup import Job
+from flows.job.job import Job
+from flows.job.startup import Runtime
 from flows.job.stopping import fatal_errors
-from flows.kafka.writer import Output
+from flows.job.task import PartitionTask
+from flows.processor import MicroBatch
 
 _IDLE_AFTER_SECONDS = 1.0
 _BUSY_PAUSE, _IDLE_PAUSE = 0.0005, 0.005
@@ -22,62 +23,62 @@ _LISTEN_SECONDS = 0.5
 log = logging.getLogger(__name__)
 
 
-class MergedTopics(DynamicSource[tuple[Lane, Intake]]):
-    """Partitions are dealt out in turn, and a batch stays on the worker that read it."""
+class MergedTopics(DynamicSource[tuple[PartitionTask, MicroBatch]]):
+    """The source, which deals partitions out to workers. A batch stays on its worker."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
 
-    def build(self, step_id: str, worker_index: int, worker_count: int) -> "_Lanes":
-        job = self._job
+    def build(self, step_id: str, worker_index: int, worker_count: int) -> "_Tasks":
+        job = self._runtime.job
         job.stop.begun = True
-        numbers = range(worker_index, job.partitions, worker_count)
+        numbers = range(worker_index, job.identity.partitions, worker_count)
         job.metrics.starting(numbers)
         with fatal_errors():
-            lanes = _open_lanes(job, numbers)
+            tasks = _open_tasks(self._runtime, numbers)
             job.state.drop_unused_models(job.setup.models_version)
         log.info(
             "Deciding with %s on partitions %s of %s (models %s, settings %s).",
             job.setup.learner,
             ", ".join(map(str, numbers)) or "none",
-            job.settings.topics.events,
+            job.setup.settings.topics.events,
             job.setup.models_version,
             job.setup.settings_version,
         )
-        return _Lanes(job, lanes, worker_count > 1)
+        return _Tasks(job, tasks, worker_count > 1)
 
 
-def _open_lanes(job: Job, numbers: range) -> list[Lane]:
+def _open_tasks(runtime: Runtime, numbers: range) -> list[PartitionTask]:
     """Refuses as soon as those that are open show that the rest cannot be."""
-    lanes: list[Lane] = []
+    tasks: list[PartitionTask] = []
     fewest = None
     for number in numbers:
         before = descriptors.open_count()
-        lanes.append(Lane(job, number))
+        tasks.append(runtime.open_task(number))
         taken = max(0, descriptors.open_count() - before)
         fewest = taken if fewest is None else min(fewest, taken)
-        descriptors.check_room(fewest * (len(numbers) - len(lanes)) if len(lanes) > 2 else 0)
-    return lanes
+        descriptors.check_room(fewest * (len(numbers) - len(tasks)) if len(tasks) > 2 else 0)
+    return tasks
 
 
-class _Lanes(StatelessSourcePartition[tuple[Lane, Intake]]):
-    def __init__(self, job: Job, lanes: list[Lane], has_peers: bool) -> None:
-        self._job, self._lanes, self._has_peers = job, lanes, has_peers
+class _Tasks(StatelessSourcePartition[tuple[PartitionTask, MicroBatch]]):
+    def __init__(self, job: Job, tasks: list[PartitionTask], has_peers: bool) -> None:
+        self._job, self._tasks, self._has_peers = job, tasks, has_peers
         self._last_work = self._last_listen = time.monotonic()
 
-    def next_batch(self) -> list[tuple[Lane, Intake]]:
+    def next_batch(self) -> list[tuple[PartitionTask, MicroBatch]]:
         now, stop = time.monotonic(), self._job.stop
         with fatal_errors():
             if self._has_peers and now - self._last_listen > _LISTEN_SECONDS:
                 self._last_listen = now
                 stop.listen_to_others()
-            batches = [(lane, intake) for lane in self._lanes if (intake := lane.next_intake())]
+            batches = [(task, batch) for task in self._tasks if (batch := task.next_batch())]
             if batches:
                 self._last_work = now
             elif self._ends():
                 self._close()
                 raise StopIteration
-            elif not any(lane.in_flight for lane in self._lanes):
+            elif not any(task.in_flight for task in self._tasks):
                 time.sleep(
                     _IDLE_PAUSE if now - self._last_work > _IDLE_AFTER_SECONDS else _BUSY_PAUSE
                 )
@@ -88,23 +89,25 @@ class _Lanes(StatelessSourcePartition[tuple[Lane, Intake]]):
         return _AT_ONCE
 
     def _ends(self) -> bool:
-        asked = self._job.stop.asked or self._job.settings.job.until_end
-        return asked and all(lane.finished for lane in self._lanes)
+        asked = self._job.stop.asked or self._job.setup.settings.job.until_end
+        return asked and all(task.finished for task in self._tasks)
 
     def _close(self) -> None:
         if self._has_peers and self._job.stop.asked:
             self._job.stop.tell_others()
-        for lane in self._lanes:
-            lane.close()
+        for task in self._tasks:
+            task.close()
 
 
-class OutputTopics(DynamicSink[tuple[Lane, Output]]):
+class OutputTopics(DynamicSink[tuple[PartitionTask, Output]]):
+    """The sink, which hands each batch's output to its task."""
+
     def build(self, step_id: str, worker_index: int, worker_count: int) -> "_Outputs":
         return _Outputs()
 
 
-class _Outputs(StatelessSinkPartition[tuple[Lane, Output]]):
-    def write_batch(self, items: list[tuple[Lane, Output]]) -> None:
+class _Outputs(StatelessSinkPartition[tuple[PartitionTask, Output]]):
+    def write_batch(self, items: list[tuple[PartitionTask, Output]]) -> None:
         with fatal_errors():
-            for lane, output in items:
-                lane.send(output)
+            for task, output in items:
+                task.send(output)

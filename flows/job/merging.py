@@ -1,10 +1,10 @@
-"""The order in which a partition's events and labels are played. Each topic keeps its own."""
+"""The order in which a partition's events and labels are processed. Each topic keeps its own."""
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from flows.engine.liveness import TOLERANCE
 from learners.arrays import Bools, Ints
+from learners.engine.liveness import TOLERANCE
 from producers.messages.times import MODERN
 
 LOOKAHEAD = 16
@@ -44,7 +44,7 @@ def merge_times(times: Ints, usable: Bools) -> Ints:
 
 
 def by_time(events: Ints, labels: Ints, no_more_labels: bool, free_labels: int) -> tuple[Ints, int]:
-    """For each event that can be played, how many labels precede it; and how many labels can be.
+    """For each event that can be taken, how many labels precede it; and how many labels can be.
 
     Events win ties. A message passes the other topic's last only if nothing more is to come
     there: for events that is `no_more_labels`, and for labels it holds for the first `free_labels`.
@@ -56,14 +56,14 @@ def by_time(events: Ints, labels: Ints, no_more_labels: bool, free_labels: int) 
 
 
 def as_recorded(
-    events: Ints, labels: Ints, labels_end: int, decided: Ints, stood_at: Ints
+    events: Ints, labels: Ints, labels_end: int, decided: Ints, label_offsets: Ints
 ) -> tuple[Ints, int]:
-    """The same, from offsets: the events `decided` had read the labels below `stood_at`.
+    """The same, from offsets: the events `decided` had read the labels below `label_offsets`.
 
     `labels` are all those below `labels_end`.
     """
     # A rejected event has no decision, and goes with the next that has.
-    needed = stood_at[decided.searchsorted(events[events <= decided[-1]])]
+    needed = label_offsets[decided.searchsorted(events[events <= decided[-1]])]
     before = labels.searchsorted(needed[needed <= labels_end])
     if len(before) < len(needed):
         return before, len(labels)

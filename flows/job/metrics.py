@@ -9,8 +9,8 @@ import msgspec
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from flows.engine.counts import LABEL_FATES, OTHER_COUNTS
 from flows.web import Reply, WebServer
+from learners.engine.counts import LABEL_FATES, OTHER_COUNTS
 
 STALE_SECONDS = 60
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"

@@ -60,6 +60,11 @@ class Published:
     def decisions_end(self) -> int:
         return self.ends[self._topics.decisions]
 
+    def decisions(self, start: int, end: int) -> Iterator[list[Recorded | None]]:
+        """Between these offsets, in batches. None stands for a message that is no decision."""
+        for batch in self._broker.read(self._topics.decisions, self.partition, start, end):
+            yield [parsed(message.value(), Recorded) for message in batch]
+
     def last_outcome(self, job: str, other_writers: bool) -> Numbered | None:
         """Of this job, if that can be told."""
         count = _BLOCK if other_writers else 1
@@ -83,16 +88,15 @@ class Published:
         return None
 
     def labels_read(self, decision: Recorded) -> int:
-        """The offset among the labels that it stood at, or the nearest that the topic has."""
+        """Its label offset, or the nearest that the topic has."""
         return self._broker.nearest(self._topics.labels, self.partition, decision.offsets.label)
 
     def _decisions_backwards(self) -> Iterator[list[Recorded]]:
         topic, end = self._topics.decisions, self.decisions_end
         first = self._broker.extent(topic, self.partition)[0]
         for stop in range(end, first, -_BLOCK):
-            batches = self._broker.read(topic, self.partition, max(first, stop - _BLOCK), stop)
-            found = (parsed(one.value(), Recorded) for batch in batches for one in batch)
-            yield [decision for decision in found if decision]
+            batches = self.decisions(max(first, stop - _BLOCK), stop)
+            yield [decision for batch in batches for decision in batch if decision]
 
     def _standing(self, decisions: dict[int, Recorded]) -> Recorded | None:
         """The last of these, given by their events' offsets, whose event is there."""

@@ -1,7 +1,7 @@
 """Brings a partition from its checkpoint to where its output topics say it was.
 
-Each decision records the offsets it stood at. The job plays its input again in that order, with
-the models and settings of the time, and sends only what the topics lack.
+Each decision records how far both input topics had been read. The job replays them in that order,
+with the models and settings of the time, and sends only what the topics lack.
 """
 
 import logging
@@ -11,17 +11,20 @@ from contextlib import closing
 import msgspec
 import numpy as np
 
-from flows.engine.format_1_clock import Format1Clock
-from flows.engine.inputs import score
+from flows.codecs.codec import Messages, Output
 from flows.errors import JobError
-from flows.job.inflow import Inflow, Intake
-from flows.job.processor import Processor
+from flows.job import take_over
+from flows.job.job import Job
+from flows.job.merged_reader import MergedReader
 from flows.job.published import Numbered, Recorded, parsed
-from flows.job.startup import Job
+from flows.job.topics import Sink, Source
 from flows.kafka.reader import skip_advice
-from flows.kafka.writer import Messages, Output, Writer
+from flows.processor import MicroBatch, Processor
+from flows.state.checkpoint import Checkpoint
 from flows.state.position import Position
 from learners.arrays import Ints
+from learners.engine.clock import FORMAT_1_LENGTH
+from learners.engine.format_1_clock import Format1Clock
 
 _WAIT_SECONDS = 0.1
 _decode = msgspec.json.Decoder(Recorded).decode
@@ -30,50 +33,64 @@ log = logging.getLogger(__name__)
 
 
 class Recovery:
-    """One partition's replay from its checkpoint. `last` is its last outcome on the topic."""
+    """One partition's replay from its checkpoint."""
 
-    def __init__(
-        self, job: Job, partition: int, processor: Processor, writer: Writer, last: Numbered | None
-    ) -> None:
-        self._job, self._partition = job, partition
-        self._processor, self._decider = processor, processor.decider
-        self._writer, self._last_outcome = writer, last
-        self._outcomes_sent = last.sequence + 1 if last else 0
-        self._format_1 = isinstance(self._decider.clock, Format1Clock)
-        self._where = f"partition {partition} of {job.settings.topics.decisions}"
-        self.foreign = self._repeats = 0
+    _processor: Processor
+
+    def __init__(self, job: Job, source: Source, sink: Sink, checkpoint: Checkpoint) -> None:
+        self._job, self._source, self._sink, self._checkpoint = job, source, sink, checkpoint
+        self._settings, self._partition = job.setup.settings, sink.published.partition
+        self._where = f"partition {self._partition} of {self._settings.topics.decisions}"
+        last = sink.published.last_outcome(job.identity.job, self._settings.job.take_over)
+        self._last_outcome, self._outcomes_sent = last, last.sequence + 1 if last else 0
+        self._foreign = self._repeats = 0
         """Messages of other writers, and second decisions by a copy of this state."""
+        self.is_from_format_1 = len(checkpoint.engine.clock) == FORMAT_1_LENGTH
+        self.is_needed = (
+            checkpoint.position.decisions != sink.decisions_end
+            or checkpoint.engine.outcomes < self._outcomes_sent
+        )
 
-    def run(self, start: Position) -> Position:
-        job, end, count = self._job, self._writer.decisions_end, 0
-        ends = job.input_ends(self._partition)
-        readers = job.open_inputs(self._partition, start, ends)
-        with closing(Inflow(self._decider.setup, *readers)) as inflow:
-            for recorded in self._tail(start, end):
-                self._decide_again(inflow, recorded)
+    def run(self, processor: Processor) -> Position:
+        """Returns where to go on. `processor` has the checkpoint's state, models and settings."""
+        self._processor, engine = processor, processor.engine
+        if self.is_from_format_1:
+            engine.clock = Format1Clock(self._checkpoint.engine.clock, engine.config.max_clock_jump)
+        start, count = self._checkpoint.position, 0
+        readers = self._source.open(start, self._source.ends())
+        with closing(MergedReader(processor, *readers)) as merged:
+            for recorded in self._own_decisions(start):
+                self._decide_again(merged, recorded)
                 count += len(recorded)
-            self._learn_trailing_labels(inflow)
-            log.info("Partition %d: recovered %s decisions.", self._partition, f"{count:,}")
-            if self.foreign or self._repeats:
-                counts = f"{self._repeats:,}", f"{self.foreign:,}", self._where
-                log.warning("Passed over %s repeats and %s others' messages in %s.", *counts)
-            return inflow.position(start, end)
+            self._learn_trailing_labels(merged)
+            position = merged.position(start, self._sink.decisions_end)
+        log.info("Partition %d: recovered %s decisions.", self._partition, f"{count:,}")
+        if self._foreign or self._repeats:
+            counts = f"{self._repeats:,}", f"{self._foreign:,}", self._where
+            log.warning("Passed over %s repeats and %s others' messages in %s.", *counts)
+        if self._foreign:
+            return take_over.after_another_job(self._sink.published, position)
+        return position
 
-    def _tail(self, start: Position, end: int) -> Iterator[list[Recorded]]:
+    @property
+    def _outcomes_ahead(self) -> int:
+        """How many the topic has that the engine has yet to make again."""
+        return max(0, self._outcomes_sent - self._processor.engine.counters.outcomes)
+
+    def _own_decisions(self, start: Position) -> Iterator[list[Recorded]]:
         """This state's first decision for each event."""
-        job, undecided = self._job, start.events
-        topic = job.settings.topics.decisions
-        for batch in job.broker.read(topic, self._partition, start.decisions, end):
+        undecided = start.events
+        for batch in self._sink.published.decisions(start.decisions, self._sink.decisions_end):
             own = []
-            for decision in (parsed(message.value(), Recorded) for message in batch):
-                if not decision or decision.versions.job != job.identity.job:
-                    self.foreign += 1
+            for decision in batch:
+                if not decision or decision.versions.job != self._job.identity.job:
+                    self._foreign += 1
                 elif decision.offsets.event < undecided:
                     self._repeats += 1
                 else:
                     own.append(decision)
                     undecided = decision.offsets.event + 1
-            if (self.foreign or self._repeats) and not job.settings.job.take_over:
+            if (self._foreign or self._repeats) and not self._settings.job.take_over:
                 raise JobError(
                     f"a copy of this job's state has decided events again in {self._where}, as a "
                     "paused job does that wakes after its replacement; stop every other copy, "
@@ -84,54 +101,54 @@ class Recovery:
                 )
             yield own
 
-    def _decide_again(self, inflow: Inflow, recorded: list[Recorded]) -> None:
+    def _decide_again(self, merged: MergedReader, recorded: list[Recorded]) -> None:
         decided = np.array([decision.offsets.event for decision in recorded])
-        stood_at = np.array([decision.offsets.label for decision in recorded])
+        label_offsets = np.array([decision.offsets.label for decision in recorded])
         done = 0
         while done < len(recorded):
-            stuck = inflow.events.reader.at_end and inflow.labels.reader.at_end
-            if intake := inflow.take_recorded(decided[done:], stood_at[done:], _WAIT_SECONDS):
+            stuck = merged.events.reader.at_end and merged.labels.reader.at_end
+            if batch := merged.take_recorded(decided[done:], label_offsets[done:], _WAIT_SECONDS):
                 # The version that wrote format 1 refused more, such as a NaN among the features.
-                played = self._play(intake, decided if self._format_1 else None)
-                for again in map(_decode, played):
+                replayed = self._replay(batch, decided if self.is_from_format_1 else None)
+                for again in map(_decode, replayed):
                     # The same labels are read, but a restart may have passed markers after them.
                     again.offsets.label = recorded[done].offsets.label
                     if again != recorded[done]:
                         same = (again.id, again.key) == (recorded[done].id, recorded[done].key)
                         raise self._diverged(recorded[done], input_gone=not same)
                     done += 1
-            elif stuck or inflow.events.position > decided[done]:
+            elif stuck or merged.events.position > decided[done]:
                 raise self._diverged(recorded[done], input_gone=True)
 
-    def _learn_trailing_labels(self, inflow: Inflow) -> None:
+    def _learn_trailing_labels(self, merged: MergedReader) -> None:
         """Those after the last decision whose outcomes are out. Were an event to come before
         them now, it could change what becomes of them."""
-        labels = inflow.labels
-        while (missing := self._outcomes_sent - self._decider.outcomes) > 0:
+        labels = merged.labels
+        while missing := self._outcomes_ahead:
             labels.refill(_WAIT_SECONDS)
-            if intake := inflow.take(np.empty(0, np.int64), min(missing, len(labels))):
-                self._play(intake)
+            if batch := merged.take(np.empty(0, np.int64), min(missing, len(labels))):
+                self._replay(batch)
             elif labels.reader.at_end:
                 raise self._unaccounted()
 
-    def _play(self, intake: Intake, only: Ints | None = None) -> list[bytes]:
+    def _replay(self, batch: MicroBatch, only: Ints | None = None) -> list[bytes]:
         self._job.stop.exit_if_asked()
-        known = max(0, self._outcomes_sent - self._decider.outcomes)
-        output = self._processor.process(intake, score(self._decider.setup, intake.events), only)
+        known = self._outcomes_ahead
+        output = self._processor.process(batch, self._processor.score(batch), only)
         # Outcomes are held back by their number, which is safe only if they are the same ones.
-        reached = 0 < known <= len(output.outcomes.values) and not self._job.settings.job.take_over
+        reached = 0 < known <= len(output.outcomes.values) and not self._settings.job.take_over
         if reached and parsed(output.outcomes.values[known - 1], Numbered) != self._last_outcome:
             raise self._unaccounted()
         outcomes = Messages(output.outcomes.keys[known:], output.outcomes.values[known:])
-        self._writer.send(Output(Messages([], []), outcomes, output.dead_letters))
-        self._writer.poll()
-        if self._writer.congested:
-            self._writer.flush()
+        self._sink.send(Output(Messages([], []), outcomes, output.dead_letters))
+        self._sink.poll()
+        if self._sink.congested:
+            self._sink.flush()
         return output.decisions.values
 
     def _unaccounted(self) -> JobError:
         return JobError(
-            f"partition {self._partition} of {self._job.settings.topics.outcomes} has "
+            f"partition {self._partition} of {self._settings.topics.outcomes} has "
             f"outcomes that the labels do not account for; {skip_advice(self._partition)}"
         )
 

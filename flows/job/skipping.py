@@ -29,7 +29,7 @@ def skip_ahead(
         for number in range(identity.partitions):
             stack.enter_context(lock(state.partition(number)))
         for number, checkpoint in state.checkpoints().items():
-            before, saved = checkpoint.position, checkpoint.decider
+            before, saved = checkpoint.position, checkpoint.engine
             if not (gaps := gaps_at(broker, topics, number, before)) and number not in named:
                 continue
             published = Published(broker, topics, number)
@@ -43,7 +43,7 @@ def skip_ahead(
             )
             if outcome := published.last_outcome(identity.job, other_writers=True):
                 saved.outcomes = max(saved.outcomes, outcome.sequence + 1)
-            commit(state.partition(number), checkpoint, [])
+            commit(state.partition(number), checkpoint)
             yield number, before, checkpoint.position
 
 

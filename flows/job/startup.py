@@ -2,27 +2,26 @@
 
 import logging
 import threading
-from collections.abc import Callable
 from itertools import chain
 from pathlib import Path
-
-from msgspec.structs import replace
+from typing import BinaryIO
 
 from flows.codecs.decoding import classifiers_behind
 from flows.errors import JobError
 from flows.job import descriptors
+from flows.job.job import Job
 from flows.job.metrics import JobMetrics
 from flows.job.stopping import Stop, fatal_errors
+from flows.job.task import PartitionTask
+from flows.job.topics import Sink, Source
 from flows.kafka.broker import Broker, more_partitions, topics_with_offsets
-from flows.kafka.reader import Reader
-from flows.settings.setup import Setup, resolve_setup
+from flows.settings.setup import PRECOMPUTED, Setup, check_streaming, resolve_setup
 from flows.settings.tree import Settings
-from flows.state.checkpoint import Checkpoint
+from flows.state.checkpoint import Checkpoint, lock
 from flows.state.folder import StateFolder, check_fit, new_identity
 from flows.state.position import Position
 from flows.state.warm import WarmStart
 from learners.classifiers.scorer import Scorer
-from learners.registry import learner_class
 from producers.errors import InputError
 from producers.kafka.topics import batch_bytes, ensure_topics
 from producers.messages.times import milliseconds
@@ -33,96 +32,96 @@ _EVENTS_SAMPLED = 100
 log = logging.getLogger(__name__)
 
 
-class Job:
-    """What the lanes of one process share."""
+class Runtime:
+    """A job's process: it checks the state against Kafka, opens tasks, and watches the topics."""
 
     def __init__(self, settings: Settings, scorer: Scorer | None) -> None:
-        self.settings, self.state = settings, StateFolder(Path(settings.job.state))
-        self.stop = Stop(self.state.path)
-        start = _start_time(settings.job.start)
-        self.setup = _resolved(settings, scorer)
-        checkpoints = self._check_state()
-        self.partitions = ensure_topics(settings.kafka, settings.topics)
-        if self.state.exists():
-            self._check_partitions(self.state.identity().partitions)
-        self.broker = Broker(settings)
-        self.batch_bytes = batch_bytes(settings.kafka, settings.topics.names[2:])
-        if not self.setup.scorer and not settings.models.precomputed:
-            self._count_precomputed_scores(checkpoints)
-        numbers = range(self.partitions)
-        self.fresh = {n: self._first_position(n, start) for n in numbers if n not in checkpoints}
-        source = self.fresh and settings.job.warm_start
-        self.warm_start = WarmStart(Path(source), self.setup) if source else None
-        if settings.job.warm_start and not self.fresh:
-            log.info("--warm-start is ignored, since %s has its own learners.", self.state.path)
-        self.ends = {n: self.input_ends(n) for n in numbers if settings.job.until_end}
-        starts = self.fresh | {n: checkpoint.position for n, checkpoint in checkpoints.items()}
-        self.backlog = sum(ends[0] - starts[n].events for n, ends in self.ends.items())
-        self.on_progress: Callable[[int], None] = lambda events: None
-        self.metrics = JobMetrics()
-        address = settings.job.metrics_address
-        self._server = self.metrics.serve(address) if address else None
-        self.state.create(
-            new_identity(self.setup, topics_with_offsets(settings.topics), self.partitions)
-        )
-        self.identity = self.state.identity()
+        self._settings, self._state = settings, StateFolder(Path(settings.job.state))
+        stop, start = Stop(self._state.path), _start_time(settings.job.start)
+        check_streaming(setup := resolve_setup(settings, scorer))
+        checkpoints = self._check_state(setup)
+        self._partitions = self._check_topics()
+        self._broker = Broker(settings)
+        self._batch_bytes = batch_bytes(settings.kafka, settings.topics.names[2:])
+        if not scorer and not settings.models.precomputed:
+            setup = setup.with_precomputed(self._count_precomputed_scores(setup, checkpoints))
+        numbers = range(self._partitions)
+        starts = {n: self._first_position(n, start) for n in numbers if n not in checkpoints}
+        warm_start = self._warm_start(setup, wanted=bool(starts))
+        ends = {n: self._source(n).ends() for n in numbers if settings.job.until_end}
+        positions = starts | {n: checkpoint.position for n, checkpoint in checkpoints.items()}
+        self.backlog = sum(ends[n][0] - positions[n].events for n in ends)
+        metrics, address = JobMetrics(), settings.job.metrics_address
+        self._server = metrics.serve(address) if address else None
+        topics = topics_with_offsets(settings.topics)
+        self._state.create(new_identity(setup, topics, self._partitions))
+        identity = self._state.identity()
+        self.job = Job(setup, self._state, identity, stop, metrics, starts, ends, warm_start)
+        self._locks: list[BinaryIO] = []
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="watcher", daemon=True)
         self._watcher.start()
 
-    def input_ends(self, partition: int) -> tuple[int, int]:
-        # Labels first: every label below its end then has its event below the other.
-        labels = self.broker.extent(self.settings.topics.labels, partition)[1]
-        return self.broker.extent(self.settings.topics.events, partition)[1], labels
-
-    def open_inputs(
-        self, partition: int, start: Position, ends: tuple[int, int] | None
-    ) -> tuple[Reader, Reader]:
-        kafka, topics = self.settings.kafka, self.settings.topics
-        return (
-            Reader(kafka, topics.events, partition, start.events, ends[0] if ends else None),
-            Reader(kafka, topics.labels, partition, start.labels, ends[1] if ends else None),
-        )
+    def open_task(self, partition: int) -> PartitionTask:
+        # First, since the output topics' ends can move until the previous owner is gone.
+        self._locks.append(lock(self._state.partition(partition)))
+        sink = Sink(self._broker, self._settings, partition, self._batch_bytes)
+        return PartitionTask(self.job, partition, self._source(partition), sink)
 
     def close(self) -> None:
         self._closed.set()
         self._watcher.join(_WATCH_SECONDS)
         if not self._watcher.is_alive():
-            self.broker.close()
+            self._broker.close()
         if self._server:
             self._server.close()
+        for held in self._locks:
+            held.close()
 
     def _watch(self) -> None:
         with fatal_errors():
             while not self._closed.wait(_WATCH_SECONDS):
                 descriptors.check_room()
-                self.broker.check_topics(self.partitions)
+                self._broker.check_topics(self._partitions)
 
-    def _check_state(self) -> dict[int, Checkpoint]:
-        if not self.state.exists():
+    def _check_state(self, setup: Setup) -> dict[int, Checkpoint]:
+        if not self._state.exists():
             return {}
-        identity, folder = self.state.identity(), self.state.path
+        identity, folder = self._state.identity(), self._state.path
         if not identity.topics:
-            raise JobError(f"{folder} is a backtest's state: give it as --warm-start instead")
-        check_fit(identity, self.setup, folder)
-        for role, name in topics_with_offsets(self.settings.topics).items():
+            raise JobError(
+                f"{folder} is from a backtest or the library: give it as --warm-start instead"
+            )
+        check_fit(identity, setup, folder)
+        for role, name in topics_with_offsets(self._settings.topics).items():
             if identity.topics[role] != name:
                 raise JobError(
                     f"the state in {folder} belongs to the {role} topic {identity.topics[role]}, "
                     f"not {name}; go back to that, or use a new state folder"
                 )
-        return self.state.checkpoints()
+        return self._state.checkpoints()
 
-    def _check_partitions(self, stored: int) -> None:
-        if stored != self.partitions:
-            raise JobError(more_partitions(self.settings.topics.events, self.partitions, stored))
+    def _check_topics(self) -> int:
+        """Creates those that are missing, and returns their number of partitions."""
+        found = ensure_topics(self._settings.kafka, self._settings.topics)
+        if self._state.exists() and (stored := self._state.identity().partitions) != found:
+            raise JobError(more_partitions(self._settings.topics.events, found, stored))
+        return found
+
+    def _source(self, partition: int) -> Source:
+        return Source(self._broker, self._settings, partition)
+
+    def _warm_start(self, setup: Setup, wanted: bool) -> WarmStart | None:
+        if (source := self._settings.job.warm_start) and not wanted:
+            log.info("--warm-start is ignored, since %s has its own learners.", self._state.path)
+        return WarmStart(Path(source), setup) if source and wanted else None
 
     def _first_position(self, partition: int, start: int | str) -> Position:
-        topics, broker = self.settings.topics, self.broker
+        topics, broker = self._settings.topics, self._broker
         first, end = broker.extent(topics.decisions, partition)
-        if first < end and not self.settings.job.take_over:
+        if first < end and not self._settings.job.take_over:
             raise JobError(
-                f"{topics.decisions} already has decisions that {self.state.path} does not know. "
+                f"{topics.decisions} already has decisions that {self._state.path} does not know. "
                 "Give the job's own --state, or other [topics]; if that job has stopped and its "
                 "state is lost, add --take-over, which resumes after its last decision"
             )
@@ -134,29 +133,21 @@ class Job:
         )
         return Position(events, labels, end)
 
-    def _count_precomputed_scores(self, checkpoints: dict[int, Checkpoint]) -> None:
+    def _count_precomputed_scores(self, setup: Setup, checkpoints: dict[int, Checkpoint]) -> int:
         """As many as the state has had so far, or else as the latest events carry."""
-        if any(one.models != "precomputed" for one in checkpoints.values()):
+        if any(one.models != PRECOMPUTED for one in checkpoints.values()):
             raise JobError(
-                f"the job in {self.state.path} has had models: give --models, or the setting "
+                f"the job in {self._state.path} has had models: give --models, or the setting "
                 "models.precomputed if events now carry their scores"
             )
         if checkpoints:
-            count = checkpoints[min(checkpoints)].decider.lineages[0].origin.models
+            count = checkpoints[min(checkpoints)].engine.policies[0].spec.models
         else:
-            topic, numbers = self.settings.topics.events, range(self.partitions)
-            latest = (self.broker.last_messages(topic, n, _EVENTS_SAMPLED) for n in numbers)
-            count = classifiers_behind(chain.from_iterable(latest), self.setup.problem.labels)
+            topic, numbers = self._settings.topics.events, range(self._partitions)
+            latest = (self._broker.last_messages(topic, n, _EVENTS_SAMPLED) for n in numbers)
+            count = classifiers_behind(chain.from_iterable(latest), setup.problem.labels)
         log.info("Without --models, events must carry the scores of %d classifier(s).", count)
-        models = replace(self.settings.models, precomputed=count)
-        self.setup = resolve_setup(replace(self.settings, models=models), None)
-
-
-def _resolved(settings: Settings, scorer: Scorer | None) -> Setup:
-    setup = resolve_setup(settings, scorer)
-    if learner_class(setup.learner).backtest_only:
-        raise JobError(f"learner {setup.learner} runs only in backtest")
-    return setup
+        return count
 
 
 def _start_time(start: str) -> int | str:

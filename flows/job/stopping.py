@@ -22,7 +22,7 @@ _exiting = threading.Lock()
 
 
 class Stop:
-    """A signal to one process of a cluster reaches the others through their shared folder."""
+    """A request to stop. A cluster's processes pass it on through their shared folder."""
 
     def __init__(self, state: Path) -> None:
         self.asked = self.begun = False

@@ -2,13 +2,12 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
 from functools import partial
 from itertools import repeat
-from typing import NamedTuple
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
+from flows.codecs.codec import Messages, Output
 from flows.errors import JobError
 from flows.kafka.config import producer_config
 from flows.settings.tree import Settings
@@ -16,25 +15,6 @@ from producers.messages.times import duration
 
 _MOST_UNDELIVERED_BYTES = 32 << 20
 _STALLED_SECONDS = 1.0
-
-
-class Messages(NamedTuple):
-    """Keys and values for one topic."""
-
-    keys: Sequence[str | None]
-    values: list[bytes]
-
-    @property
-    def size(self) -> int:
-        return sum(map(len, self.values))
-
-
-class Output(NamedTuple):
-    """All that one batch publishes."""
-
-    decisions: Messages
-    outcomes: Messages
-    dead_letters: Messages
 
 
 class Writer:

@@ -1,10 +1,10 @@
 """An evaluation in words: the headline, and what a reader should be warned of."""
 
 from flows.backtest.record import BacktestRecord
-from flows.engine.inputs import NO_SCORE
 from flows.losses import EVICTED, EXPIRED, OVER_KEY_LIMIT, without_event
 from flows.report.evaluation import Evaluation
 from flows.text import report_amount, report_percent
+from learners.engine.scoring import NO_SCORE
 
 _COVERAGE_GAP = 0.2
 _LEAST_EVENTS_FOR_COVERAGE = 100

@@ -1,6 +1,5 @@
-"""Settings and models, checked against each other and resolved into what the decider needs."""
+"""Settings and models, checked against each other and resolved into what an engine needs."""
 
-import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,18 +9,27 @@ from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from flows.errors import JobError
 from flows.settings.loading import suggestion
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import Vocabulary, load_vocabulary
-from learners.arrays import Bools
+from learners.arrays import Bools, Ints
+from learners.batch import NO_LABEL
 from learners.classifiers.scorer import Scorer, load_scorer
 from learners.costs import CostModel
+from learners.engine.config import EngineConfig, LedgerLimits, PolicySpec, digest
+from learners.engine.inputs import Events, Scores
+from learners.engine.policy import needs_labels
+from learners.engine.scoring import score
 from learners.guards.stack import GuardOptions
 from learners.problem import Problem
 from learners.registry import build_learner, learner_class, option_names
 from producers.messages.times import duration
+
+PRECOMPUTED = "precomputed"
+"""The models' version where events carry their scores."""
 
 DECIDING_SECTIONS = ("decisions", "costs", "learner", "feedback", "ledger", "guards")
 """With the models, these settings fix every decision."""
@@ -47,27 +55,32 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Setup:
+    """Settings and models that fit each other, and what follows from them."""
+
     settings: Settings
     scorer: Scorer | None
     vocabulary: Vocabulary
-    problem: Problem
-    learner: str
-    learner_options: dict[str, Any]
-    guards: GuardOptions
+    engine: EngineConfig
     fallback: int | None
-    assumed_label: int | None
-    labelled_actions: Bools
-    """By action: whether it gets a label without an audit."""
+    """The action for an event that cannot be scored."""
+
+    @property
+    def problem(self) -> Problem:
+        return self.engine.problem
+
+    @property
+    def learner(self) -> str:
+        return self.engine.policy.learner
+
+    @property
+    def models_version(self) -> str:
+        return self.engine.policy.models_version
 
     @property
     def score_width(self) -> int:
         """How many numbers an event's `scores` has."""
         labels = self.problem.labels
         return self.problem.models * (1 if labels == 2 else labels)
-
-    @property
-    def models_version(self) -> str:
-        return self.scorer.version if self.scorer else "precomputed"
 
     @cached_property
     def deciding_settings(self) -> dict[str, Any]:
@@ -77,7 +90,7 @@ class Setup:
             "labels": self.vocabulary.labels,
             "actions": self.vocabulary.actions,
         }
-        chosen["learner"] = {"name": self.learner} | plain_options(self.learner_options)
+        chosen["learner"] = {"name": self.learner} | self.engine.policy.options
         chosen["models"] = {
             "precomputed": None if self.scorer else self.problem.models,
             "leaf_model": self.settings.models.leaf_model,
@@ -88,6 +101,21 @@ class Setup:
     def settings_version(self) -> str:
         return digest(self.deciding_settings)
 
+    def score(self, events: Events) -> Scores:
+        return score(self.scorer, self.problem, events)
+
+    def context_indices(self, values: Sequence[str | int | None]) -> Ints:
+        """Values that the settings do not list share the last context."""
+        known = {value: index for index, value in enumerate(self.engine.policy.contexts)}
+        if not known:
+            return np.zeros(len(values), np.int64)
+        return np.array([known.get(str(value), len(known)) for value in values], np.int64)
+
+    def with_precomputed(self, models: int) -> "Setup":
+        """For events that carry the scores of this many classifiers."""
+        section = replace(self.settings.models, precomputed=models)
+        return resolve_setup(replace(self.settings, models=section), None)
+
 
 def _in_digest(settings: Settings, name: str) -> dict[str, Any]:
     section, always = getattr(settings, name), _ALWAYS_IN_DIGEST.get(name, ())
@@ -96,11 +124,7 @@ def _in_digest(settings: Settings, name: str) -> dict[str, Any]:
     return {key: value for key, value in values if key in always or value != defaults.get(key)}
 
 
-def digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:12]
-
-
-def plain_options(options: dict[str, Any]) -> dict[str, Any]:
+def _plain_options(options: dict[str, Any]) -> dict[str, Any]:
     """JSON has no infinity, so it is kept as text, which options are converted from anyway."""
     return {
         name: str(value) if isinstance(value, float) and not np.isfinite(value) else value
@@ -133,19 +157,30 @@ def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
     name = _learner_name(options.pop("name", None), problem)
     check_learner_options(options, [name])
     build_learner(name, problem, options)
-    fallback = settings.decisions.fallback
-    return Setup(
-        settings,
-        scorer,
-        vocabulary,
+    version = scorer.version if scorer else PRECOMPUTED
+    contexts = [str(value) for value in settings.decisions.contexts]
+    engine = EngineConfig(
         problem,
-        name,
-        options,
-        _guard_options(settings, vocabulary),
-        None if fallback is None else vocabulary.action_index(fallback, "decisions.fallback"),
-        _assumed_label(settings, vocabulary),
-        _labelled_actions(settings, vocabulary),
+        PolicySpec(
+            version, problem.models, problem.leaves, contexts, name, _plain_options(options)
+        ),
+        guards=_guard_options(settings, vocabulary),
+        freeze=settings.guards.freeze,
+        audit=settings.feedback.audit,
+        ledger=_ledger_limits(settings, vocabulary),
+        labelled_actions=_labelled_actions(settings, vocabulary),
+        max_keys=settings.ledger.max_keys,
+        max_clock_jump=duration(settings.ledger.max_clock_jump),
+        seed=settings.decisions.seed,
     )
+    named = settings.decisions.fallback
+    fallback = None if named is None else vocabulary.action_index(named, "decisions.fallback")
+    return Setup(settings, scorer, vocabulary, engine, fallback)
+
+
+def check_streaming(setup: Setup) -> None:
+    if learner_class(setup.learner).backtest_only:
+        raise JobError(f"learner {setup.learner} runs only in backtest")
 
 
 def check_learner_options(options: dict[str, Any], learners: Sequence[str]) -> None:
@@ -153,10 +188,6 @@ def check_learner_options(options: dict[str, Any], learners: Sequence[str]) -> N
     for option in options.keys() - known - {"name"}:
         hint = suggestion(option, known) or f"; it has {', '.join(sorted(known)) or 'none'}"
         raise JobError(f"setting learner.{option} is no option of {' or '.join(learners)}{hint}")
-
-
-def needs_labels(learner: str) -> bool:
-    return "full" in learner_class(learner).feedback and learner != "threshold"
 
 
 def _learner_name(named: object, problem: Problem) -> str:
@@ -193,10 +224,22 @@ def _guard_options(settings: Settings, vocabulary: Vocabulary) -> GuardOptions:
     )
 
 
-def _assumed_label(settings: Settings, vocabulary: Vocabulary) -> int | None:
+def _ledger_limits(settings: Settings, vocabulary: Vocabulary) -> LedgerLimits:
+    given = settings.ledger
+    return LedgerLimits(
+        label_window=duration(given.label_window),
+        early_window=duration(given.early_window),
+        assume_after=duration(given.assume_after or "0"),
+        assumed_label=_assumed_label(settings, vocabulary),
+        max_entries=given.max_entries,
+        max_early_labels=given.max_early_labels or given.max_entries,
+    )
+
+
+def _assumed_label(settings: Settings, vocabulary: Vocabulary) -> int:
     ledger = settings.ledger
     if ledger.assume_label is None and ledger.assume_after is None:
-        return None
+        return NO_LABEL
     if ledger.assume_label is None or ledger.assume_after is None:
         raise JobError("settings ledger.assume_label and ledger.assume_after go together")
     if duration(ledger.assume_after) >= duration(ledger.label_window):

@@ -13,10 +13,12 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 
 
 class Section(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
+    """A table of the settings file, which takes no unknown key."""
 
 
 class ModelSettings(Section, frozen=True):
+    """`[models]`: what scores the events."""
+
     path: str | None = None
     """A folder of LightGBM text models. Without one, events carry their scores."""
     precomputed: Annotated[int, Meta(ge=1, le=1000)] | None = None
@@ -26,6 +28,8 @@ class ModelSettings(Section, frozen=True):
 
 
 class CostSettings(Section, frozen=True):
+    """`[costs]`: what each action costs for each label."""
+
     false_positive: Annotated[float, Meta(ge=0, le=1e100)] | None = None
     false_negative: Annotated[float, Meta(ge=0, le=1e100)] | None = None
     matrix: tuple[tuple[Cost, ...], ...] | None = None
@@ -33,6 +37,8 @@ class CostSettings(Section, frozen=True):
 
 
 class DecisionSettings(Section, frozen=True):
+    """`[decisions]`: the names of labels and actions, and the draws' seed."""
+
     labels: tuple[str | int, ...] | None = None
     actions: tuple[str, ...] | None = None
     contexts: tuple[str | int, ...] = ()
@@ -43,6 +49,8 @@ class DecisionSettings(Section, frozen=True):
 
 
 class FeedbackSettings(Section, frozen=True):
+    """`[feedback]`: which labels come back."""
+
     kind: Literal["full", "selective", "bandit"] = "full"
     audit: Share = 0.0
     labelled_actions: tuple[str, ...] | None = None
@@ -50,6 +58,8 @@ class FeedbackSettings(Section, frozen=True):
 
 
 class LedgerSettings(Section, frozen=True):
+    """`[ledger]`: how long decisions wait for labels, and how many can."""
+
     label_window: str = "90d"
     early_window: str = "1d"
     assume_label: str | int | None = None
@@ -62,6 +72,8 @@ class LedgerSettings(Section, frozen=True):
 
 
 class GuardSettings(Section, frozen=True):
+    """`[guards]`: limits that overrule the learner."""
+
     shadow: bool = False
     freeze: bool = False
     allow_below: Share | None = None
@@ -71,6 +83,8 @@ class GuardSettings(Section, frozen=True):
 
 
 class JobSettings(Section, frozen=True):
+    """`[job]`: where the job starts, keeps its state and reports."""
+
     state: str = "boltzflow-state"
     start: str = "earliest"
     """Where a new state folder starts: "earliest", "latest" or a time."""
@@ -85,6 +99,8 @@ class JobSettings(Section, frozen=True):
 
 
 class Settings(Section, frozen=True):
+    """The whole settings file."""
+
     kafka: KafkaSettings = KafkaSettings()
     topics: TopicSettings = TopicSettings()
     table: TableSettings = TableSettings()

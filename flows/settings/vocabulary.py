@@ -16,6 +16,8 @@ MAX_NAMES = 1000
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """The names behind the indices of labels and actions."""
+
     labels: tuple[str, ...]
     actions: tuple[str, ...]
     costs: Floats

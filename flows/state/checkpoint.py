@@ -1,54 +1,56 @@
 """A partition's checkpoint: one small file that names all of its state."""
 
 import fcntl
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
 import msgspec
 
-from flows.engine.decider import Decider, SavedDecider
 from flows.errors import JobError
-from flows.state.damage import DamageError
+from flows.settings.setup import Setup
+from flows.state.damage import DamagedFileError
 from flows.state.files import (
-    CHECKPOINT_FILE,
     FORMAT,
     UNCHECKED_FORMAT,
+    encode_versioned,
     read_versioned,
-    sync,
-    write_versioned,
 )
 from flows.state.position import Position
-from producers.messages.times import now
+from flows.state.store import FolderStore
+from learners.engine.engine import Engine
+from learners.engine.snapshot import EngineSnapshot
+from learners.state.store import MANIFEST
+from producers.messages.times import LATEST, now
 
-_LAST_TIME = 253_402_300_799_999
 _Version = Annotated[str, msgspec.Meta(pattern=r"\A\w{1,64}\Z")]
 
 
 class Checkpoint(msgspec.Struct):
-    """Where a partition stood in its topics, and its decider at that point."""
+    """Where a partition stood in its topics, and its engine at that point."""
 
     format: int
-    time: Annotated[int, msgspec.Meta(ge=0, le=_LAST_TIME)]
+    time: Annotated[int, msgspec.Meta(ge=0, le=LATEST)]
     position: Position
     models: _Version
     settings: _Version
     """The versions that made any decision after this position."""
-    decider: SavedDecider
+    engine: EngineSnapshot = msgspec.field(name="decider")
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:
-    path = folder / CHECKPOINT_FILE
+    path = folder / MANIFEST
     # Records come only after the first checkpoint. Looking at them first cannot miss that.
     decided = any(folder.glob("records-*.bin"))
     if not decided and not path.exists():
         return None
     checkpoint = read_versioned(path, Checkpoint)
-    saved = checkpoint.decider
+    saved = checkpoint.engine
     if checkpoint.format != UNCHECKED_FORMAT and saved.checksums.keys() != saved.logs.keys():
-        raise DamageError(path, "it lacks the checksums of a log")
+        raise DamagedFileError(path, "it lacks the checksums of a log")
     offsets = checkpoint.position.events, checkpoint.position.labels, checkpoint.position.decisions
-    if not saved.lineages or not saved.clock or not all(0 <= one < 2**63 for one in offsets):
-        raise DamageError(path, "it lacks its learners, its clock or its offsets")
+    if not saved.policies or not saved.clock or not all(0 <= one < 2**63 for one in offsets):
+        raise DamagedFileError(path, "it lacks its learners, its clock or its offsets")
     return checkpoint
 
 
@@ -57,26 +59,17 @@ def new_marker(folder: Path) -> Path:
     return folder.with_name(f".{folder.name}.new")
 
 
-def capture(decider: Decider, position: Position) -> tuple[Checkpoint, list[Path]]:
+def capture(engine: Engine, setup: Setup, position: Position) -> tuple[Checkpoint, list[str]]:
     """A checkpoint, and the files that must reach the disk before it does."""
-    setup, saved = decider.setup, decider.save()
-    versions = setup.models_version, setup.settings_version
-    written = [path for log in decider.logs.values() for path in log.unsynced()]
+    saved, versions = engine.snapshot(), (setup.models_version, setup.settings_version)
+    written = [name for log in engine.logs.values() for name in log.unsynced()]
     return Checkpoint(FORMAT, now(), position, *versions, saved), written
 
 
-def commit(folder: Path, checkpoint: Checkpoint, written: list[Path]) -> None:
-    """It touches no decider, so it can run beside one."""
-    for path in (*written, folder):
-        sync(path)
-    write_versioned(folder / CHECKPOINT_FILE, checkpoint)
+def commit(folder: Path, checkpoint: Checkpoint, written: Iterable[str] = ()) -> None:
+    """It touches no engine, so it can run beside one."""
+    FolderStore(folder).commit(encode_versioned(folder / MANIFEST, checkpoint), written)
     new_marker(folder).unlink(missing_ok=True)
-
-
-def release(decider: Decider, committed: Checkpoint) -> None:
-    """Delete the segments that this checkpoint no longer needs."""
-    for name, (start, _) in committed.decider.logs.items():
-        decider.logs[name].delete_before(start)
 
 
 def lock(folder: Path) -> BinaryIO:

@@ -3,16 +3,16 @@
 from pathlib import Path
 
 from flows.errors import JobError
+from learners.errors import DamageError
 
 _RESTORE = "restore a backup, which catches up; with none, start with a new --state and --take-over"
 
 
-class DamageError(JobError):
-    """A state file is missing, fails its checksum, or holds a value that cannot be right."""
+class DamagedFileError(DamageError, JobError):
+    """Damage in a state folder, with the advice that suits the file."""
 
     def __init__(self, path: Path, problem: str, advice: str | None = None) -> None:
-        self.finding = f"{path} is damaged ({problem})"
-        super().__init__(f"{self.finding}; {advice or _advice(path)}")
+        super().__init__(path, problem, advice or _advice(path))
 
 
 def _advice(path: Path) -> str:

@@ -12,13 +12,11 @@ import msgspec
 from crc32c import crc32c
 
 from flows.errors import JobError
-from flows.state.damage import DamageError
+from flows.state.damage import DamagedFileError
 
 FORMAT = 2
 UNCHECKED_FORMAT = 1
 """The one without checksums."""
-
-CHECKPOINT_FILE = "checkpoint.json"
 
 _CHECKSUM = re.compile(rb',"checksum":"([0-9a-f]{8})"}\s*\Z')
 
@@ -49,7 +47,7 @@ def read_versioned(path: Path, kind: type[Content]) -> Content:
 def decode_versioned(path: Path, text: bytes, kind: type[Content]) -> Content:
     found = _CHECKSUM.search(text, max(0, len(text) - 64))
     if found and found[1] != _checksum(path, text[: found.start()]):
-        raise DamageError(path, "it fails its checksum")
+        raise DamagedFileError(path, "it fails its checksum")
     try:
         header = msgspec.json.decode(text, type=_Header)
         if header.format > FORMAT:
@@ -58,10 +56,10 @@ def decode_versioned(path: Path, text: bytes, kind: type[Content]) -> Content:
                 f"{FORMAT}; upgrade it"
             )
         if not found and header != _Header(UNCHECKED_FORMAT):
-            raise DamageError(path, f"it has state format {header.format}, but no checksum")
+            raise DamagedFileError(path, f"it has state format {header.format}, but no checksum")
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise DamageError(path, str(error)) from None
+        raise DamagedFileError(path, str(error)) from None
 
 
 def _checksum(path: Path, text: bytes) -> bytes:
@@ -74,7 +72,7 @@ def read_stored(path: Path, advice: str | None = None) -> bytes:
     try:
         return path.read_bytes()
     except FileNotFoundError:
-        raise DamageError(path, "it is missing", advice) from None
+        raise DamagedFileError(path, "it is missing", advice) from None
 
 
 def write_durably(path: Path, content: bytes, *, replace: bool = True) -> None:

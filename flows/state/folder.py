@@ -3,22 +3,19 @@
 import logging
 import secrets
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
-from flows.engine.consistency import check_logs, check_saved
-from flows.engine.decider import Secrets
 from flows.errors import JobError
-from flows.settings.setup import Setup, resolve_setup
+from flows.settings.setup import PRECOMPUTED, Setup, resolve_setup
 from flows.settings.tree import Settings
 from flows.state import kept, migrations
 from flows.state.checkpoint import Checkpoint, lock, new_marker, read_checkpoint
-from flows.state.damage import DamageError
+from flows.state.damage import DamagedFileError
 from flows.state.files import (
-    CHECKPOINT_FILE,
     FORMAT,
     UNCHECKED_FORMAT,
     read_versioned,
@@ -26,7 +23,11 @@ from flows.state.files import (
     wait_for_lock,
     write_versioned,
 )
+from flows.state.store import FolderStore
 from learners.classifiers.scorer import load_scorer
+from learners.engine.config import Secrets
+from learners.engine.consistency import check_logs, check_snapshot
+from learners.state.store import MANIFEST
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,10 @@ class Identity(msgspec.Struct):
     def secrets(self) -> Secrets:
         return Secrets(self.seed, self.salt)
 
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return len(self.labels), len(self.actions)
+
 
 def new_identity(setup: Setup, topics: dict[str, str], partitions: int) -> Identity:
     job, seed, salt = (secrets.token_hex(size) for size in (6, 16, 16))
@@ -67,9 +72,9 @@ class StateFolder:
 
     def exists(self) -> bool:
         """False where a new state can begin. A state that has lost its identity is an error."""
-        begun = any(self.path.glob(f"partition-*/{CHECKPOINT_FILE}"))
+        begun = any(self.path.glob(f"partition-*/{MANIFEST}"))
         if not (found := self.identity_file.exists()) and begun:
-            raise DamageError(self.identity_file, "it is missing")
+            raise DamagedFileError(self.identity_file, "it is missing")
         return found
 
     def identity(self) -> Identity:
@@ -77,7 +82,7 @@ class StateFolder:
             raise JobError(f"{self.path} is no state folder: it has no {_IDENTITY_FILE}")
         identity = read_versioned(self.identity_file, Identity)
         if identity.topics and not identity.topics.keys() >= {"events", "labels", "decisions"}:
-            raise DamageError(self.identity_file, "it lacks a topic")
+            raise DamagedFileError(self.identity_file, "it lacks a topic")
         return identity
 
     def create(self, identity: Identity) -> None:
@@ -113,7 +118,7 @@ class StateFolder:
             checkpoints = self.checkpoints()
             for number, checkpoint in checkpoints.items():
                 self.check_values(number, checkpoint)
-            files = [self.partition(number) / CHECKPOINT_FILE for number in checkpoints]
+            files = [self.partition(number) / MANIFEST for number in checkpoints]
             migrations.migrate(self.identity_file, files, locks)
         log.info(
             "The state in %s is upgraded from format %d to %d, which earlier versions cannot open.",
@@ -132,17 +137,17 @@ class StateFolder:
             marked = new_marker(folder).exists()
             may_be_new = identity.topics and (marked or identity.format == UNCHECKED_FORMAT)
             if checkpoint := read_checkpoint(folder):
-                check_saved(folder, checkpoint.decider, len(identity.labels), len(identity.actions))
+                check_snapshot(FolderStore(folder), checkpoint.engine, *identity.sizes)
                 checkpoints[number] = checkpoint
             elif not may_be_new:
-                raise DamageError(folder / CHECKPOINT_FILE, "it is missing")
+                raise DamagedFileError(folder / MANIFEST, "it is missing")
         return checkpoints
 
     def check_values(self, number: int, checkpoint: Checkpoint) -> None:
         """Without checksums, only the values in a partition's logs can show damage."""
         if checkpoint.format == UNCHECKED_FORMAT:
-            sizes = len((identity := self.identity()).labels), len(identity.actions)
-            check_logs(self.partition(number), checkpoint.decider, *sizes)
+            with closing(FolderStore(self.partition(number))) as store:
+                check_logs(store, checkpoint.engine, *self.identity().sizes)
 
     def keep(self, setup: Setup) -> None:
         """Recovery must decide again with these, whatever the job is restarted with."""
@@ -160,7 +165,7 @@ class StateFolder:
             return {}
         file, models = self._settings_file(settings_version), self._models_folder(models_version)
         files = {file: kept.read_settings(file)}
-        if models_version != "precomputed":
+        if models_version != PRECOMPUTED:
             found = kept.read_models(models, listed=identity.format != UNCHECKED_FORMAT)
             files |= {models / name: content for name, content in found.items()}
         return files

@@ -5,15 +5,17 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from flows.engine.counts import LABEL_FATES
 from flows.state import resets
 from flows.state.checkpoint import Checkpoint
 from flows.state.folder import StateFolder
 from flows.state.verification import verify
+from learners.engine.counts import LABEL_FATES
 from producers.messages.times import iso_time
 
 
 class Totals(NamedTuple):
+    """What a job has read and written, and what its actions have cost."""
+
     events_read: int = 0
     labels_read: int = 0
     decisions: int = 0
@@ -25,7 +27,7 @@ class Totals(NamedTuple):
 
 def totals(state: StateFolder) -> Totals:
     """Over all partitions, at their last checkpoints."""
-    saved = [checkpoint.decider for checkpoint in state.checkpoints().values()]
+    saved = [checkpoint.engine for checkpoint in state.checkpoints().values()]
     counts = sum((Counter(one.counts) for one in saved), Counter[str]())
     return Totals(
         counts["events_decided"] + counts["events_dead"],
@@ -47,10 +49,10 @@ def describe(state: StateFolder) -> dict[str, Any]:
 
 
 def _partition(state: StateFolder, number: int, checkpoint: Checkpoint) -> dict[str, Any]:
-    saved = checkpoint.decider
+    saved = checkpoint.engine
     learners = [
-        {"learner": lineage.origin.learner, "models": lineage.origin.models_version}
-        for lineage in saved.lineages
+        {"learner": policy.spec.learner, "models": policy.spec.models_version}
+        for policy in saved.policies
     ]
     return {
         "partition": number,

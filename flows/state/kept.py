@@ -10,10 +10,11 @@ from pathlib import Path
 import msgspec
 from crc32c import crc32c
 
-from flows.settings.setup import Setup, digest
-from flows.state.damage import DamageError
+from flows.settings.setup import Setup
+from flows.state.damage import DamagedFileError
 from flows.state.files import read_stored, sync, write_durably
 from learners.classifiers.folder import CLASSES_FILE, model_paths, models_version
+from learners.engine.config import digest
 
 MANIFEST_FILE = "checksums.json"
 ADVICE = (
@@ -32,19 +33,19 @@ def read_settings(path: Path) -> bytes:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         whole = False
     if not whole:
-        raise DamageError(path, "it does not match the digest in its name", ADVICE)
+        raise DamagedFileError(path, "it does not match the digest in its name", ADVICE)
     return text
 
 
 def read_models(folder: Path, *, listed: bool) -> dict[str, bytes]:
     """The folder's name is the digest of the models. If `listed`, a manifest covers the rest."""
     if not folder.is_dir():
-        raise DamageError(folder, "it is missing", ADVICE)
+        raise DamagedFileError(folder, "it is missing", ADVICE)
     files = model_files(folder)
     if listed and (text := read_stored(folder / MANIFEST_FILE, ADVICE)) != manifest(files):
-        raise DamageError(folder / _culprit(text, files), "it fails its checksum", ADVICE)
+        raise DamagedFileError(folder / _culprit(text, files), "it fails its checksum", ADVICE)
     if models_version(files) != folder.name:
-        raise DamageError(folder, "its models do not match the digest in its name", ADVICE)
+        raise DamagedFileError(folder, "its models do not match the digest in its name", ADVICE)
     return files | ({MANIFEST_FILE: manifest(files)} if listed else {})
 
 
@@ -73,7 +74,7 @@ def _culprit(text: bytes, files: Mapping[str, bytes]) -> str:
 def keep_settings(path: Path, setup: Setup) -> None:
     try:
         read_settings(path)
-    except DamageError as error:
+    except DamagedFileError as error:
         if path.exists():
             log.warning("%s, and is written anew.", error.finding)
         path.parent.mkdir(exist_ok=True)
@@ -84,7 +85,7 @@ def keep_models(folder: Path, files: Mapping[str, bytes]) -> None:
     if folder.exists():
         try:
             read_models(folder, listed=True)
-        except DamageError as error:
+        except DamagedFileError as error:
             log.warning("%s, and is written anew.", error.finding)
             for name in model_files(folder).keys() - files.keys():
                 (folder / name).unlink(missing_ok=True)

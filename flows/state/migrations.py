@@ -10,7 +10,7 @@ Steps work on plain JSON, so that they stay right when the classes that read it 
 
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +19,15 @@ import msgspec
 from flows.state import kept
 from flows.state.checkpoint import new_marker
 from flows.state.files import (
-    CHECKPOINT_FILE,
     encode_versioned,
     read_versioned,
     sync,
     wait_for_lock,
     write_durably,
 )
-from flows.state.log import Log
+from flows.state.store import FolderStore
+from learners.state.log import Log
+from learners.state.store import MANIFEST
 
 Documents = dict[Path, dict[str, Any]]
 """By path, JSON files that have a `format`."""
@@ -36,17 +37,18 @@ Step = Callable[[Path, Documents], None]
 
 def _add_checksums(state: Path, documents: Documents) -> None:
     for path, document in documents.items():
-        if path.name == CHECKPOINT_FILE:
+        if path.name == MANIFEST:
             saved = document["decider"]
             saved["checksums"] = {}
             for name, (start, end) in saved["logs"].items():
-                log = Log(path.parent, name, (start, end))
-                saved["checksums"][name] = msgspec.to_builtins(log.save())
+                with closing(FolderStore(path.parent)) as store:
+                    log = Log(store, name, (start, end))
+                    saved["checksums"][name] = msgspec.to_builtins(log.save())
                 for written in log.unsynced():
-                    sync(written)
+                    sync(path.parent / written)
             continue
         for folder in (state / f"partition-{n}" for n in range(document["partitions"])):
-            if (folder / CHECKPOINT_FILE).exists():
+            if (folder / MANIFEST).exists():
                 new_marker(folder).unlink(missing_ok=True)
             else:
                 write_durably(new_marker(folder), b"")

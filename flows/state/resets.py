@@ -4,7 +4,7 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
-from flows.state.damage import DamageError
+from flows.state.damage import DamagedFileError
 from flows.state.files import write_durably
 
 _ADVICE = "delete it, and ask again with `boltzflow state reset`"
@@ -20,7 +20,7 @@ def pending(partition: Path) -> list[tuple[Path, str]]:
         # A running job may have taken it up meanwhile.
         with suppress(FileNotFoundError):
             if _name(key := path.read_bytes()) != path.name:
-                raise DamageError(path, "it does not match the digest in its name", _ADVICE)
+                raise DamagedFileError(path, "it does not match the digest in its name", _ADVICE)
             requests.append((path, key.decode()))
     return requests
 

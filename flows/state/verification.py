@@ -1,14 +1,12 @@
 """Reads all that is live in a state folder, to find damage or to copy it. The job may run."""
 
-from contextlib import closing
-from pathlib import Path
-
 from flows.state import resets
 from flows.state.checkpoint import Checkpoint
-from flows.state.damage import DamageError
-from flows.state.files import CHECKPOINT_FILE, UNCHECKED_FORMAT, write_versioned
+from flows.state.damage import DamagedFileError
+from flows.state.files import UNCHECKED_FORMAT, write_versioned
 from flows.state.folder import StateFolder
-from flows.state.log import Log
+from flows.state.store import FolderStore
+from learners.state.store import MANIFEST
 
 _ATTEMPTS = 10
 
@@ -30,41 +28,27 @@ def _verify_partition(
     versions: set[tuple[str, str]],
 ) -> Checkpoint:
     """A file can vanish meanwhile, but then a later checkpoint no longer needs it."""
-    folder, target = state.partition(number), copy.partition(number) if copy else None
+    folder, target = state.partition(number), FolderStore(copy.partition(number)) if copy else None
     if target:
-        target.mkdir()
+        target.path.mkdir()
     done: dict[str, int] = {}
     for attempts_left in reversed(range(_ATTEMPTS)):
         try:
-            _verify_logs(folder, checkpoint, target, done)
+            checked = checkpoint.format != UNCHECKED_FORMAT
+            checkpoint.engine.read_logs(FolderStore(folder), target, done, with_checksums=checked)
             state.check_values(number, checkpoint)
             if (checkpoint.models, checkpoint.settings) not in versions:
                 _verify_kept(state, checkpoint, copy)
                 versions.add((checkpoint.models, checkpoint.settings))
             break
-        except DamageError:
+        except DamagedFileError:
             earlier, checkpoint = checkpoint, state.checkpoints()[number]
             if checkpoint == earlier or not attempts_left:
                 raise
     resets.pending(folder)
     if target:
-        write_versioned(target / CHECKPOINT_FILE, checkpoint)
+        write_versioned(target.path / MANIFEST, checkpoint)
     return checkpoint
-
-
-def _verify_logs(
-    folder: Path, checkpoint: Checkpoint, target: Path | None, done: dict[str, int]
-) -> None:
-    """`done` has how far each log was read, which a further attempt need not repeat."""
-    saved = checkpoint.decider
-    for name, extent in saved.logs.items():
-        with closing(Log(folder, name, extent, saved.checksums.get(name))) as log:
-            for position, data in log.chunks(done.get(name, 0)):
-                if target:
-                    log.copy_chunk(target, position, data)
-                done[name] = position + len(data)
-            if target and checkpoint.format != UNCHECKED_FORMAT:
-                log.copy_checksums(target)
 
 
 def _verify_kept(state: StateFolder, checkpoint: Checkpoint, copy: StateFolder | None) -> None:

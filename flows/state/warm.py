@@ -1,4 +1,4 @@
-"""A warm start: a new job takes over what a backtest, or another job, has learned."""
+"""A warm start: a new job takes over what a backtest, the library or another job has learned."""
 
 import logging
 from collections import deque
@@ -8,16 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from flows.engine.clock import NOW
-from flows.engine.decider import Decider
-from flows.engine.keys import OVERFLOW
-from flows.engine.lineage import SavedLineage, origin_of
 from flows.errors import JobError
 from flows.settings.setup import Setup
 from flows.state.checkpoint import Checkpoint
-from flows.state.damage import DamageError
 from flows.state.folder import StateFolder, check_fit
-from flows.state.log import Log
+from flows.state.store import FolderStore
+from learners.engine.clock import NOW
+from learners.engine.engine import Engine
+from learners.engine.keys import OVERFLOW
+from learners.engine.policy import SavedPolicy
+from learners.errors import DamageError
+from learners.state.log import Log
 from producers.kafka.topics import partition_of
 from producers.messages.formats import DEFAULT_KEY
 
@@ -39,38 +40,39 @@ class WarmStart:
             identity = self._state.identity()
             check_fit(identity, setup, self._state.path)
             self._sources = {
-                number: (checkpoint, _fitting_lineage(checkpoint, setup, source))
+                number: (checkpoint, _fitting_policy(checkpoint, setup, source))
                 for number, checkpoint in self._state.checkpoints().items()
             }
             for number in self._sources:
-                with closing(self._learners(number)) as log:
+                with self._learners(number) as log:
                     deque(log.chunks(), 0)
         self._partitions = identity.partitions
 
-    def fill(self, decider: Decider, partition: int, partitions: int) -> None:
+    def fill(self, engine: Engine, partition: int, partitions: int) -> None:
         """Each key goes where its messages will. Messages with no key can land anywhere."""
         chosen: dict[str, tuple[int, int]] = {}
         for number, (checkpoint, _) in self._sources.items():
-            decider.clock.set_forward(checkpoint.decider.clock[NOW])
-            for slot, key in enumerate(checkpoint.decider.keys):
+            engine.clock.set_forward(checkpoint.engine.clock[NOW])
+            for slot, key in enumerate(checkpoint.engine.keys):
                 wanted = (
                     key in (DEFAULT_KEY, OVERFLOW) or partition_of(key, partitions) == partition
                 )
                 if wanted and (key not in chosen or partition_of(key, self._partitions) == number):
                     chosen[key] = number, slot
-        for number, (_, lineage) in self._sources.items():
+        for number, (_, policy) in self._sources.items():
             keys = [key for key, (source, _) in chosen.items() if source == number]
-            with _as_refusal(), closing(self._learners(number)) as log:
+            with _as_refusal(), self._learners(number) as log:
                 for start in range(0, len(keys), _KEYS_AT_A_TIME):
                     block = keys[start : start + _KEYS_AT_A_TIME]
-                    _adopt(decider, log, lineage, {key: chosen[key][1] for key in block})
+                    _adopt(engine, log, policy, {key: chosen[key][1] for key in block})
         sources = (self._sources[number][1] for number in {number for number, _ in chosen.values()})
-        if changes := {one for saved in sources for one in decider.lineage.changes_from(saved)}:
+        if changes := {one for saved in sources for one in engine.policy.changes_from(saved)}:
             _log.warning("Partition %d starts warm, but %s.", partition, "; ".join(sorted(changes)))
 
-    def _learners(self, number: int) -> Log:
-        saved, folder = self._sources[number][0].decider, self._state.partition(number)
-        return Log(folder, "learners", saved.logs["learners"], saved.checksums.get("learners"))
+    @contextmanager
+    def _learners(self, number: int) -> Iterator[Log]:
+        with closing(FolderStore(self._state.partition(number))) as store:
+            yield self._sources[number][0].engine.open_log(store, "learners")
 
 
 @contextmanager
@@ -84,24 +86,22 @@ def _as_refusal() -> Iterator[None]:
         ) from None
 
 
-def _adopt(decider: Decider, log: Log, lineage: SavedLineage, slots: dict[str, int]) -> None:
-    for stored, saved in zip(
-        decider.lineage.stored, (lineage.learner, lineage.guards), strict=True
-    ):
-        # A lineage has no state yet for the keys that came while it was parked.
+def _adopt(engine: Engine, log: Log, policy: SavedPolicy, slots: dict[str, int]) -> None:
+    for stored, saved in zip(engine.policy.stored, (policy.learner, policy.guards), strict=True):
+        # A policy version has no state yet for the keys that came while it was parked.
         known = {key: slot for key, slot in slots.items() if slot < len(saved.positions)}
         if known:
-            places, _ = decider.keys.slots(list(known))
-            decider.lineage.touch(set(places.tolist()))
+            places, _ = engine.keys.slots(list(known))
+            engine.policy.touch(set(places.tolist()))
             stored.adopt(places, log, saved, np.array([*known.values()]))
 
 
-def _fitting_lineage(checkpoint: Checkpoint, setup: Setup, source: Path) -> SavedLineage:
-    wanted, lineages = origin_of(setup), checkpoint.decider.lineages
-    for lineage in lineages:
-        if lineage.origin.id == wanted.id:
-            return lineage
-    found = lineages[0].origin
+def _fitting_policy(checkpoint: Checkpoint, setup: Setup, source: Path) -> SavedPolicy:
+    wanted, policies = setup.engine.policy, checkpoint.engine.policies
+    for policy in policies:
+        if policy.spec.id == wanted.id:
+            return policy
+    found = policies[0].spec
     cause = "other learner options, contexts or leaf model"
     if found.models_version != wanted.models_version:
         cause = f"other models ({found.models_version}, not {wanted.models_version})"

@@ -1,17 +1,17 @@
 """Reads only the topics, plays their input again in the recorded order, and compares."""
 
 import json
-import tempfile
 from collections import Counter, defaultdict
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
 from flows.codecs.decoding import Decoder
 from flows.codecs.encoding import Encoder
-from flows.engine.decider import Decider, SavedDecider, Secrets
-from flows.engine.inputs import score, selected, steps_from
+from learners.engine.config import Secrets
+from learners.engine.engine import Engine
+from learners.engine.inputs import ScoredBatch, selected, steps_from
+from learners.state.store import MemoryStore
 from producers.messages.times import duration
 from tests.chaos.traffic import ABORTED, LIVE
 from tests.support.brokers import read_topic
@@ -48,23 +48,18 @@ def _check_partition(number, records, topics, setup):
             "dead letters wrong": len(dead ^ {(one["topic"], one["offset"]) for one in letters}),
         }
     )
-    stood_at = np.array([one["offsets"]["label"] for one in decisions], np.int64)
-    if list(decided) != event_offsets.tolist() or (np.diff(stood_at) < 0).any():
+    read = np.array([one["offsets"]["label"] for one in decisions], np.int64)
+    if list(decided) != event_offsets.tolist() or (np.diff(read) < 0).any():
         faults["partitions out of order"] += 1
     if faults or not decisions:
         return faults
     faults["live decisions timed out early"] = _timed_out_early(records, outcomes, setup)
 
-    with tempfile.TemporaryDirectory() as folder:
-        decider = Decider(setup, Path(folder), Secrets("", ""), SavedDecider())
-        steps = steps_from(label_offsets.searchsorted(stood_at), len(label_offsets))
-        made, matched = decider.decide(events, score(setup, events), labels, steps)
-        encoder = Encoder(decider, decisions[0]["versions"]["job"], number)
-        again = (
-            encoder.decisions(events, made, event_offsets, stood_at),
-            encoder.outcomes(matched)[1],
-        )
-        decider.close()
+    engine = Engine(setup.engine, MemoryStore(), Secrets("", ""))
+    steps = steps_from(label_offsets.searchsorted(read), len(label_offsets))
+    made, matched = engine.process(ScoredBatch(events, setup.score(events), labels, steps))
+    encoder = Encoder(setup, decisions[0]["versions"]["job"], number)
+    again = encoder.decisions(events, made, event_offsets, read), encoder.outcomes(matched)[1]
     for role, found, expected in zip(ROLES[2:4], (decisions, outcomes), again, strict=True):
         different = sum(
             one != json.loads(other) for one, other in zip(found, expected, strict=False)

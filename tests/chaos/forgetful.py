@@ -6,8 +6,8 @@ from flows.cli.app import main
 from flows.job.recovery import Recovery
 
 
-def start_from_the_checkpoint(self, start):
-    return replace(start, decisions=self._writer.decisions_end)
+def start_from_the_checkpoint(self, processor):
+    return replace(self._checkpoint.position, decisions=self._sink.decisions_end)
 
 
 if __name__ == "__main__":

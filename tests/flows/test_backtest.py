@@ -8,11 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from flows.backtest.runner import run_backtest
-from flows.engine.decider import Secrets
 from flows.errors import JobError
 from flows.report.evaluation import evaluate
 from flows.report.summary import summary
 from flows.settings.tree import Settings
+from learners.engine.config import Secrets
 from tests.support.command import boltzflow
 from tests.support.engine import Harness, is_event
 from tests.support.linear import linear_models

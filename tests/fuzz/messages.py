@@ -1,10 +1,7 @@
-"""Damaged events and labels, through the decoder, the scorer, the decider and the encoder."""
+"""Damaged events and labels, through the decoder, the scorer, the engine and the encoder."""
 
 import base64
 import json
-import tempfile
-from contextlib import closing
-from pathlib import Path
 
 import msgspec
 import numpy as np
@@ -12,8 +9,11 @@ import numpy as np
 from flows import messages
 from flows.codecs.decoding import Decoder
 from flows.codecs.encoding import Encoder
-from flows.engine.decider import Decider, SavedDecider
-from flows.engine.inputs import are_numbers, score, selected, steps_from
+from learners.engine.engine import Engine
+from learners.engine.inputs import ScoredBatch, selected, steps_from
+from learners.engine.scoring import are_numbers
+from learners.engine.snapshot import EngineSnapshot
+from learners.state.store import MemoryStore
 from producers.messages.formats import Header, binary_event
 from producers.messages.times import EARLIEST, LATEST
 from tests.fuzz.damage import damaged_bytes, damaged_text, damaged_value, repeatedly
@@ -65,19 +65,16 @@ class Messages:
             raise AssertionError("no message may stop the job") from error
 
     def _play(self, setup, events, labels):
-        with (
-            tempfile.TemporaryDirectory() as state,
-            closing(Decider(setup, Path(state), SECRETS, SavedDecider())) as decider,
-        ):
-            # Twice, so that labels also meet decisions that were stored.
-            for half in (slice(0, None, 2), slice(1, None, 2)):
-                play(decider, events[half], labels[half])
-            msgspec.json.decode(msgspec.json.encode(decider.save()), type=SavedDecider)
+        engine = Engine(setup.engine, MemoryStore(), SECRETS)
+        # Twice, so that labels also meet decisions that were stored.
+        for half in (slice(0, None, 2), slice(1, None, 2)):
+            play(setup, engine, events[half], labels[half])
+        msgspec.json.decode(msgspec.json.encode(engine.snapshot()), type=EngineSnapshot)
 
 
-def play(decider, event_texts, label_texts):
+def play(setup, engine, event_texts, label_texts):
     """Every event gets a decision or a reason, and all output reads back as its message."""
-    setup, encoder = decider.setup, Encoder(decider, "job", 0)
+    encoder = Encoder(setup, "job", 0)
     events, bad_events = Decoder(setup).events(event_texts, lambda row: _NOW)
     labels, bad_labels = Decoder(setup).labels(label_texts, lambda row: _NOW)
     written = [
@@ -88,11 +85,12 @@ def play(decider, event_texts, label_texts):
     for rejection in (*bad_events.values(), *bad_labels.values()):
         msgspec.json.encode(rejection.reason)
     events, labels = _without(events, bad_events), _without(labels, bad_labels)
-    scores = score(setup, events)
+    scores = setup.score(events)
     numbers = np.flatnonzero(are_numbers(scores))
     events, scores = selected(events, numbers), selected(scores, numbers)
     before = np.minimum(np.arange(len(numbers)), len(labels.ids))
-    made, outcomes = decider.decide(events, scores, labels, steps_from(before, len(labels.ids)))
+    steps = steps_from(before, len(labels.ids))
+    made, outcomes = engine.process(ScoredBatch(events, scores, labels, steps))
     decisions = encoder.decisions(events, made, before, before)
     assert len(decisions) == len(numbers)
     for text in written + decisions:

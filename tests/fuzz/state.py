@@ -10,12 +10,14 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from flows.engine.decider import Decider, SavedDecider
 from flows.state.checkpoint import capture
 from flows.state.folder import StateFolder, check_fit
 from flows.state.inspection import describe
+from flows.state.store import FolderStore
 from flows.state.verification import verify
 from flows.state.warm import WarmStart
+from learners.engine.engine import Engine
+from learners.state.store import MemoryStore
 from tests.flows.state.archives import unpacked
 from tests.fuzz.damage import damaged_bytes, damaged_json, damaged_text, repeatedly
 from tests.fuzz.messages import play
@@ -53,12 +55,9 @@ class State:
     def read(self, folder):
         [state] = folder.iterdir()
         if state.name == _WARM:
-            with (
-                tempfile.TemporaryDirectory() as new,
-                closing(Decider(self._setup, Path(new), SECRETS, SavedDecider())) as decider,
-            ):
-                WarmStart(state, self._setup).fill(decider, 0, 1)
-                self._play(decider, 0)
+            engine = Engine(self._setup.engine, MemoryStore(), SECRETS)
+            WarmStart(state, self._setup).fill(engine, 0, 1)
+            self._play(engine, 0)
         else:
             output = self._resume(state)
             assert state.name == _OLD or output == self._expected, "damage changed the output"
@@ -71,16 +70,18 @@ class State:
             check_fit(state.identity(), self._setup, state.path)
             for number, checkpoint in state.checkpoints().items():
                 state.kept_files(checkpoint.models, checkpoint.settings)
-                stored = state.partition(number), state.identity().secrets, checkpoint.decider
-                with closing(Decider(self._setup, *stored)) as decider:
-                    output += self._play(decider, number)
-                    capture(decider, checkpoint.position)
+                store, secrets = FolderStore(state.partition(number)), state.identity().secrets
+                with closing(
+                    Engine(self._setup.engine, store, secrets, checkpoint.engine)
+                ) as engine:
+                    output += self._play(engine, number)
+                    capture(engine, self._setup, checkpoint.position)
             verify(state)
             return output
 
-    def _play(self, decider, partition):
-        output = play(decider, *self._input[partition])
-        learner = decider.lineage.learner
+    def _play(self, engine, partition):
+        output = play(self._setup, engine, *self._input[partition])
+        learner = engine.policy.learner
         for slot in range(learner.state.slots):
             learner.describe(slot)
         return output

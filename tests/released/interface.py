@@ -29,13 +29,13 @@ import producers
 from flows import messages
 from flows.cli.app import build_app
 from flows.codecs.decoding import Decoder
-from flows.engine.counts import COUNTS
 from flows.errors import JobError
 from flows.job.metrics import JobMetrics
 from flows.monitor.page import serve_page
 from flows.settings.loading import load_settings
 from flows.settings.setup import load_setup
 from flows.settings.tree import Settings
+from learners.engine.counts import COUNTS
 from learners.registry import LEARNERS, learner_class
 from producers.messages import formats
 

@@ -1,4 +1,4 @@
-"""Small streams for learners, and the ways a decider may hand them over."""
+"""Small streams for learners, and the ways a engine may hand them over."""
 
 from itertools import pairwise
 

@@ -1,4 +1,4 @@
-"""Plays messages through the job's decoder, decider and encoder, with no broker."""
+"""Plays messages through the job's decoder, engine and encoder, with no broker."""
 
 import json
 from itertools import pairwise
@@ -9,10 +9,13 @@ import numpy as np
 
 from flows.codecs.decoding import Decoder
 from flows.codecs.encoding import Encoder
-from flows.engine.decider import Decider, SavedDecider, Secrets
-from flows.engine.inputs import score, steps_from
 from flows.settings.setup import load_setup
 from flows.settings.tree import Settings
+from flows.state.store import FolderStore
+from learners.engine.config import Secrets
+from learners.engine.engine import Engine
+from learners.engine.inputs import ScoredBatch, steps_from
+from learners.engine.snapshot import EngineSnapshot
 
 HOUR, DAY = 3_600_000, 86_400_000
 SECRETS = Secrets("seed", "salt")
@@ -39,19 +42,21 @@ def is_event(message):
 
 
 class Harness:
+    """An engine on a folder, which takes messages as dicts and collects its output as dicts."""
+
     def __init__(self, folder, secrets=SECRETS, saved=None, **tables):
         self.folder, self._secrets = folder, secrets
         self.decisions, self.outcomes = [], []
-        self._open(setup_from(**tables), saved or SavedDecider())
+        self._open(setup_from(**tables), saved)
 
     @property
     def counts(self):
-        return {name: count for name, count in self.decider.named_counts().items() if count}
+        return {name: count for name, count in self.engine.counters.by_name().items() if count}
 
     @property
     def learned(self):
         """Each key's learner state, as bytes that can be compared."""
-        state, keys = self.decider.lineage.learner.state, self.decider.keys.names
+        state, keys = self.engine.policy.learner.state, self.engine.keys.names
         return {
             key: {name: state[name][slot].tobytes() for name in state.initial}
             for slot, key in enumerate(keys[: state.slots])
@@ -65,15 +70,16 @@ class Harness:
 
     def restart(self, **tables):
         """Through JSON and the files, as a new process would. With tables, under those settings."""
-        saved = msgspec.json.decode(msgspec.json.encode(self.decider.save()), type=SavedDecider)
-        for name, (start, _) in saved.logs.items():
-            self.decider.logs[name].delete_before(start)
-        self.decider.close()
-        self._open(setup_from(**tables) if tables else self.decider.setup, saved)
+        saved = msgspec.json.decode(
+            msgspec.json.encode(self.engine.snapshot()), type=EngineSnapshot
+        )
+        self.engine.release(saved)
+        self.engine.close()
+        self._open(setup_from(**tables) if tables else self.setup, saved)
         return self
 
     def result(self):
-        self.decider.close()
+        self.engine.close()
         return SimpleNamespace(
             decisions=self.decisions,
             outcomes=self.outcomes,
@@ -82,8 +88,9 @@ class Harness:
         )
 
     def _open(self, setup, saved):
-        self.decider = Decider(setup, self.folder, self._secrets, saved)
-        self._decoder, self._encoder = Decoder(setup), Encoder(self.decider, "job", 0)
+        self.setup = setup
+        self.engine = Engine(setup.engine, FolderStore(self.folder), self._secrets, saved)
+        self._decoder, self._encoder = Decoder(setup), Encoder(setup, "job", 0)
 
     def _play_batch(self, messages):
         kinds = np.array([is_event(message) for message in messages], bool)
@@ -92,9 +99,8 @@ class Harness:
         labels, bad_labels = self._decoder.labels(list(texts[~kinds]), lambda row: 0)
         assert not bad_events | bad_labels, bad_events | bad_labels
         steps = steps_from((~kinds).cumsum()[kinds], len(labels.ids))
-        made, outcomes = self.decider.decide(
-            events, score(self.decider.setup, events), labels, steps
-        )
+        batch = ScoredBatch(events, self.setup.score(events), labels, steps)
+        made, outcomes = self.engine.process(batch)
         offsets = np.zeros(len(events.ids), np.int64)
         self.decisions += map(json.loads, self._encoder.decisions(events, made, offsets, offsets))
         self.outcomes += map(json.loads, self._encoder.outcomes(outcomes)[1])

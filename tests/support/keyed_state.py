@@ -1,13 +1,10 @@
 """A learner's or the guards' state, as tests read it and as the job stores it."""
 
-import tempfile
-from contextlib import closing
-from pathlib import Path
-
 import msgspec
 
-from flows.state.keyed import SavedKeys, StoredState
-from flows.state.log import Log
+from learners.state.keyed import SavedKeys, StoredState
+from learners.state.log import Log
+from learners.state.store import MemoryStore
 
 
 def arrays_of(state):
@@ -15,10 +12,8 @@ def arrays_of(state):
 
 
 def save_and_load(source, target):
-    """Through JSON and the files, as from one process to the next."""
-    with tempfile.TemporaryDirectory() as folder:
-        with closing(Log(Path(folder), "learners")) as log:
-            text = msgspec.json.encode(StoredState(source, log).save(0))
-            extent = log.start, log.end
-        with closing(Log(Path(folder), "learners", extent)) as log:
-            StoredState(target, log).load(msgspec.json.decode(text, type=SavedKeys))
+    """Through JSON and a log, as from one process to the next."""
+    log = Log(MemoryStore(), "learners")
+    text = msgspec.json.encode(StoredState(source, log).save(0))
+    again = Log(log.store, "learners", (log.start, log.end))
+    StoredState(target, again).load(msgspec.json.decode(text, type=SavedKeys))

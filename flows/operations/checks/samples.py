@@ -11,12 +11,13 @@ from confluent_kafka import Message
 from msgspec.structs import replace
 
 from flows.codecs.decoding import Decoder, Rejection, classifiers_behind, rejection_of
-from flows.engine.inputs import NO_SCORE, Events, Labels, are_numbers, score, selected
 from flows.kafka.consumer import Partition, offset_of
 from flows.kafka.topic_reader import TopicReader
 from flows.operations.checks.finding import Finding, Level
 from flows.settings.setup import Setup, resolve_setup
 from flows.text import percent
+from learners.engine.inputs import Events, Labels, selected
+from learners.engine.scoring import NO_SCORE, are_numbers
 from learners.problem import mean_scores
 from producers.messages.times import unit_doubt
 
@@ -65,7 +66,7 @@ def take_samples(reader: TopicReader, setup: Setup) -> tuple[Setup, Sample[Event
 def event_findings(setup: Setup, events: Sample[Events]) -> Iterator[Finding]:
     rejections, chosen = events.rejections, []
     if events.usable:
-        scores = score(setup, events.columns)
+        scores = setup.score(events.columns)
         scored = are_numbers(scores)
         rejections = rejections + [
             rejection_of("event", event.id, "no_score", NO_SCORE)

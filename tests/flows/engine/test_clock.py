@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from flows.engine.clock import NOW, ORIGIN, StreamClock
-from flows.engine.inputs import Events, Labels
+from learners.engine.clock import NOW, ORIGIN, StreamClock
+from learners.engine.inputs import Events, Labels, ScoredBatch
 from tests.support.engine import DAY, HOUR, Harness, event, label
 
 PRESENT, MINUTE, YEAR = 1_772_323_200_000, 60_000, 365 * DAY
@@ -20,7 +20,9 @@ quick = settings(max_examples=25)
 def advanced(clock, messages):
     times, stamps = np.array(messages, np.int64).reshape(-1, 2).T.copy()
     events = Events([], [], times, None, None, None, stamps)
-    return clock.advance(np.arange(len(times)), events, Labels([], [], times[:0], None, None))
+    return clock.advance(
+        ScoredBatch(events, None, Labels([], [], times[:0], None, None), np.arange(len(times)))
+    )
 
 
 def readings(messages, max_jump=DAY, saved=()):
@@ -232,5 +234,5 @@ def test_a_backfill_expires_no_live_decision(tmp_path):
     old = backfill(np.random.default_rng(0), 4000, shuffled=False)
     messages = [event(number, time) for number, time in enumerate(live + old)]
     messages += [label(number, 1, live[-1]) for number in range(1000)]
-    engine = Harness(tmp_path, learner={"name": "threshold"}).play(messages)
-    assert engine.counts == {"events_decided": 5000, "labels_matched": 1000}
+    harness = Harness(tmp_path, learner={"name": "threshold"}).play(messages)
+    assert harness.counts == {"events_decided": 5000, "labels_matched": 1000}

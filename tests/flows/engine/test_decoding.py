@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flows.codecs.decoding import Decoder
-from flows.engine.identity import Names, fingerprints, names_of
+from learners.engine.hashing import Names, fingerprints, names_of
 from producers.messages.formats import Header, binary_event, layout_digest
 from producers.messages.times import LATEST
 from tests.support.engine import setup_from

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from flows.engine.counts import LABEL_FATES
-from flows.engine.decider import Secrets
-from flows.state import log
+from learners.engine.config import Secrets
+from learners.engine.counts import LABEL_FATES
+from learners.state import log
 from tests.support.engine import DAY, Harness, event, is_event, label
 from tests.support.traffic import KEYS, messy_stream, tidy_stream
 
@@ -32,11 +32,11 @@ places = st.lists(st.integers(0, 400), max_size=12)
 
 def played(messages, cuts=(), restarts=(), **tables):
     with tempfile.TemporaryDirectory() as folder:
-        engine, start = Harness(Path(folder), **tables), 0
+        harness, start = Harness(Path(folder), **tables), 0
         for end in sorted(restarts):
-            engine.play(messages[start:end]).restart()
+            harness.play(messages[start:end]).restart()
             start = end
-        return engine.play(messages[start:], cuts).result()
+        return harness.play(messages[start:], cuts).result()
 
 
 @settings(max_examples=10)
@@ -58,8 +58,6 @@ def test_batches_and_restarts_change_nothing(tables, seed, cuts, restarts):
     with pytest.MonkeyPatch.context() as patch:
         # So that records straddle segments, and old segments are deleted.
         patch.setattr(log, "SEGMENT_BYTES", 4096)
-        patch.setattr("flows.engine.ledger.SEGMENT_BYTES", 4096)
-        patch.setattr("flows.state.keyed.SEGMENT_BYTES", 4096)
         small = tables if "learner" in tables else tables | {"learner": {"name": "threshold"}}
         assert played(messages, (), restarts, **small) == played(messages, **small)
     assert played(messages, (), restarts[:3], **tables) == whole

@@ -18,12 +18,14 @@ def models(tmp_path_factory):
 
 
 def test_a_model_swap_keeps_waiting_labels_and_starts_as_the_threshold(tmp_path, models):
-    engine = Harness(tmp_path, models=models[0]).play(STREAM[:2000]).restart(models=models[1])
-    before = len(engine.decisions)
-    engine.play(STREAM[2000:])
-    assert all(one["action"] == one["baseline"] for one in engine.decisions[before:][:20])
-    assert [one["id"] for one in engine.outcomes] == [one["id"] for one in engine.decisions]
-    assert [one["scores"] for one in engine.outcomes] == [one["scores"] for one in engine.decisions]
+    harness = Harness(tmp_path, models=models[0]).play(STREAM[:2000]).restart(models=models[1])
+    before = len(harness.decisions)
+    harness.play(STREAM[2000:])
+    assert all(one["action"] == one["baseline"] for one in harness.decisions[before:][:20])
+    assert [one["id"] for one in harness.outcomes] == [one["id"] for one in harness.decisions]
+    assert [one["scores"] for one in harness.outcomes] == [
+        one["scores"] for one in harness.decisions
+    ]
 
 
 def test_a_rollback_finds_the_learners_as_if_they_had_never_left(tmp_path_factory, models):
@@ -37,77 +39,81 @@ def test_a_rollback_finds_the_learners_as_if_they_had_never_left(tmp_path_factor
 
 
 def test_labels_for_a_lineage_that_is_gone_still_give_outcomes(tmp_path):
-    engine = Harness(tmp_path).play([event("a", scores=0.9)])
+    harness = Harness(tmp_path).play([event("a", scores=0.9)])
     for beta in (1, 2, 3, 4):
-        engine.restart(learner={"name": "boltzmann", "beta": beta})
-    (outcome,) = engine.play([label("a", 0)]).outcomes
+        harness.restart(learner={"name": "boltzmann", "beta": beta})
+    (outcome,) = harness.play([label("a", 0)]).outcomes
     assert (outcome["action"], outcome["cost"]) == ("block", 1)
-    assert engine.counts["labels_not_learned"] == 1
+    assert harness.counts["labels_not_learned"] == 1
 
 
 def test_new_costs_keep_what_was_learned_and_price_the_waiting_labels(tmp_path):
-    engine = Harness(tmp_path).play([*tidy_stream(2000), event("a", 10**7, 0.01, key="pe")])
-    learned = engine.learned
-    assert engine.restart(costs={"false_negative": 5}).learned == learned
-    assert engine.play([label("a", 1, 10**7, key="pe")]).outcomes[-1]["cost"] == 5
+    harness = Harness(tmp_path).play([*tidy_stream(2000), event("a", 10**7, 0.01, key="pe")])
+    learned = harness.learned
+    assert harness.restart(costs={"false_negative": 5}).learned == learned
+    assert harness.play([label("a", 1, 10**7, key="pe")]).outcomes[-1]["cost"] == 5
 
 
 def test_a_guard_can_be_added_and_removed_with_labels_waiting(tmp_path):
     stream = tidy_stream(300)
-    engine = Harness(tmp_path).play(stream[:200]).restart(guards={"max_fpr": 0.01})
-    engine.play(stream[200:400]).restart(guards={}).play(stream[400:])
-    assert [one["action"] for one in engine.outcomes] == [one["action"] for one in engine.decisions]
+    harness = Harness(tmp_path).play(stream[:200]).restart(guards={"max_fpr": 0.01})
+    harness.play(stream[200:400]).restart(guards={}).play(stream[400:])
+    assert [one["action"] for one in harness.outcomes] == [
+        one["action"] for one in harness.decisions
+    ]
 
 
 def test_a_reset_key_forgets_and_ignores_labels_of_earlier_decisions(tmp_path):
     stream = tidy_stream(600, keys=("pe", "pdf"))
-    engine = Harness(tmp_path).play(stream[:1000])
-    engine.decider.reset_key(engine.decider.keys.slot("pe"))
-    engine.restart().play([one for one in stream[1000:] if not is_event(one)])
-    initial = engine.decider.lineage.learner.state.initial
-    assert engine.learned["pe"] == {name: value.tobytes() for name, value in initial.items()}
-    assert engine.learned["pdf"] != engine.learned["pe"]
+    harness = Harness(tmp_path).play(stream[:1000])
+    harness.engine.reset_key(harness.engine.keys.slot("pe"))
+    harness.restart().play([one for one in stream[1000:] if not is_event(one)])
+    initial = harness.engine.policy.learner.state.initial
+    assert harness.learned["pe"] == {name: value.tobytes() for name, value in initial.items()}
+    assert harness.learned["pdf"] != harness.learned["pe"]
 
 
 def test_a_capacity_stays_used_under_another_learner(tmp_path):
     guards = {"capacity_per_hour": {"block": 3}}
-    engine = Harness(tmp_path, guards=guards).play([event(n, scores=0.9) for n in range(2)])
-    engine.restart(guards=guards, learner={"name": "threshold"}).restart()
-    engine.play([event(n, scores=0.9) for n in range(2, 5)])
-    assert [one["action"] for one in engine.decisions] == ["block"] * 3 + ["allow"] * 2
+    harness = Harness(tmp_path, guards=guards).play([event(n, scores=0.9) for n in range(2)])
+    harness.restart(guards=guards, learner={"name": "threshold"}).restart()
+    harness.play([event(n, scores=0.9) for n in range(2, 5)])
+    assert [one["action"] for one in harness.decisions] == ["block"] * 3 + ["allow"] * 2
 
 
 def test_a_revision_takes_back_the_cost_that_was_published(tmp_path):
-    engine = Harness(tmp_path).play(
+    harness = Harness(tmp_path).play(
         [event("a", scores=0.01), event("b", scores=0.01), label("a", 1)]
     )
-    engine.restart(costs={"false_negative": 10}).play([label("b", 1), label("a", 0), label("b", 0)])
-    assert [one["previous"]["cost"] for one in engine.outcomes[2:]] == [1, 10]
-    assert engine.decider.cost == engine.decider.baseline_cost == 0
+    harness.restart(costs={"false_negative": 10}).play(
+        [label("b", 1), label("a", 0), label("b", 0)]
+    )
+    assert [one["previous"]["cost"] for one in harness.outcomes[2:]] == [1, 10]
+    assert harness.engine.counters.cost == harness.engine.counters.baseline_cost == 0
 
 
-def labels_held(engine):
-    return engine.decider.lineage.learner.state["joint_labels"][0]
+def labels_held(harness):
+    return harness.engine.policy.learner.state["joint_labels"][0]
 
 
 def test_a_label_retracted_under_freeze_is_not_learned_twice(tmp_path):
     learner = {"name": "boltzmann"}
-    engine = Harness(tmp_path, learner=learner).play([event("a"), label("a", 1)])
-    engine.restart(learner=learner, guards={"freeze": True}).play([label("a", None)])
-    assert labels_held(engine.restart(learner=learner).play([label("a", 1)])) == 1
+    harness = Harness(tmp_path, learner=learner).play([event("a"), label("a", 1)])
+    harness.restart(learner=learner, guards={"freeze": True}).play([label("a", None)])
+    assert labels_held(harness.restart(learner=learner).play([label("a", 1)])) == 1
 
 
 def test_a_learner_that_starts_afresh_takes_back_nothing_of_its_namesake(tmp_path):
-    engine = Harness(tmp_path, learner={"name": "boltzmann"}).play([event("a"), label("a", 1)])
+    harness = Harness(tmp_path, learner={"name": "boltzmann"}).play([event("a"), label("a", 1)])
     for options in ({"beta": 1}, {"beta": 2}, {"beta": 3}, {}):
-        engine.restart(learner={"name": "boltzmann"} | options)
-    assert labels_held(engine.restart().play([event("b"), label("a", None)])) == 0
-    assert engine.outcomes[-1]["status"] == "retracted"
+        harness.restart(learner={"name": "boltzmann"} | options)
+    assert labels_held(harness.restart().play([event("b"), label("a", None)])) == 0
+    assert harness.outcomes[-1]["status"] == "retracted"
 
 
 def test_a_parked_learner_that_no_longer_fits_does_not_stop_the_job(tmp_path):
     bandit = {"feedback": {"kind": "bandit"}, "costs": {"matrix": [[2, 3], [3, 2]]}}
-    engine = Harness(tmp_path, learner={"name": "exp4s", "cost_min": 2}, **bandit).play(
+    harness = Harness(tmp_path, learner={"name": "exp4s", "cost_min": 2}, **bandit).play(
         [event("a")]
     )
-    assert engine.restart(costs={}).play([label("a", 1)]).outcomes[0]["id"] == "a"
+    assert harness.restart(costs={}).play([label("a", 1)]).outcomes[0]["id"] == "a"

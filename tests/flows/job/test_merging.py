@@ -53,8 +53,8 @@ def test_a_real_gap_is_not_wild_and_a_rejected_message_waits_for_nothing():
 
 def test_a_recorded_order_skips_gaps_and_waits_for_labels():
     events, labels = np.array([3, 4, 6, 7, 9]), np.array([10, 12, 13])
-    decided, stood_at = np.array([3, 6, 7]), np.array([10, 13, 20])
-    before, taken = as_recorded(events, labels, 14, decided, stood_at)
+    decided, label_offsets = np.array([3, 6, 7]), np.array([10, 13, 20])
+    before, taken = as_recorded(events, labels, 14, decided, label_offsets)
     assert (before.tolist(), taken) == ([0, 2, 2], 3)
-    before, taken = as_recorded(events, labels, 14, decided[:2], stood_at[:2])
+    before, taken = as_recorded(events, labels, 14, decided[:2], label_offsets[:2])
     assert (before.tolist(), taken) == ([0, 2, 2], 2)

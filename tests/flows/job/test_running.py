@@ -135,5 +135,5 @@ def test_a_backlog_keeps_time_order_and_a_grace_period_waits_for_labels(deploy):
     job.wait_for("outcomes", 9000, process)
     job.send([label("x", 1, 10**8 - 1, key=KEYS[0]), label("y", 1, 10**8, key=KEYS[0])])
     job.wait_for("decisions", 9001, process)
-    stood_at = [one["offsets"]["label"] for one in job.read("decisions")]
-    assert stood_at == [0, *range(8999), 9001]
+    label_offsets = [one["offsets"]["label"] for one in job.read("decisions")]
+    assert label_offsets == [0, *range(8999), 9001]

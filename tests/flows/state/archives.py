@@ -125,11 +125,11 @@ def released_setup(archive):
 
 
 def opened(state, number, setup):
-    """A partition's decider at its checkpoint."""
-    engine = Harness(state.partition(number))
-    engine._secrets = state.identity().secrets
-    engine._open(setup, state.checkpoints()[number].decider)
-    return engine
+    """A partition's engine at its checkpoint."""
+    harness = Harness(state.partition(number))
+    harness._secrets = state.identity().secrets
+    harness._open(setup, state.checkpoints()[number].engine)
+    return harness
 
 
 def as_records(messages):

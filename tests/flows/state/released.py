@@ -42,19 +42,19 @@ def write(folder):
     state.create(identity)
     for number, learner in enumerate(LEARNERS):
         state.partition(number).mkdir()
-        engine = Harness(state.partition(number), identity.secrets, **tables(models, learner))
-        engine.play(tidy_stream(count := labelled(learner), features=True))
-        engine.play([event("waiting", END, 0.25, key="pe"), label("early", 1, END, key="pe")])
-        state.keep(engine.decider.setup)
-        commit(engine.folder, *capture(engine.decider, Position(*[count + 1] * 3)))
-        (folder / f"{learner}.txt").write_text(repr(probe(engine)))
+        harness = Harness(state.partition(number), identity.secrets, **tables(models, learner))
+        harness.play(tidy_stream(count := labelled(learner), features=True))
+        harness.play([event("waiting", END, 0.25, key="pe"), label("early", 1, END, key="pe")])
+        state.keep(harness.setup)
+        commit(harness.folder, *capture(harness.engine, harness.setup, Position(*[count + 1] * 3)))
+        (folder / f"{learner}.txt").write_text(repr(probe(harness)))
 
 
-def probe(engine):
+def probe(harness):
     """What the learner makes of a few scores, and its experts' weights."""
-    engine.play([event(f"probe{n}", END, n / 10, key="pe") for n in range(10)])
-    weights = engine.decider.lineage.learner.expert_weights(0).tolist()
-    return [one["probabilities"]["block"] for one in engine.decisions[-10:]] + weights
+    harness.play([event(f"probe{n}", END, n / 10, key="pe") for n in range(10)])
+    weights = harness.engine.policy.learner.expert_weights(0).tolist()
+    return [one["probabilities"]["block"] for one in harness.decisions[-10:]] + weights
 
 
 if __name__ == "__main__":

@@ -7,15 +7,15 @@ import msgspec
 import numpy as np
 import pytest
 
-from flows.engine import lineage, matching
-from flows.engine.decider import SavedDecider
 from flows.errors import JobError
-from flows.settings.setup import digest, resolve_setup
+from flows.settings.setup import resolve_setup
 from flows.settings.tree import LedgerSettings, Settings
 from flows.state import folder
 from flows.state.folder import StateFolder
 from flows.state.warm import WarmStart
 from learners.adaptive.learner import Adaptive
+from learners.engine import matching, policy
+from learners.engine.config import digest
 from learners.keyed_state import KeyedState
 from learners.learner import LearnerOptions
 from tests.flows.state.archives import opened, released_setup
@@ -55,7 +55,7 @@ def an_array(patch):
     after_building(patch, change)
 
 
-def a_memo(patch):
+def a_decision_context(patch):
     def change(learner):
         learner.context_fields = {"extra": np.dtype(("<f4", (2,)))} | learner.context_fields
 
@@ -63,9 +63,9 @@ def a_memo(patch):
 
 
 def a_record_column(patch):
-    types = lineage.record_types
+    types = policy.record_types
     patch.setattr(
-        lineage, "record_types", lambda *given: {"risk": (np.dtype("<f8"), "<f4")} | types(*given)
+        policy, "record_types", lambda *given: {"risk": (np.dtype("<f8"), "<f4")} | types(*given)
     )
 
 
@@ -74,7 +74,7 @@ def a_ledger_field(patch):
         patch.setattr(matching, name, np.dtype([("extra", "<u2"), *getattr(matching, name).descr]))
 
 
-ADDITIONS = [a_setting, a_learner_option, an_array, a_memo, a_record_column]
+ADDITIONS = [a_setting, a_learner_option, an_array, a_decision_context, a_record_column]
 # It compiles the ledger's loop once more.
 ADDITIONS.append(pytest.param(a_ledger_field, marks=pytest.mark.slow))
 
@@ -84,11 +84,11 @@ def continued(archive, source):
     setup = released_setup(archive)
     if source == "warm":
         (archive / "new").mkdir(exist_ok=True)
-        engine = Harness(archive / "new")
-        engine._open(setup, SavedDecider())
-        WarmStart(archive / "warm", setup).fill(engine.decider, 0, 2)
+        harness = Harness(archive / "new")
+        harness._open(setup, None)
+        WarmStart(archive / "warm", setup).fill(harness.engine, 0, 2)
     else:
-        engine = opened(StateFolder(archive / source), 0, setup)
+        harness = opened(StateFolder(archive / source), 0, setup)
     more = json.loads((archive / "more.json").read_text())
     records = sorted(
         (one for one in more["events"] + more["labels"] if one[0] == 0), key=lambda one: one[2]
@@ -98,8 +98,8 @@ def continued(archive, source):
         {"id": f"e{n}", "key": "pe", "time": messages[0]["time"], "label": 1}
         for n in range(2300, 2400)
     ]
-    engine.play(old[:50] + messages[:100]).restart().play(old[50:] + messages[100:])
-    return engine
+    harness.play(old[:50] + messages[:100]).restart().play(old[50:] + messages[100:])
+    return harness
 
 
 @pytest.mark.parametrize("source", ["crashed", "backup", "warm"])
@@ -107,23 +107,23 @@ def continued(archive, source):
 def test_an_addition_changes_no_decision_of_a_stored_state(archive, monkeypatch, add, source):
     expected = continued(archive, source)
     add(monkeypatch)
-    engine = continued(archive, source)
-    assert (engine.decisions, engine.outcomes) == (expected.decisions, expected.outcomes)
-    assert engine.counts == expected.counts
+    harness = continued(archive, source)
+    assert (harness.decisions, harness.outcomes) == (expected.decisions, expected.outcomes)
+    assert harness.counts == expected.counts
     for key, arrays in expected.learned.items():
-        assert engine.learned[key].items() >= arrays.items()
+        assert harness.learned[key].items() >= arrays.items()
     stored = StateFolder(archive / "crashed").checkpoints()[0]
-    assert engine.decisions[0]["versions"]["settings"] == stored.settings
-    assert list(engine.decider.lineages) == [stored.decider.eras[0].lineage]
+    assert harness.decisions[0]["versions"]["settings"] == stored.settings
+    assert list(harness.engine.policies.by_id) == [stored.engine.schemas[0].policy]
 
 
 def test_a_ledger_field_leaves_the_entries_of_the_present_format_whole(tmp_path, monkeypatch):
-    engine = Harness(tmp_path).play([event(n) for n in range(5)]).restart()
+    harness = Harness(tmp_path).play([event(n) for n in range(5)]).restart()
     numbers = np.arange(5)
-    before = {name: engine.decider.ledger.field(name, numbers) for name in matching.ENTRY.names}
+    before = {name: harness.engine.ledger.field(name, numbers) for name in matching.ENTRY.names}
     a_ledger_field(monkeypatch)
     for _ in range(2):
-        ledger = engine.restart().decider.ledger
+        ledger = harness.restart().engine.ledger
         assert all((ledger.field(name, numbers) == before[name]).all() for name in before)
         assert (ledger.waiting, ledger.field("extra", numbers).tolist()) == (5, [0] * 5)
 
@@ -151,8 +151,8 @@ def test_settings_that_a_later_version_kept_ask_for_that_version(archive, monkey
 
 def test_an_array_that_starts_afresh_is_logged_once(archive, monkeypatch, caplog):
     an_array(monkeypatch)
-    engine = continued(archive, "crashed")
-    assert engine.decider.lineage.learner.state["extra"][0].tolist() == [7, 7, 7]
+    harness = continued(archive, "crashed")
+    assert harness.engine.policy.learner.state["extra"][0].tolist() == [7, 7, 7]
     continued(archive, "warm")
     assert [one.getMessage() for one in caplog.records if one.levelno >= logging.WARNING] == [
         "Partition 0 starts extra of adaptive afresh.",
@@ -162,9 +162,9 @@ def test_an_array_that_starts_afresh_is_logged_once(archive, monkeypatch, caplog
 
 def test_each_change_of_learners_is_one_line(tmp_path, caplog):
     (tmp_path / "partition-3").mkdir()
-    engine = Harness(tmp_path / "partition-3", learner={"name": "threshold"}).play([event("a")])
+    harness = Harness(tmp_path / "partition-3", learner={"name": "threshold"}).play([event("a")])
     for beta in (1, 2, 1, 1, 3):
-        engine.restart(learner={"name": "boltzmann", "beta": beta})
+        harness.restart(learner={"name": "boltzmann", "beta": beta})
     one, two, three = (f"boltzmann (models precomputed, beta={beta})" for beta in (1, 2, 3))
     first = "threshold (models precomputed)"
     assert caplog.messages == [

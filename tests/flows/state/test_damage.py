@@ -8,16 +8,19 @@ import shutil
 import numpy as np
 import pytest
 
-from flows.engine import ledger
 from flows.errors import JobError
-from flows.state import keyed, log, resets
+from flows.state import resets
 from flows.state.backup import back_up
-from flows.state.checkpoint import capture, commit, release
+from flows.state.checkpoint import capture, commit
 from flows.state.folder import StateFolder, new_identity
 from flows.state.inspection import describe
-from flows.state.log import Log
 from flows.state.position import Position
+from flows.state.store import FolderStore
 from flows.state.warm import WarmStart
+from learners.engine.snapshot import EngineSnapshot
+from learners.state import log
+from learners.state.log import Log
+from learners.state.store import MemoryStore
 from tests.flows.state.archives import contents, opened, released_setup
 from tests.support.engine import Harness, event, label, setup_from
 from tests.support.traffic import messy_stream
@@ -30,33 +33,32 @@ STREAM = messy_stream(300) + [label(f"x{n}", 1, 400_000) for n in range(200)]
 
 @pytest.fixture
 def small_segments(monkeypatch):
-    for module in (log, ledger, keyed):
-        monkeypatch.setattr(module, "SEGMENT_BYTES", SEGMENT)
+    monkeypatch.setattr(log, "SEGMENT_BYTES", SEGMENT)
 
 
 def begun(path, partitions=1, **tables):
-    state, engines = StateFolder(path), []
+    state, harnesses = StateFolder(path), []
     state.create(new_identity(setup_from(**tables), TOPICS, partitions))
     for number in range(partitions):
         state.partition(number).mkdir()
-        engines.append(Harness(state.partition(number), state.identity().secrets, **tables))
-        state.keep(engines[-1].decider.setup)
-        checkpointed(engines[-1])
-    return state, engines
+        harnesses.append(Harness(state.partition(number), state.identity().secrets, **tables))
+        state.keep(harnesses[-1].setup)
+        checkpointed(harnesses[-1])
+    return state, harnesses
 
 
-def checkpointed(engine):
-    checkpoint, written = capture(engine.decider, Position())
-    commit(engine.folder, checkpoint, written)
-    release(engine.decider, checkpoint)
+def checkpointed(harness):
+    checkpoint, written = capture(harness.engine, harness.setup, Position())
+    commit(harness.folder, checkpoint, written)
+    harness.engine.release(checkpoint.engine)
 
 
 @pytest.fixture
 def state(tmp_path, small_segments, monkeypatch):
     monkeypatch.setattr(os, "sync", lambda: None)
-    state, engines = begun(tmp_path / "state", 2, **TABLES)
-    for engine, messages in zip(engines, (STREAM, STREAM[:50]), strict=True):
-        checkpointed(engine.play(messages))
+    state, harnesses = begun(tmp_path / "state", 2, **TABLES)
+    for harness, messages in zip(harnesses, (STREAM, STREAM[:50]), strict=True):
+        checkpointed(harness.play(messages))
     resets.request(state.partition(0), "pe")
     return state
 
@@ -81,11 +83,11 @@ def relabelled(state):
     checkpoint = state.checkpoints()[0]
     setup = state.kept(checkpoint.models, checkpoint.settings)
     resets.pending(state.partition(0))
-    engine = opened(state, 0, setup)
-    for one in engine.decider.logs["names"].chunks():
+    harness = opened(state, 0, setup)
+    for one in harness.engine.logs["names"].chunks():
         assert one
     events = {(one["key"], one["id"]) for one in STREAM if "scores" in one}
-    return engine.play(
+    return harness.play(
         [label(name, value, 400_000, key=key) for key, name in sorted(events) for value in (0, 1)]
     )
 
@@ -143,10 +145,14 @@ def test_every_flipped_bit_of_a_small_file_is_damage(state):
             state.identity()
 
 
-def test_a_log_reads_back_what_its_checkpoints_had_whatever_a_crash_left(tmp_path, small_segments):
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_a_log_and_its_copy_hold_what_was_saved_whatever_a_crash_left(
+    tmp_path, small_segments, in_memory
+):
+    files = MemoryStore() if in_memory else FolderStore(tmp_path)
     draw, kept, saved = random.Random(0), b"", ((0, 0), None)
     for _ in range(150):
-        stored, held = Log(tmp_path, "a", *saved), kept
+        stored, held = Log(files, "a", *saved), kept
         for _ in range(draw.randrange(3)):
             room = -len(held) % 4096
             data = draw.randbytes(draw.choice([0, 1, room, room + 4096, draw.randrange(20_000)]))
@@ -160,31 +166,36 @@ def test_a_log_reads_back_what_its_checkpoints_had_whatever_a_crash_left(tmp_pat
             records = stored.gather(places, np.dtype([("text", "V50")]))
             assert records.tobytes() == b"".join(held[at : at + 50] for at in places)
         if draw.random() < 0.3:
-            stored.start = start
+            stored.start = draw.choice([start, len(held)])
         checksums = stored.save()
-        assert all(path.exists() for path in stored.unsynced())
+        assert all(files.size(name) >= 0 for name in stored.unsynced())
         if draw.random() < 0.6:
             kept, saved = held, ((stored.start, stored.end), checksums)
             stored.delete_before(stored.start)
-            assert all(data == held[at : at + len(data)] for at, data in stored.chunks())
-        stored.close()
+            copy = MemoryStore()
+            EngineSnapshot({"a": saved[0]}, checksums={"a": checksums}).read_logs(files, copy)
+            live = held[stored.start :]
+            assert Log(copy, "a", *saved).read(stored.start, len(live)) == live
+        files.close()
 
 
 def test_a_checkpoint_writes_only_what_changed(state):
-    engine = opened(state, 0, setup_from(**TABLES))
-    assert capture(engine.decider, Position())[1] == []
-    _, written = capture(engine.play([label("unknown", 1, 400_000)]).decider, Position())
-    assert {path.name.partition("-")[0] for path in written} == {"early"}
+    harness = opened(state, 0, setup_from(**TABLES))
+    assert capture(harness.engine, harness.setup, Position())[1] == []
+    _, written = capture(
+        harness.play([label("unknown", 1, 400_000)]).engine, harness.setup, Position()
+    )
+    assert {name.partition("-")[0] for name in written} == {"early"}
 
 
 def test_inspect_and_backup_work_while_segments_come_and_go(tmp_path, small_segments, monkeypatch):
     monkeypatch.setattr(os, "sync", lambda: None)
     tables = {"learner": {"name": "threshold"}, "ledger": {"max_entries": 200}}
-    state, (engine,) = begun(tmp_path / "state", **tables)
+    state, (harness,) = begun(tmp_path / "state", **tables)
     names, chunks = iter(range(10**6)), Log.chunks
 
     def go_on():
-        checkpointed(engine.play([event(next(names)) for _ in range(400)]))
+        checkpointed(harness.play([event(next(names)) for _ in range(400)]))
 
     def overtaken(self, since=0):
         for chunk in chunks(self, since):
@@ -200,7 +211,7 @@ def test_inspect_and_backup_work_while_segments_come_and_go(tmp_path, small_segm
     back_up(state, tmp_path / "backup")
     copy = StateFolder(tmp_path / "backup")
     assert describe(copy) == describe(state)
-    assert opened(copy, 0, engine.decider.setup).play([label(1999, 1)]).outcomes[0]["id"] == "1999"
+    assert opened(copy, 0, harness.setup).play([label(1999, 1)]).outcomes[0]["id"] == "1999"
 
 
 def test_a_damaged_reset_request_is_deleted_and_made_again(state):

@@ -19,25 +19,25 @@ def folder(request, tmp_path):
 
 def opened(folder, learner):
     state, number = StateFolder(folder / "state"), LEARNERS.index(learner)
-    saved, secrets = state.checkpoints()[number].decider, state.identity().secrets
+    saved, secrets = state.checkpoints()[number].engine, state.identity().secrets
     return Harness(state.partition(number), secrets, saved, **tables(folder / "models", learner))
 
 
 @pytest.mark.parametrize("learner", LEARNERS)
 def test_learners_and_ledger_open_whole(folder, learner):
-    engine = opened(folder, learner)
-    assert len(engine.decider.lineages) == 1
-    assert probe(engine) == pytest.approx(json.loads((folder / f"{learner}.txt").read_text()))
+    harness = opened(folder, learner)
+    assert len(harness.engine.policies.by_id) == 1
+    assert probe(harness) == pytest.approx(json.loads((folder / f"{learner}.txt").read_text()))
     later = [label("waiting", 1), event("early"), label("e7", None)]
-    engine.play([message | {"key": "pe", "time": END} for message in later])
+    harness.play([message | {"key": "pe", "time": END} for message in later])
     assert [
-        (one["id"], one["status"], one["sequence"] - labelled(learner)) for one in engine.outcomes
+        (one["id"], one["status"], one["sequence"] - labelled(learner)) for one in harness.outcomes
     ] == [
         ("waiting", "labelled", 0),
         ("early", "labelled", 1),
         ("e7", "retracted", 2),
     ]
-    assert engine.outcomes[0]["scores"] == [0.25]
+    assert harness.outcomes[0]["scores"] == [0.25]
 
 
 def test_the_kept_models_and_settings_open(folder):

@@ -26,6 +26,8 @@ def comparable(messages):
     rounded = json.loads(json.dumps(messages), parse_float=lambda text: round(float(text), 6))
     for message in rounded:
         message.get("versions", message).pop("job")
+        # Added since.
+        message.pop("risk", None)
     return sorted(rounded, key=lambda message: message["key"])
 
 
@@ -91,7 +93,7 @@ def stopped_by_damage(topics, archive):
     state.upgrade()
     path = state.partition(0) / "records-00000000.bin"
     with path.open("r+b") as file:
-        file.seek(state.checkpoints()[0].decider.logs["records"][1] - 4096)
+        file.seek(state.checkpoints()[0].engine.logs["records"][1] - 4096)
         file.write(bytes(4096))
     stopped = run_to_end(topics, archive, "crashed", check=False)
     assert stopped.returncode == 1

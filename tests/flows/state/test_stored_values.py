@@ -5,11 +5,11 @@ import json
 import numpy as np
 import pytest
 
-from flows.engine.ledger import FORMAT_1_FIELDS
 from flows.errors import JobError
 from flows.state.folder import StateFolder
 from flows.state.inspection import describe
 from flows.state.warm import WarmStart
+from learners.engine.ledger import FORMAT_1_FIELDS
 from tests.flows.state.archives import START, contents, opened, released_setup
 from tests.support.engine import label
 
@@ -40,7 +40,7 @@ def rewrite(path, fields, name, value):
 
 
 def record_fields(state):
-    return state.checkpoints()[1].decider.eras[0].fields
+    return state.checkpoints()[1].engine.schemas[0].fields
 
 
 @pytest.mark.parametrize(
@@ -61,9 +61,9 @@ def test_a_record_out_of_range_stops_at_its_label(state, setup, name, value):
 def test_a_stored_score_that_is_no_number_gives_its_outcome_and_teaches_nothing(state, setup):
     before = opened(state, 1, setup).learned
     rewrite(state.partition(1) / "records-00000000.bin", record_fields(state), "scores", np.nan)
-    engine = labelled_again(state, setup)
-    assert len(engine.outcomes) == engine.counts["labels_not_learned"] > 200
-    assert engine.learned == before
+    harness = labelled_again(state, setup)
+    assert len(harness.outcomes) == harness.counts["labels_not_learned"] > 200
+    assert harness.learned == before
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_a_journal_entry_out_of_range_is_refused(state, setup, name, value):
 @pytest.mark.parametrize("log", ["records", "journal"])
 def test_a_zeroed_page_is_found_and_not_upgraded(state, log):
     with (state.partition(1) / f"{log}-00000000.bin").open("r+b") as file:
-        file.seek(state.checkpoints()[1].decider.logs[log][1] // 4096 * 4096 - 4096)
+        file.seek(state.checkpoints()[1].engine.logs[log][1] // 4096 * 4096 - 4096)
         file.write(bytes(4096))
     before = contents(state.path)
     for use in (describe, StateFolder.upgrade):
@@ -122,11 +122,11 @@ def test_a_checkpoint_whose_values_do_not_fit_is_refused(state, setup, place, va
 
 
 def test_a_learner_s_own_arrays_are_checked_when_loaded_and_when_adopted(state, setup, tmp_path):
-    saved = state.checkpoints()[1].decider.lineages[0].learner
+    saved = state.checkpoints()[1].engine.policies[0].learner
     with (state.partition(1) / "learners-00000000.bin").open("r+b") as file:
         file.seek(saved.positions[0])
         file.write(b"\xff" * np.dtype(saved.fields).itemsize)
     with pytest.raises(JobError, match=r"learners-00000000\.bin is damaged"):
         opened(state, 1, setup)
     with pytest.raises(JobError, match=r"learners-00000000\.bin is damaged"):
-        WarmStart(state.path, setup).fill(opened(state, 0, setup).decider, 1, 2)
+        WarmStart(state.path, setup).fill(opened(state, 0, setup).engine, 1, 2)

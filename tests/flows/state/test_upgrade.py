@@ -155,7 +155,7 @@ def test_reading_changes_nothing_and_a_backup_keeps_its_format(state, archive, t
     setup = released_setup(archive)
     assert totals(state).decisions == 2831
     for source in ("crashed", "warm"):
-        WarmStart(archive / source, setup).fill(opened(state, 0, setup).decider, 0, 2)
+        WarmStart(archive / source, setup).fill(opened(state, 0, setup).engine, 0, 2)
     back_up(state, tmp_path / "copy")
     assert contents(archive) == before
     assert describe(StateFolder(tmp_path / "copy")) == describe(state)

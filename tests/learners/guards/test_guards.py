@@ -31,7 +31,7 @@ any_options = st.builds(
 
 
 class Guarded:
-    """A learner under guards, as the decider joins them."""
+    """A learner under guards, as the engine joins them."""
 
     def __init__(self, problem, options, learner="threshold", **learner_options):
         self.learner = build_learner(learner, problem, learner_options)

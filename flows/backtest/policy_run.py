@@ -1,0 +1,105 @@
+"""One learner in a backtest: the engines that a job with these partitions would have."""
+
+import time
+from collections import Counter
+from functools import lru_cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from flows.backtest.record import LearnerRecord
+from flows.settings.setup import Setup
+from flows.state.checkpoint import capture, commit
+from flows.state.folder import StateFolder, new_identity
+from flows.state.position import Position
+from flows.state.store import FolderStore
+from learners.engine.counts import COUNTS
+from learners.engine.decision_log import Table
+from learners.engine.engine import Engine
+from learners.engine.inputs import ScoredBatch
+from learners.engine.results import Decisions
+from learners.state.log import SEGMENT_BYTES
+from producers.kafka.topics import partition_of
+
+_KEYS_SAMPLED = 8
+_DEFAULT_SEED = "0"
+
+
+class PolicyRun:
+    """Runs one learner over the table, with an engine for each partition."""
+
+    def __init__(self, setup: Setup, folder: Path, column: str) -> None:
+        self.setup, self.state = setup, StateFolder(folder)
+        identity = new_identity(setup, {}, setup.settings.topics.partitions or 1)
+        identity.seed = _DEFAULT_SEED
+        self.state.create(identity)
+        self.engines = []
+        for number in range(identity.partitions):
+            self.state.partition(number).mkdir()
+            store = FolderStore(self.state.partition(number))
+            self.engines.append(Engine(setup.engine, store, identity.secrets))
+        self._partition = lru_cache(1 << 16)(partial(partition_of, partitions=identity.partitions))
+        self.record = LearnerRecord(setup.learner, column, self.engines[0].policy.learner.experts)
+
+    def decide(self, batch: ScoredBatch) -> Decisions:
+        started = time.thread_time()
+        if len(self.engines) == 1:
+            made, _ = self.engines[0].process(batch)
+        else:
+            made = self._decide_by_partition(batch)
+        self.record.cpu_seconds += time.thread_time() - started
+        for engine in self.engines:
+            # Keeps the disk that a long table needs in proportion to the label window.
+            if engine.logs["records"].end - engine.logs["records"].start > SEGMENT_BYTES:
+                engine.release_records()
+        return made
+
+    def sample_weights(self, batch: ScoredBatch) -> None:
+        busiest = Counter(batch.events.keys).most_common(_KEYS_SAMPLED)
+        weights = []
+        for key, _ in busiest:
+            engine = self.engines[self._partition(key)]
+            weights.append(engine.policy.learner.expert_weights(engine.keys.slot(key)))
+        self.record.weight_times.append(int(batch.events.times[-1]))
+        self.record.weights.append(np.average(weights, 0, [count for _, count in busiest]))
+
+    def finish(self) -> LearnerRecord:
+        counts = sum(engine.counters.counts for engine in self.engines)
+        self.record.counts = dict(zip(COUNTS, np.asarray(counts).tolist(), strict=True))
+        for engine in self.engines:
+            for slot, key in enumerate(engine.keys.names):
+                self.record.keys[key] = engine.policy.learner.describe(slot)
+        return self.record
+
+    def save_learners(self) -> None:
+        """Leaves a state folder without a ledger, which is all that a warm start needs."""
+        for number, engine in enumerate(self.engines):
+            folder = self.state.partition(number)
+            checkpoint, _ = capture(engine, self.setup, Position())
+            saved = checkpoint.engine
+            saved.logs, saved.ledger, saved.schemas = {"learners": saved.logs["learners"]}, None, []
+            saved.checksums = {"learners": saved.checksums["learners"]}
+            kept = list(folder.glob("learners-*"))
+            for path in set(folder.iterdir()) - set(kept):
+                path.unlink()
+            commit(folder, checkpoint, [path.name for path in kept])
+
+    def close(self) -> None:
+        for engine in self.engines:
+            engine.close()
+
+    def _decide_by_partition(self, batch: ScoredBatch) -> Decisions:
+        of_events, of_labels = (
+            np.fromiter(map(self._partition, columns.keys), np.int64, len(columns.keys))
+            for columns in (batch.events, batch.labels)
+        )
+        table: Table = self.engines[0].policy.blank_table(len(of_events))
+        decided_by = np.empty(len(of_events), object)
+        for number in {*of_events.tolist(), *of_labels.tolist()}:
+            events, labels = of_events == number, of_labels == number
+            rows = np.flatnonzero(events)
+            made, _ = self.engines[number].process(batch.keeping(events, labels))
+            decided_by[rows] = made.decided_by
+            for name, column in made.table.items():
+                table[name][rows] = column
+        return Decisions(table, decided_by)

@@ -1,1 +1,0 @@
-"""The decider and its ledger, shared by the job and the backtest."""

@@ -1,0 +1,28 @@
+"""What the partition tasks of one process share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from flows.job.metrics import JobMetrics
+from flows.job.stopping import Stop
+from flows.settings.setup import Setup
+from flows.state.folder import Identity, StateFolder
+from flows.state.position import Position
+from flows.state.warm import WarmStart
+
+
+@dataclass
+class Job:
+    """A job as the start-up checks have settled it. It holds no connection."""
+
+    setup: Setup
+    state: StateFolder
+    identity: Identity
+    stop: Stop
+    metrics: JobMetrics
+    starts: dict[int, Position]
+    """By partition, where it begins if it has no checkpoint."""
+    ends: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """By partition, where its events and labels end, if the job is to stop there."""
+    warm_start: WarmStart | None = None
+    on_progress: Callable[[int], None] = lambda events: None

@@ -1,0 +1,158 @@
+"""One partition of the job, with its own input, state, output and checkpoints."""
+
+import logging
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from msgspec.structs import replace
+
+from flows.codecs.codec import Output
+from flows.job import take_over
+from flows.job.checkpointer import Checkpointer
+from flows.job.job import Job
+from flows.job.merged_reader import MergedReader, TimeOrder
+from flows.job.recovery import Recovery
+from flows.job.topics import Sink, Source
+from flows.processor import MicroBatch, Processor
+from flows.settings.setup import Setup
+from flows.state import resets
+from flows.state.checkpoint import Checkpoint, read_checkpoint
+from flows.state.position import Position
+from flows.state.store import FolderStore
+from learners.engine.engine import Engine
+from learners.engine.inputs import ScoredBatch
+from learners.engine.snapshot import EngineSnapshot
+from producers.messages.times import duration
+
+_REPORT_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
+
+
+class PartitionTask:
+    """Runs one partition's engine between a source and a sink, and recovers it.
+
+    The caller holds the lock of the partition's folder, from before it opened the sink.
+    """
+
+    processor: Processor
+
+    def __init__(self, job: Job, partition: int, source: Source, sink: Sink) -> None:
+        self._job, self._partition, self._source, self._sink = job, partition, source, sink
+        self._folder, self._background = job.state.partition(partition), ThreadPoolExecutor(2)
+        self._checkpoints = Checkpointer(job, partition, source, sink, self._background)
+        self._next_report, self.in_flight = 0.0, False
+        checkpoint = read_checkpoint(self._folder)
+        start = self._resume(checkpoint) if checkpoint else self._begin()
+        self._start = replace(start, topic_ids=source.topic_ids)
+        job.state.keep(job.setup)
+        # Before any decision, so that recovery knows which models and settings made it.
+        self._checkpoints.take_now(self.processor, self._start)
+        self._merged = MergedReader(self.processor, *source.open(start, job.ends.get(partition)))
+        grace = duration(job.setup.settings.job.label_grace) / 1000
+        self._order = TimeOrder(
+            self._merged, grace, lambda: self._background.submit(source.events_end)
+        )
+
+    @property
+    def finished(self) -> bool:
+        at_end = self._partition in self._job.ends and self._merged.exhausted
+        return (self._job.stop.asked or at_end) and not self.in_flight
+
+    def next_batch(self) -> MicroBatch | None:
+        """One batch at a time, which bounds memory and gives checkpoints a quiet moment."""
+        if self.in_flight:
+            return None
+        self._between_batches()
+        if self._sink.congested or self._job.stop.asked:
+            return None
+        batch = self._order.take()
+        self.in_flight = batch is not None
+        return batch
+
+    def decide(self, batch: MicroBatch, scored: ScoredBatch) -> Output:
+        self._job.on_progress(len(batch.label_offsets))
+        return self.processor.process(batch, scored)
+
+    def send(self, output: Output) -> None:
+        self._sink.send(output)
+        self.in_flight = False
+
+    def close(self) -> None:
+        self._checkpoints.take_now(self.processor, self._position)
+        self._report(final=True)
+        self._background.shutdown()
+        self._merged.close()
+        self._sink.close()
+        self.processor.engine.close()
+
+    @property
+    def _position(self) -> Position:
+        return self._merged.position(self._start, self._sink.decisions_end)
+
+    def _begin(self) -> Position:
+        job = self._job
+        self._open_engine(job.setup, None)
+        if job.warm_start:
+            job.warm_start.fill(self.processor.engine, self._partition, job.identity.partitions)
+        fixed = job.setup.settings.job.start.lower() != "latest"
+        return take_over.for_new_state(self._sink.published, job.starts[self._partition], fixed)
+
+    def _resume(self, checkpoint: Checkpoint) -> Position:
+        job = self._job
+        self._source.check(checkpoint.position)
+        recovery = Recovery(job, self._source, self._sink, checkpoint)
+        if not recovery.is_needed:
+            self._open_engine(job.setup, checkpoint.engine)
+            return checkpoint.position
+        versions = checkpoint.models, checkpoint.settings
+        unchanged = versions == (job.setup.models_version, job.setup.settings_version)
+        self._open_engine(job.setup if unchanged else job.state.kept(*versions), checkpoint.engine)
+        position = recovery.run(self.processor)
+        if recovery.is_from_format_1 or not unchanged:
+            reached = replace(position, topic_ids=self._source.topic_ids)
+            saved = self._checkpoints.take_now(self.processor, reached).engine
+            # Two ledgers at once could exhaust the memory.
+            del recovery, self.processor
+            self._open_engine(job.setup, saved)
+        return position
+
+    def _open_engine(self, setup: Setup, saved: EngineSnapshot | None) -> None:
+        identity = self._job.identity
+        engine = Engine(setup.engine, FolderStore(self._folder), identity.secrets, saved)
+        self.processor = Processor(setup, engine, identity.job, self._partition)
+
+    def _between_batches(self) -> None:
+        self._sink.poll()
+        if (now := time.monotonic()) >= self._next_report:
+            self._next_report = now + _REPORT_SECONDS
+            self._report()
+            self._reset_keys()
+        if self._checkpoints.is_due():
+            self._checkpoints.start(self.processor, self._position)
+
+    def _reset_keys(self) -> None:
+        """A reset is not on any topic, so it must be in a checkpoint before the next decision."""
+        engine = self.processor.engine
+        for path, key in resets.pending(self._folder):
+            if key in engine.keys.names:
+                engine.reset_key(engine.keys.slot(key))
+                self._checkpoints.take_now(self.processor, self._position)
+                log.info("Partition %d: key %s is reset.", self._partition, key)
+            path.unlink()
+
+    def _report(self, final: bool = False) -> None:
+        engine, metrics = self.processor.engine, self._job.metrics
+        counters, topics = engine.counters, (self._merged.events, self._merged.labels)
+        metrics.broker_reachable(self._partition, self._source.reachable)
+        metrics.observe(
+            self._partition,
+            counters.by_name(),
+            dict(zip(self._job.setup.vocabulary.actions, counters.actions.tolist(), strict=True)),
+            counters.cost,
+            counters.baseline_cost,
+            engine.ledger.waiting,
+            len(engine.keys.names),
+            *(max(0, one.reader.high - one.reader.next) + len(one) for one in topics),
+        )
+        self.processor.report_losses(final)

@@ -1,0 +1,125 @@
+"""One topic's messages, fetched and decoded, until their turn in the merge comes."""
+
+from collections.abc import Callable, Sequence
+from typing import Generic
+
+import numpy as np
+from confluent_kafka import Message
+
+from flows.codecs.codec import Decoded
+from flows.codecs.decoding import Rejection
+from flows.job.merging import LOOKAHEAD, are_live, beside_live_traffic, merge_times
+from flows.kafka.consumer import offset_of
+from flows.kafka.reader import Reader
+from learners.arrays import Bools, Ints
+from learners.engine.inputs import Timed, selected
+from producers.messages.times import EARLIEST
+
+Decode = Callable[[Sequence[bytes], Callable[[int], int]], tuple[Timed, dict[int, Rejection]]]
+_FEW = 4 * LOOKAHEAD
+"""Up to this many are topped up, since the look-ahead would hold back much of so small a rest."""
+
+
+class TopicBuffer(Generic[Timed]):
+    """One partition of one input topic, read and decoded ahead of the merge."""
+
+    _messages: list[Message]
+    _values: list[bytes]
+    _head: int
+    _columns: Timed
+    _rejections: dict[int, Rejection]
+    _offsets: Ints
+    _usable: Bools
+    _times: Ints | None
+    """For the merge, once it has asked."""
+    _doubted: Ints | None
+    """The records' timestamps, if any message is dated elsewhere."""
+    _judged_at: int
+
+    def __init__(self, reader: Reader, decode: Decode[Timed], batch: int) -> None:
+        self.reader, self._batch = reader, batch
+        self._decode: Decode[Timed] = decode
+        self.position = reader.next
+        """One past the last message taken."""
+        self.last_read: tuple[int, int] | None = None
+        """That message's offset and leader epoch."""
+        self.present = EARLIEST
+        """The latest timestamp of a live record, among those fetched."""
+        self._latest = EARLIEST
+        self._load([])
+
+    def __len__(self) -> int:
+        return len(self._messages) - self._head
+
+    @property
+    def offsets(self) -> Ints:
+        return self._offsets[self._head :]
+
+    @property
+    def resume_offset(self) -> int:
+        """Past offsets that hold no message, so that retention of those is not taken for a loss."""
+        return int(self.offsets[0]) if len(self) else max(self.position, self.reader.passed())
+
+    def times(self, at_end: bool, present: int) -> Ints:
+        """Of the messages that have enough behind them for their times to be judged. `present` is
+        that of the other topic."""
+        if self._times is None or (self._doubted is not None and present > self._judged_at):
+            times = self._columns.times
+            if self._doubted is not None and present > EARLIEST:
+                times = beside_live_traffic(times, self._doubted, present)
+            self._times, self._judged_at = merge_times(times, self._usable), present
+        return self._times[self._head : None if at_end else -LOOKAHEAD]
+
+    def refill(self, seconds: float = 0) -> None:
+        if len(self) <= _FEW and (fetched := self.reader.fetch(self._batch, seconds)):
+            # Decoding a few messages twice costs less than joining wide columns.
+            self._load(self._messages[self._head :] + fetched)
+
+    def catch_up(self) -> bool:
+        """Refill, and say whether that reached the end as it was before. Under steady traffic
+        the present end has always moved on, and the newest messages would wait a batch more."""
+        high = self.reader.high
+        self.refill()
+        return self.reader.has_reached(high)
+
+    def take(self, count: int) -> Decoded[Timed]:
+        first, self._head = self._head, self._head + count
+        rows, messages = slice(first, self._head), self._messages
+        columns, usable = selected(self._columns, rows), self._usable[rows]
+        rejections, out_of_order = {}, 0
+        if self._rejections:
+            rejected = np.flatnonzero(~usable).tolist()
+            rejections = {row: self._rejections[first + row] for row in rejected}
+        if len(times := columns.times[usable]):
+            out_of_order = np.count_nonzero(times[1:] < times[:-1]) + (times[0] < self._latest)
+            self._latest = times[-1]
+        if count:
+            self.position = int(self._offsets[self._head - 1]) + 1
+            epoch = self._messages[self._head - 1].leader_epoch()
+            self.last_read = None if epoch is None else (self.position - 1, epoch)
+        records = self._offsets[rows], self._values[rows], lambda row: messages[first + row].key()
+        return Decoded(self.reader.topic, *records, columns, rejections, int(out_of_order))
+
+    def _load(self, messages: list[Message]) -> None:
+        self._messages, self._head = messages, 0
+        self._values = [value or b"" for value in map(Message.value, messages)]
+        self._columns, self._rejections = self._decode(
+            self._values, lambda row: messages[row].timestamp()[1]
+        )
+        self._offsets = _offsets(messages)
+        self._usable = np.ones(len(messages), bool)
+        if self._rejections:
+            self._usable[list(self._rejections)] = False
+        self._times, timestamps = None, self._columns.timestamps
+        assert timestamps is not None
+        live = are_live(self._columns.times, timestamps)
+        self._doubted = None if live.all() else timestamps
+        self.present = int(timestamps[live & self._usable].max(initial=self.present))
+
+
+def _offsets(messages: list[Message]) -> Ints:
+    if messages:
+        first, last = offset_of(messages[0]), offset_of(messages[-1])
+        if last - first == len(messages) - 1:
+            return np.arange(first, last + 1)
+    return np.fromiter(map(offset_of, messages), np.int64, len(messages))

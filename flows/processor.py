@@ -1,0 +1,102 @@
+"""A micro-batch's way from decoded input to encoded output, in the job and in the library."""
+
+import numpy as np
+
+from flows.codecs.codec import Codec, Decoded, Messages, Output
+from flows.codecs.decoding import Rejection, rejection_of
+from flows.losses import LossLog, without_event
+from flows.settings.setup import Setup
+from learners.arrays import Ints
+from learners.engine.engine import Engine
+from learners.engine.inputs import Events, Labels, ScoredBatch, steps_among, steps_from
+from learners.engine.scoring import NO_SCORE, are_numbers
+
+_REFUSED_BEFORE = "malformed", "an earlier version did not decide it; this one can, once resent"
+
+
+class MicroBatch:
+    """Records of a partition's two input topics, and the order in which to process them."""
+
+    def __init__(
+        self, events: Decoded[Events], labels: Decoded[Labels], before: Ints, first_label: int
+    ) -> None:
+        """By event, `before` counts the labels that precede it. They start at `first_label`."""
+        self.events, self.labels = events, labels
+        self.label_offsets = np.concatenate(([first_label], labels.offsets + 1))[before]
+        """By event, one past the offset of the last label before it."""
+        self.usable_steps = steps_from(before, len(labels.values))
+        if events.rejections or labels.rejections:
+            self.usable_steps = steps_among(self.usable_steps, events.usable, labels.usable)
+
+
+class Processor:
+    """One partition's engine behind its codec. It accounts for the messages that it cannot use."""
+
+    def __init__(self, setup: Setup, engine: Engine, job: str, partition: int) -> None:
+        self.setup, self.engine, self.codec = setup, engine, Codec(setup, job, partition)
+        self._losses = LossLog(partition, self.counts())
+
+    def score(self, batch: MicroBatch) -> ScoredBatch:
+        """The usable messages, with the events' scores. It changes no state."""
+        events, labels = batch.events.usable_columns(), batch.labels.usable_columns()
+        return ScoredBatch(events, self.setup.score(events), labels, batch.usable_steps)
+
+    def process(self, batch: MicroBatch, scored: ScoredBatch, only: Ints | None = None) -> Output:
+        """With `only`, the events at other offsets become dead letters."""
+        scored, rows, dead = self._set_aside(batch.events, scored, only)
+        counters = self.engine.counters
+        early = without_event(counters.by_name())
+        made, outcomes = self.engine.process(scored)
+        suspects = scored.labels.keys if without_event(counters.by_name()) > early else []
+        self._losses.note_keys(suspects, self.engine.keys.names)
+
+        offsets = batch.events.offsets[rows], batch.label_offsets[rows]
+        values = self.codec.encode_decisions(scored.events, made, *offsets)
+        decisions = Messages(scored.events.keys, values)
+        if dead and self.setup.fallback is not None:
+            decisions = self._with_fallbacks(batch, rows, values, dead)
+        counters.add("messages_out_of_order", batch.events.out_of_order + batch.labels.out_of_order)
+        encoded = Messages(*self.codec.encode_outcomes(outcomes))
+        return Output(decisions, encoded, self._dead_letters(batch, dead))
+
+    def counts(self) -> dict[str, int]:
+        return self.engine.counters.by_name() | self.engine.clock.named_counts()
+
+    def report_losses(self, final: bool = False) -> None:
+        """Log what is being lost in bulk. Call it about once a second, and at the close."""
+        self._losses.report(self.counts(), final)
+
+    def _set_aside(
+        self, events: Decoded[Events], scored: ScoredBatch, only: Ints | None
+    ) -> tuple[ScoredBatch, Ints, dict[int, Rejection]]:
+        """What is left to decide, its rows among the events, and why the other rows are not."""
+        rows, has_score = np.flatnonzero(events.usable), are_numbers(scored.scores)
+        wanted = has_score if only is None else has_score & np.isin(events.offsets[rows], only)
+        if wanted.all():
+            return scored, rows, events.rejections
+        dead = dict(events.rejections)
+        for row, refused in zip(rows[~wanted].tolist(), has_score[~wanted].tolist(), strict=True):
+            cause = _REFUSED_BEFORE if refused else ("no_score", NO_SCORE)
+            why = rejection_of("event", events.columns.ids[row], *cause)
+            dead[row] = why._replace(identified=not refused)
+        return scored.keeping(wanted), rows[wanted], dead
+
+    def _with_fallbacks(
+        self, batch: MicroBatch, rows: Ints, decisions: list[bytes], dead: dict[int, Rejection]
+    ) -> Messages:
+        events, by_row = batch.events, dict(zip(rows.tolist(), decisions, strict=True))
+        for row in (row for row, why in dead.items() if why.identified):
+            offsets = int(events.offsets[row]), int(batch.label_offsets[row])
+            by_row[row] = self.codec.encode_fallback(events.columns, row, *offsets)
+            self.engine.counters.add("events_fallback", 1)
+        order = sorted(by_row)
+        return Messages([events.columns.keys[at] for at in order], [by_row[at] for at in order])
+
+    def _dead_letters(self, batch: MicroBatch, dead: dict[int, Rejection]) -> Messages:
+        encode, count = self.codec.encode_dead_letter, self.engine.counters.add
+        letters = [encode(batch.events, row, dead[row]) for row in sorted(dead)]
+        count("events_dead", len(dead))
+        for row, why in sorted(batch.labels.rejections.items()):
+            letters.append(encode(batch.labels, row, why))
+            count("labels_unknown_value" if why.kind == "unknown_label" else "labels_malformed", 1)
+        return Messages([key for key, _ in letters], [value for _, value in letters])

@@ -1,0 +1,156 @@
+"""Checks that a snapshot's values fit each other, before any is used as a size or an index.
+
+Checksums find damage in format 2. Format 1 has only these.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from learners.engine.clock import FORMAT_1_LENGTH, NOW, StreamClock
+from learners.engine.config import PolicySpec
+from learners.engine.decision_log import DecisionLog, SchemaRange, Table
+from learners.engine.journal import SavedQueue
+from learners.engine.ledger import FORMAT_1_CURSORS, FORMAT_1_FIELDS, Ledger, SavedLedger
+from learners.engine.policy import SavedPolicy
+from learners.engine.record_limits import RecordLimits
+from learners.engine.snapshot import LOGS, EngineSnapshot
+from learners.state.records import Fields, is_layout, record_type
+from learners.state.store import MANIFEST, StateStore
+
+Checks = Iterator[tuple[str, bool]]
+"""What is checked, and whether it holds. A check may rely on those before it."""
+
+_CHECKED_BYTES = 4 << 20
+_MOST_MODELS = _MOST_TREES = 10_000
+_RECORD_SCALARS = (
+    *("draw", "weight", "time", "event_time", "name_position", "name_length", "slot", "context"),
+    *("baseline", "action", "proposed", "member", "has_leaves", "shadow"),
+)
+"""With those that have a shape, the columns that every record has had since format 1."""
+_ENTRY_FIELDS = {
+    "journal": [field for field in FORMAT_1_FIELDS if field[0] != "kind"],
+    "early": [field for field in FORMAT_1_FIELDS if field[0] in ("fingerprint", "stamp", "label")],
+}
+
+
+def check_snapshot(store: StateStore, saved: EngineSnapshot, labels: int, actions: int) -> None:
+    for subject, holds in _checks(saved, labels, actions):
+        if not holds:
+            raise store.damage(MANIFEST, f"its {subject} cannot be right")
+
+
+def check_logs(store: StateStore, saved: EngineSnapshot, labels: int, actions: int) -> None:
+    """What an engine would refuse on opening the ledger, or only when a label comes."""
+    logs = {name: saved.open_log(store, name) for name in LOGS}
+    if not saved.ledger:
+        return
+    records = logs["records"]
+    decisions = DecisionLog(records, logs["names"], saved.schemas)
+    ledger = Ledger(logs["journal"], logs["early"], saved.ledger)
+    ledger.check(labels, len(saved.cost_matrices), decisions.are_records)
+    ends = [*(schema.start for schema in saved.schemas[1:]), records.end]
+    for schema, end in zip(saved.schemas, ends, strict=True):
+        size = record_type(schema.fields).itemsize
+        step = size * max(1, _CHECKED_BYTES // size)
+        for start in range(max(schema.start, records.start), end, step):
+            table: Table = {}
+            decisions.recall_into(table, 0, np.arange(start, min(start + step, end), size))
+            limits = RecordLimits(table, actions)
+            if outside := limits.check(table, 0, len(saved.keys), saved.clock[NOW])[0]:
+                raise decisions.out_of_range(start + outside[0] * size, outside[1])
+
+
+def _checks(saved: EngineSnapshot, labels: int, actions: int) -> Checks:
+    yield "logs", all(name in LOGS and at <= end for name, (at, end) in saved.logs.items())
+    yield "clock", _is_clock(saved.clock)
+    yield "keys", len(set(saved.keys)) == len(saved.keys)
+    yield "resets", all(slot < len(saved.keys) for slot in saved.resets)
+    yield "actions", len(saved.actions) in (0, actions)
+    yield "costs", all(list(map(len, one)) == [actions] * labels for one in saved.cost_matrices)
+    yield "learners", bool(saved.policies) == ("learners" in saved.logs)
+    for policy in saved.policies:
+        yield from _policy_checks(policy, saved)
+    if not saved.ledger:
+        yield "ledger", saved.logs.keys() <= {"learners"} and not saved.schemas
+        return
+    yield "logs", saved.logs.keys() >= {"records", "names", "learners", *saved.ledger.queues}
+    yield from _ledger_checks(saved.ledger, saved)
+    starts, (first, end) = [schema.start for schema in saved.schemas], saved.logs["records"]
+    yield "eras", bool(starts) and starts[0] <= first and starts == sorted(starts)
+    yield "eras", starts[-1] <= end
+    specs = {policy.spec.id: policy.spec for policy in saved.policies}
+    shapes: dict[tuple[str, str], tuple[int, ...]] = {}
+    for schema, stop in zip(saved.schemas, [*starts[1:], end], strict=True):
+        yield "record layout", _is_record(schema, specs.get(schema.policy), labels, actions)
+        yield "record layout", (stop - schema.start) % record_type(schema.fields).itemsize == 0
+        for name, _, shape in schema.fields:
+            same = shapes.setdefault((schema.policy.lstrip("-"), name), shape) == shape
+            yield "record layout", same or name != "scores"
+
+
+def _is_clock(clock: list[int]) -> bool:
+    if clock and (len(clock) < FORMAT_1_LENGTH or not 0 < clock[NOW] <= 2**62):
+        return False
+    try:
+        StreamClock(clock, 0)
+    except (ValueError, OverflowError):
+        return False
+    return True
+
+
+def _policy_checks(policy: SavedPolicy, saved: EngineSnapshot) -> Checks:
+    spec, (start, end) = policy.spec, saved.logs["learners"]
+    yield "number of models", 1 <= spec.models <= _MOST_MODELS
+    if leaves := spec.leaves:
+        yield "leaves", 0 <= leaves.model < spec.models and len(leaves.counts) <= _MOST_TREES
+        yield "leaves", all(1 <= count <= 2**16 for count in leaves.counts)
+    for part in (policy.learner, policy.guards):
+        yield "layout of a key", is_layout(part.fields)
+        size, places = record_type(part.fields).itemsize, sorted(part.positions)
+        yield "keys", len(places) <= len(saved.keys)
+        apart = all(first + size <= second for first, second in pairwise([*places, end]))
+        yield "positions of keys", apart and start <= min(places, default=start)
+
+
+def _ledger_checks(ledger: SavedLedger, saved: EngineSnapshot) -> Checks:
+    mixed = len(ledger.queues) == 1
+    yield "ledger", not mixed or len(ledger.cursors or ()) == len(FORMAT_1_CURSORS)
+    for name, queue in ledger.queues.items():
+        yield "ledger's cursors", _are_in_order(queue, name == "journal")
+        start, end = saved.logs[name]
+        positions = [start, *(position for position, _ in queue.milestones), end]
+        yield "ledger's milestones", positions == sorted(positions)
+        yield "ledger's layout", is_layout(queue.fields) and _has(queue.fields, _ENTRY_FIELDS[name])
+        yield "ledger's layout", all(shape == () for _, _, shape in queue.fields)
+
+
+def _are_in_order(queue: SavedQueue, of_decisions: bool) -> bool:
+    at = queue.cursors
+    if not at.keys() >= {"forgotten", "expired", "assumed", "next", "waiting"}:
+        return False
+    timers = (at[name] for name in ("expired", "assumed", "unmatched") if name in at)
+    in_queue = all(at["forgotten"] <= cursor <= at["next"] for cursor in timers)
+    return in_queue and (not of_decisions or at["expired"] <= at["assumed"])
+
+
+def _is_record(schema: SchemaRange, spec: PolicySpec | None, labels: int, actions: int) -> bool:
+    if not is_layout(schema.fields):
+        return False
+    shapes = {name: shape for name, _, shape in schema.fields}
+    models = spec.models if spec else max(1, (*shapes.get("scores", ()), 0)[0])
+    trees = len(spec.leaves.counts) if spec and spec.leaves else 0
+    wanted: dict[str, tuple[int, ...]] = dict.fromkeys(_RECORD_SCALARS, ())
+    wanted |= {"scores": (models, labels), "belief": (labels,), "probabilities": (actions,)}
+    kinds = {name: np.dtype(kind).kind for name, kind, _ in schema.fields}
+    return (
+        shapes.items() >= wanted.items()
+        and all(kinds[name] in "iu" for name in _RECORD_SCALARS[2:-2])
+        and all(kinds[name] == "b" for name in _RECORD_SCALARS[-2:])
+        and (not spec or shapes.get("leaves") in ((0,), (trees,)))
+    )
+
+
+def _has(fields: Fields, wanted: Fields) -> bool:
+    return {name for name, _, _ in fields} >= {name for name, _, _ in wanted}

@@ -1,0 +1,133 @@
+"""Each decision with its scores and context, kept in the store until its label comes."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from learners.arrays import Array, Ints
+from learners.engine.hashing import Names, key_and_id
+from learners.errors import DamageError
+from learners.state.log import Log
+from learners.state.records import Count, Fields, record_type
+
+Table = dict[str, Array]
+"""Columns by name."""
+
+
+class SchemaRange(msgspec.Struct):
+    """A run of records with one layout, decided by one policy version."""
+
+    start: Count
+    policy: str = msgspec.field(name="lineage")
+    fields: Fields
+
+    def orphaned(self) -> "SchemaRange":
+        """Under an id that no policy version has."""
+        return SchemaRange(self.start, "-" + self.policy.lstrip("-"), self.fields)
+
+
+class DecisionLog:
+    """The decisions' records in one log, and their keys and ids in another."""
+
+    def __init__(self, records: Log, names: Log, schemas: list[SchemaRange]) -> None:
+        self._records, self._names, self.schemas = records, names, list(schemas)
+        self._index_schemas()
+
+    def continue_with(self, policy: str, fields: Fields, resumed: Collection[str]) -> None:
+        """Append in this layout. The records of a policy version that is not `resumed` are
+        orphaned, or a new one with its id would take back what it never learned."""
+        self.schemas = [one if one.policy in resumed else one.orphaned() for one in self.schemas]
+        if not self.schemas or (self.schemas[-1].policy, self.schemas[-1].fields) != (
+            policy,
+            fields,
+        ):
+            self.schemas.append(SchemaRange(self._records.end, policy, fields))
+        self._index_schemas()
+
+    @property
+    def next_record(self) -> tuple[int, int]:
+        """Its position and its size."""
+        return self._records.end, self._types[-1].itemsize
+
+    def append(self, table: Table, names: Names, rows: Ints) -> None:
+        """Keep these rows of a table whose first rows have these names."""
+        count = len(names.lengths)
+        records = np.empty(count, self._types[-1])
+        table["name_length"][:count] = names.lengths
+        table["name_position"][:count] = names.lengths.cumsum() - names.lengths + self._names.end
+        for name, column in table.items():
+            records[name] = column[:count]
+        self._names.append(names.text)
+        self._records.append(records if len(rows) == count else records[rows])
+
+    def by_policy(self, positions: Ints) -> Iterator[tuple[str, Ints]]:
+        """Which of these records each policy version made, starting with the one in force."""
+        current = self.schemas[-1].policy
+        if len(self.schemas) == 1:
+            yield current, np.arange(len(positions))
+            return
+        owners = np.array([one.policy for one in self.schemas])[self._schema_numbers(positions)]
+        for policy in dict.fromkeys([current, *owners.tolist()]):
+            yield policy, np.flatnonzero(owners == policy)
+
+    def are_records(self, positions: Ints) -> bool:
+        """Whether a live record starts at each of these ascending positions."""
+        if positions[0] < self._records.start or positions[-1] >= self._records.end:
+            return False
+        schemas, sizes = (
+            self._schema_numbers(positions),
+            np.array([one.itemsize for one in self._types]),
+        )
+        return not ((positions - self._starts[schemas]) % sizes[schemas]).any()
+
+    def recall_into(self, table: Table, first_row: int, positions: Ints) -> None:
+        """Read the records at these ascending positions into the table's last rows.
+
+        A column that a record lacks, or has in another shape, stays zero. An empty table takes
+        the records' columns.
+        """
+        adopting = not table
+        ends = [*positions.searchsorted(self._starts[1:]).tolist(), len(positions)]
+        for kind, start, end in zip(self._types, [0, *ends], ends, strict=False):
+            if start == end:
+                continue
+            records = self._records.gather(positions[start:end], kind)
+            for name in kind.names or ():
+                if adopting and name not in table:
+                    table[name] = np.zeros((len(positions), *kind[name].shape), kind[name].base)
+                if name in table and table[name].shape[1:] == kind[name].shape:
+                    table[name][first_row + start : first_row + end] = records[name]
+
+    def identity(self, table: Table, row: int) -> tuple[str, str]:
+        position, length = int(table["name_position"][row]), int(table["name_length"][row])
+        try:
+            return key_and_id(self._names.read(position, length))
+        except ValueError:
+            raise self._names.damage(position, "a key and id cannot be read") from None
+
+    def release_before(self, position: int | None) -> None:
+        """Give up the records before this one, or all."""
+        if position is None:
+            self._records.start, self._names.start = self._records.end, self._names.end
+        else:
+            record = {"name_position": np.zeros(1, np.int64)}
+            self.recall_into(record, 0, np.array([position]))
+            name = int(record["name_position"][0])
+            if not self._names.start <= name < self._names.end:
+                raise self.out_of_range(position, "name_position")
+            self._records.start, self._names.start = position, name
+        while len(self.schemas) > 1 and self.schemas[1].start <= self._records.start:
+            del self.schemas[0]
+        self._index_schemas()
+
+    def out_of_range(self, position: int, column: str) -> DamageError:
+        return self._records.damage(position, f"a record's {column} is out of range")
+
+    def _schema_numbers(self, positions: Ints) -> Ints:
+        return self._starts.searchsorted(positions, "right") - 1
+
+    def _index_schemas(self) -> None:
+        self._starts = np.array([schema.start for schema in self.schemas])
+        self._types: list[np.dtype[Any]] = [record_type(schema.fields) for schema in self.schemas]

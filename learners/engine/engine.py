@@ -1,0 +1,216 @@
+"""The engine behind the job, the backtest and the library."""
+
+import numpy as np
+
+from learners.arrays import Ints
+from learners.engine.clock import StreamClock
+from learners.engine.config import EngineConfig, Secrets
+from learners.engine.consistency import check_snapshot
+from learners.engine.counters import Counters
+from learners.engine.decision_log import DecisionLog
+from learners.engine.hashing import Names, draws, fingerprints, hash_key, names_of
+from learners.engine.inputs import ScoredBatch
+from learners.engine.keys import Keys
+from learners.engine.ledger import Ledger, Matched
+from learners.engine.matching import Rules
+from learners.engine.policy import Policies
+from learners.engine.record_limits import RecordLimits
+from learners.engine.results import Decisions, Outcomes
+from learners.engine.snapshot import LOGS, EngineSnapshot
+from learners.engine.updates import PolicyBatch, decide_and_update
+from learners.problem import mean_scores
+from learners.state.store import StateStore
+
+
+class Engine:
+    """Takes one partition's events and labels in order, and gives decisions and outcomes.
+
+    How a stream is cut into batches changes nothing.
+    """
+
+    def __init__(
+        self,
+        config: EngineConfig,
+        store: StateStore,
+        secrets: Secrets,
+        saved: EngineSnapshot | None = None,
+    ) -> None:
+        saved, problem = saved or EngineSnapshot(), config.problem
+        check_snapshot(store, saved, problem.labels, problem.actions)
+        self.config, self.store = config, store
+        self._seed = hash_key(f"draws {secrets.seed if config.seed is None else config.seed}")
+        self._salt = hash_key(f"fingerprints {secrets.salt}")
+        self.logs = logs = {name: saved.open_log(store, name) for name in LOGS}
+        self.clock = StreamClock(saved.clock, config.max_clock_jump)
+        self.keys, self._resets = Keys(saved.keys, config.max_keys), dict(saved.resets)
+        self.counters = Counters(problem.costs, saved)
+        self.policies = Policies(config, logs["learners"], saved.policies)
+        self.policy = self.policies.current
+        self._decision_log = DecisionLog(logs["records"], logs["names"], saved.schemas)
+        self._decision_log.continue_with(self.policy.id, self.policy.fields, self.policies.resumed)
+        self._rules = Rules(config.ledger, not config.freeze, self.counters.matrix_in_force)
+        self.ledger = Ledger(logs["journal"], logs["early"], saved.ledger)
+        self.ledger.check(problem.labels, len(saved.cost_matrices), self._decision_log.are_records)
+        self.policies.log_changes(store.owner)
+
+    def process(self, batch: ScoredBatch) -> tuple[Decisions, list[Outcomes]]:
+        """The outcomes come in one group for each policy version that made their decisions."""
+        events, labels = batch.events, batch.labels
+        names, clock = names_of(events.keys, events.ids), self.clock.advance(batch)
+        event_prints = fingerprints(names, self._salt)
+        label_prints = fingerprints(names_of(labels.keys, labels.ids), self._salt)
+        matched = self.ledger.match(
+            batch,
+            clock,
+            (event_prints, label_prints),
+            self._decision_log.next_record,
+            self._rules,
+            self.counters.counts,
+        )
+        outcomes = []
+        for policy_id, numbers in self._decision_log.by_policy(matched.positions):
+            part = self._recall(policy_id, matched, numbers, len(events.ids), clock)
+            if policy_id == self.policy.id:
+                self._add_events(part, batch, names, clock[batch.steps >= 0])
+                decisions = self._decisions(part, self._update(policy_id, part))
+                self._decision_log.append(part.table, names, matched.opened)
+            else:
+                self._update(policy_id, part)
+            if len(numbers):
+                outcomes.append(self._outcomes(part, batch, self.counters.outcomes + numbers))
+        self.counters.outcomes += len(matched.matches)
+        return decisions, outcomes
+
+    def reset_key(self, slot: int) -> None:
+        self._resets[slot] = self._decision_log.next_record[0]
+        self.policies.reset_key(slot)
+
+    def snapshot(self) -> EngineSnapshot:
+        """Appends what changed to the logs. Making them durable is the caller's part."""
+        self._decision_log.release_before(self.ledger.oldest_position())
+        policies, ledger, counters = self.policies.save(), self.ledger.save(), self.counters
+        saved = EngineSnapshot(
+            logs={name: (log.start, log.end) for name, log in self.logs.items()},
+            clock=self.clock.save(),
+            keys=list(self.keys.names),
+            resets=dict(self._resets),
+            ledger=ledger,
+            schemas=list(self._decision_log.schemas),
+            policies=policies,
+            cost_matrices=counters.cost_matrices,
+            counts=counters.by_name(),
+            actions=counters.actions.tolist(),
+            outcomes=counters.outcomes,
+            cost=counters.cost,
+            baseline_cost=counters.baseline_cost,
+            checksums={name: log.save() for name, log in self.logs.items()},
+        )
+        # Most files are idle until the next snapshot, and many partitions add up.
+        self.store.close()
+        return saved
+
+    def release(self, durable: EngineSnapshot) -> None:
+        """Delete what only the snapshots before this one need."""
+        for name, (start, _) in durable.logs.items():
+            self.logs[name].delete_before(start)
+
+    def release_records(self) -> None:
+        """Where no snapshot will be read from this store: delete what no label can ask for."""
+        self._decision_log.release_before(self.ledger.oldest_position())
+        for name in ("records", "names"):
+            self.logs[name].delete_before(self.logs[name].start)
+
+    def close(self) -> None:
+        self.store.close()
+
+    def _recall(
+        self, policy_id: str, matched: Matched, numbers: Ints, events: int, clock: Ints
+    ) -> PolicyBatch:
+        """One policy version's part of a batch: blank rows for the events if it is in force, then
+        the earlier decisions that the matches with these `numbers` refer to."""
+        policy = self.policies.by_id.get(policy_id)
+        events = events if policy is self.policy else 0
+        matches, positions = matched.matches[numbers], matched.positions[numbers]
+        rows = matches["row"].copy()
+        earlier = rows < 0
+        recalled, places = np.unique(positions[earlier], return_inverse=True)
+        rows[earlier] = events + places
+        table = policy.blank_table(events + len(recalled)) if policy else {}
+        self._decision_log.recall_into(table, events, recalled)
+        learned_at = np.zeros(events + len(recalled))
+        learned_at[rows] = self.ledger.field("mark", matches["entry"])
+
+        learnable = np.ones(len(rows), bool)
+        if len(recalled):
+            limits = policy.limits if policy else RecordLimits(table, self.config.problem.actions)
+            outside, has_nan = limits.check(table, events, len(self.keys.names), int(clock[0]))
+            if outside:
+                raise self._decision_log.out_of_range(int(recalled[outside[0]]), outside[1])
+            if has_nan is not None:
+                learnable[earlier] = ~has_nan[places]
+            for slot, position in self._resets.items():
+                learnable &= (table["slot"][rows] != slot) | (positions >= position)
+        steps = matched.steps_of(numbers, with_events=policy is self.policy)
+        return PolicyBatch(
+            table, learned_at, events, steps, matches, rows, learnable, np.empty(events)
+        )
+
+    def _add_events(self, part: PolicyBatch, batch: ScoredBatch, names: Names, now: Ints) -> None:
+        """Fill the table's first rows."""
+        events, scores = batch.events, batch.scores
+        slots, over_limit = self.keys.slots(events.keys)
+        self.counters.add("events_over_key_limit", over_limit)
+        uniform, belief = draws(names, self._seed), mean_scores(scores.classes)
+        part.audit_draws[:] = uniform[:, 1]
+        columns = {
+            "slot": slots,
+            "time": now,
+            "event_time": events.times,
+            "context": events.contexts,
+            "scores": scores.classes,
+            "belief": belief,
+            "baseline": self.config.problem.costs.cheapest_actions(belief),
+            "draw": uniform[:, 0],
+            "weight": 1.0,
+            "shadow": self.config.guards.shadow,
+        }
+        if part.table["leaves"].shape[1]:
+            columns |= {"leaves": scores.leaves, "has_leaves": scores.has_leaves}
+        for name, column in columns.items():
+            part.table[name][: part.events] = column
+
+    def _update(self, policy_id: str, part: PolicyBatch) -> Ints:
+        """Returns, by event, the guard that changed the action, or -1."""
+        guard, learned = np.empty(0, np.int64), 0
+        if policy := self.policies.by_id.get(policy_id):
+            policy.touch(set(part.table["slot"].tolist()))
+            guard, learned = decide_and_update(self.config, policy, part)
+            self.ledger.note_learned(part.matches["entry"], part.learned_at[part.rows])
+        self.counters.add("labels_not_learned", len(part.matches) - learned)
+        return guard
+
+    def _decisions(self, part: PolicyBatch, guard: Ints) -> Decisions:
+        table = {name: column[: part.events] for name, column in part.table.items()}
+        self.counters.add_decisions(table["action"])
+        return Decisions(table, self.policy.decided_by(table["member"], guard))
+
+    def _outcomes(self, part: PolicyBatch, batch: ScoredBatch, sequence: Ints) -> Outcomes:
+        ids, keys = self._identities(part, batch)
+        costs = self.counters.add_outcomes(part)
+        return Outcomes(sequence, ids, keys, part.matches, part.table, part.rows, *costs)
+
+    def _identities(self, part: PolicyBatch, batch: ScoredBatch) -> tuple[list[str], list[str]]:
+        """Each match's id and key. An assumed label has no message, so its record tells them."""
+        events, labels = batch.events, batch.labels
+        messages, assumed = part.matches["message"].tolist(), part.matches["assumed"]
+        if not assumed.any() and min(messages) >= 0:
+            return [labels.ids[at] for at in messages], [labels.keys[at] for at in messages]
+        pairs = [
+            self._decision_log.identity(part.table, row)
+            if is_assumed
+            else (labels.keys[at], labels.ids[at])
+            if at >= 0
+            else (events.keys[~at], events.ids[~at])
+            for row, at, is_assumed in zip(part.rows, messages, assumed, strict=True)
+        ]
+        return [name for _, name in pairs], [key for key, _ in pairs]

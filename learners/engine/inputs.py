@@ -1,0 +1,104 @@
+"""Events and labels as columns, on their way to an engine."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from learners.arrays import Bools, Floats, Floats32, Ints
+
+NO_TIMESTAMP = -1
+"""As Kafka gives it for a record without one."""
+
+
+class Events(NamedTuple):
+    """Events as columns."""
+
+    ids: list[str]
+    keys: list[str]
+    times: Ints
+    contexts: Ints
+    features: Floats32
+    """No columns where there are no models."""
+    scores: Floats
+    """Precomputed, as messages carry them. NaN where the models are to score the features."""
+    timestamps: Ints | None = None
+    """Of the Kafka records. A table has none."""
+
+
+class Labels(NamedTuple):
+    """Labels as columns."""
+
+    ids: list[str]
+    keys: list[str]
+    times: Ints
+    values: Ints
+    """A label's index, NO_LABEL for a retraction, or COST_ONLY."""
+    costs: Floats
+    """Zero unless COST_ONLY."""
+    timestamps: Ints | None = None
+
+
+class Scores(NamedTuple):
+    """What the models say of each event."""
+
+    classes: Floats
+    """[event, model, label]."""
+    leaves: NDArray[np.uint16]
+    has_leaves: Bools
+
+
+class ScoredBatch(NamedTuple):
+    """What an engine takes: events with their scores, labels, and the order of the two."""
+
+    events: Events
+    scores: Scores
+    labels: Labels
+    steps: Ints
+    """`i` stands for event i, and `~j` for label j."""
+
+    def keeping(self, events: Bools, labels: Bools | None = None) -> "ScoredBatch":
+        """With only these events, and these or all labels."""
+        labels = np.ones(len(self.labels.ids), bool) if labels is None else labels
+        rows = np.flatnonzero(events)
+        return ScoredBatch(
+            selected(self.events, rows),
+            selected(self.scores, rows),
+            selected(self.labels, np.flatnonzero(labels)),
+            steps_among(self.steps, events, labels),
+        )
+
+
+Columns = TypeVar("Columns", Events, Labels, Scores)
+Timed = TypeVar("Timed", Events, Labels)
+
+
+def selected(columns: Columns, rows: slice | Ints) -> Columns:
+    return type(columns)(*[_rows_of(column, rows) for column in cast(Sequence[Any], columns)])
+
+
+def _rows_of(column: Any, rows: slice | Ints) -> Any:
+    if isinstance(column, list) and not isinstance(rows, slice):
+        return [column[row] for row in rows]
+    return None if column is None else column[rows]
+
+
+def steps_from(labels_before: Ints, labels: int) -> Ints:
+    """`ScoredBatch.steps`, given how many labels come before each event."""
+    events = np.arange(len(labels_before))
+    is_label = np.ones(len(events) + labels, bool)
+    is_label[events + labels_before] = False
+    steps = np.empty(len(is_label), np.int64)
+    steps[events + labels_before] = events
+    steps[is_label] = ~np.arange(labels)
+    return steps
+
+
+def steps_among(steps: Ints, events: Bools, labels: Bools) -> Ints:
+    """The steps of the chosen events and labels, numbered afresh."""
+    is_event = steps >= 0
+    chosen = np.empty(len(steps), bool)
+    chosen[is_event], chosen[~is_event] = events, labels
+    is_event = is_event[chosen]
+    return np.where(is_event, is_event.cumsum() - 1, -(~is_event).cumsum())

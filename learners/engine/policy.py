@@ -1,0 +1,213 @@
+"""Policy versions: the learners and guards of all keys, for one set of models and one learner.
+
+What a learner knows is about its models' scores and leaves, so other models start a new version.
+The previous one is parked and goes on learning from its own decisions, ready for a rollback.
+"""
+
+import logging
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from learners.arrays import Array, Floats, Ints
+from learners.batch import Batch, Feedback, Rows
+from learners.engine.config import EngineConfig, PolicySpec
+from learners.engine.decision_log import Table
+from learners.engine.record_limits import RecordLimits
+from learners.errors import DamageError, LearnerError
+from learners.guards.stack import Guards
+from learners.problem import FeedbackKind, Problem
+from learners.registry import build_learner, learner_class
+from learners.state.keyed import SavedKeys, StoredState
+from learners.state.log import Log
+from learners.state.records import Fields, describe
+
+PARKED_POLICIES = 2
+"""How many model swaps can be rolled back with what was learned."""
+
+_CONTEXT_PREFIX = "memo_"
+"""Of the stored columns that hold a learner's or a guard's decision context."""
+_STORED_AS = {"expert": "member"}
+
+_log = logging.getLogger(__name__)
+
+
+class SavedPolicy(msgspec.Struct):
+    """What a snapshot holds of a policy version."""
+
+    spec: PolicySpec = msgspec.field(name="origin")
+    feedback: FeedbackKind
+    learner: SavedKeys
+    guards: SavedKeys
+
+
+def needs_labels(learner: str) -> bool:
+    """Whether the cost of the action taken is not enough for it."""
+    return "full" in learner_class(learner).feedback and learner != "threshold"
+
+
+def record_types(problem: Problem, trees: int) -> dict[str, tuple[np.dtype[Any], Any]]:
+    """Each column of a decision: its type in memory, and the smaller one in its record."""
+    whole, real = np.dtype("<i8"), np.dtype("<f8")
+    leaf = "u1" if not problem.leaves or max(problem.leaves.counts, default=0) <= 256 else "<u2"
+    reals = {
+        "scores": (problem.models, problem.labels),
+        "belief": (problem.labels,),
+        "probabilities": (problem.actions,),
+        "draw": (),
+        "weight": (),
+    }
+    wholes = dict.fromkeys(("time", "event_time", "name_position"), "<i8")
+    wholes |= dict.fromkeys(("slot", "context"), "<i4")
+    wholes |= dict.fromkeys(("baseline", "action", "proposed", "member", "name_length"), "<i2")
+    return (
+        {name: (np.dtype((real, shape)),) * 2 for name, shape in reals.items()}
+        | {name: (whole, stored) for name, stored in wholes.items()}
+        | {"leaves": (np.dtype(("<u2", (trees,))), (leaf, (trees,)))}
+        | dict.fromkeys(("has_leaves", "shadow"), (np.dtype(bool), bool))
+    )
+
+
+class PolicyVersion:
+    """The learners and guards of all keys under one spec, and the layout of their records."""
+
+    def __init__(
+        self, config: EngineConfig, log: Log, spec: PolicySpec, saved: SavedPolicy | None
+    ) -> None:
+        self.spec, self.id = spec, spec.id
+        feedback = config.problem.feedback
+        self.can_learn = feedback in learner_class(spec.learner).feedback
+        self.needs_labels = needs_labels(spec.learner)
+        problem = Problem(
+            config.problem.costs,
+            spec.models,
+            spec.leaves,
+            len(spec.contexts) + 1,
+            saved.feedback if saved and not self.can_learn else feedback,
+        )
+        self.learner = build_learner(spec.learner, problem, spec.options)
+        self.guards = Guards(problem, config.guards)
+        self.stored = StoredState(self.learner.state, log), StoredState(self.guards.state, log)
+        if saved:
+            if self.stored[0].reshaped(saved.learner):
+                raise LearnerError(
+                    f"the stored state of {spec.learner} does not fit these settings; "
+                    "go back to the earlier ones, or use a new state folder"
+                )
+            self.stored[0].load(saved.learner)
+            self.stored[1].load(saved.guards)
+        trees = len(spec.leaves.counts) if spec.leaves and self.learner.uses_leaves else 0
+        contexts = {**self.learner.context_fields, **self.guards.context_fields}
+        types = record_types(problem, trees)
+        types |= {_CONTEXT_PREFIX + name: (kind, kind) for name, kind in contexts.items()}
+        self._contexts = {name: _CONTEXT_PREFIX + name for name in contexts}
+        self._columns = {name: kind for name, (kind, _) in types.items()}
+        self.fields: Fields = describe({name: np.dtype(kind) for name, (_, kind) in types.items()})
+        self._deciders = np.array([*self.learner.experts, *self.guards.names], object)
+        sizes = problem.actions, problem.contexts, len(self.learner.experts)
+        self.limits = RecordLimits(self.blank_table(0), *sizes, spec.leaves)
+
+    def changes_from(self, saved: SavedPolicy) -> list[str]:
+        """In words, what opening this saved version starts afresh or drops."""
+        parts = zip(
+            (self.spec.learner, "the guards"),
+            self.stored,
+            (saved.learner, saved.guards),
+            strict=True,
+        )
+        return [
+            f"{verb} {', '.join(names)} of {owner}{rest}"
+            for owner, stored, keys in parts
+            for verb, names, rest in (
+                ("starts", stored.fresh(keys), " afresh"),
+                ("drops", stored.dropped(keys), ""),
+            )
+            if names
+        ]
+
+    def blank_table(self, rows: int) -> Table:
+        return {
+            name: np.zeros((rows, *kind.shape), kind.base) for name, kind in self._columns.items()
+        }
+
+    def batch(
+        self, table: Table, learned_at: Floats, steps: Ints, feedback: Feedback, events: int
+    ) -> Batch:
+        """The table as the learner and the guards take it. They write into its columns."""
+        rows = Rows._make(
+            learned_at if name == "learned_at" else table[_STORED_AS.get(name, name)]
+            for name in Rows._fields
+        )
+        context = {name: table[column] for name, column in self._contexts.items()}
+        return Batch(steps, rows, feedback, context, events)
+
+    def decided_by(self, expert: Ints, guard: Ints) -> Array:
+        """The name of each decision's guard or, where that is -1, of its leading expert."""
+        return self._deciders[np.where(guard < 0, expert, len(self.learner.experts) + guard)]
+
+    def touch(self, slots: set[int]) -> None:
+        """Make room for these keys, and note that they are about to change."""
+        for stored in self.stored:
+            stored.state.grow(max(slots, default=-1) + 1)
+            stored.touch(slots)
+
+    def save(self, live_bytes: int) -> SavedPolicy:
+        learner, guards = (stored.save(live_bytes) for stored in self.stored)
+        return SavedPolicy(self.spec, self.learner.problem.feedback, learner, guards)
+
+
+class Policies:
+    """The policy version in force and those that are parked, whose state shares one log."""
+
+    def __init__(self, config: EngineConfig, log: Log, saved: list[SavedPolicy]) -> None:
+        others = {one.spec.id: one for one in saved}
+        own = others.pop(config.policy.id, None)
+        self.current = PolicyVersion(config, log, config.policy, own)
+        self.by_id, self._log = {self.current.id: self.current}, log
+        self._changes: list[str] = []
+        if saved and own is not saved[0]:
+            spec = config.policy
+            self._changes.append(f"resumes the parked {spec}" if own else f"starts {spec} afresh")
+        if own:
+            self._changes += self.current.changes_from(own)
+        for place, parked in enumerate(others.values()):
+            if place < PARKED_POLICIES:
+                self._park(config, parked, was_in_force=parked is saved[0])
+            else:
+                self._changes.append(f"drops the parked {parked.spec}")
+        self.resumed = {one.spec.id for one in saved} & self.by_id.keys()
+        """The ids of those that go on from their saved state."""
+
+    def log_changes(self, owner: str) -> None:
+        """Say what is not as it was saved."""
+        if self._changes:
+            _log.warning("%s %s.", owner, "; ".join(dict.fromkeys(self._changes)))
+
+    def reset_key(self, slot: int) -> None:
+        for policy in self.by_id.values():
+            policy.touch({slot})
+            for stored in policy.stored:
+                stored.state.reset(slot)
+
+    def save(self) -> list[SavedPolicy]:
+        live = sum(part.live_bytes for one in self.by_id.values() for part in one.stored)
+        saved = [policy.save(live) for policy in self.by_id.values()]
+        parts = (part for one in saved for part in (one.learner, one.guards) if part.positions)
+        self._log.start = min((min(part.positions) for part in parts), default=self._log.end)
+        return saved
+
+    def _park(self, config: EngineConfig, saved: SavedPolicy, was_in_force: bool) -> None:
+        try:
+            policy = PolicyVersion(config, self._log, saved.spec, saved)
+        except DamageError:
+            raise
+        except LearnerError:
+            self._changes.append(f"drops {saved.spec}, which does not fit these settings")
+            return
+        self.by_id[policy.id] = policy
+        if was_in_force:
+            self._changes.append(f"parks {saved.spec}")
+            self.current.touch(set(range(policy.guards.state.slots)))
+            self.current.guards.take_over(policy.guards)
+        self._changes += policy.changes_from(saved)

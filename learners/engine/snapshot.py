@@ -1,0 +1,63 @@
+"""An engine's state as plain values. The bulk of it is in the logs that a snapshot points to."""
+
+from contextlib import closing
+
+import msgspec
+from msgspec import field
+
+from learners.engine.decision_log import SchemaRange
+from learners.engine.ledger import SavedLedger
+from learners.engine.policy import SavedPolicy
+from learners.state.log import Checksums, Extent, Log
+from learners.state.records import Count
+from learners.state.store import StateStore
+
+LOGS = ("records", "names", "journal", "early", "learners")
+
+
+class EngineSnapshot(msgspec.Struct):
+    """What a checkpoint holds of an engine. A field that is added needs a default."""
+
+    logs: dict[str, Extent] = {}
+    clock: list[int] = []
+    keys: list[str] = []
+    resets: dict[Count, Count] = {}
+    """By slot: labels for decisions that were logged before this position are not learned."""
+    ledger: SavedLedger | None = None
+    schemas: list[SchemaRange] = field(default=[], name="eras")
+    policies: list[SavedPolicy] = field(default=[], name="lineages")
+    """The one in force comes first."""
+    cost_matrices: list[list[list[float]]] = field(default=[], name="pricings")
+    """Every one that has been in force."""
+    counts: dict[str, Count] = {}
+    actions: list[Count] = []
+    outcomes: Count = 0
+    cost: float = 0.0
+    baseline_cost: float = 0.0
+    checksums: dict[str, Checksums] = {}
+    """By log. Format 1 has none."""
+
+    def open_log(self, store: StateStore, name: str) -> Log:
+        return Log(store, name, self.logs.get(name, (0, 0)), self.checksums.get(name))
+
+    def read_logs(
+        self,
+        store: StateStore,
+        copy: StateStore | None,
+        done: dict[str, int] | None = None,
+        with_checksums: bool = True,
+    ) -> None:
+        """Check all that is live in the logs, and write it to `copy`.
+
+        `done` keeps how far each log was read, which a further attempt need not repeat.
+        """
+        done = {} if done is None else done
+        with closing(store), closing(copy or store):
+            for name in self.logs:
+                log = self.open_log(store, name)
+                for position, data in log.chunks(done.get(name, 0)):
+                    if copy:
+                        log.copy_chunk(copy, position, data)
+                    done[name] = position + len(data)
+                if copy and with_checksums:
+                    log.copy_checksums(copy)

@@ -1,0 +1,149 @@
+"""Runs a batch of decisions and matched labels through a policy version's learner and guards."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from learners.arrays import Array, Bools, Floats, Ints
+from learners.batch import COST_ONLY, NO_LABEL, Batch, Feedback
+from learners.engine.config import EngineConfig
+from learners.engine.decision_log import Table
+from learners.engine.inputs import steps_among
+from learners.engine.policy import PolicyVersion
+from learners.engine.results import recovered_labels
+from learners.guards.stack import GuardOptions
+
+
+class PolicyBatch(NamedTuple):
+    """One policy version's part of a batch. The table's first `events` rows are to be decided."""
+
+    table: Table
+    learned_at: Floats
+    events: int
+    steps: Ints
+    matches: Array
+    rows: Ints
+    """By match, its row of the table."""
+    learnable: Bools
+    """By match: False if the key was reset after the decision, or its record holds a NaN."""
+    audit_draws: Floats
+
+
+def decide_and_update(
+    config: EngineConfig, policy: PolicyVersion, whole: PolicyBatch
+) -> tuple[Ints, int]:
+    """Returns, by event, the guard that changed the action or -1; and how many labels were learned.
+
+    With partial feedback, a label's meaning can depend on the action as the guards left it. The
+    batch is then cut wherever a label follows its own event.
+    """
+    cuts = _cuts(whole) if _feedback_depends_on_actions(config, policy, whole) else []
+    if not cuts:
+        return _process(config, policy, whole)
+    bounds = pairwise([0, *cuts, len(whole.steps)])
+    guards, learned = zip(
+        *(_process_part(config, policy, whole, *ends) for ends in bounds), strict=True
+    )
+    return np.concatenate(guards), sum(learned)
+
+
+def _feedback_depends_on_actions(
+    config: EngineConfig, policy: PolicyVersion, whole: PolicyBatch
+) -> bool:
+    if config.problem.feedback != "bandit":
+        return config.problem.feedback == "selective"
+    if policy.needs_labels:
+        return bool((whole.matches["label"] == COST_ONLY).any())
+    return config.guards != GuardOptions()
+
+
+def _cuts(whole: PolicyBatch) -> list[int]:
+    cuts: list[int] = []
+    settled = decided = 0
+    rows = whole.rows.tolist()
+    for at, step in enumerate(whole.steps.tolist()):
+        if step >= 0:
+            decided += 1
+        elif settled <= rows[~step] < whole.events:
+            cuts.append(at)
+            settled = decided
+    return cuts
+
+
+def _process_part(
+    config: EngineConfig, policy: PolicyVersion, whole: PolicyBatch, start: int, end: int
+) -> tuple[Ints, int]:
+    steps = whole.steps[start:end].copy()
+    is_event = steps >= 0
+    events, matches = steps[is_event], ~steps[~is_event]
+    earlier, places = np.unique(whole.rows[matches], return_inverse=True)
+    taken = np.concatenate([events, earlier])
+    steps[is_event], steps[~is_event] = np.arange(len(events)), ~np.arange(len(matches))
+    part = PolicyBatch(
+        {name: column[taken] for name, column in whole.table.items()},
+        whole.learned_at[taken],
+        len(events),
+        steps,
+        whole.matches[matches],
+        len(events) + places,
+        whole.learnable[matches],
+        whole.audit_draws[events],
+    )
+    result = _process(config, policy, part)
+    for name, column in part.table.items():
+        whole.table[name][taken] = column
+    whole.learned_at[taken] = part.learned_at
+    return result
+
+
+def _process(config: EngineConfig, policy: PolicyVersion, part: PolicyBatch) -> tuple[Ints, int]:
+    table, events = part.table, part.events
+    feedback = _feedback(config, policy, part, "previous")
+    for_guards = part.learnable & (feedback.weight > 0)
+    if policy.needs_labels:
+        for_guards &= feedback.label != COST_ONLY
+
+    # A learner that was frozen takes back the label that it last had, not the latest.
+    own = feedback
+    if (part.matches["last_learned"] != part.matches["previous"]).any():
+        own = _feedback(config, policy, part, "last_learned")
+    for_learner = for_guards & ((own.label != NO_LABEL) | (own.previous != NO_LABEL))
+    for_learner &= policy.can_learn and not config.freeze
+
+    policy.learner.process(_batch(policy, part, own, for_learner))
+    guard, table["proposed"][:events] = policy.guards.apply(
+        _batch(policy, part, feedback, for_guards)
+    )
+    if config.problem.feedback == "selective":
+        audited = (part.audit_draws < config.audit) / (config.audit or 1)
+        labelled = config.labelled_actions[table["action"][:events]]
+        table["weight"][:events] = np.where(labelled, 1.0, audited)
+    return guard, int(for_learner.sum())
+
+
+def _feedback(
+    config: EngineConfig, policy: PolicyVersion, part: PolicyBatch, undone: str
+) -> Feedback:
+    """`undone` is the field of the matches that has the label to take back."""
+    matches, costs = part.matches, config.problem.costs.matrix
+    label, previous = matches["label"].copy(), matches[undone].copy()
+    if config.problem.feedback == "bandit" and policy.needs_labels:
+        actions = part.table["action"][part.rows]
+        label = recovered_labels(costs, actions, label, matches["cost"])
+        previous = recovered_labels(costs, actions, previous, matches["previous_cost"])
+    action_costs = np.where(label[:, None] >= 0, costs[label], matches["cost"][:, None])
+    if policy.needs_labels:
+        previous[previous == COST_ONLY] = NO_LABEL
+    elif config.problem.feedback == "bandit":
+        label[label >= 0] = COST_ONLY
+    weight = part.table["weight"][part.rows]
+    return Feedback(part.rows, label, previous, action_costs, weight, matches["clock"].copy())
+
+
+def _batch(policy: PolicyVersion, part: PolicyBatch, feedback: Feedback, kept: Bools) -> Batch:
+    steps = part.steps
+    if not kept.all():
+        steps = steps_among(steps, np.ones(len(steps) - len(kept), bool), kept)
+        feedback = Feedback._make(column[kept] for column in feedback)
+    return policy.batch(part.table, part.learned_at, steps, feedback, part.events)

@@ -1,0 +1,1 @@
+"""How an engine's state is kept: plain arrays in checksummed logs, in any store."""
