@@ -179,6 +179,6 @@ def topics_with_offsets(topics: TopicSettings) -> dict[str, str]:
 def more_partitions(topic: str, found: int, expected: int) -> str:
     return (
         f"{topic} has {found} partitions, but the state is for {expected}, and keys have moved; "
-        "start a new state folder with --warm-start and --take-over (see Adding partitions in "
-        "docs/operations.md)"
+        "start a new state folder with --warm-start and --take-over (see Add partitions in "
+        "docs/recipes.md)"
     )

@@ -1,16 +1,11 @@
 import re
-from pathlib import Path
 
-import msgspec
 import pytest
 
 from flows.errors import JobError
 from flows.settings.loading import load_settings
 from flows.settings.setup import load_setup
-from flows.settings.tree import Settings
 from learners.errors import LearnerError
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 def from_text(tmp_path, text, flags=None, **environment):
@@ -73,13 +68,3 @@ def test_bandit_feedback_chooses_or_refuses_a_learner(tmp_path):
     assert load_setup(from_text(tmp_path, bandit + hiding)).learner == "exp4s"
     with pytest.raises(JobError, match="needs labels"):
         load_setup(from_text(tmp_path, bandit + hiding + '[learner]\nname = "boltzmann"'))
-
-
-def test_the_manual_has_every_setting_and_its_example_loads(tmp_path):
-    manual = (DOCS / "settings.md").read_text()
-    for section in msgspec.structs.fields(Settings):
-        if section.name not in ("learner", "table"):
-            text = manual.split(f"\n## {section.name}\n")[1].split("\n## ")[0]
-            assert not [key for key in section.type.__struct_fields__ if f"`{key}`" not in text]
-    example = re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1]
-    assert load_setup(from_text(tmp_path, example.replace('path = "models"', ""))).fallback == 2

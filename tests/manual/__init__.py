@@ -1,0 +1,1 @@
+"""The manual: its examples, links and reference pages."""
