@@ -14,7 +14,7 @@ _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
 def check(
     models: Models = None, state: State = None, brokers: Brokers = None, config: Config = None
 ) -> None:
-    """Before going live: try the settings, models, broker, topics and a few real messages."""
+    """Before going live, test the settings, models, broker, topics and a few real messages."""
     flags = {"kafka.bootstrap_servers": brokers, "models.path": models, "job.state": state}
     settings = load_settings(config, flags)
 

@@ -23,3 +23,9 @@ def progress_bar(description: str, total: int | None) -> Iterator[Callable[[int]
     ) as progress:
         task = progress.add_task(printable(description), total=total)
         yield lambda units: progress.advance(task, units)
+
+
+def say(*lines: str) -> None:
+    """Print results that may hold a user's text."""
+    for line in lines:
+        out.print(printable(line))

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from flows.cli import console, options
-from flows.cli.console import progress_bar
+from flows.cli import options
+from flows.cli.console import progress_bar, say
 from flows.settings.loading import load_settings
-from flows.text import printable
 from producers.messages.times import iso_time
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ def vectorize(
     out: Annotated[Path, Option("--out", metavar="FILE", help="The Parquet table to write.")],
     config: options.Config = None,
 ) -> None:
-    """Raw records to one table, in file order."""
+    """Convert raw records to one table of feature vectors, in file order."""
     from producers.ember import tables
 
     load_settings(config)
@@ -56,20 +55,20 @@ def prepare(
     out: Annotated[Path, Option("--out", metavar="DIR", help="Where the tables go.")],
     protocol: Annotated[
         Literal["first-sighting", "paper"],
-        Option(help="Order by the month first seen, or filter and order by header time."),
+        Option(help="Order by the month first seen, or as the paper: by PE header time."),
     ] = "first-sighting",
     train_size: Annotated[
         int | None,
         Option(
             min=0,
             metavar="N",
-            help="Train on the first N labelled records (50,000, besides a one-class start). "
-            "0 streams everything.",
+            help="Train on the first N labelled records (50,000, plus any opening run of a single "
+            "class). 0 streams everything.",
         ),
     ] = None,
     config: options.Config = None,
 ) -> None:
-    """A download to train.parquet and stream.parquet, in time order."""
+    """Split a download by time into train.parquet and stream.parquet."""
     from producers.ember import tables
 
     load_settings(config)
@@ -96,7 +95,7 @@ def figure(
     with staged(out / "figure.png") as partial:
         save_figure(experiment, partial)
     _show_costs(experiment)
-    _say(f"The figure is {out / 'figure.png'}")
+    say(f"The figure is {out / 'figure.png'}")
 
 
 @ember.command()
@@ -114,45 +113,40 @@ def generate(
     load_settings(config)
     with progress_bar("Generating", records) as advance:
         generator.generate(out, records, seed, advance)
-    _say(f"Wrote {records:,} synthetic records to {out}.")
+    say(f"Wrote {records:,} synthetic records to {out}.")
 
 
 def _show(summary: "Summary") -> None:
-    _say(
+    say(
         f"Read {summary.records:,} records of feature version {summary.version} "
         f"({summary.width:,} features)."
     )
     if summary.synthetic:
-        _say(_SYNTHETIC)
+        say(_SYNTHETIC)
     if summary.repeats:
-        _say(f"Records with a repeated sha256: {summary.repeats:,}, such as")
-        for repeat in summary.first_repeats:
-            _say(f"  {repeat}")
+        say(f"Records with a repeated sha256: {summary.repeats:,}, such as")
+        say(*(f"  {repeat}" for repeat in summary.first_repeats))
     for reason, count in summary.dropped.items():
-        _say(f"Dropped, {reason}: {count:,}")
+        say(f"Dropped, {reason}: {count:,}")
     for table in summary.tables:
-        _say(
+        say(
             f"Wrote {table.path}: {table.rows:,} records ({table.benign:,} benign, "
             f"{table.malicious:,} malicious, {table.unlabelled:,} unlabelled), "
             f"{iso_time(table.first_time)[:10]} to {iso_time(table.last_time)[:10]}"
         )
     if summary.model:
-        _say(f"Wrote {summary.model}: the download's own model")
+        say(f"Wrote {summary.model}: the download's own model")
 
 
 def _show_costs(experiment: "Experiment") -> None:
     if experiment.synthetic:
-        _say(_SYNTHETIC)
+        say(_SYNTHETIC)
     if experiment.order != "paper":
-        _say("The paper orders records differently: for its figure, prepare with --protocol paper.")
+        say("The paper orders records differently: for its figure, prepare with --protocol paper.")
     for learner in experiment.unfitted:
-        _say(f"The stream ended before {learner} was first fitted, so it acted as a threshold.")
-    _say(f"Mean cost of {len(experiment.times):,} events, with {', '.join(experiment.models)}:")
-    _say(f"  {'':<16}" + "".join(f"{f'{cost}:1':>9}" for cost in experiment.costs))
+        say(f"The stream ended before {learner} was first fitted, so it acted as a threshold.")
+    say(f"Mean cost of {len(experiment.times):,} events, with {', '.join(experiment.models)}:")
+    say(f"  {'':<16}" + "".join(f"{f'{cost}:1':>9}" for cost in experiment.costs))
     for policy in experiment.costs[1]:
         means = (f"{costs[policy].mean():9.5f}" for costs in experiment.costs.values())
-        _say(f"  {policy:<16}{''.join(means)}")
-
-
-def _say(line: str) -> None:
-    console.out.print(printable(line))
+        say(f"  {policy:<16}{''.join(means)}")

@@ -11,7 +11,7 @@ from flows.errors import JobError
 from flows.settings.loading import load_settings
 from flows.settings.tree import Settings
 from flows.text import printable
-from producers.messages.times import duration, now
+from producers.messages.times import ago
 
 if TYPE_CHECKING:
     from flows.estimates.estimators import Estimates
@@ -36,7 +36,7 @@ def estimate(
         Option(
             "--threshold",
             metavar="SCORE",
-            help="Block above this mean score; repeat it to compare (the costs' own threshold).",
+            help="Block above this mean score; repeat it to compare. By default the costs set it.",
         ),
     ] = None,
     fp_cost: options.FalsePositiveCost = None,
@@ -48,7 +48,7 @@ def estimate(
     key: Annotated[str | None, Option("--key", help="Only this key's events.")] = None,
     since: Annotated[
         str | None,
-        Option("--since", metavar="AGE", help="Only what the job wrote this lately, such as 30d."),
+        Option("--since", metavar="AGE", help="Read only decisions newer than this, such as 30d."),
     ] = None,
     models: options.Models = None,
     brokers: options.Brokers = None,
@@ -81,7 +81,7 @@ def _read_topics(settings: Settings, key: str | None, since: str | None) -> "Log
     from flows.settings.names import load_naming
     from flows.settings.vocabulary import load_vocabulary
 
-    start = None if since is None else max(now() - duration(since), 0)
+    start = None if since is None else ago(since)
     vocabulary = load_vocabulary(settings, load_naming(settings).labels)
     with progress_bar("Reading", None) as advance:
         return topic_log(settings, vocabulary, key, start, advance)

@@ -4,11 +4,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from flows.cli.console import out, progress_bar
+from flows.cli.console import progress_bar, say
 from flows.cli.options import Brokers, Config, Models
 from flows.errors import JobError
 from flows.settings.loading import load_settings
-from flows.text import printable
 
 
 def explain(
@@ -37,5 +36,4 @@ def explain(
             f"{'' if key is None else f' and the key {key}'}: the job has not read the event yet, "
             f"or retention has deleted it from {settings.topics.decisions}"
         )
-    for line in explanation(history, naming):
-        out.print(printable(line))
+    say(*explanation(history, naming))

@@ -11,7 +11,7 @@ from flows.cli.console import err, out, progress_bar
 from flows.cli.options import Brokers, Config, Models
 from flows.errors import JobError
 from flows.settings.loading import load_settings
-from producers.messages.times import duration, now
+from producers.messages.times import ago
 
 if TYPE_CHECKING:
     from rich.console import Group
@@ -33,9 +33,7 @@ def monitor(
     key: Annotated[str | None, Option("--key", help="In the terminal, show only this key.")] = None,
     since: Annotated[
         str | None,
-        Option(
-            "--since", metavar="AGE", help="Read only what was written this lately, such as 2h."
-        ),
+        Option("--since", metavar="AGE", help="Read only messages newer than this, such as 2h."),
     ] = None,
     models: Models = None,
     brokers: Brokers = None,
@@ -45,7 +43,7 @@ def monitor(
     settings = load_settings(config, {"kafka.bootstrap_servers": brokers, "models.path": models})
     if (web or address) and (once or key):
         raise JobError("--once and --key are for the terminal: leave out --web and --address")
-    start = None if since is None else max(now() - duration(since), 0)
+    start = None if since is None else ago(since)
 
     from flows.monitor.monitor import Monitor
 

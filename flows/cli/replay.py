@@ -18,7 +18,7 @@ def replay(
     missing_labels: options.MissingLabels = 0.0,
     speed_up: Annotated[
         float | None,
-        Option("--speed-up", metavar="X", help="Follow the table's times, this much faster."),
+        Option("--speed-up", metavar="X", help="Replay at X times the table's own pace."),
     ] = None,
     rate: Annotated[
         float | None, Option("--rate", metavar="N", help="Send this many events a second.")

@@ -5,10 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from flows.cli.console import out
+from flows.cli.console import say
 from flows.cli.options import Brokers, Config
 from flows.settings.loading import load_settings
-from flows.text import printable
 
 
 def resend(
@@ -26,21 +25,18 @@ def resend(
     from flows.operations.resending import resend_letters
 
     result = resend_letters(settings, kinds or (), dry_run=dry_run)
-    lines = [f"{'Would send' if dry_run else 'Sent'}: {_by_kind(result.sent) or 'nothing'}"]
-    left = {
-        "Sent before": result.sent_before,
-        "Of other kinds": result.not_chosen,
-        "Cut off, so only their producer can send them again": result.cut_off,
-    }
-    lines += [f"{title}: {_by_kind(counts)}" for title, counts in left.items() if counts]
-    lines += [
-        f"  {letter.source}, {letter.length:,} bytes: {letter.reason}"
-        for letter in result.first_cut_off
-    ]
+    say(f"{'Would send' if dry_run else 'Sent'}: {_by_kind(result.sent) or 'nothing'}")
+    for title, counts in (
+        ("Sent before", result.sent_before),
+        ("Of other kinds", result.not_chosen),
+        ("Cut off, so only their producer can send them again", result.cut_off),
+    ):
+        if counts:
+            say(f"{title}: {_by_kind(counts)}")
+    for letter in result.first_cut_off:
+        say(f"  {letter.source}, {letter.length:,} bytes: {letter.reason}")
     if result.foreign:
-        lines.append(f"Not dead letters of this job's events and labels: {result.foreign:,}")
-    for line in lines:
-        out.print(printable(line))
+        say(f"Not dead letters of this job's events and labels: {result.foreign:,}")
 
 
 def _by_kind(counts: Counter[str]) -> str:

@@ -8,7 +8,6 @@ from typer import Option
 from flows.cli import console, options
 from flows.errors import JobError
 from flows.settings.loading import load_settings
-from flows.text import printable
 
 
 def train(
@@ -16,10 +15,10 @@ def train(
     out: Annotated[Path, Option("--out", metavar="DIR", help="The folder for the models.")],
     labels: Annotated[
         str | None,
-        Option("--labels", metavar="A,B", help="The classes in order; of two, B is blocked."),
+        Option("--labels", metavar="A,B", help="The classes in order. With two, B is positive."),
     ] = None,
     tree_share: Annotated[
-        float, Option("--tree-share", metavar="SHARE", help="Train this share of the trees.")
+        float, Option("--tree-share", metavar="SHARE", help="Train this share of the usual trees.")
     ] = 1.0,
     max_rows: Annotated[
         int | None,
@@ -46,4 +45,4 @@ def train(
     counts = np.bincount(examples.labels, minlength=len(examples.class_names))
     classes = (f"{name} ({n:,})" for name, n in zip(examples.class_names, counts, strict=True))
     console.out.print(f"Trained on {rows:,} labelled rows of {width:,} features, into {out}.")
-    console.out.print(printable(f"Classes, in order: {', '.join(classes)}."))
+    console.say(f"Classes, in order: {', '.join(classes)}.")

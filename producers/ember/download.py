@@ -34,13 +34,15 @@ _DAMAGE = (
 
 
 class Chunk(NamedTuple):
+    """Whole lines of one file."""
+
     file: str
     first_line: int
     text: bytes
 
 
 class Download:
-    """Archives, folders and single files, each plain or compressed."""
+    """An EMBER download: archives, folders and single files, each plain or compressed."""
 
     def __init__(self, sources: Sequence[Path]) -> None:
         self.name = ", ".join(map(str, sources))

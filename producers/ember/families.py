@@ -61,12 +61,16 @@ class Build:
 
 @dataclass(frozen=True)
 class Family:
+    """Related files of one class, with their mean hidden traits."""
+
     name: str
     traits: NDArray[np.float64]
     builds: list[Build]
 
 
 class Population:
+    """The benign and malicious families that exist in the current month."""
+
     def __init__(self, random: np.random.Generator) -> None:
         self._random = random
         self._difference = _unit(random.normal(size=TRAITS))

@@ -20,6 +20,8 @@ Ints = NDArray[np.int64]
 
 
 class Distinct(NamedTuple):
+    """Positions in the index, split into first sightings and duplicates."""
+
     positions: Ints
     """Each sha256's earliest sighting, in order of sha256."""
     repeats: Ints
@@ -27,6 +29,8 @@ class Distinct(NamedTuple):
 
 
 class Timeline(NamedTuple):
+    """The records that a protocol keeps, in order, with their event times."""
+
     positions: Ints
     times: Ints
     """Milliseconds, strictly rising, so that an undelayed label precedes the next record."""
@@ -74,7 +78,7 @@ def by_header_time(index: Index, positions: Ints) -> Timeline:
         dropped[name] = int(fails[positions].sum())
         positions = positions[~fails[positions]]
     positions = positions[np.argsort(seconds[positions], kind="stable")]
-    # Ties go a millisecond apart, and push on whatever they then reach.
+    # Equal times are spread a millisecond apart, which may delay the records after them.
     steps = np.arange(len(positions))
     times = np.maximum.accumulate((1000 * seconds[positions]).astype(np.int64) - steps) + steps
     return Timeline(positions, times, dropped)
@@ -89,7 +93,7 @@ PROTOCOLS: dict[str, Callable[[Index, Ints], Timeline]] = {
 def default_train_size(labels: NDArray[np.int8], protocol: str) -> int:
     """50,000 labelled records, or half of a small download.
 
-    By first sighting, EMBER 2018 opens with 50,000 benign files. They come on top.
+    By first sighting, EMBER 2018 opens with 50,000 benign files. These do not count.
     """
     known = labels[labels != UNLABELLED]
     opening = _opening_run(known) if protocol == "first-sighting" else 0
@@ -123,6 +127,6 @@ def training_rows(labels: NDArray[np.int8], size: int) -> int:
 
 
 def _opening_run(known: NDArray[np.int8]) -> int:
-    """How many labels come before the second class shows."""
+    """How many labels precede the first one of the other class."""
     others = np.flatnonzero(known != known[:1])
     return int(others[0]) if len(others) else len(known)

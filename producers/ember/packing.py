@@ -34,6 +34,8 @@ Index = NDArray[np.void]
 
 
 class Packed(NamedTuple):
+    """One chunk's packed vectors, and an index entry for each."""
+
     file: str
     version: int
     entries: Index

@@ -25,7 +25,7 @@ else:
     ByteCounts, PrintableCounts = tuple[(float,) * 256], tuple[(float,) * 96]
 
 
-class Strings(msgspec.Struct, gc=False):
+class _Strings(msgspec.Struct, gc=False):
     numstrings: float
     avlength: float
     printables: float
@@ -37,7 +37,7 @@ class Strings(msgspec.Struct, gc=False):
     MZ: float
 
 
-class General(msgspec.Struct, gc=False):
+class _General(msgspec.Struct, gc=False):
     size: float
     vsize: float
     has_debug: float | bool
@@ -50,13 +50,13 @@ class General(msgspec.Struct, gc=False):
     symbols: float
 
 
-class Coff(msgspec.Struct, gc=False):
+class _Coff(msgspec.Struct, gc=False):
     timestamp: float
     machine: str
     characteristics: list[str]
 
 
-class OptionalHeader(msgspec.Struct, gc=False):
+class _OptionalHeader(msgspec.Struct, gc=False):
     subsystem: str
     dll_characteristics: list[str]
     magic: str
@@ -73,12 +73,12 @@ class OptionalHeader(msgspec.Struct, gc=False):
     sizeof_heap_commit: float
 
 
-class Header(msgspec.Struct, gc=False):
-    coff: Coff
-    optional: OptionalHeader
+class _Header(msgspec.Struct, gc=False):
+    coff: _Coff
+    optional: _OptionalHeader
 
 
-class Section(msgspec.Struct, gc=False):
+class _Section(msgspec.Struct, gc=False):
     name: str
     size: float
     entropy: float
@@ -86,18 +86,18 @@ class Section(msgspec.Struct, gc=False):
     props: list[str]
 
 
-class Sections(msgspec.Struct, gc=False):
+class _Sections(msgspec.Struct, gc=False):
     entry: str
-    sections: list[Section]
+    sections: list[_Section]
 
 
-class Directory(msgspec.Struct, gc=False):
+class _Directory(msgspec.Struct, gc=False):
     size: float
     virtual_address: float
 
 
 class Record(msgspec.Struct, gc=False):
-    """`avclass`, the family's name, gives the label away. It is not even decoded."""
+    """One file's raw features. `avclass` would leak the label, so it is not even decoded."""
 
     sha256: str
     appeared: str
@@ -105,13 +105,13 @@ class Record(msgspec.Struct, gc=False):
     """pandas writes 1.0 where the column has a gap."""
     histogram: ByteCounts
     byteentropy: ByteCounts
-    strings: Strings
-    general: General
-    header: Header
-    section: Sections
+    strings: _Strings
+    general: _General
+    header: _Header
+    section: _Sections
     imports: dict[str, list[str]]
     exports: list[str]
-    datadirectories: list[Directory] | None = None
+    datadirectories: list[_Directory] | None = None
     synthetic: bool = False
     """Set by our generator only."""
 

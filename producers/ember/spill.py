@@ -36,6 +36,8 @@ Positions = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Spill:
+    """Packed vectors in a temporary file, with their index in memory."""
+
     index: Index
     files: list[str]
     version: int

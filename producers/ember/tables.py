@@ -22,6 +22,8 @@ _REPEATS_NAMED = 5
 
 @dataclass(frozen=True)
 class TableSummary:
+    """One written table's label counts and time range."""
+
     path: Path
     unlabelled: int
     benign: int
@@ -36,6 +38,8 @@ class TableSummary:
 
 @dataclass(frozen=True)
 class Summary:
+    """What a conversion read, dropped and wrote."""
+
     records: int
     version: int
     width: int

@@ -44,7 +44,7 @@ _OTHER_NUMBERS = struct.Struct(f"{sum(part.stop - part.start for part in _NUMBER
 
 
 class Vectors:
-    """Takes records of one feature version, and gives a row for each."""
+    """Builds a feature vector for each record added. All must be of one feature version."""
 
     def __init__(self) -> None:
         self._records = self._width = 0

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka import KafkaAdminClient, KafkaProducer
 from kafka.errors import AuthorizationError, KafkaError, PolicyViolationError, UnknownError
 
 from producers.errors import InputError
@@ -38,7 +38,7 @@ _library_log = logging.getLogger("kafka")
 
 
 class NotPermitted(InputError):
-    """The cluster's ACLs or policies forbid it, so that trying again is of no use."""
+    """The cluster's ACLs or policies forbid the request, so a retry cannot help."""
 
 
 class _Producer(KafkaProducer):  # type: ignore[misc]
@@ -74,20 +74,6 @@ def open_producer(kafka: KafkaSettings, **overrides: Any) -> KafkaProducer:
         "enable_idempotence": True,
     }
     return _open(_Producer, kafka, defaults | overrides)
-
-
-def open_consumer(kafka: KafkaSettings, **overrides: Any) -> KafkaConsumer:
-    """By default it joins no group and commits nothing: assign it partitions."""
-    defaults = {
-        "allow_auto_create_topics": kafka.embedded,
-        "metrics_enabled": False,
-        "enable_auto_commit": False,
-        "isolation_level": "read_committed",
-        # The embedded broker always waits this out, even when messages arrive meanwhile.
-        "fetch_max_wait_ms": 20 if kafka.embedded else 200,
-        "reconnect_backoff_max_ms": 2000,
-    }
-    return _open(KafkaConsumer, kafka, defaults | overrides)
 
 
 def open_admin(kafka: KafkaSettings) -> KafkaAdminClient:
@@ -145,17 +131,17 @@ def _open(client_class: Any, kafka: KafkaSettings, overrides: dict[str, Any]) ->
         "sasl_plain_username": kafka.sasl_username,
         "sasl_plain_password": secret(kafka, "sasl_password"),
     }
-    with _library_complaints() as complaints:
+    with _captured_log() as logged:
         try:
             return client_class(**config | overrides)
         except KafkaError as error:
-            complaints.append(str(error))
-    cause = _cause(kafka, complaints)
+            logged.append(str(error))
+    cause = _cause(kafka, logged)
     raise InputError(f"cannot connect to Kafka at {','.join(_servers(kafka))}: {cause}")
 
 
-def _cause(kafka: KafkaSettings, complaints: list[str]) -> str:
-    text = "\n".join(complaints)
+def _cause(kafka: KafkaSettings, logged: list[str]) -> str:
+    text = "\n".join(logged)
     for sign, hint in _HINTS:
         if sign in text:
             return hint
@@ -167,10 +153,10 @@ def _cause(kafka: KafkaSettings, complaints: list[str]) -> str:
         return f"it hung up; check security_protocol{certificate}"
     if "RequestTimedOut" in text:
         return "it connects but does not answer; check the port, or connect_timeout"
-    return f"no answer in {kafka.connect_timeout} ({complaints[0]})"
+    return f"no answer in {kafka.connect_timeout} ({logged[0]})"
 
 
-class _Collector(logging.Handler):
+class _LogCapture(logging.Handler):
     """Takes over kafka-python's log until `restore`."""
 
     def __init__(self) -> None:
@@ -191,14 +177,14 @@ class _Collector(logging.Handler):
 
 
 @contextmanager
-def _library_complaints() -> Iterator[list[str]]:
-    """kafka-python raises a bare timeout whatever went wrong, and tells only its log why."""
+def _captured_log() -> Iterator[list[str]]:
+    """kafka-python raises a bare timeout whatever went wrong, and only logs the cause."""
     with _connecting:
-        collector = _Collector()
+        capture = _LogCapture()
         try:
-            yield collector.lines
+            yield capture.lines
         finally:
-            collector.restore()
+            capture.restore()
 
 
 def _after_fork() -> None:
@@ -206,7 +192,7 @@ def _after_fork() -> None:
     global _connecting
     _connecting = threading.Lock()
     for handler in _library_log.handlers.copy():
-        if isinstance(handler, _Collector):
+        if isinstance(handler, _LogCapture):
             handler.restore()
 
 

@@ -52,14 +52,14 @@ class Pace:
         self._origin: tuple[float, int] | None = None
 
     def due(self, times: NDArray[np.int64], events: NDArray[np.int64]) -> NDArray[np.float64]:
-        """Clock readings for messages with these times, each the last of so many events."""
+        """When each message is due on the clock, from its time and the count of events so far."""
         self._origin = started, first = self._origin or (self.clock(), int(times[0]))
         if self.speed_up:
             return started + (times - first) / (1000 * self.speed_up)
         return started + (events - 1) / (self.rate or math.inf)
 
     def wait_for_first(self, due: NDArray[np.float64]) -> int:
-        """Returns how many are due by then."""
+        """Sleep until the first message is due, and return how many are due by then."""
         while (now := self.clock()) < due[0]:
             self.sleep(min(due[0] - now, _LONGEST_SLEEP))
         return int(np.searchsorted(due, now, "right"))
@@ -96,7 +96,7 @@ def replay(
             sender.flush()
             return len(messages)
 
-        for events, labels in _batches(batches, layout, pace or Pace()):
+        for events, labels in _paced(batches, layout, pace or Pace()):
             # In this order, so that no label reaches a running job ahead of an earlier event.
             events_sent += deliver(topics.events, events)
             labels_sent += deliver(topics.labels, labels)
@@ -104,7 +104,7 @@ def replay(
     return events_sent, labels_sent
 
 
-def _batches(
+def _paced(
     batches: Iterable[StreamBatch], layout: int | None, pace: Pace
 ) -> Iterator[tuple[list[Message], list[Message]]]:
     """The events and the labels among consecutive messages that are due."""

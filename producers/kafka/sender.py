@@ -21,7 +21,7 @@ class Record(NamedTuple):
     """A message to send."""
 
     name: str
-    """Stands for it in errors."""
+    """What error messages call it."""
     topic: str
     key: bytes | None
     value: bytes
@@ -34,9 +34,9 @@ class Record(NamedTuple):
 
 
 class Sender:
-    """Sends in the background, for any thread of one process. A later call raises a failure.
+    """A thread-safe producer that sends in the background, and raises failures on a later call.
 
-    `batch_bytes` is what all its topics are known to accept.
+    `batch_bytes` is the largest batch that all its topics are known to accept.
     """
 
     def __init__(self, kafka: KafkaSettings, batch_bytes: int, linger_ms: int) -> None:
@@ -53,7 +53,7 @@ class Sender:
         self._raise_failures()
 
     def deliver(self, records: Sequence[Record]) -> list[bool]:
-        """Sends, waits, and says which arrived. The next `flush` raises for the others.
+        """Send, wait, and return which arrived. The next `flush` raises for the others.
 
         It is quicker than `send`, since no record needs a callback.
         """
@@ -88,7 +88,8 @@ class Sender:
         _, topic, key, value, partition, timestamp = record
         if record.size <= self._largest_accepted.get(topic, self._batch_bytes):
             return self._producer.send(topic, value, key, None, partition, timestamp)
-        # A refusal leaves a gap in its producer's sequence numbers, which fails the next batch too.
+        # A large record gets its own producer: a refusal would leave a gap in the shared one's
+        # sequence numbers, and fail its next batch too.
         self._producer.flush(_FLUSH_SECONDS)
         with closing(open_producer(self._kafka)) as alone:
             delivery = alone.send(topic, value, key, None, partition, timestamp)

@@ -15,7 +15,7 @@ _SECRETS = ("sasl_password", "ssl_key_password")
 
 
 class KafkaSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The names are librdkafka's, with underscores for dots."""
+    """How to reach the cluster. The names are librdkafka's, with underscores for dots."""
 
     bootstrap_servers: str = "localhost:9092"
     group: str = "boltzflow"
@@ -78,6 +78,8 @@ class KafkaSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
 
 
 class TopicSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The names of the job's five topics."""
+
     events: TopicName = "events"
     labels: TopicName = "labels"
     decisions: TopicName = "decisions"

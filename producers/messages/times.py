@@ -30,6 +30,11 @@ def now() -> int:
     return time.time_ns() // 1_000_000
 
 
+def ago(age: str) -> int:
+    """The time that a duration such as `2h` reaches back to."""
+    return max(now() - duration(age), 0)
+
+
 def milliseconds(moment: Time) -> int:
     """Epoch milliseconds, from those or from ISO 8601. A time without a zone is UTC."""
     given = moment

@@ -11,7 +11,7 @@ ACTIONS = 3
 
 @dataclass(frozen=True)
 class World:
-    """Contexts are uniform, and each action costs 0 or 1 by a coin of its own."""
+    """A contextual bandit problem: uniform contexts, and independent Bernoulli costs."""
 
     contexts: NDArray[np.int64]
     expected: NDArray[np.float64]

@@ -13,13 +13,13 @@ UNREPORTED = -1
 _FAMILIES = 40
 _FEATURES = 8
 _SPREAD = 2.0
-_FASHIONS = 8
+_REGIMES = 8
 """How many times in a drifting stream the families' sizes are drawn anew."""
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """Delays are shares of the stream's length."""
+    """How a stream drifts and how its labels arrive. Delays are shares of its length."""
 
     classes: int = 2
     drift: float = 0.0
@@ -59,6 +59,8 @@ DRIFTING = {
 
 @dataclass(frozen=True)
 class Stream:
+    """A simulated stream with its labels, and a history to train on."""
+
     past_features: NDArray[np.float32]
     """Events from before any drift, to train on."""
     past_labels: NDArray[np.int64]
@@ -116,11 +118,11 @@ def simulate(scenario: Scenario, events: int, seed: int) -> Stream:
 def _families(
     random: np.random.Generator, progress: NDArray[np.float64], drifting: bool
 ) -> NDArray[np.int64]:
-    log_sizes = random.normal(0, 1.0 if drifting else 0.0, (_FASHIONS + 1, _FAMILIES))
-    # Each fashion gives way to the next gradually.
-    fashion = (progress * _FASHIONS + random.random(len(progress))).astype(np.int64)
+    log_sizes = random.normal(0, 1.0 if drifting else 0.0, (_REGIMES + 1, _FAMILIES))
+    # Each regime gives way to the next gradually.
+    regime = (progress * _REGIMES + random.random(len(progress))).astype(np.int64)
     return np.asarray(
-        (log_sizes[fashion] + random.gumbel(size=(len(progress), _FAMILIES))).argmax(axis=1)
+        (log_sizes[regime] + random.gumbel(size=(len(progress), _FAMILIES))).argmax(axis=1)
     )
 
 

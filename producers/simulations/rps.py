@@ -14,6 +14,8 @@ CONTEXTS = MOVES**HISTORY
 
 
 class Game(NamedTuple):
+    """The opponent's side of one game."""
+
     moves: NDArray[np.int64]
     """The opponent's move in each round."""
     contexts: NDArray[np.int64]

@@ -11,10 +11,11 @@ import pytest
 
 from flows.kafka import consumer, writer
 from learners.compiled import compiled
-from producers.kafka.connection import librdkafka_config, open_admin, open_consumer, open_producer
+from producers.kafka.connection import librdkafka_config, open_admin, open_producer
 from producers.kafka.settings import KafkaSettings
 from tests.support import default_broker
 from tests.support.installation import ROOT
+from tests.support.topics import open_consumer
 
 SKIPPING = """
 import pytest

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import msgspec
 from confluent_kafka import Producer
+from kafka import KafkaConsumer
 from kafka.admin import ConfigResource
 
 from producers import Client
@@ -19,6 +20,16 @@ def connect(kafka, topics, **options):
     names = {"events_topic": topics.events, "labels_topic": topics.labels}
     own = {"embedded": kafka.embedded, "connect_timeout": kafka.connect_timeout}
     return Client(kafka.bootstrap_servers, **own | names | options)
+
+
+def open_consumer(kafka, **options):
+    """kafka-python's, on a broker without security. It commits nothing."""
+    return KafkaConsumer(
+        bootstrap_servers=kafka.bootstrap_servers,
+        api_version=(2, 3) if kafka.embedded else None,
+        enable_auto_commit=False,
+        **options,
+    )
 
 
 def create_topics(kafka, topics, **changes):

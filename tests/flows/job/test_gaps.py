@@ -11,10 +11,11 @@ from flows.kafka.broker import Broker
 from flows.settings.tree import Settings
 from flows.state.checkpoint import commit
 from flows.state.folder import StateFolder
-from producers.kafka.connection import open_admin, open_consumer
+from producers.kafka.connection import open_admin
 from producers.kafka.topics import ensure_topics, partition_counts
 from tests.support.engine import event, label
 from tests.support.jobs import PATIENCE, wait_until
+from tests.support.topics import open_consumer
 
 
 def events(prefix, count):

@@ -11,11 +11,11 @@ import pyarrow.parquet as pq
 from kafka import TopicPartition
 
 from flows.demo import STREAM_TABLE, TRAINING_TABLE
-from producers.kafka.connection import open_consumer
 from producers.messages.times import iso_time, now
 from tests.support.brokers import free_ports
 from tests.support.engine import DAY, event, label
 from tests.support.jobs import PATIENCE, Deployment, wait_until
+from tests.support.topics import open_consumer
 from tests.support.traffic import KEYS, tidy_stream
 
 

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from producers.errors import InputError
 from producers.kafka import replay as replaying
 from producers.kafka import sender
-from producers.kafka.connection import open_consumer
 from producers.kafka.replay import Pace, replay
 from producers.kafka.topics import partition_counts, partition_of
 from producers.messages.formats import BINARY_PREFIX, layout_digest
@@ -19,6 +18,7 @@ from producers.tables.settings import TableSettings
 from producers.tables.timeline import timeline
 from tests.support.brokers import read_topic
 from tests.support.tables import Message, messages_of, parquet
+from tests.support.topics import open_consumer
 
 ROWS = 60
 
