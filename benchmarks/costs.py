@@ -21,7 +21,7 @@ from learners.batch import NO_LABEL
 from learners.classifiers.scorer import load_scorer
 from learners.classifiers.training import train_classifiers
 from learners.problem import LeafLayout
-from producers.simulations.drift import DRIFTING, LITTLE_TO_GAIN, simulate
+from tests.support.drift import DRIFTING, LITTLE_TO_GAIN, simulate
 
 BATCH = 1000
 

@@ -68,7 +68,6 @@ def demo(
 
 def _stream(settings: Settings, rate: float | None) -> "Totals":
     from flows.demo.stream import stream
-    from flows.state.folder import StateFolder
 
     columns = "Deciding", BarColumn(), MofNCompleteColumn(), TextColumn("{task.description}")
     lines = 0
@@ -83,7 +82,7 @@ def _stream(settings: Settings, rate: float | None) -> "Totals":
 
     with Progress(*columns, console=err, disable=not err.is_terminal) as progress:
         task = progress.add_task("", total=None)
-        return stream(settings, StateFolder(Path(settings.job.state)), rate, show)
+        return stream(settings, rate, show)
 
 
 def _conclude(final: "Totals") -> None:

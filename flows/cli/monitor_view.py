@@ -3,18 +3,48 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from rich.console import Group, RenderableType
+from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from flows.cli.console import out, progress_bar
+from flows.errors import JobError
 from flows.monitor import wording
 from flows.monitor.figures import Figures, ratio
+from flows.monitor.monitor import Monitor
 from flows.text import count, percent, printable
 
+_LISTED_KEYS = 10
+_LOG_SECONDS = 10
 _SHOWN_REASONS = 3
 _NAME_WIDTH = 24
 
 
-def terminal_view(figures: Figures) -> Group:
+def show_once(monitor: Monitor, key: str | None) -> None:
+    with progress_bar("Reading", monitor.written) as advance:
+        monitor.read_written(advance)
+    if (view := _view(monitor, key)) is None:
+        raise JobError(f"no decision has the key {key}")
+    out.print(view, soft_wrap=False)
+
+
+def show_live(monitor: Monitor, key: str | None) -> None:
+    with Live(console=out, auto_refresh=False) as live:
+        while True:
+            monitor.wait(1)
+            view = _view(monitor, key) or "No decision has had this key yet."
+            if out.is_terminal:
+                live.update(view, refresh=True)
+            else:
+                out.print(view, "", soft_wrap=False)
+                monitor.wait(_LOG_SECONDS - 1)
+
+
+def _view(monitor: Monitor, key: str | None) -> Group | None:
+    try:
+        figures = monitor.figures(key, _LISTED_KEYS)
+    except KeyError:
+        return None
     return Group(*_parts(figures))
 
 
@@ -40,7 +70,7 @@ def _parts(figures: Figures) -> Iterator[RenderableType]:
     kinds = ", ".join(f"{number:,} {kind}" for kind, number in figures.letter_counts.items())
     yield from ("", _line(f"Dead letters: {kinds or 'none'}", "bold"))
     for letter in figures.letters[:_SHOWN_REASONS]:
-        yield _line(f"  {letter.source}: {letter.reason}", "")
+        yield _line(f"  {letter.source}: {letter.reason}")
     # Last, since a short terminal cuts the view off.
     if figures.key_count > 1 and scope.key is None:
         rows = ([each.key or "", *wording.key_row(each)] for each in figures.keys)
@@ -67,13 +97,7 @@ def _actions(figures: Figures) -> Table:
 
 def _drifts(figures: Figures) -> Table:
     rows = (
-        [
-            name,
-            f"{drift.first_mean:.3f}",
-            f"{drift.latest_mean:.3f}",
-            f"{drift.index:.2f}",
-            wording.drift_level(drift),
-        ]
+        [name, *wording.drift_row(drift), wording.drift_level(drift)]
         for name, drift in zip(figures.score_names, figures.scope.drifts, strict=True)
     )
     return _table(["Scores", "Mean at first", "Mean now", "Drift", ""], rows)
@@ -85,9 +109,9 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     for heading in headings[1:]:
         table.add_column(heading, justify="right", no_wrap=True)
     for row in rows:
-        table.add_row(*(_line(cell, "") for cell in row))
+        table.add_row(*(_line(cell) for cell in row))
     return table
 
 
-def _line(text: str, style: str) -> Text:
+def _line(text: str, style: str = "") -> Text:
     return Text(printable(text), style)

@@ -3,6 +3,7 @@
 import multiprocessing
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from flows.demo import STREAM_TABLE
 from flows.errors import JobError
@@ -18,10 +19,9 @@ _MOST_AHEAD = 10_000
 """Messages that replay may lead by. The embedded broker drops what is 5 MiB behind."""
 
 
-def stream(
-    settings: Settings, state: StateFolder, rate: float | None, show: Callable[[Totals, int], None]
-) -> Totals:
+def stream(settings: Settings, rate: float | None, show: Callable[[Totals, int], None]) -> Totals:
     """`show` is told the totals so far, and how many events there will be."""
+    state = StateFolder(Path(settings.job.state))
     job = multiprocessing.get_context("spawn").Process(target=run_job, args=(settings,))
     job.start()
     try:

@@ -47,6 +47,7 @@ class Monitor:
         self._unreadable = self._backlog = 0
         self._trouble: str | None = None
         self._failure: Exception | None = None
+        self._failed = threading.Event()
 
     def close(self) -> None:
         self._reader.close()
@@ -76,8 +77,9 @@ class Monitor:
             stop.set()
             thread.join()
 
-    def raise_failure(self) -> None:
-        """Raises whatever has stopped the thread."""
+    def wait(self, seconds: float) -> None:
+        """Sleep while following, and raise the error if one stops the thread."""
+        self._failed.wait(seconds)
         if self._failure:
             raise self._failure
 
@@ -117,6 +119,7 @@ class Monitor:
                     due = time.monotonic() + _PROGRESS_SECONDS
         except Exception as error:
             self._failure = error
+            self._failed.set()
 
     def _read_progress(self) -> None:
         try:

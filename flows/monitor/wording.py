@@ -34,6 +34,10 @@ def drift_level(drift: Drift) -> str:
     return next((level for least, level in _DRIFT_LEVELS if drift.index > least), "steady")
 
 
+def drift_row(drift: Drift) -> list[str]:
+    return [f"{drift.first_mean:.3f}", f"{drift.latest_mean:.3f}", f"{drift.index:.2f}"]
+
+
 def headlines(figures: Figures) -> list[Headline]:
     scope, sums = figures.scope, figures.scope.sums
     about = "Estimated " if figures.estimated else ""

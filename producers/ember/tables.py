@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from producers.ember import order
 from producers.ember.download import MODEL_NAME, Download
@@ -20,36 +20,29 @@ STREAM_NAME = "stream.parquet"
 _REPEATS_NAMED = 5
 
 
-@dataclass(frozen=True)
 class TableSummary:
     """One written table's label counts and time range."""
 
-    path: Path
-    unlabelled: int
-    benign: int
-    malicious: int
-    first_time: int
-    last_time: int
-
-    @property
-    def rows(self) -> int:
-        return self.unlabelled + self.benign + self.malicious
+    def __init__(self, path: Path, labels: NDArray[np.int8], times: order.Ints) -> None:
+        self.path, self.rows = path, len(labels)
+        self.unlabelled, self.benign, self.malicious = np.bincount(labels + 1, minlength=3).tolist()
+        self.first_time, self.last_time = int(times.min()), int(times.max())
 
 
-@dataclass(frozen=True)
 class Summary:
     """What a conversion read, dropped and wrote."""
 
-    records: int
-    version: int
-    width: int
-    synthetic: bool
-    repeats: int
-    first_repeats: list[str]
-    """The sha256, file and line of a few."""
-    dropped: dict[str, int]
-    tables: list[TableSummary]
-    model: Path | None = None
+    def __init__(self, spill: Spill, repeats: order.Ints, dropped: dict[str, int]) -> None:
+        self.records, self.version, self.width = len(spill.index), spill.version, spill.width
+        self.synthetic = bool(spill.index["synthetic"].any())
+        self.repeats = len(repeats)
+        self.first_repeats = [
+            f"{spill.index['id'][position].decode()} at {spill.place(position)}"
+            for position in repeats[:_REPEATS_NAMED]
+        ]
+        self.dropped = dropped
+        self.tables: list[TableSummary] = []
+        self.model: Path | None = None
 
 
 def vectorize(sources: Sequence[Path], out: Path, progress: ProgressBar = silent) -> Summary:
@@ -58,10 +51,11 @@ def vectorize(sources: Sequence[Path], out: Path, progress: ProgressBar = silent
         raise InputError(f"--out {out}: the table is Parquet, so name a file ending in .parquet")
     with _read(Download(sources), out.parent, progress) as spill:
         positions, times = np.arange(len(spill.index)), order.milliseconds(spill.index["appeared"])
-        repeats = order.distinct(spill.index).repeats
+        summary = Summary(spill, order.distinct(spill.index).repeats, {})
         with staged(out) as partial, progress("Writing", len(positions)) as advance:
             write_table(partial, spill, positions, times, "file", advance)
-        return _summary(spill, repeats, {}, [_table_summary(out, spill, positions, times)])
+        summary.tables.append(TableSummary(out, spill.index["label"], times))
+        return summary
 
 
 def prepare(
@@ -89,23 +83,21 @@ def prepare(
         parts = {out / STREAM_NAME: slice(cut, None)}
         if cut:
             parts[out / TRAIN_NAME] = slice(cut)
-        model = None
+        summary = Summary(spill, repeats, dropped)
         with ExitStack() as files, progress("Writing", len(positions)) as advance:
             for path, rows in parts.items():
                 partial = files.enter_context(staged(path))
                 write_table(partial, spill, positions[rows], times[rows], protocol, advance)
             if download.model is not None:
-                model = out / "models" / MODEL_NAME
-                files.enter_context(staged(model)).write_bytes(download.model)
+                summary.model = out / "models" / MODEL_NAME
+                files.enter_context(staged(summary.model)).write_bytes(download.model)
             # The stream appears last. With the old tables gone first, no kill can pair it with
             # another run's training table.
             for name in (STREAM_NAME, TRAIN_NAME):
                 (out / name).unlink(missing_ok=True)
-        tables = [
-            _table_summary(path, spill, positions[rows], times[rows])
-            for path, rows in reversed(parts.items())
-        ]
-        return _summary(spill, repeats, dropped, tables, model)
+        for path, rows in reversed(parts.items()):
+            summary.tables.append(TableSummary(path, labels[rows], times[rows]))
+        return summary
 
 
 @contextmanager
@@ -115,34 +107,3 @@ def _read(download: Download, folder: Path, progress: ProgressBar) -> Iterator[S
         with progress("Vectorising (bytes)", download.size) as advance:
             spill = stack.enter_context(spilled(download, folder, advance))
         yield spill
-
-
-def _table_summary(
-    path: Path, spill: Spill, positions: order.Ints, times: order.Ints
-) -> TableSummary:
-    unlabelled, benign, malicious = np.bincount(spill.index["label"][positions] + 1, minlength=3)
-    first, last = int(times.min()), int(times.max())
-    return TableSummary(path, int(unlabelled), int(benign), int(malicious), first, last)
-
-
-def _summary(
-    spill: Spill,
-    repeats: order.Ints,
-    dropped: dict[str, int],
-    tables: list[TableSummary],
-    model: Path | None = None,
-) -> Summary:
-    return Summary(
-        records=len(spill.index),
-        version=spill.version,
-        width=spill.width,
-        synthetic=bool(spill.index["synthetic"].any()),
-        repeats=len(repeats),
-        first_repeats=[
-            f"{spill.index['id'][position].decode()} at {spill.place(position)}"
-            for position in repeats[:_REPEATS_NAMED]
-        ],
-        dropped=dropped,
-        tables=tables,
-        model=model,
-    )

@@ -135,9 +135,8 @@ def test_the_monitor_warns_of_a_passing_error_and_goes_on(written, proxy):
     def wait_for(condition):
         deadline = time.monotonic() + 30
         while not condition(monitor.figures()):
-            monitor.raise_failure()
             assert time.monotonic() < deadline
-            time.sleep(0.02)
+            monitor.wait(0.02)
 
     settings = replace(Settings(), kafka=proxy.kafka, topics=written)
     proxy.fail("Fetch", errors.RequestTimedOutError, float("inf"))

@@ -14,9 +14,9 @@ from learners.costs import CostModel
 from learners.problem import LeafLayout, Problem, mean_scores
 from learners.registry import build_learner
 from learners.stream import stream_batch
-from producers.simulations.drift import DRIFTING, Scenario, simulate
 from tests.support.adaptive import Play, binary_scores, cost_matrix
 from tests.support.batches import noisy_stream, revised
+from tests.support.drift import DRIFTING, Scenario, simulate
 from tests.support.keyed_state import arrays_of, save_and_load
 
 EQUAL = cost_matrix(1, 1)

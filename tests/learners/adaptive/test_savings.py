@@ -7,8 +7,8 @@ import pytest
 
 from learners.classifiers.scorer import load_scorer
 from learners.classifiers.training import train_classifiers
-from producers.simulations.drift import DRIFTING, LITTLE_TO_GAIN, Scenario, simulate
 from tests.support.adaptive import RATIOS, Play, binary_scores, cost_matrix
+from tests.support.drift import DRIFTING, LITTLE_TO_GAIN, Scenario, simulate
 
 
 @pytest.mark.parametrize("name", LITTLE_TO_GAIN)

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from flows.cli.app import build_app
 from learners.errors import LearnerError
-from producers.simulations.drift import DRIFTING, simulate
+from tests.support.drift import DRIFTING, simulate
 
 
 @pytest.fixture

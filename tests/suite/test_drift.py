@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from producers.simulations.drift import DRIFTING, LITTLE_TO_GAIN, UNREPORTED, simulate
+from tests.support.drift import DRIFTING, LITTLE_TO_GAIN, UNREPORTED, simulate
 
 EVENTS = 20_000
 
