@@ -4,7 +4,7 @@ import lightgbm
 import numpy as np
 
 from learners.classifiers.kernel.tables import floor32
-from learners.classifiers.model import parse_model
+from learners.classifiers.lightgbm_file import parse_model
 from learners.classifiers.trees import starts
 
 

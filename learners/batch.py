@@ -1,4 +1,4 @@
-"""A micro-batch as arrays, so that one compiled loop plays it in exact order."""
+"""A micro-batch as arrays, so that one compiled loop processes it in exact order."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,9 @@ from learners.compiled import inlined
 
 NO_LABEL = -1
 COST_ONLY = -2
-"""The label of a lesson that tells only what the chosen action cost."""
+"""The label of feedback that tells only what the chosen action cost."""
+MAX_WEIGHT = 5.0
+"""Learners clip importance weights here, so that a few audited labels do not drown the rest."""
 
 
 class Rows(NamedTuple):
@@ -42,7 +44,7 @@ class Rows(NamedTuple):
     action: Ints
     """Written by the learner, then perhaps by a guard."""
     expert: Ints
-    """Written by the learner: which of its `experts` had most say."""
+    """Written by the learner: which of its `experts` had the most weight."""
     learned_at: Floats
     """The learner's note of when it learned this row's label, for a later correction."""
 
@@ -56,7 +58,7 @@ class Feedback(NamedTuple):
     previous: Ints
     """The label that this one corrects, or NO_LABEL."""
     costs: Floats
-    """[lesson, action]. A bandit may read only the entry of the row's action."""
+    """[label in the batch, action]. A bandit may read only the entry of the row's action."""
     weight: Floats
     """One over the chance of being labelled, unclipped; 1 with full feedback."""
     time: Ints
@@ -64,8 +66,10 @@ class Feedback(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """Events and labels, and the order in which a learner takes them."""
+
     steps: Ints
-    """The order of play: `step >= 0` decides that row, any other learns lesson `~step`."""
+    """`step >= 0` decides that row, and any other learns from the feedback at `~step`."""
     rows: Rows
     feedback: Feedback
     decision_context: dict[str, Array]

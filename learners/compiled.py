@@ -29,7 +29,8 @@ def stage(function: Function) -> Function:
     """As `compiled`, for a loop that allocates nothing.
 
     Without numba's memory management a slice or a call costs no reference counting, and there is
-    about half as much to compile.
+    about half as much to compile. What it calls loses that management too, so it must call no
+    `compiled` function.
     """
     return _cached(function, _nrt=False)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import load_vocabulary
 from learners.classifiers.folder import CLASSES_FILE, models_version, parse_class_names, read_folder
-from learners.classifiers.model import parse_model
+from learners.classifiers.lightgbm_file import parse_model
 
 
 @dataclass(frozen=True)

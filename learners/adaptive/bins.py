@@ -1,17 +1,17 @@
 """The paper's learner over a finite context, at several half-lives.
 
 Its energies are E[c, a] = Σ_label counts[c, label] · cost[label, a]. Keeping the discounted counts
-instead leaves the state free of the costs; the action of least energy is the same. Two imagined
-labels that agree with the models stand in for a warm-up.
+instead leaves the state free of the costs; the action of least energy is the same. A prior of two
+labels that agree with the models stands in for a warm-up.
 """
 
 import math
 
 import numpy as np
 
-from learners.adaptive.moves import faded
-from learners.adaptive.odds import BASE, log_odds, sigmoid
-from learners.arrays import Array, Floats
+from learners.adaptive.odds import BASE, label_of, log_odds, sigmoid
+from learners.adaptive.updates import ExpertBatch, discounted
+from learners.arrays import Floats
 from learners.batch import NO_LABEL
 from learners.compiled import stage, step
 
@@ -19,11 +19,11 @@ HALF_LIVES = (16, 512, 16384)
 """In labels."""
 _RATES = tuple(math.log(2) / half_life for half_life in HALF_LIVES)
 _CELLS = 24
-_IMAGINED_LABELS = 2.0
+_PRIOR_LABELS = 2.0
 
 
 def initial_counts(heads: int) -> Floats:
-    """[cell, expert]: labels of each head, all labels, and the clock when they last faded."""
+    """[cell, expert]: labels of each head, all labels, and the clock at their last discount."""
     return np.zeros((_CELLS, len(HALF_LIVES), heads + 2))
 
 
@@ -43,25 +43,26 @@ def _cell(inputs: Floats) -> int:
 
 
 @stage
-def play_bins(moves: Array, inputs: Floats, state: Floats, shifts: Floats, first: int) -> None:
+def process(batch: ExpertBatch, state: Floats, first_expert: int) -> None:
+    updates, inputs, shifts = batch
     heads = inputs.shape[1]
-    total, dated = heads, heads + 1
-    for move in moves:
-        row, label = move["row"], move["label"]
-        counts = state[move["slot"], _cell(inputs[row])]
+    total, stamp = heads, heads + 1
+    for update in updates:
+        row, label = update["row"], update["label"]
+        counts = state[update["slot"], _cell(inputs[row])]
         for expert in range(len(_RATES)):
-            kept = math.exp(_RATES[expert] * (counts[expert, dated] - move["clock"]))
+            kept = math.exp(_RATES[expert] * (counts[expert, stamp] - update["clock"]))
             if label == NO_LABEL:
-                seen = kept * counts[expert, total] + _IMAGINED_LABELS
+                seen = kept * counts[expert, total] + _PRIOR_LABELS
                 for head in range(heads):
                     base = inputs[row, head, BASE]
-                    hits = kept * counts[expert, head] + _IMAGINED_LABELS * sigmoid(base)
-                    shifts[row, head, first + expert] = log_odds(hits / seen) - base
+                    hits = kept * counts[expert, head] + _PRIOR_LABELS * sigmoid(base)
+                    shifts[row, head, first_expert + expert] = log_odds(hits / seen) - base
                 continue
-            weight = move["weight"]
-            if move["revision"]:
-                weight *= math.exp(-_RATES[expert] * move["age"])
-            for column in range(dated):
-                counted = column == total or label == column + (heads == 1)
-                counts[expert, column] = faded(counts[expert, column], kept) + counted * weight
-            counts[expert, dated] = move["clock"]
+            added = update["weight"]
+            if update["revision"]:
+                added *= math.exp(-_RATES[expert] * update["age"])
+            for at in range(stamp):
+                counted = at == total or label == label_of(at, heads)
+                counts[expert, at] = discounted(counts[expert, at], kept) + counted * added
+            counts[expert, stamp] = update["clock"]

@@ -14,6 +14,8 @@ BIAS, BASE, FIRST_MODEL = range(3)
 """The columns of `score_inputs`."""
 MODEL_GROUPS = 6
 """More models than this share columns, since a regression's work grows with their square."""
+WIDTH = 16
+"""SIMD lanes: room for all the experts, and for all the features of a regression."""
 _TRUSTED = 8.0
 _TINY = 1e-30
 
@@ -27,13 +29,18 @@ def input_count(models: int) -> int:
 
 
 @step
+def label_of(head: int, heads: int) -> int:
+    return head + (heads == 1)
+
+
+@step
 def sigmoid(odds: float) -> float:
     return 1.0 / (1.0 + math.exp(-odds))
 
 
 @step
 def log_odds(probability: float) -> float:
-    """Compressed far from zero, in order, so that labels can overturn a model that is certain."""
+    """Grows only logarithmically far from zero, so that labels can overturn a certain model."""
     odds = math.log(max(probability, _TINY) / max(1.0 - probability, _TINY))
     if abs(odds) <= _TRUSTED:
         return odds

@@ -1,4 +1,4 @@
-"""Scores as the leaves of imaginary trees, so that weights can be learned where no model is loaded.
+"""Tile coding of the scores, which gives the leaf experts cells even where no model is loaded.
 
 Each tile is a cell of a grid over the models' log-odds, hashed into one table. Coarse grids learn
 regions of the scores. The finest tells single inputs apart, and so recognises one that comes again.

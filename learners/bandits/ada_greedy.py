@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from learners.bandits.policies import best_policy
+from learners.bandits.policies import action_of, best_policy
 from learners.bandits.windows import (
     FAILURE_CHANCE,
     WindowedBandit,
@@ -22,11 +22,15 @@ _SCALED_CONFIDENCE = 3e-5
 
 
 class AdaGreedyOptions(WindowOptions, frozen=True):
+    """The options of `ada-greedy`."""
+
     variation: Annotated[float, Meta(ge=0, le=1)] = 0.0
     """The paper's α: drift within a window, as a share of the cost range, that is let pass."""
 
 
 class AdaGreedy(WindowedBandit):
+    """Follows the best policy of its window, and explores uniformly."""
+
     Options = AdaGreedyOptions
     experts = ("ada-greedy",)
     damping = 10.0
@@ -75,6 +79,5 @@ def _search(windows: Windows, slot: int, spread: float, variation: float) -> Non
     plan = windows.plan[slot]
     plan[:] = windows.floor
     for cell in range(len(plan)):
-        group, place = divmod(cell, len(windows.rules))
-        action = windows.rules[place, policies[passed, group]]
+        action = action_of(windows.rules, policies[passed], cell)
         plan[cell, action] += 1 - plan.shape[1] * windows.floor

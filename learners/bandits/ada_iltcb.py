@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from learners.arrays import Floats, Ints
-from learners.bandits.exploration import solve_exploration
+from learners.bandits.exploration import Exploration, solve_exploration
 from learners.bandits.policies import best_policy, rule_losses
 from learners.bandits.windows import (
     FAILURE_CHANCE,
@@ -15,7 +15,7 @@ from learners.bandits.windows import (
     Windows,
     mean_losses,
 )
-from learners.compiled import compiled
+from learners.compiled import compiled, inlined
 from learners.problem import Problem
 
 # C1, C2, C3, C4 and B.
@@ -25,7 +25,7 @@ _SCALED_FLOOR = 0.15
 
 
 class Tests(NamedTuple):
-    """The paper's constants. A slack is divided by the shorter window's length."""
+    """The constants of the window's tests. A slack is divided by the shorter window's length."""
 
     regret_ratio: float
     """C1."""
@@ -40,6 +40,8 @@ class Tests(NamedTuple):
 
 
 class AdaIltcb(WindowedBandit):
+    """Draws from a distribution over policies of low regret and low variance on its window."""
+
     experts = ("ada-iltcb",)
     damping = 30.0
 
@@ -66,39 +68,38 @@ class AdaIltcb(WindowedBandit):
 def _search(windows: Windows, slot: int, tests: Tests) -> None:
     """Lengthen the window until its regrets or variances disagree with a shorter one's."""
     sizes, regrets = mean_losses(windows, slot)
+    rules, floor, allowance = windows.rules, windows.floor, tests.allowance
     counts, plan = windows.counts[slot], windows.plan[slot]
     policy = np.empty(regrets.shape[1], np.int64)
-    shares = np.empty(counts.shape)
-    trial = np.empty(plan.shape)
-    passed = -1
+    shares, trial, passed = np.empty(counts.shape), np.empty(plan.shape), -1
     for window in range(len(sizes)):
-        best_policy(regrets[window], policy)
-        for group in range(len(policy)):
-            least = regrets[window, group, policy[group]]
-            for rule in range(regrets.shape[2]):
-                regrets[window, group, rule] -= least
+        _subtract_best(regrets[window], policy)
         for cell in range(len(plan)):
             shares[window, cell] = counts[window, cell] / sizes[window]
         if _regrets_differ(regrets, sizes, window, tests):
             break
-        # Solving is the dear part, and needless if even the least probabilities would pass.
-        if _variances_may_differ(shares, sizes, window, windows.floor, tests):
-            solve_exploration(
-                windows.rules,
-                regrets[window],
-                shares[window],
-                windows.floor,
-                tests.allowance,
-                trial,
-            )
-            if _variances_differ(windows.rules, trial, shares, sizes, window, tests):
+        # Solving takes most of the time, and is needless if even the floor would pass.
+        if _variances_may_differ(shares, sizes, window, floor, tests):
+            problem = Exploration(rules, regrets[window], shares[window], floor, allowance)
+            solve_exploration(problem, trial)
+            if _variances_differ(rules, trial, shares, sizes, window, tests):
                 break
         passed = window
     if passed >= 0:
         windows.chosen[slot] = sizes[passed]
         solve_exploration(
-            windows.rules, regrets[passed], shares[passed], windows.floor, tests.allowance, plan
+            Exploration(rules, regrets[passed], shares[passed], floor, allowance), plan
         )
+
+
+@inlined
+def _subtract_best(losses: Floats, policy: Ints) -> None:
+    """Turn losses[group, rule] into regrets."""
+    best_policy(losses, policy)
+    for group in range(len(policy)):
+        least = losses[group, policy[group]]
+        for rule in range(losses.shape[1]):
+            losses[group, rule] -= least
 
 
 @compiled

@@ -1,4 +1,4 @@
-"""What the bandits share: their options, and how a lesson becomes a loss."""
+"""What the bandits share: their options, and how feedback becomes a loss."""
 
 from typing import Annotated, Literal, NamedTuple
 
@@ -21,6 +21,8 @@ _CENTRE_RATE = 0.02
 
 
 class BanditOptions(LearnerOptions, frozen=True):
+    """The options that every bandit takes."""
+
     policies: PolicyKind = "thresholds"
     bins: Annotated[int, Meta(ge=1, le=1024)] | None = None
     interval: Interval = 100_000
@@ -30,7 +32,7 @@ class BanditOptions(LearnerOptions, frozen=True):
     cost_max: _Cost | None = None
 
 
-class Rounds(NamedTuple):
+class BanditBatch(NamedTuple):
     """The part of a batch that a bandit may see."""
 
     steps: Ints
@@ -39,12 +41,14 @@ class Rounds(NamedTuple):
     draw: Floats
     probabilities: Floats
     action: Ints
-    lesson_row: Ints
+    feedback_row: Ints
     losses: Floats
-    """[lesson, action], in [0, 1]. Only the entry of the row's action may be read."""
+    """[feedback, action], in [0, 1]. Only the entry of the row's action may be read."""
 
 
 class Bandit(Learner):
+    """A learner that competes with a class of policies, and sees only its own action's cost."""
+
     Options = BanditOptions
     feedback = ("bandit",)
 
@@ -63,32 +67,32 @@ class Bandit(Learner):
     def scaled(self, costs: Floats) -> Floats:
         return (np.clip(costs, self._low, self._high) - self._low) / (self._high - self._low)
 
-    def rounds(self, batch: Batch) -> Rounds:
+    def visible(self, batch: Batch) -> BanditBatch:
         """Leaves out corrections and retractions: an importance-weighted step cannot be undone."""
-        rows, lessons, steps = batch.rows, batch.feedback, batch.steps
+        rows, feedback, steps = batch.rows, batch.feedback, batch.steps
         rows.expert[: batch.events] = 0
-        revisions = np.flatnonzero(lessons.previous != NO_LABEL)
+        revisions = np.flatnonzero(feedback.previous != NO_LABEL)
         if len(revisions):
             steps = steps[~np.isin(steps, ~revisions)]
-        return Rounds(
+        return BanditBatch(
             steps,
             rows.slot,
             self.policies.cells_of(rows),
             rows.draw,
             rows.probabilities,
             rows.action,
-            lessons.row,
-            self.scaled(lessons.costs),
+            feedback.row,
+            self.scaled(feedback.costs),
         )
 
 
 @inlined
-def observed(rounds: Rounds, lesson: int) -> tuple[int, float, float]:
+def observed(rounds: BanditBatch, index: int) -> tuple[int, float, float]:
     """The action taken, its loss, and the probability saved with the decision."""
-    row = rounds.lesson_row[lesson]
+    row = rounds.feedback_row[index]
     action = rounds.action[row]
     chance = max(rounds.probabilities[row, action], _LEAST_PROBABILITY)
-    return action, rounds.losses[lesson, action], chance
+    return action, rounds.losses[index, action], chance
 
 
 @inlined

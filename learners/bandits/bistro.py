@@ -1,13 +1,14 @@
 """BISTRO+ (Syrgkanis, Luo, Krishnamurthy and Schapire 2016): follow a perturbed leader."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from learners.arrays import Floats, Ints
 from learners.bandits.policies import best_policy, rule_losses
-from learners.compiled import compiled
+from learners.compiled import stage
 
 Stream = NDArray[np.uint64]
 """The one word of state of a random stream."""
@@ -15,7 +16,25 @@ Stream = NDArray[np.uint64]
 _NORMAL_FROM = 8.0
 
 
-@compiled
+class Bistro(NamedTuple):
+    """The policies and constants of BISTRO+, and its scratch arrays."""
+
+    rules: Ints
+    scale: float
+    """The paper's L."""
+    noise: float
+    """What a random sign weighs, in the paper 2L."""
+    table: Floats
+    losses: Floats
+    policy: Ints
+
+
+def new_bistro(rules: Ints, actions: int, scale: float, noise: float) -> Bistro:
+    table, losses = np.empty((len(rules), actions)), np.empty((1, rules.shape[1]))
+    return Bistro(rules, scale, noise, table, losses, np.empty(1, np.int64))
+
+
+@stage
 def uniform(stream: Stream) -> float:
     """SplitMix64, in (0, 1]. Seeded by a row's draw, it needs no state between batches."""
     stream[0] += np.uint64(0x9E3779B97F4A7C15)
@@ -25,7 +44,7 @@ def uniform(stream: Stream) -> float:
     return (float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) + 1.0) / 2.0**53
 
 
-@compiled
+@stage
 def sum_signs(rounds: int, chance: float, stream: Stream, signs: Floats) -> None:
     """Per action, the sum of a random sign for each round that a coin of this chance picks."""
     if rounds * chance >= _NORMAL_FROM:
@@ -47,26 +66,16 @@ def sum_signs(rounds: int, chance: float, stream: Stream, signs: Floats) -> None
             signs[action] += 1.0 if uniform(stream) <= 0.5 else -1.0
 
 
-@compiled
+@stage
 def bistro_probabilities(
-    rules: Ints,
-    past: Floats,
-    shares: Floats,
-    place: int,
-    future: int,
-    scale: float,
-    noise: float,
-    stream: Stream,
-    probabilities: Floats,
+    bistro: Bistro, past: Floats, shares: Floats, place: int, future: int, stream: Stream, q: Floats
 ) -> None:
-    """One round's q, from one playout of the `future` rounds.
+    """Write one round's probabilities `q`, from one random playout of the `future` rounds.
 
     `past[cell, action]` and `shares[cell]` cover the event's group, as the others cancel in
-    ψ_i - ψ_0. `scale` is the paper's L, and `noise` is what a sign weighs, there 2L.
+    ψ_i - ψ_0. The event is in the cell at `place`.
     """
-    actions = len(probabilities)
-    table, losses = np.empty(past.shape), np.empty((1, rules.shape[1]))
-    policy = np.empty(1, np.int64)
+    (rules, scale, noise, table, losses, policy), actions = bistro, len(q)
     for cell in range(len(past)):
         sum_signs(future, min(1.0, shares[cell] * actions / scale), stream, table[cell])
         for action in range(actions):
@@ -79,5 +88,5 @@ def bistro_probabilities(
         if rules[place, rule] == leading:
             losses[0, rule] += scale
     mass = min(1.0, (best_policy(losses, policy) - least) / scale)
-    probabilities[:] = (1 - actions / scale) * (1 - mass) / actions + 1 / scale
-    probabilities[leading] += (1 - actions / scale) * mass
+    q[:] = (1 - actions / scale) * (1 - mass) / actions + 1 / scale
+    q[leading] += (1 - actions / scale) * mass

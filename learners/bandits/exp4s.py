@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from learners.arrays import Floats, Ints
-from learners.bandits.bandit import Bandit, BanditOptions, Rounds, centred, observed
+from learners.bandits.bandit import Bandit, BanditBatch, BanditOptions, centred, observed
 from learners.batch import Batch, drawn_action
 from learners.compiled import compiled
 from learners.keyed_state import KeyedState
@@ -17,6 +17,8 @@ _LARGEST_STEP = 50.0
 
 
 class Rates(NamedTuple):
+    """The constants of an Exp4.S update."""
+
     step: float
     """η."""
     share: float
@@ -27,7 +29,7 @@ class Rates(NamedTuple):
 
 
 class Exp4S(Bandit):
-    """Runs once per group of cells, as a weight for every policy would not fit in memory."""
+    """Exp4.S for each group of cells, as a weight for every policy would not fit in memory."""
 
     experts = ("exp4s",)
 
@@ -49,14 +51,16 @@ class Exp4S(Bandit):
 
     def process(self, batch: Batch) -> None:
         weights, centres = self.state["weights"], self.state["centres"]
-        _play(self.rounds(batch), self.policies.rules, self.rates, weights, centres)
+        _process(self.visible(batch), self.policies.rules, self.rates, weights, centres)
 
 
 @compiled
-def _play(rounds: Rounds, rules: Ints, rates: Rates, weights: Floats, centres: Floats) -> None:
+def _process(
+    rounds: BanditBatch, rules: Ints, rates: Rates, weights: Floats, centres: Floats
+) -> None:
     width, count = rules.shape
     for step in rounds.steps:
-        row = step if step >= 0 else rounds.lesson_row[~step]
+        row = step if step >= 0 else rounds.feedback_row[~step]
         slot, cell = rounds.slot[row], rounds.cell[row]
         group, place = divmod(cell, width)
         if step >= 0:

@@ -15,7 +15,7 @@ import numpy as np
 from learners.arrays import Floats, Ints
 from learners.batch import Rows
 from learners.binning import bin_numbers
-from learners.compiled import compiled
+from learners.compiled import stage, step
 from learners.errors import LearnerError
 from learners.problem import Problem, mean_scores
 
@@ -28,6 +28,8 @@ _MAX_CELL_ACTIONS = 2**16
 
 @dataclass(frozen=True)
 class Policies:
+    """A finite class of policies from cells to actions."""
+
     rules: Ints
     """[cell within its group, rule]: the action that the rule takes there."""
     groups: int
@@ -77,7 +79,14 @@ def policy_class(problem: Problem, kind: PolicyKind, bins: int | None) -> Polici
     return Policies(np.ascontiguousarray(rules.T), problem.contexts, bins, expected)
 
 
-@compiled
+@step
+def action_of(rules: Ints, policy: Ints, cell: int) -> int:
+    group, place = divmod(cell, len(rules))
+    action: int = rules[place, policy[group]]
+    return action
+
+
+@stage
 def rule_losses(rules: Ints, table: Floats, losses: Floats) -> None:
     """Sum table[cell, action] into losses[group, rule]."""
     width, count = rules.shape
@@ -88,7 +97,7 @@ def rule_losses(rules: Ints, table: Floats, losses: Floats) -> None:
             losses[group, rule] += table[cell, rules[place, rule]]
 
 
-@compiled
+@stage
 def best_policy(losses: Floats, policy: Ints) -> float:
     """The paper's argmax oracle, on losses: write the best rule per group, return its loss."""
     total = 0.0
@@ -135,9 +144,9 @@ def _fallbacks(problem: Problem, bins: int) -> Ints:
     """Trust the likeliest label above a confidence, and take one fixed action below it."""
     trusting = np.repeat(problem.costs.matrix.argmin(axis=1), bins)
     confidence = np.tile(np.arange(bins), problem.labels)
-    doubting = [
+    cautious = [
         np.where(confidence <= cut, action, trusting)
         for cut in range(bins)
         for action in range(problem.actions)
     ]
-    return np.array([trusting, *doubting], np.int64)
+    return np.array([trusting, *cautious], np.int64)

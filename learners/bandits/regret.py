@@ -11,6 +11,8 @@ STEPS = 20
 
 
 class Regret(NamedTuple):
+    """How much more a run cost than three ever stronger comparators."""
+
     interval: float
     """To the best fixed policy, on the worst interval no longer than a segment."""
     switching: float

@@ -11,6 +11,8 @@ from learners.problem import Problem
 
 
 class Exp4(Exp4S):
+    """Exp4.S without the fixed share."""
+
     def __init__(self, problem: Problem, options: BanditOptions) -> None:
         super().__init__(problem, options)
         # Not zero: a weight that underflowed could never return, as an exact one does.
@@ -18,10 +20,14 @@ class Exp4(Exp4S):
 
 
 class EpsilonGreedy(AdaGreedy):
+    """Ada-Greedy with one window, of all rounds."""
+
     def window_lengths(self, interval: int) -> Ints:
         return np.array([interval])
 
 
 class Iltcb(AdaIltcb):
+    """Ada-ILTCB with one window, of all rounds."""
+
     def window_lengths(self, interval: int) -> Ints:
         return np.array([interval])

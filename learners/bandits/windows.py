@@ -8,10 +8,10 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from learners.arrays import Floats, Floats32, Ints
-from learners.bandits.bandit import Bandit, BanditOptions, Interval, Rounds, centred, observed
+from learners.bandits.bandit import Bandit, BanditBatch, BanditOptions, Interval, centred, observed
 from learners.bandits.policies import rule_losses
 from learners.batch import Batch, drawn_action
-from learners.compiled import compiled
+from learners.compiled import compiled, inlined, stage
 from learners.keyed_state import COUNT, KeyedState
 from learners.problem import Problem
 
@@ -25,6 +25,8 @@ _SHORTEST_SCALED = 32
 
 
 class WindowOptions(BanditOptions, frozen=True):
+    """The options of the bandits that choose a window."""
+
     interval: Interval = 32_768
     solve_every: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     """Costs received between two searches: 32, or 1 with the paper's constants."""
@@ -33,6 +35,8 @@ class WindowOptions(BanditOptions, frozen=True):
 
 
 class Windows(NamedTuple):
+    """A windowed bandit's constants and state, as its compiled code takes them."""
+
     lengths: Ints
     rules: Ints
     ties: Floats
@@ -55,12 +59,14 @@ class Windows(NamedTuple):
     """[slot, window, cell]."""
     centres: Floats
     plan: Floats
-    """[slot, cell, action]: the probabilities to play until the next search."""
+    """[slot, cell, action]: the probabilities to draw from until the next search."""
     chosen: Ints
     """The length of the window behind the plan."""
 
 
 class WindowedBandit(Bandit):
+    """A bandit that, every few rounds, chooses a window and plans its probabilities from it."""
+
     Options = WindowOptions
     damping: ClassVar[float]
     """With scaled constants, in multiples of μ."""
@@ -104,9 +110,9 @@ class WindowedBandit(Bandit):
 
     def process(self, batch: Batch) -> None:
         # Searches are rare enough to start from Python, so both learners share one compiled loop.
-        rounds, windows, step = self.rounds(batch), self._windows(), 0
+        rounds, windows, step = self.visible(batch), self._windows(), 0
         while step < len(rounds.steps):
-            step, slot = _play_until_search(rounds, windows, step)
+            step, slot = _process_until_search(rounds, windows, step)
             if slot >= 0:
                 self.search(windows, slot)
 
@@ -126,38 +132,43 @@ class WindowedBandit(Bandit):
         return {"window": int(self.state["chosen"][slot]), "least_probability": self.floor}
 
 
-@compiled
-def _play_until_search(rounds: Rounds, windows: Windows, start: int) -> tuple[int, int]:
+@stage
+def _process_until_search(rounds: BanditBatch, windows: Windows, start: int) -> tuple[int, int]:
     """Take steps until a key's plan is due. Returns the next step, and that key's slot or -1."""
-    actions, longest = windows.plan.shape[2], windows.places.shape[1]
     for index in range(start, len(rounds.steps)):
         step = rounds.steps[index]
-        row = step if step >= 0 else rounds.lesson_row[~step]
+        row = step if step >= 0 else rounds.feedback_row[~step]
         slot, cell = rounds.slot[row], rounds.cell[row]
         if step >= 0:
-            for action in range(actions):
+            for action in range(windows.plan.shape[2]):
                 rounds.probabilities[row, action] = windows.plan[slot, cell, action]
             rounds.action[row] = drawn_action(rounds.probabilities[row], rounds.draw[row])
             continue
         action, loss, chance = observed(rounds, ~step)
         # The paper weights the reward, 1 - loss.
         loss = loss - 1 if windows.paper else centred(windows.centres, slot, cell, loss)
-        estimate = np.float32(np.rint(loss / (chance + windows.damping) * _GRID) / _GRID)
-        seen = windows.seen[slot]
-        for window, length in enumerate(windows.lengths):
-            windows.sums[slot, window, cell, action] += estimate
-            windows.counts[slot, window, cell] += 1
-            if seen >= length:
-                old = (seen - length) % longest
-                old_cell, old_action = divmod(np.int64(windows.places[slot, old]), actions)
-                windows.sums[slot, window, old_cell, old_action] -= windows.estimates[slot, old]
-                windows.counts[slot, window, old_cell] -= 1
-        windows.places[slot, seen % longest] = cell * actions + action
-        windows.estimates[slot, seen % longest] = estimate
-        windows.seen[slot] = seen + 1
-        if (seen + 1) % windows.solve_every == 0:
+        _slide(windows, slot, cell, action, loss / (chance + windows.damping))
+        if windows.seen[slot] % windows.solve_every == 0:
             return index + 1, slot
     return len(rounds.steps), -1
+
+
+@inlined
+def _slide(windows: Windows, slot: int, cell: int, action: int, loss: float) -> None:
+    """Add a round's importance-weighted loss to every window, and drop the round that leaves it."""
+    actions, longest, seen = windows.plan.shape[2], windows.places.shape[1], windows.seen[slot]
+    estimate = np.float32(np.rint(loss * _GRID) / _GRID)
+    for window, length in enumerate(windows.lengths):
+        windows.sums[slot, window, cell, action] += estimate
+        windows.counts[slot, window, cell] += 1
+        if seen >= length:
+            old = (seen - length) % longest
+            old_cell, old_action = divmod(np.int64(windows.places[slot, old]), actions)
+            windows.sums[slot, window, old_cell, old_action] -= windows.estimates[slot, old]
+            windows.counts[slot, window, old_cell] -= 1
+    windows.places[slot, seen % longest] = cell * actions + action
+    windows.estimates[slot, seen % longest] = estimate
+    windows.seen[slot] = seen + 1
 
 
 @compiled

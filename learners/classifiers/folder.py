@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from learners.classifiers.model import normalised
+from learners.classifiers.lightgbm_file import normalised
 from learners.errors import LearnerError
 
 CLASSES_FILE = "classes.json"

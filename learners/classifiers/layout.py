@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from learners.arrays import Floats32, Ints
-from learners.classifiers.model import Model
+from learners.classifiers.lightgbm_file import LightGbmFile
 from learners.errors import LearnerError
 
 
 class FeatureLayout:
-    def __init__(self, models: Sequence[Model]) -> None:
+    """The columns of a row of features, and where each model finds its own among them."""
+
+    def __init__(self, models: Sequence[LightGbmFile]) -> None:
         widest = max(models, key=lambda model: (model.width, model.feature_names is not None))
         named = (name for model in (widest, *models) for name in model.feature_names or ())
         place = {name: column for column, name in enumerate(dict.fromkeys(named))}
@@ -47,7 +49,7 @@ class FeatureLayout:
             extended[:, place] = codes[np.where(known, shared, -1).astype(np.int64)]
         return extended
 
-    def _recode(self, model: Model, columns: Ints) -> None:
+    def _recode(self, model: LightGbmFile, columns: Ints) -> None:
         for own, column in enumerate(columns.tolist()):
             values, shared = model.categories.get(own, ()), self.categories.get(column, ())
             if values and values != shared:
@@ -57,7 +59,7 @@ class FeatureLayout:
                 self._recodings.append((column, np.array([*codes, np.nan], np.float32)))
 
 
-def _check_unnamed(models: Sequence[Model], widest: Model) -> None:
+def _check_unnamed(models: Sequence[LightGbmFile], widest: LightGbmFile) -> None:
     """A model without names reads by position, which needs all models to agree on positions."""
     unnamed = next((model for model in models if model.feature_names is None), None)
     if unnamed is None:
@@ -65,11 +67,11 @@ def _check_unnamed(models: Sequence[Model], widest: Model) -> None:
     for model in models:
         if model.width != unnamed.width:
             raise LearnerError(
-                f"{model.file} needs {model.width:,} features, but {unnamed.file} needs "
+                f"{model.name} needs {model.width:,} features, but {unnamed.name} needs "
                 f"{unnamed.width:,} and has no feature names to match them by"
             )
         if model.feature_names not in (None, widest.feature_names):
             raise LearnerError(
-                f"{unnamed.file} has no feature names, and {widest.file} and {model.file} "
+                f"{unnamed.name} has no feature names, and {widest.name} and {model.name} "
                 "disagree on the features' order"
             )

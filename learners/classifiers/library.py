@@ -1,38 +1,42 @@
 """Scoring by LightGBM itself: the kernels' reference, and the way for models they do not cover."""
 
+from functools import partial
+
 import numpy as np
 
-from learners.arrays import Array, Floats, Floats32, Ints
-from learners.classifiers.model import Model
+from learners.arrays import Floats32, Ints
+from learners.classifiers.lightgbm_file import LightGbmFile
+from learners.classifiers.model import Outputs
 from learners.errors import LearnerError
+from learners.problem import LeafLayout
 
 
 class LibraryModel:
-    def __init__(self, model: Model, columns: Ints, threads: int) -> None:
+    """A `Model` that LightGBM's own library runs. It fills in the scores at `place`."""
+
+    def __init__(
+        self, file: LightGbmFile, columns: Ints, place: int, leaves: LeafLayout | None, threads: int
+    ) -> None:
         import lightgbm
 
         try:
-            self._booster = lightgbm.Booster(model_str=model.checked_text)
+            booster = lightgbm.Booster(model_str=file.checked_text)
         except lightgbm.basic.LightGBMError as error:
-            raise LearnerError(f"{model.file} is damaged: {str(error).strip()}") from None
-        self._outputs = model.outputs
-        self._columns = columns
-        self._threads = threads
+            raise LearnerError(f"{file.name} is damaged: {str(error).strip()}") from None
+        self._predict = partial(booster.predict, num_threads=threads)
+        self._outputs, self._columns, self.place = file.outputs, columns, place
+        self.has_leaves = leaves is not None and leaves.model == place
 
-    def probabilities(self, features: Floats32) -> Floats:
-        rows = features.take(self._columns, axis=1)
-        scores = np.asarray(self._booster.predict(rows, num_threads=self._threads))
+    def score(self, features: Floats32, out: Outputs) -> None:
+        (scores, leaves), rows = out, features.take(self._columns, axis=1)
+        own = np.asarray(self._predict(rows))
         if self._outputs == 1:
-            return np.column_stack([1 - scores, scores])
-        # One-against-all models do not sum to 1 by themselves.
-        scores = np.maximum(scores, np.finfo(np.float64).tiny)
-        return np.asarray(scores / scores.cumsum(axis=1)[:, -1:])
-
-    def leaves(self, features: Floats32, trees: int) -> Array:
-        leaves = self._booster.predict(
-            features.take(self._columns, axis=1),
-            num_iteration=trees // self._outputs,
-            pred_leaf=True,
-            num_threads=self._threads,
-        )
-        return np.reshape(leaves, (len(features), trees))
+            scores[:, self.place] = np.column_stack([1 - own, own])
+        else:
+            # One-against-all models do not sum to 1 by themselves.
+            own = np.maximum(own, np.finfo(np.float64).tiny)
+            scores[:, self.place] = own / own.cumsum(axis=1)[:, -1:]
+        if self.has_leaves:
+            rounds = leaves.shape[1] // self._outputs
+            found = self._predict(rows, num_iteration=rounds, pred_leaf=True)
+            leaves[:] = np.reshape(found, leaves.shape)

@@ -1,183 +1,29 @@
-"""One LightGBM text model, read without LightGBM, whose own reader aborts on a damaged file."""
+"""What the scorer needs of a model, whatever its format and whatever code runs it."""
 
-import codecs
-import json
-import logging
-import math
-import re
-from dataclasses import dataclass
-from pathlib import Path
+from typing import NamedTuple, Protocol
 
-from learners.classifiers.trees import SCORING_FIELDS, DamageError, Fields, Trees, parse_trees
-from learners.errors import LearnerError
+import numpy as np
 
-_AS_SPACES = bytes.maketrans(b"\t\v\f", b"   ")
-_IN_NUMBERS = b" 0123456789+-.eE" + b"infinity INFINITY nan NAN"
-
-log = logging.getLogger(__name__)
+from learners.arrays import Array, Floats, Floats32
+from learners.problem import LeafLayout
 
 
-@dataclass(frozen=True)
-class Model:
-    file: str
-    trees: Trees
-    outputs: int
-    """Trees per iteration: 1 for a binary model, else one for each class."""
-    sigmoid: float
-    """The slope with which each output becomes a probability, or 0 for a softmax over them."""
-    averaged: bool
-    """A random forest takes the mean of its trees, a boosted model their sum."""
-    width: int
-    feature_names: tuple[str, ...] | None
-    categories: dict[int, tuple[str, ...]]
-    checked_text: str
-    """The lines that scoring needs and no others, which makes them safe to give to LightGBM."""
+class Outputs(NamedTuple):
+    """What the models of a folder say of a batch."""
 
-    @property
-    def classes(self) -> int:
-        return max(self.outputs, 2)
+    scores: Floats
+    """[row, model, class]."""
+    leaves: Array
+    """[row, tree], as a `LeafLayout` describes."""
 
 
-def normalised(content: bytes) -> bytes:
-    """The text as LightGBM wrote it, before an editor or git on Windows saved it again."""
-    content = content.removeprefix(codecs.BOM_UTF8)
-    return content.replace(b"\r", b"" if b"\n" in content else b"\n").strip() + b"\n"
+class Model(Protocol):
+    """Scores a batch, with leaves where it has them. One may stand for several model files."""
+
+    def score(self, features: Floats32, out: Outputs) -> None:
+        """Fill in its own part of `out`, to the same bits in any batch and from any thread."""
 
 
-def parse_model(path: Path, text: bytes) -> Model:
-    if text.isspace():
-        raise LearnerError(f"{path} is empty")
-    if not text.startswith(b"tree\n"):
-        raise LearnerError(
-            f"{path} is not a LightGBM text model, which starts with the line 'tree' in UTF-8; "
-            "every .txt file in the folder must be one"
-        )
-    try:
-        return _parse(path, text)
-    except (DamageError, UnicodeDecodeError) as error:
-        raise LearnerError(f"{path} is damaged: {error}") from None
-
-
-def _parse(path: Path, text: bytes) -> Model:
-    end = text.rfind(b"\nend of trees\n")
-    if end < 0:
-        raise DamageError("it is cut short, or has lost its line 'end of trees'")
-    tail = text[end:].decode(errors="replace")
-    # The category values come last, and without them a model would score wrongly in silence.
-    ends = ("\nend of parameters\n", "\npandas_categorical:")
-    if not (any(mark in tail for mark in ends) or b"\nversion=v2\n" in text[:20]):
-        raise DamageError("it is cut short")
-    head, *blocks = text[:end].split(b"\nTree=")
-    header = dict(line.partition("=")[::2] for line in head.decode().split("\n"))
-    if not blocks:
-        raise DamageError("it has no trees")
-    _check_sizes(header, blocks)
-    width, outputs = _count(header, "max_feature_idx") + 1, _count(header, "num_class")
-    if not outputs or outputs != _count(header, "num_tree_per_iteration") or len(blocks) % outputs:
-        raise DamageError(f"{len(blocks):,} trees do not fit num_class={outputs}")
-    names, infos = (header.get(key, "").split(" ") for key in ("feature_names", "feature_infos"))
-    if not len(names) == len(set(names) - {""}) == len(infos) == width:
-        raise DamageError(f"its header does not name {width:,} different features")
-    sigmoid = _sigmoid(path, header.get("objective", "custom"), outputs)
-    fields = [_scoring_fields(block) for block in blocks]
-    return Model(
-        file=path.name,
-        trees=parse_trees(fields, width),
-        outputs=outputs,
-        sigmoid=sigmoid,
-        averaged="average_output" in header,
-        width=width,
-        feature_names=None if names == [f"Column_{n}" for n in range(width)] else tuple(names),
-        categories=_categories(path, tail, infos),
-        checked_text=_checked_text(header, width, fields),
-    )
-
-
-def _count(header: dict[str, str], key: str) -> int:
-    if not re.fullmatch("[0-9]{1,9}", header.get(key, "")):
-        raise DamageError(f"its header has no number for {key}")
-    return int(header[key])
-
-
-def _check_sizes(header: dict[str, str], blocks: list[bytes]) -> None:
-    """The header's byte counts are the format's only checksum: they notice one lost digit."""
-    sizes = [str(len(block) + len(b"\nTree=")) for block in blocks]
-    if "tree_sizes" in header and header["tree_sizes"].split() != sizes:
-        raise DamageError("its trees do not have the sizes that tree_sizes lists")
-
-
-def _scoring_fields(block: bytes) -> Fields:
-    """LightGBM must read the very numbers that we check. It would stop at a NUL, and read 0 after
-    a tab and for 0x1F."""
-    lines = (line.partition(b"=") for line in block.translate(_AS_SPACES).split(b"\n"))
-    fields = {name: value for name, _, value in lines if name in SCORING_FIELDS}
-    for name, value in fields.items():
-        if value.translate(None, _IN_NUMBERS):
-            raise DamageError(f"a {name.decode()} line holds something that is no number")
-    return fields
-
-
-def _sigmoid(path: Path, objective: str, outputs: int) -> float:
-    several = f"num_class:{outputs}" if outputs > 1 else "$^"
-    sloped = f"multiclassova {several}" if outputs > 1 else "binary"
-    if match := re.fullmatch(rf"{sloped} sigmoid:(\d+\.?\d*(e[-+]\d+)?)", objective, re.ASCII):
-        if 0 < float(match[1]) < math.inf:
-            return float(match[1])
-    elif re.fullmatch(f"multiclass {several}", objective):
-        return 0.0
-    elif objective == "cross_entropy" and outputs == 1:
-        return 1.0
-    raise LearnerError(
-        f"{path} is not a classifier: its objective is {objective[:60]!r}, where binary, "
-        "cross_entropy, multiclass or multiclassova is needed"
-    )
-
-
-def _categories(path: Path, tail: str, infos: list[str]) -> dict[int, tuple[str, ...]]:
-    last = tail.rpartition("\nend of parameters\n")[2].strip().rpartition("\n")[2]
-    if not last.startswith("pandas_categorical:"):
-        if last and "pandas_categorical:".startswith(last):
-            raise DamageError("it is cut short")
-        return {}
-    try:
-        lists = json.loads(last.partition(":")[2]) or []
-    except (ValueError, RecursionError):
-        lists = None
-    if not isinstance(lists, list) or not all(isinstance(values, list) for values in lists):
-        raise DamageError("its pandas_categorical line is not a list of lists")
-    # The line does not say which columns it is about. The parameters do, or else the columns'
-    # descriptions: a range in brackets for a number, "none" for an unused column, else codes.
-    listed = re.search(r"\n\[categorical_feature: ([0-9]{1,9}(,[0-9]{1,9})*)\]", tail)
-    declared = sorted({int(column) for column in listed[1].split(",")}) if listed else []
-    described = [n for n, info in enumerate(infos) if info != "none" and info[:1] != "["]
-    for columns in (declared, described):
-        if len(columns) == len(lists) and all(column < len(infos) for column in columns):
-            return {n: tuple(map(_as_text, each)) for n, each in zip(columns, lists, strict=True)}
-    if lists:
-        log.warning(
-            "%s does not say which columns its pandas categories belong to; "
-            "give those features as their codes",
-            path,
-        )
-    return {}
-
-
-def _as_text(value: object) -> str:
-    whole = isinstance(value, float) and value.is_integer()
-    return (
-        value if isinstance(value, str) else json.dumps(value).removesuffix(".0" if whole else "")
-    )
-
-
-def _checked_text(header: dict[str, str], width: int, fields: list[Fields]) -> str:
-    kept = ("num_class", "num_tree_per_iteration", "max_feature_idx", "objective")
-    lines = ["tree", "label_index=0", *(f"{key}={header[key]}" for key in kept)]
-    lines += ["average_output"] * ("average_output" in header)
-    lines.append("feature_names=" + " ".join(f"Column_{n}" for n in range(width)))
-    lines.append("feature_infos=" + " ".join(["none"] * width))
-    text = ["\n".join(lines).encode()]
-    for number, tree in enumerate(fields):
-        text.append(b"\n\nTree=%d" % number)
-        for name, value in tree.items():
-            text += b"\n", name, b"=", value
-    return b"".join([*text, b"\n\nend of trees\n\npandas_categorical:null\n"]).decode()
+def blank_outputs(rows: int, models: int, classes: int, leaves: LeafLayout | None) -> Outputs:
+    trees = len(leaves.counts) if leaves else 0
+    return Outputs(np.empty((rows, models, classes)), np.empty((rows, trees), np.uint16))

@@ -25,7 +25,7 @@ class DamageError(Exception):
 
 @dataclass(frozen=True)
 class Trees:
-    """Splits and leaves are numbered through all trees, in the file's order."""
+    """A model's trees. Splits and leaves are numbered through all trees, in the file's order."""
 
     leaf_counts: Ints
     leaf_values: Floats

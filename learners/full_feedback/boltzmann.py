@@ -10,7 +10,13 @@ from msgspec import Meta
 from learners.arrays import Floats
 from learners.batch import Batch
 from learners.errors import LearnerError
-from learners.full_feedback.boltzmann_loop import FOLLOWS_LABELS, State, Tuning, play_steps
+from learners.full_feedback.boltzmann_loop import (
+    FOLLOWS_LABELS,
+    State,
+    Tuning,
+    Workspace,
+    process_steps,
+)
 from learners.full_feedback.contexts import Context, class_count, finite_classes
 from learners.full_feedback.regret import best_sharpness, complexity, cost_bound
 from learners.keyed_state import KeyedState
@@ -22,6 +28,8 @@ MILLISECONDS_PER_DAY = 86_400_000.0
 
 
 class BoltzmannOptions(LearnerOptions, frozen=True):
+    """The options of `boltzmann`. The defaults are the paper's."""
+
     beta: Annotated[float, Meta(ge=0)] | Literal["auto"] = 100.0
     half_life: Annotated[float, Meta(ge=0.1)] | None = None
     """In labels, or inf. Without either half-life, λ is the paper's 0.1 per label."""
@@ -48,12 +56,14 @@ class Boltzmann(Learner):
         self._cost_range = float(np.ptp(problem.costs.matrix)) or 1.0
         self._tuning = _tuning(problem, options, classes, self._cost_range)
         self.context_fields = {"said": np.dtype((np.float32, (problem.actions,)))}
+        shares = np.ones(classes if options.context == "joint" else 1)
+        self._scratch = shares, np.empty(problem.actions)
         initial = State(
             counts=np.zeros((classes, problem.labels)),
             count_stamps=np.zeros(classes),
             played=np.zeros((problem.labels, problem.actions)),
             played_stamps=np.zeros(problem.labels),
-            # From 1, so that a mark of 0 can mean that a label was never learned.
+            # From 1, so that a `learned_at` of 0 can mean that a label was never learned.
             age=np.array(1.0),
             remembered=np.array(0.0),
             labels=np.array(0),
@@ -64,11 +74,9 @@ class Boltzmann(Learner):
         self.state = KeyedState(dict(zip(self._names, initial, strict=True)))
 
     def process(self, batch: Batch) -> None:
-        classes = finite_classes(self._context, batch.rows)
-        said = batch.decision_context["said"]
-        play_steps(
-            batch.steps, batch.rows, batch.feedback, classes, said, self._arrays(), self._tuning
-        )
+        steps, rows, feedback, saved, _ = batch
+        work = Workspace(finite_classes(self._context, rows), saved["said"], *self._scratch)
+        process_steps(steps, rows, feedback, self._arrays(), self._tuning, work)
 
     def expert_weights(self, slot: int) -> Floats:
         warming_up = self._arrays().labels[slot] < self._tuning.warm_up
@@ -114,7 +122,7 @@ def _tuning(problem: Problem, options: BoltzmannOptions, classes: int, cost_rang
         decay = PAPER_DECAY if options.half_life_days is None else 0.0
     size = complexity(classes, problem.actions, finite=options.context != "joint")
     if options.beta != "auto":
-        # Finite, because infinity times a faded count of zero is not a number.
+        # Finite, because infinity times a decayed count of zero is not a number.
         sharpness = min(options.beta * cost_range, 1e300)
     else:
         sharpness = best_sharpness(size * math.expm1(decay)) if decay else FOLLOWS_LABELS

@@ -8,21 +8,21 @@ stamped with the age at which it was last discounted, so a label touches only it
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from learners.arrays import Floats, Floats32, Ints
-from learners.batch import Feedback, Rows, drawn_action
-from learners.compiled import compiled, inlined
+from learners.batch import MAX_WEIGHT, NO_LABEL, Feedback, Rows, drawn_action
+from learners.compiled import inlined, stage
 from learners.full_feedback.contexts import write_joint
 from learners.full_feedback.regret import best_sharpness
 
-MAX_WEIGHT = 5.0
-"""Unclipped, a few audited labels would drown the rest."""
 FOLLOWS_LABELS = -1.0
 """A sharpness that is chosen at each decision, for the labels that the key then remembers."""
+_Changes = tuple[tuple[int, float], ...]
+"""Pairs of a label, or NO_LABEL, and the weight to add to it."""
 
 
 class Tuning(NamedTuple):
+    """The learner's constants. `regret` explains sharpness and complexity."""
+
     costs: Floats
     """[label, action], scaled into [0, 1]."""
     sharpness: float
@@ -33,6 +33,8 @@ class Tuning(NamedTuple):
 
 
 class State(NamedTuple):
+    """What the learner has learned, by slot. The fields' names are stored."""
+
     counts: Floats
     """[slot, class, label]."""
     count_stamps: Floats
@@ -46,92 +48,113 @@ class State(NamedTuple):
     last_label_time: Ints
 
 
-@compiled
-def play_steps(
-    steps: Ints,
-    rows: Rows,
-    lessons: Feedback,
-    classes: Ints,
-    said: Floats32,
-    state: State,
-    tuning: Tuning,
+class Workspace(NamedTuple):
+    """A batch's arrays beside its rows, and scratch."""
+
+    classes: Ints
+    """By row, its one class. Empty for the joint context."""
+    unguarded: Floats32
+    """By row, the learner's probabilities before any guard, which are saved with the decision."""
+    shares: Floats
+    """The present row's context y, over consecutive classes."""
+    energies: Floats
+
+
+@stage
+def process_steps(
+    steps: Ints, rows: Rows, feedback: Feedback, state: State, tuning: Tuning, work: Workspace
 ) -> None:
-    """`classes` is empty for the joint context. `said` keeps the probabilities before any guard."""
-    counts, stamps, played, played_stamps, age, remembered, labels, last_label_time = state
-    costs, scores, probabilities = tuning.costs, rows.scores, rows.probabilities
-    finite, actions = len(classes) > 0, costs.shape[1]
-    shares = np.ones(1 if finite else counts.shape[1])
-    energies, mixed = np.empty(actions), np.empty(actions)
     for step in steps:
-        row = step if step >= 0 else lessons.row[~step]
-        slot = rows.slot[row]
-        first = classes[row] if finite else 0
-        if not finite:
-            write_joint(scores, row, shares)
-
+        row = step if step >= 0 else feedback.row[~step]
+        slot, first = rows.slot[row], work.classes[row] if len(work.classes) else 0
+        if not len(work.classes):
+            write_joint(rows.scores, row, work.shares)
         if step >= 0:
-            mixed[:] = 0.0
-            warming_up = labels[slot] < tuning.warm_up
-            if warming_up:
-                mixed[rows.baseline[row]] = 1.0
-            else:
-                sharpness = tuning.sharpness
-                if sharpness == FOLLOWS_LABELS:
-                    sharpness = best_sharpness(tuning.complexity / max(remembered[slot], 1.0))
-                # The joint context stamps all its classes together.
-                sharpness *= math.exp(stamps[slot, first] - age[slot])
-                if actions == 2:
-                    _mix_two_actions(counts, slot, first, shares, costs, sharpness, mixed)
-                else:
-                    for offset in range(len(shares)):
-                        _write_energies(counts, slot, first + offset, costs, energies)
-                        _add_boltzmann(energies, sharpness, shares[offset], mixed)
-            total = mixed.sum()
-            for action in range(actions):
-                mixed[action] /= total
-                probabilities[row, action] = said[row, action] = mixed[action]
-            rows.action[row] = drawn_action(mixed, rows.draw[row])
-            rows.expert[row] = warming_up
+            _decide(rows, row, first, state, tuning, work)
             continue
-
-        label, previous = lessons.label[~step], lessons.previous[~step]
-        weight = min(lessons.weight[~step], MAX_WEIGHT)
+        label, previous = feedback.label[~step], feedback.previous[~step]
+        weight, learned_at = min(feedback.weight[~step], MAX_WEIGHT), rows.learned_at[row]
         # A label that came while frozen, or before this state began, left nothing to undo.
-        if previous >= 0 and 0.0 < rows.learned_at[row] <= age[slot]:
-            weight *= math.exp(rows.learned_at[row] - age[slot])
+        if previous >= 0 and 0.0 < learned_at <= state.age[slot]:
+            weight *= math.exp(learned_at - state.age[slot])
             if label < 0:
                 rows.learned_at[row] = 0.0
-                remembered[slot] = _plus(remembered[slot], -weight)
-                labels[slot] -= 1
+                state.remembered[slot] = _plus(state.remembered[slot], -weight)
+                state.labels[slot] -= 1
         elif label >= 0:
-            previous = -1
-            silence = max(lessons.time[~step] - last_label_time[slot], 0)
-            by_time = math.log(2) * min(silence / tuning.half_life_ms, 1.0) if labels[slot] else 0.0
-            rows.learned_at[row] = age[slot] + by_time
-            now = rows.learned_at[row] + tuning.decay_per_label
-            weight *= math.exp(rows.learned_at[row] - now)
-            remembered[slot] = remembered[slot] * math.exp(age[slot] - now) + weight
-            age[slot], last_label_time[slot] = now, lessons.time[~step]
-            labels[slot] += 1
+            previous = NO_LABEL
+            rows.learned_at[row], weight = _advance(
+                state, slot, tuning, feedback.time[~step], weight
+            )
         else:
             continue
+        _count(state, slot, first, work, row, ((previous, -weight), (label, weight)))
 
-        fading = math.exp(stamps[slot, first] - age[slot])
-        for offset in range(len(shares)):
-            stamps[slot, first + offset] = age[slot]
-            for each in range(counts.shape[2]):
-                counts[slot, first + offset, each] *= fading
-        for each, change in ((previous, -weight), (label, weight)):
-            if each < 0:
-                continue
-            for offset in range(len(shares)):
-                count = counts[slot, first + offset, each]
-                counts[slot, first + offset, each] = _plus(count, change * shares[offset])
-            fading = math.exp(played_stamps[slot, each] - age[slot])
-            played_stamps[slot, each] = age[slot]
-            for action in range(actions):
-                faded = played[slot, each, action] * fading
-                played[slot, each, action] = _plus(faded, change * said[row, action])
+
+@inlined
+def _decide(
+    rows: Rows, row: int, first: int, state: State, tuning: Tuning, work: Workspace
+) -> None:
+    """P(a) = Σ_c y[c]·softmax_a(-β·E[c, ·]), over the classes from `first` on."""
+    slot, mixed = rows.slot[row], rows.probabilities[row]
+    mixed[:] = 0.0
+    rows.expert[row] = warming_up = state.labels[slot] < tuning.warm_up
+    if warming_up:
+        mixed[rows.baseline[row]] = 1.0
+    else:
+        sharpness, counts = tuning.sharpness, state.counts[slot, first:]
+        if sharpness == FOLLOWS_LABELS:
+            sharpness = best_sharpness(tuning.complexity / max(state.remembered[slot], 1.0))
+        # The joint context stamps all its classes together.
+        sharpness *= math.exp(state.count_stamps[slot, first] - state.age[slot])
+        if len(mixed) == 2:
+            mixed[0], mixed[1] = _mix_two_actions(counts, work.shares, tuning.costs, sharpness)
+        else:
+            for each in range(len(work.shares)):
+                _write_energies(counts[each], tuning.costs, work.energies)
+                _add_boltzmann(work.energies, sharpness, work.shares[each], mixed)
+    total = mixed.sum()
+    for action in range(len(mixed)):
+        mixed[action] = work.unguarded[row, action] = mixed[action] / total
+    rows.action[row] = drawn_action(mixed, rows.draw[row])
+
+
+@inlined
+def _advance(
+    state: State, slot: int, tuning: Tuning, time: int, weight: float
+) -> tuple[float, float]:
+    """Age a key by a new label. Returns the age at which it came, and its weight by now."""
+    silence = max(time - state.last_label_time[slot], 0)
+    halvings = min(silence / tuning.half_life_ms, 1.0) if state.labels[slot] else 0.0
+    learned_at = state.age[slot] + math.log(2) * halvings
+    now = learned_at + tuning.decay_per_label
+    weight *= math.exp(learned_at - now)
+    state.remembered[slot] = state.remembered[slot] * math.exp(state.age[slot] - now) + weight
+    state.age[slot], state.last_label_time[slot] = now, time
+    state.labels[slot] += 1
+    return learned_at, weight
+
+
+@inlined
+def _count(
+    state: State, slot: int, first: int, work: Workspace, row: int, changes: _Changes
+) -> None:
+    """counts[c, label] += weight·y[c], once the counts are discounted to the present."""
+    counts, played, age = state.counts[slot], state.played[slot], state.age[slot]
+    discount = math.exp(state.count_stamps[slot, first] - age)
+    for each in range(first, first + len(work.shares)):
+        state.count_stamps[slot, each] = age
+        for label in range(counts.shape[1]):
+            counts[each, label] *= discount
+    for label, weight in changes:
+        if label < 0:
+            continue
+        for each, share in enumerate(work.shares):
+            counts[first + each, label] = _plus(counts[first + each, label], weight * share)
+        discount = math.exp(state.played_stamps[slot, label] - age)
+        state.played_stamps[slot, label] = age
+        for action, probability in enumerate(work.unguarded[row]):
+            played[label, action] = _plus(played[label, action] * discount, weight * probability)
 
 
 @inlined
@@ -142,11 +165,11 @@ def _plus(count: float, change: float) -> float:
 
 
 @inlined
-def _write_energies(counts: Floats, slot: int, kind: int, costs: Floats, energies: Floats) -> None:
+def _write_energies(counts: Floats, costs: Floats, energies: Floats) -> None:
     for action in range(len(energies)):
         energy = 0.0
         for label in range(len(costs)):
-            energy += counts[slot, kind, label] * costs[label, action]
+            energy += counts[label] * costs[label, action]
         energies[action] = energy
 
 
@@ -167,25 +190,19 @@ def _add_boltzmann(energies: Floats, sharpness: float, share: float, mixed: Floa
 
 @inlined
 def _mix_two_actions(
-    counts: Floats,
-    slot: int,
-    first: int,
-    shares: Floats,
-    costs: Floats,
-    sharpness: float,
-    mixed: Floats,
-) -> None:
+    counts: Floats, shares: Floats, costs: Floats, sharpness: float
+) -> tuple[float, float]:
     """Equation 6 for the usual case, without the short loops that take most of its time."""
     to_first = to_second = 0.0
-    for offset in range(len(shares)):
+    for each in range(len(shares)):
         gap = 0.0
         for label in range(len(costs)):
-            gap += counts[slot, first + offset, label] * (costs[label, 1] - costs[label, 0])
+            gap += counts[each, label] * (costs[label, 1] - costs[label, 0])
         odds = _odds(sharpness * abs(gap))
-        cheaper = shares[offset] / (1.0 + odds)
+        cheaper = shares[each] / (1.0 + odds)
         to_first += cheaper if gap > 0.0 else cheaper * odds
         to_second += cheaper * odds if gap > 0.0 else cheaper
-    mixed[0], mixed[1] = to_first, to_second
+    return to_first, to_second
 
 
 @inlined

@@ -30,13 +30,15 @@ def has_scikit_learn() -> bool:
 
 
 class RefittedOptions(LearnerOptions, frozen=True):
+    """The options of `svm` and `mlp`. Sizes are in labels."""
+
     window: Annotated[int, Meta(ge=10, le=100_000)] = 10_000
     refit_every: Annotated[int, Meta(ge=10, le=10**15)] = 10_000
     context: Context = "joint"
 
 
 class Refitted(Learner):
-    """Acts as the static threshold until the first fit.
+    """A regression that is fitted again every so many labels, and the threshold until then.
 
     The state holds the window of the last fit, from which that fit can be made again.
     """
@@ -80,7 +82,7 @@ class Refitted(Learner):
     def fit(self, contexts: Floats32, targets: Floats) -> Estimate: ...
 
     def process(self, batch: Batch) -> None:
-        rows, lessons, state, options = batch.rows, batch.feedback, self.state, self._options
+        rows, feedback, state, options = batch.rows, batch.feedback, self.state, self._options
         contexts = class_shares(options.context, rows, self._classes)
         slots, seen = rows.slot.tolist(), state["labels_seen"]
         # Between fits a key's events are decided together.
@@ -89,9 +91,9 @@ class Refitted(Learner):
             if step >= 0:
                 waiting[slots[step]].append(step)
                 continue
-            row, label = lessons.row[~step], lessons.label[~step]
+            row, label = feedback.row[~step], feedback.label[~step]
             slot = slots[row]
-            if lessons.previous[~step] != NO_LABEL and rows.learned_at[row] > 0:
+            if feedback.previous[~step] != NO_LABEL and rows.learned_at[row] > 0:
                 if 0 <= seen[slot] - rows.learned_at[row] < options.window:
                     state["recent_labels"][slot, int(rows.learned_at[row]) % options.window] = label
             elif label >= 0:

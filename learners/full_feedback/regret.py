@@ -6,7 +6,7 @@
 
 import math
 
-from learners.compiled import compiled
+from learners.compiled import stage
 
 
 def complexity(classes: int, actions: int, *, finite: bool) -> float:
@@ -20,7 +20,7 @@ def cost_bound(best_fixed_cost: float, penalty: float, sharpness: float) -> floa
     return (sharpness * best_fixed_cost + penalty) / -math.expm1(-sharpness)
 
 
-@compiled
+@stage
 def best_sharpness(penalty: float) -> float:
     """Minimises the bound on the costliest stream: Newton's method on e^x = 1 + x + penalty."""
     penalty = min(max(penalty, 1e-20), 1e100)

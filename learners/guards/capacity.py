@@ -1,5 +1,7 @@
 """How often a key took each action in the last hour, counted by the minute."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from learners.arrays import Array, Ints
@@ -12,6 +14,18 @@ _NEVER = -(2**60)
 LIMITS = {"capacity_minute": (_NEVER, -_NEVER)}
 
 
+class Capacity(NamedTuple):
+    """The hourly limit of each action, and every key's use of it."""
+
+    limits: Ints
+    used: Array
+    """[slot, action, minute of a ring]."""
+    minutes: Ints
+
+
+OFF = Capacity(np.empty(0, np.int64), np.empty((0, 0, 0), np.int32), np.empty(0, np.int64))
+
+
 def initial_state(actions: int) -> dict[str, Array]:
     return {
         "capacity_used": np.zeros((actions, MINUTES), np.int32),
@@ -20,7 +34,9 @@ def initial_state(actions: int) -> dict[str, Array]:
 
 
 @inlined
-def advance(used: Array, minutes: Ints, slot: int, time: int) -> None:
+def advance(capacity: Capacity, slot: int, time: int) -> None:
+    """Move a key on to this time, and forget the minutes that have left the hour."""
+    _, used, minutes = capacity
     now = max(time // 60_000, minutes[slot])
     for minute in range(max(minutes[slot], now - MINUTES) + 1, now + 1):
         for action in range(used.shape[1]):
@@ -29,15 +45,15 @@ def advance(used: Array, minutes: Ints, slot: int, time: int) -> None:
 
 
 @inlined
-def is_full(used: Array, slot: int, action: int, limit: int) -> bool:
-    if limit == UNLIMITED:
+def is_full(capacity: Capacity, slot: int, action: int) -> bool:
+    if not len(capacity.limits) or capacity.limits[action] == UNLIMITED:
         return False
     total = 0
     for minute in range(MINUTES):
-        total += used[slot, action, minute]
-    return total >= limit
+        total += capacity.used[slot, action, minute]
+    return bool(total >= capacity.limits[action])
 
 
 @inlined
-def take(used: Array, minutes: Ints, slot: int, action: int) -> None:
-    used[slot, action, minutes[slot] % MINUTES] += 1
+def take(capacity: Capacity, slot: int, action: int) -> None:
+    capacity.used[slot, action, capacity.minutes[slot] % MINUTES] += 1

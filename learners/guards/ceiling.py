@@ -8,6 +8,7 @@ they are paid back.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,9 +31,10 @@ RESERVE = 15.0
 PAYBACK = 15.0
 """Each shortfall of this size tightens the ceiling by a factor of e."""
 MAX_CREDIT = 60.0
-"""A quiet year does not pay for a bad month."""
+"""Credit stops here, so that a long quiet spell does not excuse a long bad one."""
 
 UNIT_ALLOWANCE = 200.0
+"""The scale is the number of false positives allowed so far, divided by this."""
 HORIZON = 100_000.0
 """In negatives: the scale grows no further."""
 
@@ -42,13 +44,26 @@ DEBT, NEGATIVES = range(2)
 CONTEXT_FIELDS = {"ceiling_rank": np.dtype(np.uint8), "ceiling_blocked": np.dtype(np.uint8)}
 
 
+class Ceiling(NamedTuple):
+    """The highest false-positive rate, the state by slot, and the decision context by row."""
+
+    rate: float
+    tail: Floats
+    account: Floats
+    rank: Array
+    blocked: Array
+
+
+OFF = Ceiling(0.0, np.empty((0, 0)), np.empty((0, 0)), np.empty(0, np.uint8), np.empty(0, np.uint8))
+
+
 def initial_state() -> dict[str, Array]:
     return {"ceiling_tail": np.zeros(TOP + 1), "ceiling_account": np.zeros(2)}
 
 
 @inlined
 def rank_of(negative: float) -> float:
-    """Where an event with this chance of being negative lies, on a scale of log-odds.
+    """Where an event with this probability of being negative lies, on a scale of log-odds.
 
     NaN ranks lowest, as an event that is certainly negative does.
     """
@@ -58,34 +73,33 @@ def rank_of(negative: float) -> float:
 
 
 @inlined
-def forbids(tail: Floats, account: Floats, slot: int, negative: float, ceiling: float) -> bool:
-    negatives = tail[slot, 0]
+def forbids(ceiling: Ceiling, slot: int, negative: float) -> bool:
+    """Whether a block would break the ceiling, at this probability of a negative."""
+    rate, tail, account = ceiling.rate, ceiling.tail[slot], ceiling.account[slot]
     # Too few labels to show so small a rate: assume calibrated beliefs, evenly spread.
-    if negatives * ceiling < 1.0 and negative * negative > ceiling:
+    if tail[0] * rate < 1.0 and negative * negative > rate:
         return True
     rank = rank_of(negative)
-    below, above = tail[slot, int(rank)], tail[slot, min(int(rank) + 1, TOP)]
+    below, above = tail[int(rank)], tail[min(int(rank) + 1, TOP)]
     mistakes = below + (above - below) * (rank - int(rank))
-    shortfall = account[slot, DEBT] / _scale(account[slot, NEGATIVES], ceiling) + RESERVE
-    return bool(mistakes > negatives * ceiling * math.exp(-max(shortfall, 0.0) / PAYBACK))
+    shortfall = account[DEBT] / _scale(account[NEGATIVES], rate) + RESERVE
+    return bool(mistakes > tail[0] * rate * math.exp(-max(shortfall, 0.0) / PAYBACK))
 
 
 @inlined
-def count_negative(
-    tail: Floats, account: Floats, slot: int, rank: int, blocked: int, weight: float, ceiling: float
-) -> None:
-    """A negative weight takes a label back."""
-    account[slot, NEGATIVES] += weight
-    scale = _scale(account[slot, NEGATIVES], ceiling)
-    debt = account[slot, DEBT] + weight * (blocked - ceiling)
-    account[slot, DEBT] = max(debt, -MAX_CREDIT * scale)
-    fading = math.exp(-max(weight, 0.0) * ceiling / (MEMORY * scale))
+def count_negative(ceiling: Ceiling, slot: int, row: int, weight: float) -> None:
+    """Count a row that was labelled negative. A weight below zero takes the label back."""
+    rate, tail, account = ceiling.rate, ceiling.tail[slot], ceiling.account[slot]
+    account[NEGATIVES] += weight
+    scale, rank = _scale(account[NEGATIVES], rate), ceiling.rank[row]
+    account[DEBT] = max(account[DEBT] + weight * (ceiling.blocked[row] - rate), -MAX_CREDIT * scale)
+    discount = math.exp(-max(weight, 0.0) * rate / (MEMORY * scale))
     for each in range(TOP + 1):
-        tail[slot, each] = max(tail[slot, each] * fading + (weight if each <= rank else 0.0), 0.0)
+        tail[each] = max(tail[each] * discount + (weight if each <= rank else 0.0), 0.0)
 
 
 @inlined
-def _scale(negatives: float, ceiling: float) -> float:
+def _scale(negatives: float, rate: float) -> float:
     """Under a high ceiling, a few false positives are no burst, and answering them would swing
     between blocking too much and nothing."""
-    return max(ceiling * min(negatives, HORIZON) / UNIT_ALLOWANCE, 1.0)
+    return max(rate * min(negatives, HORIZON) / UNIT_ALLOWANCE, 1.0)

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.arrays import Array, Bools, Floats, Ints
+from learners.arrays import Bools, Floats, Ints
 from learners.batch import Feedback, Rows
-from learners.compiled import compiled, inlined
+from learners.compiled import inlined, stage
 from learners.guards import capacity, ceiling
+from learners.guards.capacity import Capacity
+from learners.guards.ceiling import Ceiling
 
 NEGATIVE = 0
 ALLOW = 0
@@ -16,86 +18,75 @@ NAMES = ("allow_below", "block_above", "shadow", "capacity", "ceiling")
 ALLOW_BELOW, BLOCK_ABOVE, SHADOW, CAPACITY, CEILING = range(len(NAMES))
 
 
-class Ceiling(NamedTuple):
-    rate: float
-    """Zero when off."""
+class Limits(NamedTuple):
+    """The guards that the loop enforces on a batch."""
+
+    ceiling: Ceiling
+    capacity: Capacity
+    costs: Floats
     blocks: Bools
     """By action: whether it makes a negative a false positive."""
-    tail: Floats
-    account: Floats
-    rank: Array
-    blocked: Array
+    forced: Ints
+    """By event, a hard bound's action or NONE. It stands, but counts against the limits."""
+    closed: Bools
+    """Scratch: the actions that the present event may not take."""
 
 
-class Capacity(NamedTuple):
-    limits: Ints
-    """By action; empty when off."""
-    used: Array
-    minutes: Ints
+@stage
+def enforce(steps: Ints, rows: Rows, feedback: Feedback, limits: Limits, guard: Ints) -> None:
+    """Change the actions that would break a limit, and note by event which `guard` did."""
+    has_ceiling, has_capacity = limits.ceiling.rate > 0.0, len(limits.capacity.limits) > 0
+    for step in steps:
+        row = step if step >= 0 else feedback.row[~step]
+        slot = rows.slot[row]
+        if step < 0:
+            change = int(feedback.label[~step] == NEGATIVE) - (feedback.previous[~step] == NEGATIVE)
+            if has_ceiling and change != 0 and limits.ceiling.rank[row] != ceiling.UNSEEN:
+                ceiling.count_negative(limits.ceiling, slot, row, change * feedback.weight[~step])
+            continue
+        if has_capacity:
+            capacity.advance(limits.capacity, slot, rows.time[row])
+        free = limits.forced[row] == NONE
+        intended = _restrict(rows, row, limits, guard) if free else rows.action[row]
+        if has_capacity:
+            capacity.take(limits.capacity, slot, rows.action[row])
+        if has_ceiling:
+            limits.ceiling.blocked[row] = limits.blocks[rows.action[row]]
+            limits.ceiling.rank[row] = _rank(rows, row, limits, intended)
 
 
-@compiled
-def ration(
-    steps: Ints,
-    rows: Rows,
-    lessons: Feedback,
-    costs: Floats,
-    forced: Ints,
-    ceilings: Ceiling,
-    capacities: Capacity,
-    guard: Ints,
-) -> None:
+@inlined
+def _restrict(rows: Rows, row: int, limits: Limits, guard: Ints) -> int:
     """Move each closed action's probability to the cheapest open one.
 
-    An action that a hard bound has `forced` stands, but uses up capacity and allowance.
+    Returns the action that would have been taken without the ceiling.
     """
-    rate, blocks, tail, account, ranks, blocked = ceilings
-    limits, used, minutes = capacities
-    belief, probabilities = rows.belief, rows.probabilities
-    actions = costs.shape[1]
-    closed = np.zeros(actions, np.bool_)
-    for step in steps:
-        if step < 0:
-            row = lessons.row[~step]
-            change = int(lessons.label[~step] == NEGATIVE) - (lessons.previous[~step] == NEGATIVE)
-            if rate > 0.0 and change != 0 and ranks[row] != ceiling.UNSEEN:
-                slot, weight = rows.slot[row], change * lessons.weight[~step]
-                ceiling.count_negative(tail, account, slot, ranks[row], blocked[row], weight, rate)
-            continue
+    slot, wanted, closed = rows.slot[row], rows.action[row], limits.closed
+    belief, probabilities = rows.belief[row], rows.probabilities[row]
+    for action in range(len(closed)):
+        closed[action] = capacity.is_full(limits.capacity, slot, action)
+    overflow, fallback = closed[wanted], NONE
+    intended: int = _cheapest_open(belief, limits.costs, closed) if overflow else wanted
+    if limits.ceiling.rate > 0.0 and ceiling.forbids(limits.ceiling, slot, belief[NEGATIVE]):
+        _close_blocks(limits.blocks, closed)
+    for action in range(len(closed)):
+        if closed[action] and probabilities[action] > 0.0:
+            if fallback == NONE:
+                fallback = _cheapest_open(belief, limits.costs, closed)
+            probabilities[fallback] = min(probabilities[fallback] + probabilities[action], 1.0)
+            probabilities[action] = 0.0
+    if closed[wanted]:
+        rows.action[row], guard[row] = fallback, CAPACITY if overflow else CEILING
+    return intended
 
-        row, slot = step, rows.slot[step]
-        wanted = intended = rows.action[row]
-        if len(limits):
-            capacity.advance(used, minutes, slot, rows.time[row])
-        if forced[row] == NONE:
-            closed[:] = False
-            for action in range(len(limits)):
-                closed[action] = capacity.is_full(used, slot, action, limits[action])
-            overflow, fallback = closed[wanted], NONE
-            if overflow:
-                intended = _cheapest_open(belief, row, costs, closed)
-            if rate > 0.0 and ceiling.forbids(tail, account, slot, belief[row, NEGATIVE], rate):
-                _close_blocks(blocks, closed)
-            for action in range(actions):
-                if closed[action] and probabilities[row, action] > 0.0:
-                    if fallback == NONE:
-                        fallback = _cheapest_open(belief, row, costs, closed)
-                    moved = probabilities[row, fallback] + probabilities[row, action]
-                    probabilities[row, fallback], probabilities[row, action] = min(moved, 1.0), 0.0
-            if closed[wanted]:
-                rows.action[row] = fallback
-                guard[row] = CAPACITY if overflow else CEILING
 
-        if len(limits):
-            capacity.take(used, minutes, slot, rows.action[row])
-        if rate > 0.0:
-            blocked[row] = blocks[rows.action[row]]
-            if not blocks[intended]:
-                ranks[row] = ceiling.UNWANTED
-            elif forced[row] == NONE:
-                ranks[row] = int(ceiling.rank_of(belief[row, NEGATIVE]))
-            else:
-                ranks[row] = ceiling.TOP
+@inlined
+def _rank(rows: Rows, row: int, limits: Limits, intended: int) -> int:
+    if not limits.blocks[intended]:
+        return ceiling.UNWANTED
+    if limits.forced[row] != NONE:
+        return ceiling.TOP
+    return int(ceiling.rank_of(rows.belief[row, NEGATIVE]))
 
 
 @inlined
@@ -109,12 +100,12 @@ def _close_blocks(blocks: Bools, closed: Bools) -> None:
 
 
 @inlined
-def _cheapest_open(belief: Floats, row: int, costs: Floats, closed: Bools) -> int:
+def _cheapest_open(belief: Floats, costs: Floats, closed: Bools) -> int:
     cheapest, least = NONE, np.inf
     for action in range(len(closed)):
         expected = 0.0
         for label in range(len(costs)):
-            expected += belief[row, label] * costs[label, action]
+            expected += belief[label] * costs[label, action]
         # The first open action stands if no cost is a number.
         if not closed[action] and (cheapest == NONE or expected < least):
             cheapest, least = action, expected

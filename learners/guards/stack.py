@@ -11,6 +11,8 @@ from learners.batch import Batch, Rows
 from learners.costs import CostModel
 from learners.errors import LearnerError
 from learners.guards import capacity, ceiling, loop
+from learners.guards.capacity import Capacity
+from learners.guards.ceiling import Ceiling
 from learners.guards.loop import ALLOW, NONE
 from learners.keyed_state import KeyedState
 from learners.problem import Problem, mean_scores
@@ -18,6 +20,8 @@ from learners.problem import Problem, mean_scores
 
 @dataclass(frozen=True)
 class GuardOptions:
+    """Which guards are on, and their limits."""
+
     shadow: bool = False
     allow_below: float | None = None
     block_above: float | None = None
@@ -44,12 +48,14 @@ class Guards:
         if options.max_fpr:
             self.context_fields = ceiling.CONTEXT_FIELDS
             initial |= ceiling.initial_state()
-        if options.capacity_per_hour:
+        hourly = options.capacity_per_hour
+        self._hourly = np.array([hourly.get(n, capacity.UNLIMITED) for n in range(problem.actions)])
+        if hourly:
             initial |= capacity.initial_state(problem.actions)
-        self.state = KeyedState(initial, capacity.LIMITS if options.capacity_per_hour else {})
+        self.state = KeyedState(initial, capacity.LIMITS if hourly else {})
 
     def apply(self, batch: Batch) -> tuple[Ints, Ints]:
-        """Rewrite the actions and probabilities of a batch that the learner has played.
+        """Rewrite the actions and probabilities of a batch that the learner has processed.
 
         Returns, by event, the guard that changed the learner's action (an index into `names`, or
         -1), and the action that would have been taken outside shadow mode.
@@ -65,8 +71,7 @@ class Guards:
         guard[forced == ALLOW], guard[forced > ALLOW] = loop.ALLOW_BELOW, loop.BLOCK_ABOVE
         if self.state.initial:
             self.state.grow(int(rows.slot.max(initial=-1)) + 1)
-            limits = self._ceiling(batch), self._capacity()
-            loop.ration(batch.steps, rows, batch.feedback, self._costs, forced, *limits, guard)
+            loop.enforce(batch.steps, rows, batch.feedback, self._limits(batch, forced), guard)
         proposed = action.copy()
         if self._options.shadow:
             self._impose(rows, forced == NONE, rows.baseline[:events])
@@ -100,27 +105,15 @@ class Guards:
         rows.action[events] = actions[events]
         rows.probabilities[events] = self._certain[actions[events]]
 
-    def _ceiling(self, batch: Batch) -> loop.Ceiling:
-        if not self._options.max_fpr:
-            no_state, no_memo = np.empty((0, 0)), np.empty(0, np.uint8)
-            return loop.Ceiling(0.0, self._blocks, no_state, no_state, no_memo, no_memo)
-        return loop.Ceiling(
-            float(self._options.max_fpr),
-            self._blocks,
-            self.state["ceiling_tail"],
-            self.state["ceiling_account"],
-            batch.decision_context["ceiling_rank"],
-            batch.decision_context["ceiling_blocked"],
-        )
-
-    def _capacity(self) -> loop.Capacity:
-        if not (given := self._options.capacity_per_hour):
-            nothing = np.empty(0, np.int64)
-            return loop.Capacity(nothing, np.empty((0, 0, 0), np.int32), nothing)
-        limits = [given.get(action, capacity.UNLIMITED) for action in range(len(self._certain))]
-        return loop.Capacity(
-            np.array(limits), self.state["capacity_used"], self.state["capacity_minute"]
-        )
+    def _limits(self, batch: Batch, forced: Ints) -> loop.Limits:
+        state, rate, hourly = self.state, ceiling.OFF, capacity.OFF
+        if max_fpr := self._options.max_fpr:
+            saved = (batch.decision_context[name] for name in ceiling.CONTEXT_FIELDS)
+            rate = Ceiling(float(max_fpr), state["ceiling_tail"], state["ceiling_account"], *saved)
+        if self._options.capacity_per_hour:
+            hourly = Capacity(self._hourly, state["capacity_used"], state["capacity_minute"])
+        closed = np.empty_like(self._blocks)
+        return loop.Limits(rate, hourly, self._costs, self._blocks, forced, closed)
 
 
 def _check(problem: Problem, options: GuardOptions) -> None:

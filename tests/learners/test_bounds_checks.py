@@ -5,8 +5,8 @@ import os
 import numpy as np
 import pytest
 
-from learners.adaptive import lanes
-from learners.classifiers.kernel import vectors
+from learners import simd
+from learners.classifiers.kernel import rowsets
 from learners.compiled import compiled, inlined, stage, step
 
 # Asks the environment, so that a suite that sets it too late for numba fails here.
@@ -47,22 +47,22 @@ def in_a_step(values, index):
 
 @stage
 def in_a_load_of_lanes(values, index):
-    return lanes.total(lanes.load(values, (index,), 4))
+    return simd.total(simd.load(values, (index,), 4))
 
 
 @stage
 def in_a_store_of_lanes(values, index):
-    lanes.store(values, (index,), lanes.load(values, (0,), 4))
+    simd.store(values, (index,), simd.load(values, (0,), 4))
 
 
 @compiled
 def in_a_load_of_a_row_set(values, index):
-    vectors.store(values, 0, vectors.load(values, index))
+    rowsets.store(values, 0, rowsets.load(values, index))
 
 
 @compiled
 def in_a_store_of_a_row_set(values, index):
-    vectors.store(values, index, vectors.filled(0))
+    rowsets.store(values, index, rowsets.filled(0))
 
 
 @pytest.mark.parametrize(

@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from learners.arrays import Array, Floats, Floats32, Ints
+from learners.arrays import Floats, Floats32, Ints
 from learners.classifiers.kernel.blocks import blocks
-from learners.classifiers.kernel.tables import MOST_LEAVES, Tables, build_tables
-from learners.classifiers.kernel.vectors import ROWS
+from learners.classifiers.kernel.rowsets import ROWS
+from learners.classifiers.kernel.tables import MOST_LEAVES, Sums, Tables, build_tables
 from learners.classifiers.kernel.walk import walk
-from learners.classifiers.model import Model
+from learners.classifiers.lightgbm_file import LightGbmFile
+from learners.classifiers.model import Outputs
 from learners.compiled import compiled
 from learners.problem import LeafLayout
 
 _TINY = np.finfo(np.float64).tiny
 
 
-def unsupported(model: Model) -> str | None:
+def unsupported(model: LightGbmFile) -> str | None:
     if model.trees.linear:
         return "it has linear trees"
     if model.trees.leaf_counts.max() > MOST_LEAVES:
@@ -26,59 +28,68 @@ def unsupported(model: Model) -> str | None:
 
 
 class Forest:
-    """Both kernels add a model's trees in the file's order, as LightGBM does, so the bits agree."""
+    """A `Model` that runs several LightGBM files through the compiled kernels.
+
+    Both kernels add a model's trees in the file's order, as LightGBM does, so the bits agree.
+    """
 
     def __init__(
         self,
-        models: Sequence[Model],
+        models: Sequence[LightGbmFile],
         columns: Sequence[Ints],
         places: Sequence[int],
         leaves: LeafLayout | None,
+        threads: int,
     ) -> None:
         """Takes the models at `places`, and leaves the others' scores and leaves untouched."""
         own = [models[place] for place in places]
         self._tables = build_tables(own, [columns[place] for place in places])
         trees = [len(model.trees.leaf_counts) for model in own]
-        self._places = np.array(places, np.int64)
-        self._outputs = np.array([model.outputs for model in own], np.int64)
-        self._sigmoids = np.array([model.sigmoid for model in own])
-        self._divisors = np.where([model.averaged for model in own], trees // self._outputs, 1.0)
-        self._sums = int(self._outputs.sum())
+        outputs = np.array([model.outputs for model in own], np.int64)
+        divisors = np.where([model.averaged for model in own], trees // outputs, 1.0)
+        sigmoids = np.array([model.sigmoid for model in own])
+        self._links = np.array(places, np.int64), outputs, divisors, sigmoids
+        self._sums = int(outputs.sum())
         self._first_reported = -1
         if leaves and leaves.model in places:
             self._first_reported = sum(trees[: places.index(leaves.model)])
         self._fewest_block_rows = _break_even(self._tables)
+        self._threads, self._pool = threads, ThreadPoolExecutor(threads, "scorer")
 
-    def score(
-        self, features: Floats32, scores: Floats, leaves: Array, walked: int | None = None
-    ) -> None:
-        """Fill in scores and leaves. The last `walked` rows are walked, by default where faster."""
+    def score(self, features: Floats32, out: Outputs) -> None:
+        """Threads take whole blocks, since half a block costs nearly as much as a whole one."""
+        size = math.ceil(len(features) / (ROWS * self._threads)) * ROWS
+        if size >= len(features):
+            return self.run_kernels(features, out)
+        parts = [slice(first, first + size) for first in range(0, len(features), size)]
+        outs = (Outputs(out.scores[part], out.leaves[part]) for part in parts)
+        list(self._pool.map(self.run_kernels, (features[part] for part in parts), outs))
+
+    def run_kernels(self, features: Floats32, out: Outputs, walked: int | None = None) -> None:
+        """The last `walked` rows go through `walk`, by default if faster, and the rest `blocks`."""
         if walked is None:
             rest = len(features) % ROWS
             walked = rest if rest < self._fewest_block_rows else 0
         cut = len(features) - walked
         # A read-only view, so that writable input does not compile each kernel a second time.
         features = features.view()
-        features.flags.writeable = False
-        if self._first_reported < 0:
-            leaves = np.empty((len(features), 0), np.uint16)
-        sums = np.zeros((len(features), self._sums))
-        channels, branches, partitions, values, _ = self._tables
+        features.setflags(write=False)
+        leaves = out.leaves if self._first_reported >= 0 else np.empty((0, 0), np.uint16)
+        sums = Sums(np.zeros((len(features), self._sums)), leaves, self._first_reported)
+        channels, branches, splits, values, _ = self._tables
         if cut:
-            rows = features[:cut], sums[:cut], leaves[:cut], self._first_reported
-            blocks(channels, partitions, values, *rows)
-        if cut < len(features):
-            rows = features[cut:], sums[cut:], leaves[cut:], self._first_reported
-            walk(channels, branches, values, *rows)
-        _probabilities(sums, self._places, self._outputs, self._divisors, self._sigmoids, scores)
+            blocks(channels, splits, values, features[:cut], sums)
+        if walked:
+            walk(channels, branches, values, features, cut, sums)
+        _probabilities(sums.raw, *self._links, out.scores)
 
 
 def _break_even(tables: Tables) -> int:
     """The rows from which a block is cheaper than a walk, by rough costs in nanoseconds."""
-    channels, partitions = len(tables.channels.columns), tables.partitions
-    block = 6 * len(partitions.tests) + 25 * len(partitions.bounds) + len(partitions.experts)
+    channels, splits = len(tables.channels.columns), tables.splits
+    block = 6 * len(splits.tests) + 25 * len(splits.bounds) + len(splits.members)
     block += 100 * (channels + len(tables.leaves.outputs))
-    step = 16 if len(partitions.experts) else 4
+    step = 16 if len(splits.members) else 4
     return math.ceil(block / (step * tables.steps + 4 * channels + 1))
 
 

@@ -5,20 +5,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from learners.arrays import Floats32, Ints
-from learners.classifiers.kernel.tables import floor32, set_experts
-from learners.classifiers.model import Model
+from learners.classifiers.kernel.tables import floor32, set_members
+from learners.classifiers.lightgbm_file import LightGbmFile
 from learners.classifiers.trees import starts
 
 _ODD_VALUES = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-36, -1e-35, -1, 3e9], np.float32)
 _ODD_SHARE = 0.1
 
 
-def probe_rows(models: Sequence[Model], columns: Sequence[Ints], width: int, rows: int) -> Floats32:
+def probe_rows(
+    models: Sequence[LightGbmFile], columns: Sequence[Ints], width: int, rows: int
+) -> Floats32:
     """Each value is one of its column's thresholds or categories, the next one up, or an oddity."""
     homes, edges, steps = [np.arange(width)], [np.zeros(width, np.float32)], [np.zeros(width)]
     for model, own in zip(models, columns, strict=True):
         trees, categorical = model.trees, model.trees.categorical
-        sets, categories = set_experts(trees, trees.thresholds[categorical].astype(np.int64))
+        sets, categories = set_members(trees, trees.thresholds[categorical].astype(np.int64))
         homes += [own[trees.columns[~categorical]], own[trees.columns[categorical][sets]]]
         edges += [floor32(trees.thresholds[~categorical]), categories.astype(np.float32)]
         steps += [np.zeros((~categorical).sum()), np.ones(len(categories))]

@@ -9,6 +9,8 @@ from learners.classifiers.trees import Trees, starts
 
 
 class Shape(NamedTuple):
+    """The order and depth of the trees' splits."""
+
     children: Ints
     """As `Trees.children`, but with splits numbered through all trees."""
     leftmost: Ints

@@ -12,7 +12,7 @@ import numpy as np
 
 from learners.arrays import Array, Floats, Floats32, Ints
 from learners.classifiers.kernel.shape import Shape, tree_shape
-from learners.classifiers.model import Model
+from learners.classifiers.lightgbm_file import LightGbmFile
 from learners.classifiers.trees import Trees, starts
 
 LOWEST_KEY, HIGHEST_KEY = -(2**31), 2**31 - 1
@@ -24,7 +24,7 @@ MOST_CHANNELS, MOST_LEAVES = 2**16 - 1, 2**15
 _MISSING_ZERO, _MISSING_NAN = 1, 2
 _RULES = 6
 LOOK_AHEAD = 64
-"""`Partitions.tests` and `moves` run on this far, so that reading ahead needs no check."""
+"""`Splits.tests` and `targets` run on this far, so that reading ahead needs no check."""
 
 
 class TooWideError(Exception):
@@ -32,6 +32,8 @@ class TooWideError(Exception):
 
 
 class Channels(NamedTuple):
+    """By channel, its column and the keys of its missing values."""
+
     columns: Array
     nan_keys: Array
     zero_keys: Array
@@ -48,23 +50,25 @@ class Branches(NamedTuple):
     set_words: Array
 
 
-class Partitions(NamedTuple):
+class Splits(NamedTuple):
     """The trees as `blocks` follows them. Tests that several splits share are listed once."""
 
     bound_starts: Array
     bounds: Array
     """By channel: a test of key <= bound or, for categories, of key == bound."""
-    expert_starts: Array
-    experts: Array
+    member_starts: Array
+    members: Array
     """By set: the tests of which any must hold. Sets are tests too, numbered after the bounds."""
     tests: Array
     """By split, the test that sends a row left."""
-    moves: Array
+    targets: Array
     """By split, the leftmost leaf of its left side, and 16 bits up, that of its right side."""
     most_leaves: int
 
 
 class Leaves(NamedTuple):
+    """The values of all leaves, and where each tree's begin."""
+
     starts: Array
     values: Floats
     outputs: Array
@@ -72,15 +76,26 @@ class Leaves(NamedTuple):
 
 
 class Tables(NamedTuple):
+    """All that the two kernels read of the models."""
+
     channels: Channels
     branches: Branches
-    partitions: Partitions
+    splits: Splits
     leaves: Leaves
     steps: int
     """The sum of the trees' depths."""
 
 
-def build_tables(models: Sequence[Model], columns: Sequence[Ints]) -> Tables:
+class Sums(NamedTuple):
+    """What a kernel writes: raw scores, and the leaves of the trees from `first_tree` on."""
+
+    raw: Floats
+    """[row, output], zero at the start."""
+    leaves: Array
+    first_tree: int
+
+
+def build_tables(models: Sequence[LightGbmFile], columns: Sequence[Ints]) -> Tables:
     trees = _joined(models, columns)
     channels, channel = _channels(trees)
     if len(channels.columns) > MOST_CHANNELS:
@@ -96,7 +111,7 @@ def build_tables(models: Sequence[Model], columns: Sequence[Ints]) -> Tables:
     return Tables(
         channels,
         _branches(trees, shape, channel, bound),
-        _partitions(trees, shape, channel, bound, len(channels.columns)),
+        _splits(trees, shape, channel, bound, len(channels.columns)),
         Leaves(starts(trees.leaf_counts), trees.leaf_values, np.concatenate(outputs)),
         int(shape.depths.sum()),
     )
@@ -114,7 +129,7 @@ def _keys(values: Floats32) -> Array:
     return np.where(bits < 0, bits ^ HIGHEST_KEY, bits)
 
 
-def _joined(models: Sequence[Model], columns: Sequence[Ints]) -> Trees:
+def _joined(models: Sequence[LightGbmFile], columns: Sequence[Ints]) -> Trees:
     parts = [model.trees for model in models]
     first_sets = starts(np.array([len(part.set_starts) - 1 for part in parts]))
     thresholds = [
@@ -176,11 +191,9 @@ def _branches(trees: Trees, shape: Shape, channel: Ints, bound: Array) -> Branch
     )
 
 
-def _partitions(
-    trees: Trees, shape: Shape, channel: Ints, bound: Array, channels: int
-) -> Partitions:
+def _splits(trees: Trees, shape: Shape, channel: Ints, bound: Array, channels: int) -> Splits:
     categorical = trees.categorical
-    sets, categories = set_experts(trees, bound[categorical])
+    sets, categories = set_members(trees, bound[categorical])
     owners = np.concatenate([channel[~categorical], channel[categorical][sets]])
     keys = np.concatenate([bound[~categorical], categories])
     distinct, test = np.unique((owners << 32) + (keys - LOWEST_KEY), return_inverse=True)
@@ -188,19 +201,19 @@ def _partitions(
     tests = np.empty(len(channel), np.uint32)
     tests[~categorical] = test[:numerical]
     tests[categorical] = len(distinct) + np.arange(set_count)
-    moves = shape.leftmost[:, 0] | shape.leftmost[:, 1] << 16
-    return Partitions(
+    targets = shape.leftmost[:, 0] | shape.leftmost[:, 1] << 16
+    return Splits(
         bound_starts=starts(np.bincount(distinct >> 32, minlength=channels)),
         bounds=(distinct % 2**32 + LOWEST_KEY).astype(np.int32),
-        expert_starts=starts(np.bincount(sets, minlength=set_count)),
-        experts=test[numerical:].astype(np.uint32),
+        member_starts=starts(np.bincount(sets, minlength=set_count)),
+        members=test[numerical:].astype(np.uint32),
         tests=np.pad(tests, (0, LOOK_AHEAD)),
-        moves=np.pad(moves.astype(np.uint32), (0, LOOK_AHEAD)),
+        targets=np.pad(targets.astype(np.uint32), (0, LOOK_AHEAD)),
         most_leaves=int(trees.leaf_counts.max()),
     )
 
 
-def set_experts(trees: Trees, sets: Array) -> tuple[Ints, Ints]:
+def set_members(trees: Trees, sets: Array) -> tuple[Ints, Ints]:
     """Pairs of a place in `sets` and a category in that set, in order."""
     sizes = np.diff(trees.set_starts)[sets]
     owner = np.repeat(np.arange(len(sets)), sizes)

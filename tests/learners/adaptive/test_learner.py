@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from learners.adaptive import bins, mixture, moves, odds
+from learners.adaptive import bins, odds
+from learners.adaptive.boundaries import decision_boundaries
+from learners.adaptive.updates import ExpertBatch, plan_updates
 from learners.batch import NO_LABEL
 from learners.costs import CostModel
 from learners.problem import LeafLayout, Problem, mean_scores
@@ -35,8 +37,8 @@ def test_it_starts_as_the_static_threshold_and_says_when_it_departs():
     assert (rows.belief[start] == mean_scores(TIMID)[start]).all()
     assert (rows.expert[start] == play.learner.experts.index("threshold")).all()
     assert rows.expert[-1] == play.learner.expert_weights(0).argmax() != 0
-    said = json.loads(json.dumps(play.learner.describe(0), allow_nan=False))
-    assert (said["labels_learned"], said["acts_as_threshold"]) == (6000, False)
+    described = json.loads(json.dumps(play.learner.describe(0), allow_nan=False))
+    assert (described["labels_learned"], described["acts_as_threshold"]) == (6000, False)
 
 
 def test_the_belief_is_nearer_the_truth_than_the_scores():
@@ -71,9 +73,9 @@ def test_the_action_is_the_cheapest_under_the_belief(costs, models, seed):
 
 
 def test_actions_between_the_cuts_leave_out_one_that_is_never_cheapest():
-    stakes = mixture.stakes_of(Problem(CostModel(np.array([[9, 0, 8, 1], [0, 9, 8, 1.0]]))))
-    assert stakes.between.tolist() == [1, 3, 0]
-    np.testing.assert_allclose(stakes.cuts, np.log([1 / 8, 8]))
+    boundaries = decision_boundaries(CostModel([[9, 0, 8, 1], [0, 9, 8, 1]]))
+    assert boundaries.actions.tolist() == [1, 3, 0]
+    np.testing.assert_allclose(boundaries.cuts, np.log([1 / 8, 8]))
 
 
 def test_what_was_learned_outlasts_a_change_of_costs():
@@ -114,8 +116,8 @@ def test_the_boltzmann_experts_act_as_the_papers_energies_would():
     learner, scores = adaptive(), binary_scores(np.full(2000, 0.5))
     batch = stream_batch(learner, scores, (np.random.default_rng(0).random(2000) < 0.5).astype(int))
     shifts = np.zeros((2000, 1, len(bins.HALF_LIVES)))
-    plan = moves.plan_moves(batch, learner.state["learned"])
-    bins.play_bins(plan, odds.score_inputs(scores), learner.state["bins"], shifts, 0)
+    updates = plan_updates(batch, learner.state["learned"])
+    bins.process(ExpertBatch(updates, odds.score_inputs(scores), shifts), learner.state["bins"], 0)
     for expert, half_life in enumerate(bins.HALF_LIVES):
         energy = np.zeros(2)
         for row, label in enumerate(batch.feedback.label):

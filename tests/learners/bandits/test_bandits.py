@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from learners.bandits.bistro import bistro_probabilities, sum_signs
+from learners.bandits.bistro import bistro_probabilities, new_bistro, sum_signs
 from learners.bandits.corral import log_barrier_step
 from learners.bandits.regret import measure_regret
 from learners.costs import CostModel
@@ -173,7 +173,9 @@ def test_bistro_fills_by_the_differences_of_its_minima(seed):
     rules, scale = build("corral", [[0, 4, 1], [5, 0, 1]], bins=3).policies.rules, 7.0
     past = np.random.default_rng(seed).uniform(0, 20, (3, 3))
     found, stream = np.empty(3), np.array([seed], np.uint64)
-    bistro_probabilities(rules, past, np.full(3, 1 / 3), 1, 0, scale, 2 * scale, stream, found)
+    bistro_probabilities(
+        new_bistro(rules, 3, scale, 2 * scale), past, np.full(3, 1 / 3), 1, 0, stream, found
+    )
     losses = past[np.arange(3), rules.T].sum(axis=1)
     psi = np.array([(losses + scale * (rules[1] == action)).min() for action in range(3)])
     mass = (psi - losses.min()) / scale

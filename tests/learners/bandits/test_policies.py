@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from learners.bandits.exploration import solve_exploration
+from learners.bandits.exploration import Exploration, solve_exploration
 from learners.bandits.policies import best_policy, policy_class, rule_losses
 from learners.costs import CostModel
 from learners.errors import LearnerError
@@ -70,7 +70,7 @@ def test_exploration_meets_constraints_4_and_5(kind, seed, floor, b):
     table = shares[:, None] * random.random(policies.expected.shape)
     losses, plan = losses_of(policies, table), np.empty(table.shape)
     regrets = losses - losses.min(axis=1, keepdims=True)
-    solve_exploration(policies.rules, regrets, shares, floor, b * floor, plan)
+    solve_exploration(Exploration(policies.rules, regrets, shares, floor, b * floor), plan)
 
     np.testing.assert_allclose(plan.sum(axis=1), 1)
     assert plan.min() >= floor

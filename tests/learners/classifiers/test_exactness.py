@@ -72,7 +72,7 @@ def assert_exact(scorer, models, rows):
         np.testing.assert_allclose(scores[:, place], probabilities(model, rows), rtol=0, atol=1e-9)
     expected = models[scorer.leaves.model].predict(rows, pred_leaf=True, num_threads=1)
     np.testing.assert_array_equal(leaves, expected.reshape(len(rows), -1)[:, : leaves.shape[1]])
-    with mock.patch.object(scorer._forest or mock.Mock(), "_fewest_block_rows", 256):
+    with mock.patch.object(scorer._models[0], "_fewest_block_rows", 256, create=True):
         alone = [scorer.score(rows[at : at + 1]) for at in range(len(rows))]
     assert np.concatenate([each for each, _ in alone]).tobytes() == scores.tobytes()
     assert np.concatenate([each for _, each in alone]).tobytes() == leaves.tobytes()

@@ -1,17 +1,16 @@
-"""Sets of 256 rows as single vector values, for compiled code.
+"""Sets of 256 rows, a bit for each, as single SIMD vectors: one register with AVX2.
 
-numba vectorises loops but not straight-line code, so these few operations are written in LLVM's
-portable vector language: one instruction each with AVX2, two with SSE or NEON.
-Bounds are checked when numba's are.
+`&`, `|` and `^` are those of `learners.simd`. Bounds are checked when numba's are.
 """
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+
+from learners.simd import Vector, broadcast, operation
 
 ROWS = 256
 LANES = 16
@@ -19,21 +18,12 @@ LANES = 16
 
 _BYTE, _INT32 = ir.IntType(8), ir.IntType(32)
 _VECTOR = ir.VectorType(ir.IntType(16), LANES)
+_SET = Vector(types.uint16, LANES)
 
 
-class _SetType(types.Type):  # type: ignore[misc]
-    pass
-
-
-_SET = _SetType("RowSet")
-register_model(_SetType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
-
-
-def _operation(definition: Callable[..., Any]) -> Callable[..., Any]:
-    return cast(Callable[..., Any], intrinsic(definition))
-
-
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, item: Any) -> Any:
+def _address(
+    context: Any, builder: Any, kind: Any, array: Any, index: Any, item: Any = _VECTOR
+) -> Any:
     array = context.make_array(kind)(context, builder, array)
     if context.enable_boundscheck and item is not _BYTE:  # Only `prefetch` asks for a byte.
         size = builder.mul(array.nitems, array.itemsize)
@@ -42,46 +32,26 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, item
     return builder.gep(builder.bitcast(array.data, item.as_pointer()), [index])
 
 
-def _repeated(builder: Any, value: Any, vector: Any) -> Any:
-    first = builder.insert_element(vector(None), value, _INT32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, vector.count)(None))
-
-
-@_operation
+@operation
 def load(_: Any, sets: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
-        return builder.load(
-            _address(context, builder, sets, values[0], values[1], _VECTOR), align=2
-        )
+        return builder.load(_address(context, builder, sets, *values), align=2)
 
     return _SET(sets, types.intp), emit
 
 
-@_operation
+@operation
 def store(_: Any, sets: Any, index: Any, rows: Any) -> Any:
     def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
-        builder.store(
-            values[2], _address(context, builder, sets, values[0], values[1], _VECTOR), align=2
-        )
+        builder.store(values[2], _address(context, builder, sets, *values[:2]), align=2)
 
     return types.none(sets, types.intp, _SET), emit
 
 
-@_operation
+@operation
 def filled(_: Any, lane: Any) -> Any:
     """The same 16 bits in every lane."""
-    return _SET(types.uint16), lambda _, builder, __, values: _repeated(builder, values[0], _VECTOR)
-
-
-def _bitwise(instruction: str) -> Callable[..., Any]:
-    def define(_: Any, first: Any, second: Any) -> Any:
-        return _SET(_SET, _SET), lambda _, build, __, values: getattr(build, instruction)(*values)
-
-    return _operation(define)
-
-
-both, either, differing = _bitwise("and_"), _bitwise("or_"), _bitwise("xor")
-shifted_up, shifted_down = _bitwise("shl"), _bitwise("lshr")
+    return _SET(types.uint16), lambda _, builder, __, values: broadcast(builder, values[0], LANES)
 
 
 def _comparison(operator: str) -> Callable[..., Any]:
@@ -90,25 +60,24 @@ def _comparison(operator: str) -> Callable[..., Any]:
 
     def define(_: Any, sets: Any, index: Any, keys: Any, bound: Any) -> Any:
         def emit(context: Any, builder: Any, __: Any, values: Any) -> Any:
-            target = _address(context, builder, sets, values[0], values[1], _VECTOR)
+            target = _address(context, builder, sets, *values[:2])
             words = builder.bitcast(target, _INT32.as_pointer())
-            bounds = _repeated(builder, values[3], part)
+            bounds = broadcast(builder, values[3], part.count)
             for word in map(_INT32, range(ROWS // 32)):
-                some = builder.load(
-                    _address(context, builder, keys, values[2], word, part), align=4
-                )
+                source = _address(context, builder, keys, values[2], word, part)
+                some = builder.load(source, align=4)
                 holds = builder.bitcast(builder.icmp_signed(operator, some, bounds), _INT32)
                 builder.store(holds, builder.gep(words, [word]), align=2)
 
         return types.none(sets, types.intp, keys, types.int32), emit
 
-    return _operation(define)
+    return operation(define)
 
 
 store_at_most, store_equal = _comparison("<="), _comparison("==")
 
 
-@_operation
+@operation
 def prefetch(_: Any, array: Any, byte: Any) -> Any:
     """Start fetching an address into the cache. Harmless if it lies outside the array."""
 

@@ -1,0 +1,59 @@
+"""From LightGBM files to `Model`s: the compiled forest wherever it agrees with LightGBM."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from learners.classifiers.kernel.forest import Forest, unsupported
+from learners.classifiers.kernel.probes import probe_rows
+from learners.classifiers.kernel.tables import MOST_CHANNELS, TooWideError
+from learners.classifiers.layout import FeatureLayout
+from learners.classifiers.library import LibraryModel
+from learners.classifiers.lightgbm_file import LightGbmFile
+from learners.classifiers.model import Model, Outputs, blank_outputs
+from learners.problem import LeafLayout
+
+_PROBE_ROWS = 64
+_TOLERANCE = 1e-9
+
+log = logging.getLogger(__name__)
+
+
+def lightgbm_models(
+    files: Sequence[LightGbmFile], layout: FeatureLayout, leaves: LeafLayout | None, threads: int
+) -> list[Model]:
+    """One forest for the files that it scores as LightGBM does, and the library for each other."""
+    library = [LibraryModel(f, layout.columns[n], n, leaves, threads) for n, f in enumerate(files)]
+    reasons = {n: reason for n, file in enumerate(files) if (reason := unsupported(file))}
+
+    def build() -> list[Forest]:
+        places = [place for place in range(len(files)) if place not in reasons]
+        try:
+            return [Forest(files, layout.columns, places, leaves, threads)] if places else []
+        except TooWideError:
+            reasons.update(dict.fromkeys(places, f"the models use over {MOST_CHANNELS:,} features"))
+            return []
+
+    if forests := build():
+        rows = probe_rows(files, layout.columns, layout.extended_width, _PROBE_ROWS)
+        shape = len(rows), len(files), files[0].classes, leaves
+        expected, *results = (blank_outputs(*shape) for _ in range(3))
+        for result, walked in zip(results, (0, len(rows)), strict=True):
+            forests[0].run_kernels(rows, result, walked)
+        compiled = [model for model in library if model.place not in reasons]
+        for model in compiled:
+            model.score(rows, expected)
+        if wrong := [m.place for m in compiled if not all(_agree(m, r, expected) for r in results)]:
+            reasons |= dict.fromkeys(wrong, "the compiled scorer failed its check on it")
+            forests = build()
+    for place, reason in reasons.items():
+        log.warning("%s is scored by LightGBM, which is slower: %s", files[place].name, reason)
+    return [*forests, *(library[place] for place in reasons)]
+
+
+def _agree(model: LibraryModel, found: Outputs, expected: Outputs) -> bool:
+    if model.has_leaves and not np.array_equal(found.leaves, expected.leaves):
+        return False
+    place = model.place
+    return np.allclose(found.scores[:, place], expected.scores[:, place], _TOLERANCE, 1e-15)
