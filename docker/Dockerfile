@@ -1,6 +1,7 @@
 # From the repository's root: docker build -f docker/Dockerfile -t boltzflow .
 FROM python:3.11-slim AS build
 COPY pyproject.toml constraints.txt README.md /src/
+COPY boltzflow /src/boltzflow
 COPY flows /src/flows
 COPY learners /src/learners
 COPY producers /src/producers

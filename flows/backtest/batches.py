@@ -18,7 +18,7 @@ from learners.engine.inputs import (
     steps_from,
 )
 from learners.engine.scoring import are_numbers, are_probabilities
-from producers.tables.chunks import EventChunk, StreamBatch
+from producers.tables.chunks import EventChunk, LabelChunk, StreamBatch
 
 
 class TableBatch(NamedTuple):
@@ -32,13 +32,12 @@ class TableBatch(NamedTuple):
 
 def batches_of(setup: Setup, stream: StreamBatch, size: int) -> Iterator[TableBatch]:
     """Of at most `size` events each."""
-    events, due = _events(setup, stream.events), stream.labels
-    values, truth = _label_indices(setup, due.values), _label_indices(setup, stream.events.labels)
-    labels = Labels(due.ids, due.keys, due.times, values, np.zeros(len(values)))
+    events, labels = events_of(setup, stream.events), labels_of(setup, stream.labels)
+    truth = _label_indices(setup, stream.events.labels)
     first_label = 0
     for start in range(0, max(1, len(truth)), size):
         rows = slice(start, start + size)
-        last_label = stream.labels_before[rows.stop] if rows.stop < len(truth) else len(values)
+        last_label = stream.labels_before[rows.stop] if rows.stop < len(truth) else len(labels.ids)
         own = selected(events, rows)
         steps = steps_from(stream.labels_before[rows] - first_label, last_label - first_label)
         scored = ScoredBatch(
@@ -57,7 +56,7 @@ def without_unscored(batch: TableBatch, set_aside: SetAside) -> TableBatch:
     return TableBatch(batch.scored.keeping(scored), batch.truth[scored], batch.label_times[scored])
 
 
-def _events(setup: Setup, chunk: EventChunk) -> Events:
+def events_of(setup: Setup, chunk: EventChunk) -> Events:
     count = len(chunk)
     scores = np.full((count, setup.score_width), np.nan) if chunk.scores is None else chunk.scores
     if chunk.scores is not None and not (fits := are_probabilities(setup.problem, scores)).all():
@@ -65,6 +64,11 @@ def _events(setup: Setup, chunk: EventChunk) -> Events:
     features = np.empty((count, 0), np.float32) if chunk.features is None else chunk.features
     contexts = setup.context_indices(chunk.contexts or [None] * count)
     return Events(chunk.ids, chunk.keys, chunk.times, contexts, features, scores)
+
+
+def labels_of(setup: Setup, chunk: LabelChunk) -> Labels:
+    values = _label_indices(setup, chunk.values)
+    return Labels(chunk.ids, chunk.keys, chunk.times, values, np.zeros(len(values)))
 
 
 def _label_indices(setup: Setup, values: list[str] | list[str | None]) -> Ints:

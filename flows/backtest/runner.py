@@ -16,13 +16,13 @@ from flows.backtest.policy_run import PolicyRun
 from flows.backtest.record import BacktestRecord, SetAside
 from flows.backtest.setups import learner_setups
 from flows.errors import JobError
-from flows.settings.setup import load_models
+from flows.settings.setup import load_models, wanted_features
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder
 from flows.state.warm import BACKTEST_STATE
 from learners.engine.scoring import NO_SCORE
 from producers.progress import ProgressBar
-from producers.tables.reader import FeatureSpec, open_table
+from producers.tables.reader import open_table
 from producers.tables.timeline import timeline
 
 _WEIGHT_SAMPLES = 200
@@ -31,7 +31,7 @@ _GROUP_ROWS = 65_536
 
 
 def run_backtest(
-    path: Path,
+    given: object,
     settings: Settings,
     out: Path,
     progress: ProgressBar,
@@ -40,10 +40,13 @@ def run_backtest(
     label_delay: str | None = None,
     missing_labels: float = 0.0,
 ) -> BacktestRecord:
-    """Writes decisions.parquet and the first learner's final state, both or neither."""
+    """Over a table's path, or a data frame.
+
+    Writes decisions.parquet and the first learner's final state, both or neither.
+    """
     scorer = load_models(settings)
-    wanted = FeatureSpec(scorer.width, scorer.feature_names, scorer.categories) if scorer else None
-    with open_table(path, settings.table, wanted) as table, ExitStack() as stack:
+    wanted = wanted_features(scorer)
+    with open_table(given, settings.table, wanted) as table, ExitStack() as stack:
         setups = learner_setups(settings, scorer, table, learners)
         stream = timeline(
             table, label_delay, missing_share=missing_labels, seed=settings.decisions.seed
@@ -69,7 +72,7 @@ def run_backtest(
     vocabulary = setups[0].vocabulary
     return BacktestRecord(
         decisions,
-        path.name,
+        table.path.name,
         table.synthetic,
         scorer.names
         if scorer
@@ -87,7 +90,7 @@ def run_backtest(
 
 def _check_replaceable(state: Path) -> None:
     folder = StateFolder(state)
-    if state.exists() and (not folder.identity_file.exists() or folder.identity().topics):
+    if state.exists() and (not folder.identity_file.exists() or not folder.identity().is_backtest):
         raise JobError(f"{state} is not a backtest's and would be replaced; choose another --out")
 
 

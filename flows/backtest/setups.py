@@ -1,7 +1,8 @@
 """The set-up of each learner in a backtest, with what the table can tell filled in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -28,7 +29,7 @@ def learner_setups(
         check_learner_options(settings.learner, names)
     setups = [resolve_setup(_for_learner(settings, name), scorer) for name in names]
     setups = setups or [resolve_setup(settings, scorer)]
-    _check_table(setups[0], table)
+    check_table(setups[0], table.path, table.label_values, table.score_width)
     if all(setup.learner != REFERENCE for setup in setups):
         # It cannot run on every problem, and nobody asked for it.
         with suppress(LearnerError, JobError):
@@ -58,17 +59,17 @@ def _for_precomputed(settings: Settings, table: Table) -> Settings:
     )
 
 
-def _check_table(setup: Setup, table: Table) -> None:
-    for value in table.label_values:
+def check_table(setup: Setup, table: Path, labels: Iterable[str], score_width: int) -> None:
+    for value in labels:
         if setup.vocabulary.label_index(value) is None:
             raise JobError(
-                f"{table.path} has the label {value!r:.60}, which is none of "
+                f"{table} has the label {value!r:.60}, which is none of "
                 f"{', '.join(setup.vocabulary.labels)}; list the labels in the models' order as "
                 "the setting decisions.labels"
             )
-    if table.score_width and table.score_width != setup.score_width:
+    if score_width and score_width != setup.score_width:
         raise JobError(
-            f"{table.path} has {table.score_width} scores a row, but {setup.problem.models} models "
+            f"{table} has {score_width} scores a row, but {setup.problem.models} models "
             f"of {setup.problem.labels} classes give {setup.score_width}; check the settings "
             "decisions.labels and models.precomputed"
         )

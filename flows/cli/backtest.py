@@ -1,6 +1,5 @@
 """`boltzflow backtest`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +8,7 @@ from typer import Option
 from flows.cli import options
 from flows.cli.console import err, progress_bar
 from flows.cli.console import out as terminal
-from flows.settings.loading import load_settings
+from flows.settings.loading import flag_settings, load_settings
 from flows.text import printable
 
 
@@ -38,20 +37,19 @@ def backtest(
     """Run the job's scorer and engine over history, and report what it would have saved."""
     from flows.backtest.runner import run_backtest
     from flows.report.evaluation import evaluate
-    from flows.report.page import write_report
-    from flows.report.summary import summary
+    from flows.report.page import write_results
 
-    flags = {
-        "models.path": models,
-        "costs.false_positive": fp_cost,
-        "costs.false_negative": fn_cost,
-        "feedback.kind": feedback and feedback.lower(),
-        "feedback.audit": audit,
-        "guards.max_fpr": max_fpr,
-        "table.shards": shards,
-        "topics.partitions": partitions,
-        "decisions.seed": seed,
-    }
+    flags = flag_settings(
+        models=models,
+        fp_cost=fp_cost,
+        fn_cost=fn_cost,
+        feedback=feedback,
+        audit=audit,
+        max_fpr=max_fpr,
+        seed=seed,
+        shards=shards,
+        partitions=partitions,
+    )
     record = run_backtest(
         table,
         load_settings(config, flags),
@@ -61,10 +59,7 @@ def backtest(
         label_delay=label_delay,
         missing_labels=missing_labels,
     )
-    evaluation = evaluate(record)
-    facts = summary(evaluation)
-    (out / "summary.json").write_text(json.dumps(facts, indent=2) + "\n")
-    write_report(evaluation, out / "report.html")
+    facts = write_results(evaluate(record), out)
     for warning in facts["warnings"]:
         err.print(f"warning: {printable(warning)}")
     terminal.print(printable(facts["headline"]))

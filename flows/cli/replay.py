@@ -34,7 +34,7 @@ def replay(
     """Publish a table's events and delayed labels to Kafka, paced or at full speed."""
     from producers.kafka.replay import Pace
     from producers.kafka.replay import replay as publish
-    from producers.tables.reader import FeatureSpec, open_table
+    from producers.tables.reader import open_table
     from producers.tables.timeline import timeline
 
     flags = {
@@ -48,10 +48,10 @@ def replay(
     pace = Pace(speed_up, rate)
     wanted = None
     if settings.models.path:
+        from flows.settings.setup import wanted_features
         from learners.classifiers.scorer import load_scorer
 
-        scorer = load_scorer(Path(settings.models.path))
-        wanted = FeatureSpec(scorer.width, scorer.feature_names, scorer.categories)
+        wanted = wanted_features(load_scorer(Path(settings.models.path)))
     with open_table(table, settings.table, wanted) as source:
         if source.categories and not wanted:
             name = (source.feature_names or ())[min(source.categories)]

@@ -9,7 +9,7 @@ from typer import Option
 from flows.cli import options
 from flows.cli.console import out, progress_bar
 from flows.errors import JobError
-from flows.settings.loading import load_settings
+from flows.settings.loading import flag_settings, load_settings
 
 
 def run(
@@ -65,22 +65,24 @@ def run(
     """Decide on the events topic, and learn from the labels topic."""
     from flows.job.logs import use_log_format
 
-    flags = {
-        "models.path": models,
+    flags = flag_settings(
+        models=models,
+        fp_cost=fp_cost,
+        fn_cost=fn_cost,
+        feedback=feedback,
+        audit=audit,
+        max_fpr=max_fpr,
+        seed=seed,
+        learner=learner,
+        shadow=shadow,
+        freeze=freeze,
+        warm_start=warm_start,
+    )
+    flags |= {
         "kafka.bootstrap_servers": brokers,
-        "learner.name": learner,
-        "costs.false_positive": fp_cost,
-        "costs.false_negative": fn_cost,
-        "feedback.kind": feedback and feedback.lower(),
-        "feedback.audit": audit,
-        "guards.max_fpr": max_fpr,
-        "guards.shadow": shadow,
-        "guards.freeze": freeze,
-        "decisions.seed": seed,
         "job.state": state,
         "job.start": start,
         "job.until_end": until_end or None,
-        "job.warm_start": warm_start,
         "job.take_over": take_over or None,
         "job.metrics_address": metrics,
         "job.log_format": log_format,

@@ -53,6 +53,7 @@ _decode_header = msgspec.json.Decoder(Header).decode
 _decode_event = msgspec.json.Decoder(Event).decode
 _decode_label = msgspec.json.Decoder(Label).decode
 _decode_identity = msgspec.json.Decoder(_Identity).decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _label_form = attrgetter("label", "retract", "version")
 
 
@@ -219,6 +220,14 @@ def identity_of(event: bytes) -> tuple[str, str, int | None]:
         name, key = str(identity.id), key if identity.key is None else str(identity.key)
         time = milliseconds(msgspec.json.decode(text, type=_Dated).time)
     return name, key, time
+
+
+def is_label(message: bytes) -> bool:
+    """For a stream that has both kinds. An event may carry a label, which is then not read."""
+    with suppress(*_UNREADABLE):
+        fields = _decode_fields(message).keys()
+        return not fields & {"features", "scores"} and bool(fields & {"label", "retract", "cost"})
+    return False
 
 
 def classifiers_behind(events: Iterable[bytes], labels: int) -> int:

@@ -102,7 +102,7 @@ class TopicBuffer(Generic[Timed]):
 
     def _load(self, messages: list[Message]) -> None:
         self._messages, self._head = messages, 0
-        self._values = [value or b"" for value in map(Message.value, messages)]
+        self._values = [message.value() or b"" for message in messages]
         self._columns, self._rejections = self._decode(
             self._values, lambda row: messages[row].timestamp()[1]
         )

@@ -1,5 +1,6 @@
 """report.html: one page that needs no network and no script."""
 
+import json
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
@@ -21,7 +22,15 @@ _MOST_LABELS = 50
 _DOMINANT_WEIGHT = 0.95
 
 
-def write_report(evaluation: Evaluation, path: Path) -> None:
+def write_results(evaluation: Evaluation, out: Path) -> dict[str, Any]:
+    """Writes summary.json and report.html, and returns the summary."""
+    facts = summary(evaluation)
+    (out / "summary.json").write_text(json.dumps(facts, indent=2) + "\n")
+    (out / "report.html").write_text(report(evaluation), encoding="utf-8", errors="replace")
+    return facts
+
+
+def report(evaluation: Evaluation) -> str:
     environment = templates("flows.report", ".")
     environment.filters |= {
         "amount": _or_dash(report_amount),
@@ -31,7 +40,7 @@ def write_report(evaluation: Evaluation, path: Path) -> None:
     }
     facts = summary(evaluation)
     window = evaluation.bin_events[: charts.window_bins(evaluation)].sum()
-    page = environment.get_template("report.html.jinja").render(
+    return environment.get_template("report.html.jinja").render(
         facts=facts,
         headline=headline(evaluation),
         policies=_policies(evaluation, facts),
@@ -43,7 +52,6 @@ def write_report(evaluation: Evaluation, path: Path) -> None:
         regrets=_regrets(facts),
         most_rows=_MOST_ROWS,
     )
-    path.write_text(page, encoding="utf-8", errors="replace")
 
 
 def _or_dash(show: Callable[[float], str]) -> Callable[[float | None], str]:

@@ -35,18 +35,36 @@ _KEYS = {
 }
 _PATHS = [f"{section}.{key}" for section, keys in _KEYS.items() for key in keys]
 
+FLAGS = {
+    "models": "models.path",
+    "learner": "learner.name",
+    "fp_cost": "costs.false_positive",
+    "fn_cost": "costs.false_negative",
+    "feedback": "feedback.kind",
+    "audit": "feedback.audit",
+    "max_fpr": "guards.max_fpr",
+    "shadow": "guards.shadow",
+    "freeze": "guards.freeze",
+    "seed": "decisions.seed",
+    "shards": "table.shards",
+    "partitions": "topics.partitions",
+    "warm_start": "job.warm_start",
+}
+
 Tables = dict[str, dict[str, Any]]
 log = logging.getLogger(__name__)
 
 
 def load_settings(
-    config: Path | None = None,
+    config: Path | Mapping[str, Any] | None = None,
     flags: Mapping[str, Any] = {},
     environment: Mapping[str, str] = os.environ,
+    defaults: Mapping[str, dict[str, Any]] = {},
 ) -> Settings:
     """`flags` maps a path such as "job.state" to a value, or to None if it was not given."""
-    config = config or (Path(name) if (name := environment.get(_CONFIG_VARIABLE)) else None)
-    tables = _read(config) if config else {}
+    config = config or (Path(name) if (name := environment.get(_CONFIG_VARIABLE)) else {})
+    given = _tables(config, "config") if isinstance(config, Mapping) else _read(config)
+    tables = {name: defaults.get(name, {}) | given.get(name, {}) for name in {**defaults, **given}}
     for path, value in (*_variables(environment).items(), *flags.items()):
         if value is not None:
             section, key = path.split(".")
@@ -64,6 +82,13 @@ def load_settings(
     return settings
 
 
+def flag_settings(**flags: Any) -> dict[str, Any]:
+    """The flags that the commands and the library share, by the paths of their settings."""
+    if isinstance(kind := flags.get("feedback"), str):
+        flags["feedback"] = kind.lower()
+    return {FLAGS[name]: value for name, value in flags.items()}
+
+
 def suggestion(unknown: str, known: Iterable[str]) -> str:
     nearest = difflib.get_close_matches(unknown, list(known), n=1)
     return f"; did you mean {nearest[0]}?" if nearest else ""
@@ -74,10 +99,14 @@ def _read(config: Path) -> Tables:
         document = tomllib.loads(config.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise JobError(f"{config} is not TOML in UTF-8: {error}") from None
+    return _tables(document, str(config))
+
+
+def _tables(document: Mapping[str, Any], config: str) -> Tables:
     tables: Tables = {}
     for name, table in document.items():
         section = _spelled(name)
-        if not isinstance(table, dict):
+        if not isinstance(table, Mapping):
             hint = _home_of(section) or suggestion(section, _PATHS)
             raise JobError(f"{config}: {name} stands outside any [table]{hint}")
         if section not in Settings.__struct_fields__:
@@ -92,7 +121,7 @@ def _read(config: Path) -> Tables:
 
 
 def _spelled(name: str) -> str:
-    return re.sub(r"[-. ]", "_", name.lower())
+    return re.sub(r"[-. ]", "_", str(name).lower())
 
 
 def _home_of(key: str) -> str:

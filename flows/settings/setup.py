@@ -27,6 +27,7 @@ from learners.guards.stack import GuardOptions
 from learners.problem import Problem
 from learners.registry import build_learner, learner_class, option_names
 from producers.messages.times import duration
+from producers.tables.chunks import FeatureSpec
 
 PRECOMPUTED = "precomputed"
 """The models' version where events carry their scores."""
@@ -77,10 +78,13 @@ class Setup:
         return self.engine.policy.models_version
 
     @property
+    def scores_per_model(self) -> int:
+        return 1 if self.problem.labels == 2 else self.problem.labels
+
+    @property
     def score_width(self) -> int:
         """How many numbers an event's `scores` has."""
-        labels = self.problem.labels
-        return self.problem.models * (1 if labels == 2 else labels)
+        return self.problem.models * self.scores_per_model
 
     @cached_property
     def deciding_settings(self) -> dict[str, Any]:
@@ -137,6 +141,10 @@ def load_models(settings: Settings) -> Scorer | None:
     if models.path is None:
         return None
     return load_scorer(Path(models.path), leaf_model=models.leaf_model, threads=models.threads)
+
+
+def wanted_features(scorer: Scorer | None) -> FeatureSpec | None:
+    return FeatureSpec(scorer.width, scorer.feature_names, scorer.categories) if scorer else None
 
 
 def load_setup(settings: Settings) -> Setup:

@@ -5,12 +5,12 @@ import secrets
 import shutil
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
 from flows.errors import JobError
-from flows.settings.setup import PRECOMPUTED, Setup, resolve_setup
+from flows.settings.setup import PRECOMPUTED, Setup, load_setup
 from flows.settings.tree import Settings
 from flows.state import kept, migrations
 from flows.state.checkpoint import Checkpoint, lock, new_marker, read_checkpoint
@@ -24,7 +24,6 @@ from flows.state.files import (
     write_versioned,
 )
 from flows.state.store import FolderStore
-from learners.classifiers.scorer import load_scorer
 from learners.engine.config import Secrets
 from learners.engine.consistency import check_logs, check_snapshot
 from learners.state.store import MANIFEST
@@ -34,7 +33,7 @@ log = logging.getLogger(__name__)
 _IDENTITY_FILE = "job.json"
 
 
-class Identity(msgspec.Struct):
+class Identity(msgspec.Struct, omit_defaults=True):
     """What stays the same for the life of a state folder."""
 
     format: int
@@ -44,8 +43,14 @@ class Identity(msgspec.Struct):
     labels: list[str]
     actions: list[str]
     topics: dict[str, str]
-    """Empty in a backtest's state, which only serves for a warm start."""
+    """Empty unless it is a job's state. A job can only start warm from any other."""
     partitions: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
+    table: dict[str, Any] | None = None
+    """Only in what `boltzflow.Engine` saved: its `[table]` settings."""
+
+    @property
+    def is_backtest(self) -> bool:
+        return not self.topics and self.table is None
 
     @property
     def secrets(self) -> Secrets:
@@ -63,7 +68,7 @@ def new_identity(setup: Setup, topics: dict[str, str], partitions: int) -> Ident
 
 
 class StateFolder:
-    """A job's or a backtest's state. Only `create`, `upgrade`, `keep` and the dropping write."""
+    """The state of a job, a backtest or a saved engine."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -161,7 +166,7 @@ class StateFolder:
 
     def kept_files(self, models_version: str, settings_version: str) -> dict[Path, bytes]:
         """The copies of these versions, checked. A backtest keeps none."""
-        if not (identity := self.identity()).topics:
+        if (identity := self.identity()).is_backtest:
             return {}
         file, models = self._settings_file(settings_version), self._models_folder(models_version)
         files = {file: kept.read_settings(file)}
@@ -170,18 +175,23 @@ class StateFolder:
             files |= {models / name: content for name, content in found.items()}
         return files
 
-    def kept(self, models_version: str, settings_version: str) -> Setup:
-        file, models = self._settings_file(settings_version), self._models_folder(models_version)
-        text = self.kept_files(models_version, settings_version)[file]
+    def kept_tables(self, models_version: str, settings_version: str) -> dict[str, dict[str, Any]]:
+        """The kept settings, with the path of the kept models."""
+        file = self._settings_file(settings_version)
+        tables = msgspec.json.decode(self.kept_files(models_version, settings_version)[file])
         try:
-            settings = msgspec.json.decode(text, type=Settings)
+            msgspec.convert(tables, Settings)
         except msgspec.ValidationError as error:
             raise JobError(
                 f"{file} is from a later boltzflow ({error}); upgrade this one"
             ) from None
-        if settings.models.precomputed:
-            return resolve_setup(settings, None)
-        return resolve_setup(settings, load_scorer(models, leaf_model=settings.models.leaf_model))
+        if models_version != PRECOMPUTED:
+            tables["models"]["path"] = str(self._models_folder(models_version))
+        return dict(tables)
+
+    def kept(self, models_version: str, settings_version: str) -> Setup:
+        tables = self.kept_tables(models_version, settings_version)
+        return load_setup(msgspec.convert(tables, Settings))
 
     def drop_unused_models(self, current: str) -> None:
         versions = {current, *(checkpoint.models for checkpoint in self.checkpoints().values())}
@@ -199,7 +209,7 @@ class StateFolder:
         return self.path / "models" / version
 
 
-def check_fit(identity: Identity, setup: Setup, folder: Path) -> None:
+def check_fit(identity: Identity, setup: Setup, folder: Path | str) -> None:
     """Stored decisions hold labels and actions by their place in these lists."""
     for noun, stored, given in (
         ("labels", identity.labels, setup.vocabulary.labels),

@@ -34,8 +34,7 @@ class WarmStart:
     """The learners of another state, checked at once so that a refusal changes nothing."""
 
     def __init__(self, source: Path, setup: Setup) -> None:
-        inner = StateFolder(source / BACKTEST_STATE)
-        self._state = inner if inner.identity_file.exists() else StateFolder(source)
+        self._state = _state_in(source)
         with _as_refusal():
             identity = self._state.identity()
             check_fit(identity, setup, self._state.path)
@@ -73,6 +72,18 @@ class WarmStart:
     def _learners(self, number: int) -> Iterator[Log]:
         with closing(FolderStore(self._state.partition(number))) as store:
             yield self._sources[number][0].engine.open_log(store, "learners")
+
+
+def classifiers_in(source: Path) -> int:
+    """How many classifiers' scores the learners of a warm start have seen."""
+    with _as_refusal():
+        checkpoints = _state_in(source).checkpoints().values()
+    return next((one.engine.policies[0].spec.models for one in checkpoints), 1)
+
+
+def _state_in(source: Path) -> StateFolder:
+    inner = StateFolder(source / BACKTEST_STATE)
+    return inner if inner.identity_file.exists() else StateFolder(source)
 
 
 @contextmanager

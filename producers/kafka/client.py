@@ -1,34 +1,24 @@
 """The client with which a service sends events and labels."""
 
 import logging
-import math
 import os
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Mapping
 from multiprocessing.util import Finalize
 from typing import Any, Self
 
-import msgspec
-import numpy as np
 from numpy.typing import ArrayLike
 
 from producers.errors import InputError
 from producers.kafka.sender import Record, Sender
 from producers.kafka.settings import KafkaSettings, TopicSettings
 from producers.kafka.topics import batch_bytes, common_count, partition_counts
+from producers.messages.building import Message, MessageBuilder
 from producers.messages.formats import (
     DEFAULT_KEY,
-    MAX_MESSAGE_BYTES,
-    MAX_NAME_LENGTH,
-    Event,
-    Header,
-    Label,
-    binary_event,
-    sharded_key,
 )
-from producers.messages.times import Time, duration, milliseconds
+from producers.messages.times import Time, duration
 
 _TOPICS = TopicSettings()
 _BACKLOG_BYTES = 32 * 2**20
@@ -57,10 +47,9 @@ class Client:
         shards: int = 1,
         **kafka: Any,
     ) -> None:
-        if shards < 1:
-            raise InputError(f"shards must be at least 1, not {shards}")
+        self._build = MessageBuilder(shards)
         settings = KafkaSettings(bootstrap_servers=bootstrap_servers, **kafka)
-        self._events, self._labels, self._shards = events_topic, labels_topic, shards
+        self._events, self._labels = events_topic, labels_topic
         counts = partition_counts(settings, (events_topic, labels_topic))
         for topic in (events_topic, labels_topic):
             if topic not in counts:
@@ -90,44 +79,23 @@ class Client:
         context: str | int | None = None,
     ) -> None:
         """Send features, in the models' order or by name, or the scores of your own classifiers."""
-        if (features is None) == (scores is None):
-            raise InputError(f"event {id}: give either features or scores")
-        fields = self._fields(id, key, time) | {"context": _plain(context)}
-        try:
-            if features is None:
-                message = msgspec.json.encode(Event(**fields, scores=_plain(scores)))
-            elif isinstance(features, Mapping):
-                named = {name: _in_json(_plain(value)) for name, value in features.items()}
-                encoded = msgspec.Raw(msgspec.json.encode(named))
-                message = msgspec.json.encode(Event(**fields, features=encoded))
-            else:
-                row = np.asarray(features, dtype="<f4")
-                if not row.ndim or not 0 < row.size == row.shape[-1]:
-                    raise ValueError(f"features must be one row, not of shape {row.shape}")
-                message = binary_event(Header(**fields), row.tobytes())
-        except (TypeError, ValueError) as error:
-            raise InputError(f"event {id}: {error}") from None
-        self._send(self._events, fields, message)
+        self._send(self._events, self._build.event(id, features, scores, key, time, context))
 
     def label(
         self, id: str | int, label: str | int, *, key: str = DEFAULT_KEY, time: Time | None = None
     ) -> None:
         """Say what the event really was, or correct that. `time` is when it became known."""
-        if not isinstance(label := _plain(label), str | int | float) or label != label:
-            raise InputError(f"event {id}: a label is a name or a number, not {label!r}")
-        self._feedback(self._fields(id, key, time), label=label)
+        self._send(self._labels, self._build.label(id, label, key, time))
 
     def retract(self, id: str | int, *, key: str = DEFAULT_KEY, time: Time | None = None) -> None:
         """Withdraw the event's label."""
-        self._feedback(self._fields(id, key, time), retract=True)
+        self._send(self._labels, self._build.retraction(id, key, time))
 
     def cost(
         self, id: str | int, cost: float, *, key: str = DEFAULT_KEY, time: Time | None = None
     ) -> None:
         """With bandit feedback, say what the action taken cost."""
-        if not math.isfinite(cost):
-            raise InputError(f"event {id}: a cost must be finite, not {cost}")
-        self._feedback(self._fields(id, key, time), cost=float(cost))
+        self._send(self._labels, self._build.cost(id, cost, key, time))
 
     def flush(self) -> None:
         """Wait until the broker has everything sent so far."""
@@ -155,26 +123,10 @@ class Client:
                     self._senders[process], self._backlog = sender, 0
         return self._senders[process]
 
-    def _fields(self, id: str | int, key: str, time: Time | None) -> dict[str, Any]:
-        name = _name("id", id)
-        return {
-            "id": name,
-            "key": _name("key", sharded_key(_name("key", key), name, self._shards)),
-            "time": None if time is None else milliseconds(time),
-        }
-
-    def _feedback(self, fields: dict[str, Any], **content: Any) -> None:
-        self._send(self._labels, fields, msgspec.json.encode(Label(**fields, **content)))
-
-    def _send(self, topic: str, fields: dict[str, Any], message: bytes) -> None:
-        name = fields["id"]
-        if len(message) > MAX_MESSAGE_BYTES:
-            raise InputError(
-                f"event {name}: {len(message):,} bytes, but the limit is {MAX_MESSAGE_BYTES:,}"
-            )
-        self._sender().send(Record(name, topic, fields["key"].encode(), message))
+    def _send(self, topic: str, message: Message) -> None:
+        self._sender().send(Record(message.id, topic, message.key.encode(), message.value))
         # kafka-python's buffer has no bound of its own.
-        self._backlog += len(message)
+        self._backlog += len(message.value)
         if self._backlog > _BACKLOG_BYTES:
             self.flush()
 
@@ -186,33 +138,3 @@ def _finish(ending: Callable[[float], None], seconds: float, process: int) -> No
             ending(seconds)
     except InputError as error:
         log.warning("A client ended without close(), and lost messages: %r", str(error))
-
-
-def _name(what: str, value: str | int) -> str:
-    text = str(value)
-    # A lone surrogate, as in a file name that is not UTF-8, cannot be sent.
-    sendable = text.encode(errors="replace").decode() == text
-    if (
-        type(_plain(value)) not in (str, int)
-        or not sendable
-        or not 0 < len(text) <= MAX_NAME_LENGTH
-    ):
-        raise InputError(
-            f"{what} {value!r:.60} must be a whole number, or Unicode text "
-            f"of 1 to {MAX_NAME_LENGTH:,} characters"
-        )
-    return text
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's arrays and numbers as Python's."""
-    if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-
-
-def _in_json(value: Any) -> Any:
-    """JSON would turn an infinity into null, which means missing."""
-    if isinstance(value, float) and math.isinf(value):
-        return math.copysign(sys.float_info.max, value)
-    return value

@@ -49,7 +49,7 @@ def milliseconds(moment: Time) -> int:
             number = (zoned - _EPOCH) // _MILLISECOND
         else:
             number = int(moment)
-    except (ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError):
         raise InputError(f"time {given!r:.60} is neither ISO 8601 nor epoch milliseconds") from None
     if not EARLIEST <= number <= LATEST:
         outside = f"time {given!r:.60} is outside the years 1 to 9999 in UTC"

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from producers.errors import InputError
@@ -31,19 +31,42 @@ def loose_name(name: str) -> str:
     return re.sub(r"[-_\s]", "", name.casefold())
 
 
-def assign_columns(
-    names: Sequence[str], settings: TableSettings, wanted: FeatureSpec | None
-) -> Columns:
-    header = _Header(names)
-    ignored = {header.require(name, "table.ignore") for name in settings.ignore}
+def assign_roles(
+    names: Sequence[str], settings: TableSettings, required: Collection[str] | None = None
+) -> tuple[dict[str, str], set[str]]:
+    """The column for each role, and the ignored columns.
+
+    A whole table must have its label, and all that the settings name. A frame of new events or of
+    labels alone need only have the `required` roles.
+    """
+    header, whole = _Header(names), required is None
+    if required is None:
+        named = (role for role in ROLES if getattr(settings, role) != getattr(_DEFAULTS, role))
+        required = {"label", *named}
+    ignored = {
+        header.require(name, "table.ignore")
+        for name in settings.ignore
+        if whole or header.find(name)
+    }
     roles = {}
     for role in ROLES:
         if not (name := getattr(settings, role)):
             continue
-        if role == "label" or name != getattr(_DEFAULTS, role):
+        if role in required:
             roles[role] = header.require(name, f"table.{role}")
         elif (found := header.find(name)) and found not in ignored:
             roles[role] = found
+    return roles, ignored
+
+
+def assign_columns(
+    names: Sequence[str],
+    settings: TableSettings,
+    wanted: FeatureSpec | None,
+    required: Collection[str] | None = None,
+) -> Columns:
+    header = _Header(names)
+    roles, ignored = assign_roles(names, settings, required)
     taken = ignored | set(roles.values())
     if settings.features is not None:
         features = [header.require(name, "table.features") for name in settings.features]

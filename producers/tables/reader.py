@@ -2,57 +2,55 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from producers.errors import InputError
-from producers.messages.formats import DEFAULT_KEY, sharded_key
 from producers.messages.times import EARLIEST
 from producers.tables.cells import (
-    as_labels,
-    as_names,
-    as_text,
     commonest_spellings,
     count_values,
     folded,
     map_distinct,
-    refuse,
 )
 from producers.tables.chunks import EventChunk, FeatureSpec
 from producers.tables.columns import assign_columns
 from producers.tables.features import MatrixReader
+from producers.tables.fields import FieldReader
 from producers.tables.formats import open_source
 from producers.tables.scan import Page, pages, rows_per_page
 from producers.tables.settings import TableSettings
 from producers.tables.sorting import sorted_by_time
-from producers.tables.sources import Source
-from producers.tables.timestamps import TimestampParser
+from producers.tables.sources import FrameSource, Source
 
 __all__ = ["EventChunk", "FeatureSpec", "Table", "open_table"]
 
+FRAME = Path("the data frame")
+"""Its name in messages and reports."""
 MAX_LABEL_VALUES = 10_000
 log = logging.getLogger(__name__)
 
 
 @contextmanager
 def open_table(
-    path: Path | str, settings: TableSettings, wanted: FeatureSpec | None = None
+    given: object, settings: TableSettings, wanted: FeatureSpec | None = None
 ) -> Iterator["Table"]:
-    """Without `wanted`, the table gives its scores if it has any, else all its features."""
+    """A path or a data frame. Without `wanted`, it gives its scores, or else all features."""
     with ExitStack() as stack:
-        with _blaming(Path(path)):
-            source = stack.enter_context(closing(open_source(Path(path), settings)))
-            table = Table(Path(path), source, settings, wanted)
+        path = Path(given) if isinstance(given, str | PathLike) else FRAME
+        with blaming(path):
+            source = FrameSource(given) if path is FRAME else open_source(path, settings)
+            table = Table(path, stack.enter_context(closing(source)), settings, wanted)
         yield table
 
 
 @contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def blaming(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
@@ -70,8 +68,7 @@ class Table:
         columns = assign_columns(source.schema.names, settings, wanted)
         self._source = source
         self._roles = columns.roles
-        self._shards = settings.shards
-        self._timestamps = TimestampParser(settings, self._time_cells)
+        self._fields = FieldReader(source, columns.roles, settings)
         self._in_order, self._label_spellings = self._survey()
         self._matrix = MatrixReader(source, columns, settings.decimal, wanted)
 
@@ -91,7 +88,7 @@ class Table:
         size = rows_per_page(self._matrix.width)
         needed = [*self._roles.values(), *self._matrix.columns]
         batches = map(self._converted, pages(self._source, needed, size))
-        with _blaming(self.path):
+        with blaming(self.path):
             for batch in batches if self._in_order else sorted_by_time(batches):
                 for start in range(0, len(batch), size):
                     yield self._chunk(batch.slice(start, size))
@@ -102,7 +99,7 @@ class Table:
         labels: Counter[str] = Counter()
         needed = [column for role, column in self._roles.items() if role != "scores"]
         for page in pages(self._source, needed) if needed else ():
-            fields = self._fields(page)
+            fields = self._fields.read(page)
             times = fields["time"].to_numpy()
             in_order = in_order and bool((np.diff(times, prepend=latest) >= 0).all())
             latest = times[-1]
@@ -117,51 +114,13 @@ class Table:
             log.warning("%s labels have no label time and take their events'", f"{undated:,}")
         return in_order, commonest_spellings(labels)
 
-    def _fields(self, page: Page) -> dict[str, pa.Array]:
-        rows = np.arange(page.start, page.start + len(page))
-        readers: dict[str, Callable[[pa.Array], pa.Array]] = {
-            "id": as_names,
-            "key": partial(as_names, default=DEFAULT_KEY),
-            "time": self._event_times,
-            "label": as_labels,
-            "label_time": self._timestamps.read,
-            "context": as_text,
-        }
-        fields = {
-            role: page.read(self._roles[role], reader)
-            for role, reader in readers.items()
-            if role in self._roles
-        }
-        times = fields.get("time", pa.array(rows * 1000))
-        defaults = {
-            "row": pa.array(rows),
-            "id": pa.array(rows + 1).cast(pa.string()),
-            "key": pa.repeat(DEFAULT_KEY, len(page)),
-            "time": times,
-            "label": pa.nulls(len(page), pa.string()),
-            "label_time": times,
-        }
-        return defaults | fields
-
-    def _event_times(self, values: pa.Array) -> pa.Array:
-        times = self._timestamps.read(values)
-        refuse(times.is_null(), values, "is not a time")
-        return times
-
-    def _time_cells(self) -> Iterator[pa.Array]:
-        names = [self._roles[role] for role in ("time", "label_time") if role in self._roles]
-        for page in pages(self._source, names):
-            yield from map(page.batch.column, names)
-
     def _converted(self, page: Page) -> pa.RecordBatch:
         numbers = pa.array(self._matrix.read(page).reshape(-1))
         rows = pa.FixedSizeListArray.from_arrays(numbers, self._matrix.width)
-        return pa.record_batch(self._fields(page) | {"numbers": rows})
+        return pa.record_batch(self._fields.read(page) | {"numbers": rows})
 
     def _chunk(self, batch: pa.RecordBatch) -> EventChunk:
-        ids, keys = _strings(batch["id"]), _strings(batch["key"])
-        if self._shards > 1:
-            keys = list(map(partial(sharded_key, shards=self._shards), keys, ids))
+        ids, keys = self._fields.identities(batch)
         # Writable, because numba compiles a second version of a kernel for read-only arrays.
         numbers = batch["numbers"].flatten().to_numpy(zero_copy_only=False, writable=True)
         numbers = numbers.reshape(len(batch), -1)
@@ -176,10 +135,6 @@ class Table:
             features=numbers if self.width else None,
             scores=numbers if self.score_width else None,
         )
-
-
-def _strings(values: pa.Array) -> list[str]:
-    return list(values.to_numpy(zero_copy_only=False))
 
 
 def _numbers_first(label: str) -> tuple[int, int, str]:

@@ -1,14 +1,15 @@
-"""A file as named columns that can be read many times, a batch at a time."""
+"""A file or a data frame as named columns that can be read many times, a batch at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from producers.errors import InputError
+from producers.tables.cells import is_text
 from producers.tables.columns import loose_name
 from producers.tables.spool import Spool
 
@@ -16,7 +17,7 @@ _UNREADABLE = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 
 class Source(Protocol):
-    """A file that can be scanned repeatedly as Arrow record batches."""
+    """A table that can be scanned repeatedly as Arrow record batches."""
 
     schema: pa.Schema
     rows: int
@@ -68,16 +69,48 @@ class ParquetSource:
         self._file.close(force=True)
 
 
+class FrameSource:
+    """A pandas, Polars or Arrow table in memory."""
+
+    def __init__(self, frame: object) -> None:
+        try:
+            table = frame if isinstance(frame, pa.Table) else pa.table(frame)
+        except (pa.ArrowException, OverflowError, TypeError, ValueError) as error:
+            cause = "; ".join(map(str, error.args)).partition("\n")[0]
+            raise InputError(
+                f"a {type(frame).__name__} cannot be read as a table: {cause:.300}"
+            ) from None
+        for place, field in enumerate(table.schema):
+            # Arrow computes little on views, which is how Polars holds text.
+            if is_text(field.type):
+                table = table.set_column(place, field.name, _plain_text(table[place]))
+        nests = [field.name for field in table.schema if _holds_features(field)]
+        self._table = _unnested(table, nests)
+        self.schema, self.rows = self._table.schema, len(table)
+
+    def batches(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
+        yield from self._table.select(columns).to_batches(rows)
+
+    def close(self) -> None:
+        pass
+
+
+def _plain_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(pa.dictionary(pa.int64(), pa.large_string()))
+    return column.cast(pa.large_string())
+
+
 def _holds_features(field: pa.Field) -> bool:
     """The fields of a struct called features are columns, as they are in JSON Lines."""
     return pa.types.is_struct(field.type) and loose_name(field.name) == "features"
 
 
-def _unnested(batch: pa.RecordBatch, nests: Iterable[str]) -> pa.RecordBatch:
+def _unnested(batch: pa.RecordBatch | pa.Table, nests: Iterable[str]) -> Any:
     for name in nests:
         nest, rest = batch[name], batch.drop_columns(name)
         names = [*rest.schema.names, *nest.type.names]
-        batch = pa.record_batch([*rest.columns, *nest.flatten()], names)
+        batch = batch.from_arrays([*rest.columns, *nest.flatten()], names)
     return batch
 
 

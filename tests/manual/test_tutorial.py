@@ -82,8 +82,7 @@ def test_the_tutorial_prints_what_it_shows(apache_kafka, topics, tmp_path, monke
         terminals = Terminals(tmp_path, environment, stack)
         for block in blocks((DOCS / "tutorial.md").read_text()):
             if block.language == "python":
-                code = block.text.replace("from boltzflow import", "from producers import")
-                exec(code.replace('"localhost:9092"', client), {})
+                exec(block.text.replace('"localhost:9092"', client), {})
             elif block.language == "toml":
                 (tmp_path / "boltzflow.toml").write_text(block.text)
             elif block.language == "csv":

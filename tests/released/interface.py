@@ -25,6 +25,7 @@ import typer
 from msgspec import inspect as types
 from prometheus_client.parser import text_string_to_metric_families
 
+import boltzflow.operators
 import producers
 from flows import messages
 from flows.cli.app import build_app
@@ -39,7 +40,12 @@ from learners.engine.counts import COUNTS
 from learners.registry import LEARNERS, learner_class
 from producers.messages import formats
 
-_PYTHON_NAMES = (*(f"producers:{name}" for name in producers.__all__), "flows.graph:dataflow")
+_PYTHON_NAMES = (
+    *(f"boltzflow:{name}" for name in boltzflow.__all__ if name != "operators"),
+    *(f"boltzflow.operators:{name}" for name in boltzflow.operators.__all__),
+    *(f"producers:{name}" for name in producers.__all__),
+    "flows.graph:dataflow",
+)
 _BAD_EVENTS = {
     "not JSON": b"{",
     "too long": b" " * 2_000_000,

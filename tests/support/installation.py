@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[2]
-PACKAGES = ("flows", "learners", "producers")
+PACKAGES = ("boltzflow", "flows", "learners", "producers")
 
 
 def commit_working_tree(folder):

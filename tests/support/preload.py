@@ -16,7 +16,7 @@ for package in PACKAGES:
         if not module.name.startswith(("flows.cli.", "flows.__main__")):
             importlib.import_module(module.name)
 # These are imported on first use.
-for name in ("lightgbm", "typer", "matplotlib.backends.backend_agg"):
+for name in ("lightgbm", "pandas", "typer", "matplotlib.backends.backend_agg"):
     importlib.import_module(name)
 cpu_target.target_context.refresh()
 compile_once()

@@ -7,7 +7,7 @@ import pytest
 from flows.rendering import chart_style
 from flows.report import charts
 from flows.report.findings import headline
-from flows.report.page import write_report
+from flows.report.page import write_results
 from flows.text import report_amount, report_percent
 from tests.support.browser import rendered
 
@@ -34,7 +34,7 @@ class Page(HTMLParser):
 @pytest.fixture
 def report(tmp_path):
     def write(evaluation):
-        write_report(evaluation, tmp_path / "report.html")
+        write_results(evaluation, tmp_path)
         return tmp_path / "report.html"
 
     return write

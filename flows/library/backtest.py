@@ -1,0 +1,91 @@
+"""`boltzflow.backtest`."""
+
+import logging
+import tempfile
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import cached_property
+from html import escape
+from pathlib import Path
+from typing import Any, Unpack
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from flows.backtest.runner import run_backtest
+from flows.library.options import Config, Location, Options, as_input_errors, settings_from
+from flows.report.evaluation import Evaluation, evaluate
+from flows.report.page import report, write_results
+from flows.report.summary import summary
+from producers.progress import silent
+
+log = logging.getLogger(__name__)
+
+
+class BacktestResult:
+    """What `backtest` found. A notebook shows it as the report."""
+
+    decisions: pa.Table
+    """A row per event, as in decisions.parquet."""
+    summary: dict[str, Any]
+    """The content of summary.json."""
+
+    def __init__(self, evaluation: Evaluation) -> None:
+        self._evaluation, self.summary = evaluation, summary(evaluation)
+        with pa.OSFile(str(evaluation.record.decisions)) as file:
+            self.decisions = pq.read_table(file)
+
+    @cached_property
+    def report(self) -> str:
+        """The content of report.html."""
+        return report(self._evaluation)
+
+    def __repr__(self) -> str:
+        return f"<BacktestResult: {self.summary['headline']}>"
+
+    def _repr_html_(self) -> str:
+        # In a frame, or the report's styles would change the whole notebook.
+        return (
+            f'<iframe srcdoc="{escape(self.report)}" title="Backtest report" sandbox '
+            'style="width: 100%; height: 800px; border: 0"></iframe>'
+        )
+
+
+def backtest(
+    table: object,
+    models: Location | None = None,
+    *,
+    label_delay: str | timedelta | None = None,
+    missing_labels: float = 0.0,
+    learner: str | Sequence[str] = (),
+    shards: int | None = None,
+    partitions: int | None = None,
+    out: Location | None = None,
+    config: Config = None,
+    **options: Unpack[Options],
+) -> BacktestResult:
+    """Run the job's engine over history, and work out what it would have saved.
+
+    `table` is a file's path, or a pandas, Polars or Arrow table. Several learners are compared,
+    and the first is reported on. With `out`, it also writes the folder that the command writes,
+    which serves as a warm start.
+    """
+    if isinstance(label_delay, timedelta):
+        label_delay = f"{label_delay // timedelta(milliseconds=1)}ms"
+    named = {"models": models, "shards": shards, "partitions": partitions}
+    with as_input_errors(), tempfile.TemporaryDirectory() as scratch:
+        record = run_backtest(
+            table,
+            settings_from(config, options, {}, **named),
+            Path(out or scratch),
+            silent,
+            learners=[learner] if isinstance(learner, str) else learner or (),
+            label_delay=None if label_delay is None else str(label_delay),
+            missing_labels=missing_labels,
+        )
+        result = BacktestResult(evaluation := evaluate(record))
+    if out:
+        write_results(evaluation, Path(out))
+    for warning in result.summary["warnings"]:
+        log.warning("%s", warning)
+    return result

@@ -1,0 +1,226 @@
+"""`boltzflow.Engine`."""
+
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self, Unpack
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from flows.backtest.batches import events_of, labels_of
+from flows.backtest.setups import check_table
+from flows.library import saving
+from flows.library.options import (
+    IN_MEMORY,
+    Config,
+    Location,
+    Options,
+    as_input_errors,
+    settings_from,
+)
+from flows.library.partition import LocalPartition, prepare
+from flows.library.tables import decision_table, outcome_table
+from flows.messages import Decision, Outcome
+from flows.processor import MicroBatch
+from flows.settings.setup import wanted_features
+from flows.state.folder import check_fit, new_identity
+from learners.engine.scoring import NO_SCORE, are_numbers
+from producers.errors import InputError
+from producers.messages.building import Message, MessageBuilder
+from producers.messages.formats import DEFAULT_KEY
+from producers.messages.times import Time, now
+from producers.tables.frames import frame_events, frame_labels
+from producers.tables.reader import FRAME
+
+_decision = msgspec.json.Decoder(Decision).decode
+_outcome = msgspec.json.Decoder(Outcome).decode
+
+
+class Engine:
+    """Decides on events and learns from their labels, in this process and in memory.
+
+    `models` is a folder of LightGBM text models; without one, events carry their scores. `config`
+    is a settings file, or a dict of its tables. `warm_start` is the folder of a backtest, a job or
+    a saved engine, whose learners it starts from. `on_outcome` is called with every outcome, also
+    with those that no call returns: of an assumed label, or of one that came before its event.
+
+    Threads may share an engine. Bad input raises `InputError`, and changes nothing.
+    """
+
+    def __init__(
+        self,
+        models: Location | None = None,
+        *,
+        config: Config = None,
+        learner: str | None = None,
+        shards: int | None = None,
+        warm_start: Location | None = None,
+        on_outcome: Callable[[Outcome], object] | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        named = {"models": models, "learner": learner, "shards": shards, "warm_start": warm_start}
+        with as_input_errors():
+            setup, warm = prepare(settings_from(config, options, IN_MEMORY, **named))
+            partition = LocalPartition(setup, new_identity(setup, {}, 1))
+            if warm:
+                warm.fill(partition.processor.engine, 0, 1)
+        self._start(partition, on_outcome)
+
+    @classmethod
+    def load(
+        cls,
+        path: Location,
+        *,
+        models: Location | None = None,
+        config: Config = None,
+        learner: str | None = None,
+        on_outcome: Callable[[Outcome], object] | None = None,
+        **options: Unpack[Options],
+    ) -> Self:
+        """The engine that `save` wrote, with its models and settings unless you give others.
+
+        Other models or another learner start afresh, as they do in a job.
+        """
+        with as_input_errors():
+            identity, store, checkpoint, saved = saving.load(Path(path))
+            named = {"models": models, "learner": learner}
+            chosen = settings_from(config, options, {}, **named).learner.get("name")
+            if chosen and str(chosen).lower() != saved["learner"]["name"]:
+                del saved["learner"]
+            settings = settings_from(config, options, saved, **named, warm_start="")
+            setup, _ = prepare(settings)
+            check_fit(identity, setup, Path(path))
+            partition = LocalPartition(setup, identity, saved=(store, checkpoint))
+        engine = cls.__new__(cls)
+        engine._start(partition, on_outcome)
+        return engine
+
+    def decide(
+        self,
+        id: str | int,
+        features: ArrayLike | Mapping[str, Any] | None = None,
+        *,
+        scores: ArrayLike | None = None,
+        key: str = DEFAULT_KEY,
+        time: Time | None = None,
+        context: str | int | None = None,
+    ) -> Decision:
+        """Choose an event's action, from its features or from your own classifiers' scores.
+
+        Features are a dict by name, or an array in the models' order. `time` is a `datetime`,
+        ISO 8601 or epoch milliseconds, and defaults to the present.
+        """
+        event = self._build.event(id, self._named(features), scores, key, time, context).value
+        before = np.zeros(1, np.int64)
+        return self._process(lambda: self._partition.decode([event], [], before))[0][0]
+
+    def learn(
+        self, id: str | int, label: str | int, *, key: str = DEFAULT_KEY, time: Time | None = None
+    ) -> Outcome | None:
+        """Say what an event really was, or correct that. `time` is when it became known.
+
+        Returns None if the label is a repeat, is too late, or has to wait for its event.
+        """
+        return self._feedback(self._build.label(id, label, key, time))
+
+    def retract(
+        self, id: str | int, *, key: str = DEFAULT_KEY, time: Time | None = None
+    ) -> Outcome | None:
+        """Withdraw an event's label."""
+        return self._feedback(self._build.retraction(id, key, time))
+
+    def cost(
+        self, id: str | int, cost: float, *, key: str = DEFAULT_KEY, time: Time | None = None
+    ) -> Outcome | None:
+        """With bandit feedback, say what the action taken cost."""
+        return self._feedback(self._build.cost(id, cost, key, time))
+
+    def decide_many(self, frame: object) -> pa.Table:
+        """Decide on each row of a pandas, Polars or Arrow table, in order.
+
+        It needs a column `id`, and the features or `scores`; `key` and `time` are optional. A
+        `label` is not read. Returns a row per event. If any row is bad, none is decided.
+        """
+        setup = self._partition.setup
+        events = frame_events(frame, setup.settings.table, wanted_features(setup.scorer), now())
+        if events is None:
+            return decision_table([])
+
+        def batch() -> MicroBatch:
+            width = 0 if events.scores is None else events.scores.shape[1]
+            self._partition.expect_scores(max(1, width // setup.scores_per_model))
+            check_table(self._partition.setup, FRAME, (), width)
+            return self._partition.batch_of(events_of(self._partition.setup, events))
+
+        return decision_table(self._process(batch)[0])
+
+    def learn_many(self, frame: object) -> pa.Table:
+        """Learn from each row that has a label, in order. Returns a row per outcome.
+
+        It needs the columns `id` and `label`; `key` and `label_time`, or else `time`, are optional.
+        """
+        setup = self._partition.setup
+        if (labels := frame_labels(frame, setup.settings.table, now())) is None:
+            return outcome_table([])
+
+        def batch() -> MicroBatch:
+            check_table(setup, FRAME, set(labels.values), 0)
+            return self._partition.batch_of(labels_of(setup, labels))
+
+        return outcome_table(self._process(batch)[1])
+
+    def counts(self) -> dict[str, int]:
+        """What became of the events and labels so far, and how many decisions are `waiting`."""
+        with self._lock:
+            processor = self._partition.processor
+            return processor.counts() | {"waiting": processor.engine.ledger.waiting}
+
+    def save(self, path: Location) -> None:
+        """Write a folder for `load`, or for a job's `--warm-start`. It replaces an earlier save."""
+        with self._lock, as_input_errors():
+            saving.save(self._partition, Path(path))
+
+    def _start(
+        self, partition: LocalPartition, on_outcome: Callable[[Outcome], object] | None
+    ) -> None:
+        self._partition, self._on_outcome, self._lock = partition, on_outcome, threading.Lock()
+        self._build = MessageBuilder(partition.setup.settings.table.shards)
+
+    def _named(self, features: Any) -> Any:
+        """A row of a pandas frame goes by its names, where the models have names too."""
+        scorer = self._partition.setup.scorer
+        is_series = getattr(features, "ndim", 0) == 1 and hasattr(features, "to_dict")
+        if (
+            is_series
+            and scorer
+            and scorer.feature_names
+            and features.index.inferred_type == "string"
+        ):
+            return features.astype(object).where(features.notna(), None).to_dict()
+        return features
+
+    def _feedback(self, label: Message) -> Outcome | None:
+        before = np.empty(0, np.int64)
+        outcomes = self._process(lambda: self._partition.decode([], [label.value], before))[1]
+        # Assumed labels that fell due come before the message's own outcome.
+        return outcomes[-1] if outcomes and outcomes[-1].status != "assumed" else None
+
+    def _process(self, read: Callable[[], MicroBatch]) -> tuple[list[Decision], list[Outcome]]:
+        """What would be a dead letter in the job is raised, before any state changes."""
+        with self._lock, as_input_errors():
+            batch = read()
+            for rejection in (batch.events.rejections | batch.labels.rejections).values():
+                raise InputError(rejection.reason)
+            scored = self._partition.processor.score(batch)
+            if not (has_score := are_numbers(scored.scores)).all():
+                raise InputError(f"event {scored.events.ids[has_score.argmin()]:.100}: {NO_SCORE}")
+            output = self._partition.process(batch, scored)
+        outcomes = list(map(_outcome, output.outcomes.values))
+        # Outside the lock, so that it may call the engine.
+        if self._on_outcome:
+            for outcome in outcomes:
+                self._on_outcome(outcome)
+        return list(map(_decision, output.decisions.values)), outcomes

@@ -1,0 +1,129 @@
+"""One partition in memory, which `Engine` and the Bytewax operator both run."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from flows.codecs.codec import Decoded, Output
+from flows.codecs.decoding import Rejection, classifiers_behind
+from flows.processor import MicroBatch, Processor
+from flows.settings.setup import Setup, check_streaming, load_setup
+from flows.settings.tree import Settings
+from flows.state.checkpoint import Checkpoint, capture
+from flows.state.folder import Identity
+from flows.state.position import Position
+from flows.state.warm import WarmStart, classifiers_in
+from learners.arrays import Ints
+from learners.engine.engine import Engine
+from learners.engine.inputs import Events, Labels, ScoredBatch, Timed
+from learners.engine.snapshot import EngineSnapshot
+from learners.state.store import MemoryStore
+from producers.messages.times import now
+
+_REPORT_SECONDS = 1.0
+
+
+def prepare(settings: Settings) -> tuple[Setup, WarmStart | None]:
+    check_streaming(setup := load_setup(settings))
+    if not settings.job.warm_start:
+        return setup, None
+    source = Path(settings.job.warm_start)
+    if not setup.scorer and not settings.models.precomputed:
+        setup = setup.with_precomputed(classifiers_in(source))
+    return setup, WarmStart(source, setup)
+
+
+class LocalPartition:
+    """The job's processor without Kafka: messages count as written when they are handed over."""
+
+    def __init__(
+        self,
+        setup: Setup,
+        identity: Identity,
+        number: int = 0,
+        saved: tuple[MemoryStore, Checkpoint] | None = None,
+    ) -> None:
+        self.identity, self.number = identity, number
+        self.store, checkpoint = saved or (MemoryStore(), None)
+        self._position = checkpoint.position if checkpoint else Position()
+        self._next_report, self._released_at = 0.0, 0
+        self._counts_scores = not setup.scorer and not setup.settings.models.precomputed
+        if checkpoint and self._counts_scores:
+            setup = setup.with_precomputed(checkpoint.engine.policies[0].spec.models)
+        self._open(setup, checkpoint.engine if checkpoint else None)
+
+    @property
+    def setup(self) -> Setup:
+        return self.processor.setup
+
+    def expect_scores(self, classifiers: int) -> None:
+        """Without models, the first event that is decided settles how many scores events carry."""
+        if self._is_unsettled and classifiers != self.setup.problem.models:
+            has_labels = self._position.labels > 0
+            saved = self.processor.engine.snapshot() if has_labels else None
+            self.store = self.store if has_labels else MemoryStore()
+            self._open(self.setup.with_precomputed(classifiers), saved)
+
+    def decode(self, events: Sequence[bytes], labels: Sequence[bytes], before: Ints) -> MicroBatch:
+        """By event, `before` counts the labels that precede it."""
+        if events and self._is_unsettled:
+            self.expect_scores(classifiers_behind(events, self.setup.problem.labels))
+        codec, written = self.processor.codec, now()
+        return MicroBatch(
+            self._records("events", events, *codec.decode_events(events, lambda row: written)),
+            self._records("labels", labels, *codec.decode_labels(labels, lambda row: written)),
+            before,
+            self._position.labels,
+        )
+
+    def batch_of(self, columns: Events | Labels) -> MicroBatch:
+        """Of events alone or of labels alone, which never were messages."""
+        count = len(columns.ids)
+        empty = self.decode([], [], np.empty(0, np.int64))
+        events, labels, timestamps = empty.events, empty.labels, np.full(count, now())
+        if isinstance(columns, Events):
+            events = self._records("events", [b""] * count, columns._replace(timestamps=timestamps))
+        else:
+            labels = self._records("labels", [b""] * count, columns._replace(timestamps=timestamps))
+        before = np.zeros(len(events.values), np.int64)
+        return MicroBatch(events, labels, before, self._position.labels)
+
+    def process(self, batch: MicroBatch, scored: ScoredBatch) -> Output:
+        output, engine = self.processor.process(batch, scored), self.processor.engine
+        self._position.events += len(batch.events.values)
+        self._position.labels += len(batch.labels.values)
+        if (end := engine.logs["records"].end) > self._released_at + self.store.slack:
+            self._released_at = end
+            engine.release_records()
+        if (seconds := time.monotonic()) >= self._next_report:
+            self._next_report = seconds + _REPORT_SECONDS
+            self.processor.report_losses()
+        return output
+
+    def checkpoint(self) -> Checkpoint:
+        """Until the next batch, `store` holds it as its manifest, and all that it points to."""
+        checkpoint, _ = capture(self.processor.engine, self.setup, self._position)
+        self.store.commit(msgspec.json.encode(checkpoint), ())
+        self.processor.engine.release(checkpoint.engine)
+        return checkpoint
+
+    @property
+    def _is_unsettled(self) -> bool:
+        return self._counts_scores and not self.processor.engine.keys.names
+
+    def _open(self, setup: Setup, saved: EngineSnapshot | None) -> None:
+        engine = Engine(setup.engine, self.store, self.identity.secrets, saved)
+        self.processor = Processor(setup, engine, self.identity.job, self.number)
+
+    def _records(
+        self,
+        topic: str,
+        values: Sequence[bytes],
+        columns: Timed,
+        rejections: dict[int, Rejection] | None = None,
+    ) -> Decoded[Timed]:
+        offsets = np.arange(len(values)) + self._position.offsets[topic]
+        return Decoded(topic, offsets, values, lambda row: None, columns, rejections or {})
