@@ -14,7 +14,7 @@ from bytewax.testing import TestingSink as Sink
 from bytewax.testing import TestingSource as Source
 from bytewax.testing import cluster_main, run_main
 
-from boltzflow import Engine
+from boltzflow import Engine, InputError
 from boltzflow.operators import decide
 from flows.library import operators
 from producers.messages.formats import Header, binary_event
@@ -103,12 +103,8 @@ def test_a_snapshot_is_plain_and_refuses_another_number_of_partitions(tmp_path, 
     names = {code.name for code, _, _ in pickletools.genops(pickle.dumps(snapshots[-1]))}
     assert not names & {"GLOBAL", "STACK_GLOBAL"}
 
-    with pytest.raises(RuntimeError) as refused:
+    with pytest.raises(InputError, match="for 2 partitions, not 3"):
         run_main(flow_of(messages, partitions=3)[0], **recovery)
-    cause = refused.value
-    while cause.__cause__:
-        cause = cause.__cause__
-    assert "for 2 partitions, not 3" in str(cause)
     flow, (_, outcomes, _) = flow_of(messages, partitions=2)
     run_main(flow, **recovery)
     assert [(one.id, one.scores) for one in outcomes] == [("a", [0.1, 0.2])]

@@ -13,7 +13,7 @@ from tests.support.library import comparable, send
 from tests.support.models import examples, saved, trained
 from tests.support.traffic import tidy_stream
 
-STREAM = tidy_stream(900, features=True)
+STREAM = tidy_stream(1600, features=True)
 HISTORY = {"id": [1, 2], "scores": [0.2, 0.7], "label": [0, 1]}
 
 
@@ -22,7 +22,7 @@ def learned(models, tmp_path_factory):
     """A saved engine whose own models folder is gone."""
     folder = tmp_path_factory.mktemp("saved")
     engine = Engine(shutil.copytree(models, folder / "models"), fn_cost=2)
-    send(engine, STREAM[:1500])
+    send(engine, STREAM[:3000])
     engine.save(folder / "state")
     shutil.rmtree(folder / "models")
     return folder / "state"
@@ -34,7 +34,7 @@ def state(learned, tmp_path):
 
 
 def test_a_save_warm_starts_the_job(kafka, models, state, tmp_path):
-    events = list(filter(is_event, STREAM[1500:]))
+    events = list(filter(is_event, STREAM[3000:]))
     expected = send(Engine.load(state), events)
     assert any(one.action != one.baseline for one in expected)
     with Deployment(kafka, tmp_path) as job:
@@ -48,7 +48,7 @@ def test_a_save_warm_starts_the_job(kafka, models, state, tmp_path):
 
 
 def test_load_takes_other_settings_and_keeps_the_waiting_decisions(state, tmp_path, caplog):
-    waiting = next(one for one in reversed(STREAM[:1500]) if is_event(one))
+    waiting = next(one for one in reversed(STREAM[:3000]) if is_event(one))
     other = saved(tmp_path / "other", b=trained(*examples(5)))
     for changes in ({"freeze": True}, {"learner": "boltzmann"}, {"models": other}):
         engine = Engine.load(state, fn_cost=9, fp_cost=9, **changes)
@@ -79,7 +79,7 @@ def test_damage_to_any_file_of_a_save_is_named(state):
 def test_a_save_that_is_cut_off_leaves_the_one_before(state, monkeypatch, renames):
     engine, rename, left = Engine.load(state), os.rename, iter(range(renames))
     before = engine.counts()
-    send(engine, STREAM[1500:1510])
+    send(engine, STREAM[3000:3010])
 
     def failing(source, target):
         if target.parent == state.parent and next(left, None) is None:
