@@ -2,7 +2,7 @@
 
     python -m benchmarks.boltzmann_loop [--events N]
 
-Both play the paper's malware settings on the scores of three binary models, with late labels.
+Both run the paper's malware settings on the scores of three binary models, with late labels.
 The scores are simulated, since the work per event does not depend on them.
 """
 
@@ -52,12 +52,12 @@ def micro_batches(stream: Batch) -> list[Batch]:
     for steps in np.split(stream.steps, starts):
         events, learned = steps[steps >= 0], ~steps[steps < 0]
         rows = np.concatenate([events, stream.feedback.row[learned]])
-        lessons = Feedback(*(column[learned] for column in stream.feedback))
+        feedback = Feedback(*(column[learned] for column in stream.feedback))
         batches.append(
             Batch(
                 np.where(steps >= 0, np.cumsum(steps >= 0) - 1, -np.cumsum(steps < 0)),
                 Rows(*(column[rows] for column in stream.rows)),
-                lessons._replace(row=np.arange(len(events), len(rows))),
+                feedback._replace(row=np.arange(len(events), len(rows))),
                 {name: column[rows] for name, column in stream.decision_context.items()},
                 len(events),
             )
@@ -65,22 +65,22 @@ def micro_batches(stream: Batch) -> list[Batch]:
     return batches
 
 
-def play_compiled(batches: list[Batch]) -> Floats:
+def run_compiled(batches: list[Batch]) -> Floats:
     learner = new_learner()
     for batch in batches:
         learner.process(batch)
     return np.concatenate([batch.rows.probabilities[: batch.events] for batch in batches])
 
 
-def play_numpy(stream: Batch) -> Floats:
+def run_numpy(stream: Batch) -> Floats:
     """Keeps each event's context for its label, and no account of regret."""
-    rows, lessons = stream.rows, stream.feedback
-    energies, fading = np.zeros((2**MODELS, 2)), math.exp(-DECAY)
+    rows, feedback = stream.rows, stream.feedback
+    energies, discount = np.zeros((2**MODELS, 2)), math.exp(-DECAY)
     probabilities, contexts = np.empty((stream.events, 2)), {}
     for step in stream.steps.tolist():
         if step < 0:
-            context = contexts.pop(lessons.row[~step])
-            energies = fading * (energies + context[:, None] * lessons.costs[~step])
+            context = contexts.pop(feedback.row[~step])
+            energies = discount * (energies + context[:, None] * feedback.costs[~step])
             continue
         first, second, third = rows.scores[step]
         contexts[step] = context = (first[:, None, None] * second[:, None] * third).ravel()
@@ -102,14 +102,14 @@ def main() -> None:
     events = parser.parse_args().events
     stream = simulated_stream(events)
     batches = micro_batches(stream)
-    gap = np.abs(play_compiled(batches) - play_numpy(stream)).max()
+    gap = np.abs(run_compiled(batches) - run_numpy(stream)).max()
     if not gap < 1e-9:
         raise SystemExit(f"the two loops disagree: probabilities differ by {gap:.1e}")
 
     sides = {
-        "NumPy, per event": lambda: play_numpy(stream),
-        f"boltzmann, batches of {BATCH_EVENTS}": lambda: play_compiled(batches),
-        "boltzmann, one batch": lambda: play_compiled([stream]),
+        "NumPy, per event": lambda: run_numpy(stream),
+        f"boltzmann, batches of {BATCH_EVENTS}": lambda: run_compiled(batches),
+        "boltzmann, one batch": lambda: run_compiled([stream]),
     }
     runs = [[cpu_seconds(work) for work in sides.values()] for _ in range(REPEATS)]
     print(f"{events:,} events and their labels; probabilities agree to {gap:.0e}")

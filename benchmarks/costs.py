@@ -4,7 +4,7 @@
     python -m benchmarks.costs simulations [--events 30000] [--seeds 5]
     python -m benchmarks.costs endurance [--labels 20000000]
 
-A table is played as one key.
+A table is run as one key.
 """
 
 import argparse
@@ -19,7 +19,7 @@ import numpy as np
 from benchmarks.histories import RATIOS, History, Tables, add_table_arguments, print_row
 from learners.batch import NO_LABEL
 from learners.classifiers.scorer import load_scorer
-from learners.classifiers.training import train_classifiers
+from learners.classifiers.training import Examples, train_classifiers
 from learners.problem import LeafLayout
 from tests.support.drift import DRIFTING, LITTLE_TO_GAIN, simulate
 
@@ -28,7 +28,7 @@ BATCH = 1000
 
 def ratios(history):
     matrices = history.cost_matrices().values()
-    return [history.cost_ratio(costs, history.play(costs)[0]) for costs in matrices]
+    return [history.cost_ratio(costs, history.decide(costs)[0]) for costs in matrices]
 
 
 def first_seen(training, stream):
@@ -76,8 +76,8 @@ def print_speed(history):
             each = statistics.median(taken) / BATCH * 1e6
             print(f"{each:.1f} µs for an event and its label, in batches of {BATCH}, {keys} key(s)")
     state = sum(part.nbytes for part in learner.state.initial.values())
-    memo = sum(kind.itemsize for kind in learner.context_fields.values())
-    print(f"{state / 1000:.0f} KB for a key; {memo} bytes saved with a decision, beside its leaves")
+    size = sum(kind.itemsize for kind in learner.context_fields.values())
+    print(f"{state / 1000:.0f} KB for a key; {size} bytes saved with a decision, beside its leaves")
 
 
 def table(arguments):
@@ -88,10 +88,10 @@ def table(arguments):
     seen, history = tables.stream(hashes)
     first = first_seen(tables.training(hashes)[0], seen)
     matrices = history.cost_matrices()
-    played = [(costs, history.play(costs)[0]) for costs in matrices.values()]
+    decided = [(costs, history.decide(costs)[0]) for costs in matrices.values()]
     print_row(f"{len(first):,} events", matrices)
-    print_row("all events", [history.cost_ratio(*one) for one in played])
-    new = [history.cost_ratio(*one, among=first) for one in played]
+    print_row("all events", [history.cost_ratio(*one) for one in decided])
+    new = [history.cost_ratio(*one, among=first) for one in decided]
     print_row(f"first-seen feature vectors ({first.mean():.0%})", new)
     precomputed = history.without_leaves()
     print_row("precomputed scores", ratios(precomputed))
@@ -111,14 +111,8 @@ def perfect(stream):
 def trained(stream):
     classes = stream.scores.shape[1]
     with tempfile.TemporaryDirectory() as folder:
-        train_classifiers(
-            stream.past_features,
-            stream.past_labels,
-            Path(folder),
-            class_names=list(map(str, range(classes))),
-            tree_share=max(0.3 / classes, 0.03),
-            threads=1,
-        )
+        past = Examples(stream.past_features, stream.past_labels, list(map(str, range(classes))))
+        train_classifiers(past, Path(folder), tree_share=max(0.3 / classes, 0.03), threads=1)
         scorer = load_scorer(Path(folder))
     scores, leaves = scorer.score(stream.features)
     return replace(perfect(stream), scores=scores, leaves=leaves, layout=scorer.leaves)

@@ -56,7 +56,7 @@ class History:
             slots=slots,
         )
 
-    def play(self, costs):
+    def decide(self, costs):
         """Adaptive's actions, and the CPU seconds that they took once compiled."""
         spare, learner = self.adaptive(costs), self.adaptive(costs)
         spare.process(self.batch(spare, slice(10)))

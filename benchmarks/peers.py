@@ -107,7 +107,7 @@ def main():
 
     print_row(f"{events:,} events", [*matrices, "CPU µs/event"])
     for name, one in {"adaptive": history, "adaptive on scores": history.without_leaves()}.items():
-        actions, seconds = zip(*map(one.play, matrices.values()), strict=True)
+        actions, seconds = zip(*map(one.decide, matrices.values()), strict=True)
         report(name, actions, np.mean(seconds))
     peers = {
         "River on scores": river_on_scores,

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +10,9 @@ import numpy as np
 from flows.errors import JobError
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import MAX_NAMES, Vocabulary, load_vocabulary
-from learners.arrays import Floats32, Ints
+from learners.arrays import Ints
 from learners.classifiers.folder import model_paths
-from learners.classifiers.training import train_classifiers
+from learners.classifiers.training import Examples, train_classifiers
 from producers.tables.reader import Table, open_table
 
 # fmt: off
@@ -24,15 +23,6 @@ _HARMLESS = frozenset({
 # fmt: on
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Examples:
-    features: Floats32
-    labels: Ints
-    class_names: tuple[str, ...]
-    feature_names: tuple[str, ...] | None
-    categories: dict[int, tuple[str, ...]]
 
 
 def train_table(
@@ -49,16 +39,7 @@ def train_table(
         raise JobError(f"{out} is a file, but the models need a folder")
     with open_table(table, settings.table) as source:
         examples = _read_examples(source, settings, max_rows)
-    written = train_classifiers(
-        examples.features,
-        examples.labels,
-        out,
-        class_names=examples.class_names,
-        feature_names=examples.feature_names,
-        categories=examples.categories,
-        tree_share=tree_share,
-        advance=advance,
-    )
+    written = train_classifiers(examples, out, tree_share=tree_share, advance=advance)
     if others := [path.name for path in model_paths(out) if path not in written]:
         log.warning("%s also holds %s, which --models will load too", out, ", ".join(others))
     return examples

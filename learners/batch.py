@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from learners.arrays import Array, Bools, Floats, Ints
-from learners.compiled import inlined
+from learners.compiled import inlined, step
 
 NO_LABEL = -1
 COST_ONLY = -2
@@ -76,6 +76,19 @@ class Batch(NamedTuple):
     """By row, what the learner saves with a decision; see `Learner.context_fields`."""
     events: int
     """The first `events` rows are decided in this batch, in row order."""
+
+
+@step
+def cheapest_action(belief: Floats, costs: Floats, closed: Bools | None) -> int:
+    """The open action of least expected cost. The first open one stands if no cost is a number."""
+    cheapest, least = -1, np.inf
+    for action in range(costs.shape[1]):
+        expected = 0.0
+        for label in range(len(belief)):
+            expected += belief[label] * costs[label, action]
+        if (closed is None or not closed[action]) and (cheapest < 0 or expected < least):
+            cheapest, least = action, expected
+    return cheapest
 
 
 @inlined

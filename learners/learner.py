@@ -18,7 +18,7 @@ class LearnerOptions(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_f
 
 
 class Learner(ABC):
-    """One learner per key, all played by one loop.
+    """One learner per key, all run by one loop.
 
     A subclass is built as `Subclass(problem, options)`. All that it learns lives in `state`.
     The state outlasts a change of costs, so it should be free of them where it can be.

@@ -22,11 +22,10 @@ class Vector(types.Type):
         super().__init__(f"Vector({item}, {width})")
 
 
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: Vector) -> None:
-        item = manager.lookup(kind.item).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(item, kind.width))
+@register_model(Vector)  # type: ignore[untyped-decorator]
+def _llvm_model(manager: Any, kind: Vector) -> Any:
+    item = manager.lookup(kind.item).get_value_type()
+    return models.PrimitiveModel(manager, kind, ir.VectorType(item, kind.width))
 
 
 def operation(definition: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,4 +1,4 @@
-"""Play a stream that fits in memory through a bare learner, for simulations and tests."""
+"""A stream that fits in memory as one batch for a bare learner, for simulations and benchmarks."""
 
 import numpy as np
 
@@ -48,7 +48,7 @@ def stream_batch(
     )
     labelled = np.flatnonzero(labels != NO_LABEL)
     labelled = labelled[np.argsort(label_times[labelled], kind="stable")]
-    lessons = Feedback(
+    feedback = Feedback(
         row=labelled,
         label=labels[labelled].astype(np.int64),
         previous=np.full(len(labelled), NO_LABEL),
@@ -57,7 +57,7 @@ def stream_batch(
         time=label_times[labelled].astype(np.int64),
     )
     steps = np.concatenate([np.arange(events), ~np.arange(len(labelled))])
-    steps = steps[np.argsort(np.concatenate([rows.time, lessons.time]), kind="stable")]
-    memo = {name: np.zeros(events, kind) for name, kind in learner.context_fields.items()}
+    steps = steps[np.argsort(np.concatenate([rows.time, feedback.time]), kind="stable")]
+    saved = {name: np.zeros(events, kind) for name, kind in learner.context_fields.items()}
     learner.state.grow(int(rows.slot.max(initial=0)) + 1)
-    return Batch(steps, rows, lessons, memo, events)
+    return Batch(steps, rows, feedback, saved, events)

@@ -24,6 +24,8 @@ Constants = Literal["scaled", "paper"]
 
 
 class Player(NamedTuple):
+    """A bandit in the experiment, and the stretch that it takes as its `interval`."""
+
     name: str
     learner: type[Bandit]
     interval: Literal["segment", "horizon", "default"]
@@ -43,6 +45,8 @@ PLAYERS = (
 
 @dataclass(frozen=True)
 class Result:
+    """One bandit's regrets, at several horizons and seeds."""
+
     player: Player
     horizons: tuple[int, ...]
     regrets: list[list[Regret]]

@@ -22,6 +22,8 @@ WINDOW = 1_000
 
 
 class Player(NamedTuple):
+    """A learner in the game, with its options."""
+
     name: str
     learner: str
     options: dict[str, Any]
@@ -45,6 +47,8 @@ REFITTED = tuple(
 
 @dataclass(frozen=True)
 class Result:
+    """What one player paid over the game."""
+
     player: Player
     costs: Floats
     """By round."""

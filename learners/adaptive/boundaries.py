@@ -42,15 +42,3 @@ def action_at(boundaries: DecisionBoundaries, odds: float) -> int:
         passed += odds > boundaries.cuts[cut]
     action: int = boundaries.actions[passed]
     return action
-
-
-@step
-def cheapest_action(costs: Floats, belief: Floats) -> int:
-    cheapest, least = 0, np.inf
-    for action in range(costs.shape[1]):
-        expected = 0.0
-        for label in range(len(belief)):
-            expected += belief[label] * costs[label, action]
-        if expected < least:
-            cheapest, least = action, expected
-    return cheapest

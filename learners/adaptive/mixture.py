@@ -6,12 +6,12 @@ import numpy as np
 
 from learners.adaptive import losses
 from learners.adaptive.aggregation import AGGREGATORS, FINAL, THRESHOLD, reweigh
-from learners.adaptive.boundaries import DecisionBoundaries, action_at, cheapest_action
+from learners.adaptive.boundaries import DecisionBoundaries, action_at
 from learners.adaptive.losses import COHORTS, DECIDED, FIRST_LOSS, HORIZONS, DecisionContext
 from learners.adaptive.odds import BASE, WIDTH, sigmoid
 from learners.adaptive.updates import ExpertBatch
 from learners.arrays import Array, Floats, Ints
-from learners.batch import NO_LABEL
+from learners.batch import NO_LABEL, cheapest_action
 from learners.compiled import inlined, stage, step
 from learners.simd import load, total
 
@@ -114,7 +114,7 @@ def _forecast(
             if heads > 1:
                 belief[head] = sigmoid(odds)
         if heads > 1:
-            action = cheapest_action(mixture.boundaries.costs, belief)
+            action = cheapest_action(belief, mixture.boundaries.costs, None)
         else:
             action = action_at(mixture.boundaries, odds)
         if aggregator != FINAL:

@@ -62,6 +62,7 @@ def process(
     heads, size = batch.inputs.shape[1], len(model.prior)
     for update in batch.updates:
         row, deciding = update["row"], update["label"] == NO_LABEL
+        weight = min(abs(update["weight"]), MAX_WEIGHT)
         for head in range(heads):
             for i in range(logits.shape[2] if deciding else 0):
                 clipped = min(max(batch.shifts[row, head, 1 + i], -_MAX_LOGIT), _MAX_LOGIT)
@@ -74,10 +75,8 @@ def process(
                 if deciding:
                     batch.shifts[row, head, first_expert + expert] = shift
                     continue
-                weight = min(abs(update["weight"]), MAX_WEIGHT)
-                _kalman_step(
-                    state, model.scratch, base + shift, target(update, head, heads, base), weight
-                )
+                wanted = target(update, head, heads, base)
+                _kalman_step(state, model.scratch, base + shift, wanted, weight)
                 for i in range(size):
                     if state[i, i] < model.prior[i]:
                         state[i, i] += model.drift[expert, i]

@@ -6,14 +6,9 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
+from learners.bandits.bandit import FAILURE_CHANCE
 from learners.bandits.policies import action_of, best_policy
-from learners.bandits.windows import (
-    FAILURE_CHANCE,
-    WindowedBandit,
-    WindowOptions,
-    Windows,
-    mean_losses,
-)
+from learners.bandits.windows import WindowedBandit, WindowOptions, Windows, mean_losses
 from learners.compiled import compiled
 from learners.problem import Problem
 

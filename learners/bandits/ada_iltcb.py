@@ -6,15 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from learners.arrays import Floats, Ints
+from learners.bandits.bandit import FAILURE_CHANCE
 from learners.bandits.exploration import Exploration, solve_exploration
 from learners.bandits.policies import best_policy, rule_losses
-from learners.bandits.windows import (
-    FAILURE_CHANCE,
-    WindowedBandit,
-    WindowOptions,
-    Windows,
-    mean_losses,
-)
+from learners.bandits.windows import WindowedBandit, WindowOptions, Windows, mean_losses
 from learners.compiled import compiled, inlined
 from learners.problem import Problem
 

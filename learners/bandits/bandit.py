@@ -16,6 +16,8 @@ from learners.problem import Problem
 Interval = Annotated[int, Meta(ge=4, le=10_000_000)]
 _Cost = Annotated[float, Meta(ge=-1e100, le=1e100)]
 
+FAILURE_CHANCE = 0.05
+"""The paper's δ."""
 _LEAST_PROBABILITY = 1e-9
 _CENTRE_RATE = 0.02
 

@@ -1,8 +1,7 @@
 """Corral over copies of BISTRO+ that start at even steps through a horizon (algorithm 4)."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,10 +63,6 @@ class Corral(Bandit):
     """
 
     experts = ("corral",)
-    context_fields: Mapping[str, np.dtype[Any]] = {
-        "base": np.dtype(np.int64),
-        "base_chance": np.dtype(np.float64),
-    }
 
     def __init__(self, problem: Problem, options: BanditOptions) -> None:
         super().__init__(problem, options)
@@ -91,6 +86,7 @@ class Corral(Bandit):
             shares=np.full(cells, 1 / cells),
             centres=np.zeros(cells),
         )
+        self.context_fields = {"base": np.dtype(np.int64), "base_chance": np.dtype(np.float64)}
         self.state = KeyedState(initial._asdict(), {"seen": COUNT})
 
     def foresee(self, shares: Floats) -> None:

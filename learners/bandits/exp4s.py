@@ -42,12 +42,8 @@ class Exp4S(Bandit):
             self.rates = Rates(step, 1 / interval, 0.0, centre=False)
         else:
             self.rates = Rates(8 * step, 0.3 / interval, 2 * step, centre=True)
-        self.state = KeyedState(
-            {
-                "weights": np.full((groups, rules), 1 / rules),
-                "centres": np.zeros(self.policies.cells),
-            }
-        )
+        weights, centres = np.full((groups, rules), 1 / rules), np.zeros(self.policies.cells)
+        self.state = KeyedState({"weights": weights, "centres": centres})
 
     def process(self, batch: Batch) -> None:
         weights, centres = self.state["weights"], self.state["centres"]

@@ -30,13 +30,13 @@ def solve_exploration(problem: Exploration, plan: Floats) -> None:
 
     Both constraints are linear in Q, so only its mass on each cell and action is kept.
     """
-    rules, regrets, shares, floor, _ = problem
+    rules, regrets, shares, floor = problem.rules, problem.regrets, problem.shares, problem.floor
     cells, actions = plan.shape
     free, mass = 1 - actions * floor, np.zeros((cells, actions))
     slack, policy = np.empty(regrets.shape), np.empty(len(regrets), np.int64)
     total = spent = 0.0  # Σ Q(π), and Σ Q(π)(2K + b_π)
     # Their theorem 3 bounds the steps.
-    for _step in range(int(4 * math.log(1 / (actions * floor)) / floor) + 1):
+    for _ in range(int(4 * math.log(1 / (actions * floor)) / floor) + 1):
         shrink = 2 * actions / spent if spent > 2 * actions else 1.0
         for cell in range(cells):
             for action in range(actions):

@@ -15,9 +15,6 @@ from learners.compiled import compiled, inlined, stage
 from learners.keyed_state import COUNT, KeyedState
 from learners.problem import Problem
 
-FAILURE_CHANCE = 0.05
-"""The paper's δ."""
-
 # Estimates on this grid add up exactly, so one that leaves a window leaves no residue.
 _GRID = 2.0**16
 _TIE_BREAK = 2.0**-20
@@ -75,24 +72,26 @@ class WindowedBandit(Bandit):
         super().__init__(problem, options)
         self.lengths = self.window_lengths(options.interval)
         self.floor = self.least_probability(options)
-        self._solve_every = options.solve_every or (1 if self.paper else _SHORTEST_SCALED)
-        self._ties = _TIE_BREAK * self.scaled(self.policies.expected)
+        ties = _TIE_BREAK * self.scaled(self.policies.expected)
+        damping = 0.0 if self.paper else self.damping * self.floor
+        every = options.solve_every or (1 if self.paper else _SHORTEST_SCALED)
+        rules = self.policies.rules
+        self._fixed = self.lengths, rules, ties, self.floor, damping, every, self.paper
         cells, actions, longest = self.policies.cells, problem.actions, self.lengths[-1]
         static = np.eye(actions)[self.policies.expected.argmin(axis=1)]
         opening = self.floor + (1 - actions * self.floor) * static
-        self.state = KeyedState(
-            {
-                "seen": np.zeros((), np.int64),
-                "places": np.zeros(longest, np.uint16),
-                "estimates": np.zeros(longest, np.float32),
-                "sums": np.zeros((len(self.lengths), cells, actions)),
-                "counts": np.zeros((len(self.lengths), cells)),
-                "centres": np.zeros(cells),
-                "plan": np.full_like(opening, 1 / actions) if self.paper else opening,
-                "chosen": np.zeros((), np.int64),
-            },
-            {"seen": COUNT, "places": (0, cells * actions - 1), "chosen": COUNT},
-        )
+        initial = {
+            "seen": np.zeros((), np.int64),
+            "places": np.zeros(longest, np.uint16),
+            "estimates": np.zeros(longest, np.float32),
+            "sums": np.zeros((len(self.lengths), cells, actions)),
+            "counts": np.zeros((len(self.lengths), cells)),
+            "centres": np.zeros(cells),
+            "plan": np.full_like(opening, 1 / actions) if self.paper else opening,
+            "chosen": np.zeros((), np.int64),
+        }
+        limits = {"seen": COUNT, "places": (0, cells * actions - 1), "chosen": COUNT}
+        self.state = KeyedState(initial, limits)
 
     @abstractmethod
     def least_probability(self, options: WindowOptions) -> float:
@@ -110,23 +109,13 @@ class WindowedBandit(Bandit):
 
     def process(self, batch: Batch) -> None:
         # Searches are rare enough to start from Python, so both learners share one compiled loop.
-        rounds, windows, step = self.visible(batch), self._windows(), 0
+        rounds, step = self.visible(batch), 0
+        stored = Windows._fields[len(self._fixed) :]
+        windows = Windows(*self._fixed, *(self.state[name] for name in stored))
         while step < len(rounds.steps):
             step, slot = _process_until_search(rounds, windows, step)
             if slot >= 0:
                 self.search(windows, slot)
-
-    def _windows(self) -> Windows:
-        return Windows(
-            self.lengths,
-            self.policies.rules,
-            self._ties,
-            self.floor,
-            0.0 if self.paper else self.damping * self.floor,
-            self._solve_every,
-            self.paper,
-            **{name: self.state[name] for name in self.state.initial},
-        )
 
     def describe(self, slot: int) -> dict[str, Any]:
         return {"window": int(self.state["chosen"][slot]), "least_probability": self.floor}

@@ -8,7 +8,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import lightgbm
 import numpy as np
@@ -36,30 +36,37 @@ _SHARED = {
 log = logging.getLogger(__name__)
 
 
+class Examples(NamedTuple):
+    """Labelled rows to train on. A label is a place in `class_names`."""
+
+    features: Floats32
+    labels: Array
+    class_names: Sequence[str]
+    feature_names: Sequence[str] | None = None
+    categories: Mapping[int, Sequence[str]] = {}
+    """For each column that holds codes, its values in code order."""
+
+
 def training_rounds(tree_share: float = 1.0) -> int:
     """How far `train_classifiers` advances in all."""
     return sum(_rounds(trees, tree_share) for trees, _ in _RECIPES.values())
 
 
 def train_classifiers(
-    features: Floats32,
-    labels: Array,
+    examples: Examples,
     out: Path,
     *,
-    class_names: Sequence[str],
-    feature_names: Sequence[str] | None = None,
-    categories: Mapping[int, Sequence[str]] = {},
     tree_share: float = 1.0,
     threads: int = 0,
     advance: Callable[[int], None] | None = None,
 ) -> list[Path]:
     """Write the three models and `classes.json` into `out`, and return the models' paths.
 
-    A label is a place in `class_names`. `categories` gives, for each column that holds codes, the
-    values in code order. No `threads` means OpenMP's default.
+    No `threads` means OpenMP's default.
     """
-    _check_classes(labels, class_names)
-    names = None if feature_names is None else _model_names(feature_names)
+    class_names = examples.class_names
+    _check_classes(examples.labels, class_names)
+    names = None if examples.feature_names is None else _model_names(examples.feature_names)
     out.mkdir(parents=True, exist_ok=True)
     several = {"objective": "multiclass", "num_class": len(class_names)}
     objective = several if len(class_names) > 2 else {"objective": "binary"}
@@ -67,8 +74,7 @@ def train_classifiers(
     with tempfile.TemporaryDirectory(prefix=".training-", dir=out) as staging:
         for name, (trees, recipe) in _RECIPES.items():
             parameters = _SHARED | objective | recipe | {"num_threads": threads}
-            rounds = _rounds(trees, tree_share)
-            text = _train(features, labels, categories, parameters, rounds, advance)
+            text = _train(examples, parameters, _rounds(trees, tree_share), advance)
             if not re.search(r"\nsplit_feature=\d", text):
                 log.warning(
                     "%s.txt gives every row the same score: no feature splits the rows into "
@@ -99,23 +105,14 @@ def _check_classes(labels: Array, class_names: Sequence[str]) -> None:
 
 
 def _train(
-    features: Floats32,
-    labels: Array,
-    categories: Mapping[int, Sequence[str]],
-    parameters: dict[str, Any],
-    rounds: int,
-    advance: Callable[[int], None] | None,
+    examples: Examples, recipe: dict[str, Any], rounds: int, advance: Callable[[int], None] | None
 ) -> str:
+    features, labels, _, _, categories = examples
     # A data set of its own for each model: which columns it keeps depends on min_data_in_leaf.
     data = lightgbm.Dataset(features, labels, categorical_feature=sorted(categories))
+    after: list[Callable[..., None]] = [lambda _: advance(1)] if advance else []
     try:
-        booster = lightgbm.train(
-            parameters,
-            data,
-            rounds,
-            callbacks=[lambda _: advance(1)] if advance else None,
-            keep_training_booster=True,
-        )
+        booster = lightgbm.train(recipe, data, rounds, callbacks=after, keep_training_booster=True)
     except lightgbm.basic.LightGBMError as error:
         raise LearnerError(f"LightGBM cannot train on this table: {str(error).strip()}") from None
     booster.pandas_categorical = [list(categories[n]) for n in sorted(categories)] or None

@@ -10,13 +10,8 @@ from msgspec import Meta
 from learners.arrays import Floats
 from learners.batch import Batch
 from learners.errors import LearnerError
-from learners.full_feedback.boltzmann_loop import (
-    FOLLOWS_LABELS,
-    State,
-    Tuning,
-    Workspace,
-    process_steps,
-)
+from learners.full_feedback import boltzmann_loop as loop
+from learners.full_feedback.boltzmann_loop import FOLLOWS_LABELS, State, Tuning
 from learners.full_feedback.contexts import Context, class_count, finite_classes
 from learners.full_feedback.regret import best_sharpness, complexity, cost_bound
 from learners.keyed_state import KeyedState
@@ -75,8 +70,8 @@ class Boltzmann(Learner):
 
     def process(self, batch: Batch) -> None:
         steps, rows, feedback, saved, _ = batch
-        work = Workspace(finite_classes(self._context, rows), saved["said"], *self._scratch)
-        process_steps(steps, rows, feedback, self._arrays(), self._tuning, work)
+        work = loop.Workspace(finite_classes(self._context, rows), saved["said"], *self._scratch)
+        loop.process_steps(steps, rows, feedback, self._arrays(), self._tuning, work)
 
     def expert_weights(self, slot: int) -> Floats:
         warming_up = self._arrays().labels[slot] < self._tuning.warm_up
@@ -90,10 +85,7 @@ class Boltzmann(Learner):
         played = state.played[slot] * np.exp(state.played_stamps[slot] - age)[:, None]
         if min(remembered, counts.sum(), played.sum()) <= 0:
             return {}
-        sharpness = tuning.sharpness
-        if sharpness == FOLLOWS_LABELS:
-            sharpness = best_sharpness(tuning.complexity / max(remembered, 1.0))
-        least = float(costs.min())
+        sharpness, least = loop.sharpness_at(tuning, remembered), float(costs.min())
         excess = float((counts @ (costs - least)).min(axis=1).sum() / counts.sum())
         scaled = cost_bound(excess / self._cost_range, tuning.complexity / remembered, sharpness)
         bound = least + self._cost_range * scaled

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from learners.arrays import Floats, Floats32, Ints
 from learners.batch import MAX_WEIGHT, NO_LABEL, Feedback, Rows, drawn_action
-from learners.compiled import inlined, stage
+from learners.compiled import inlined, stage, step
 from learners.full_feedback.contexts import write_joint
 from learners.full_feedback.regret import best_sharpness
 
@@ -64,16 +64,16 @@ class Workspace(NamedTuple):
 def process_steps(
     steps: Ints, rows: Rows, feedback: Feedback, state: State, tuning: Tuning, work: Workspace
 ) -> None:
-    for step in steps:
-        row = step if step >= 0 else feedback.row[~step]
+    for at in steps:
+        row = at if at >= 0 else feedback.row[~at]
         slot, first = rows.slot[row], work.classes[row] if len(work.classes) else 0
         if not len(work.classes):
             write_joint(rows.scores, row, work.shares)
-        if step >= 0:
+        if at >= 0:
             _decide(rows, row, first, state, tuning, work)
             continue
-        label, previous = feedback.label[~step], feedback.previous[~step]
-        weight, learned_at = min(feedback.weight[~step], MAX_WEIGHT), rows.learned_at[row]
+        label, previous = feedback.label[~at], feedback.previous[~at]
+        weight, learned_at = min(feedback.weight[~at], MAX_WEIGHT), rows.learned_at[row]
         # A label that came while frozen, or before this state began, left nothing to undo.
         if previous >= 0 and 0.0 < learned_at <= state.age[slot]:
             weight *= math.exp(learned_at - state.age[slot])
@@ -83,9 +83,7 @@ def process_steps(
                 state.labels[slot] -= 1
         elif label >= 0:
             previous = NO_LABEL
-            rows.learned_at[row], weight = _advance(
-                state, slot, tuning, feedback.time[~step], weight
-            )
+            rows.learned_at[row], weight = _advance(state, slot, tuning, feedback.time[~at], weight)
         else:
             continue
         _count(state, slot, first, work, row, ((previous, -weight), (label, weight)))
@@ -102,9 +100,7 @@ def _decide(
     if warming_up:
         mixed[rows.baseline[row]] = 1.0
     else:
-        sharpness, counts = tuning.sharpness, state.counts[slot, first:]
-        if sharpness == FOLLOWS_LABELS:
-            sharpness = best_sharpness(tuning.complexity / max(state.remembered[slot], 1.0))
+        sharpness, counts = sharpness_at(tuning, state.remembered[slot]), state.counts[slot, first:]
         # The joint context stamps all its classes together.
         sharpness *= math.exp(state.count_stamps[slot, first] - state.age[slot])
         if len(mixed) == 2:
@@ -117,6 +113,13 @@ def _decide(
     for action in range(len(mixed)):
         mixed[action] = work.unguarded[row, action] = mixed[action] / total
     rows.action[row] = drawn_action(mixed, rows.draw[row])
+
+
+@step
+def sharpness_at(tuning: Tuning, remembered: float) -> float:
+    if tuning.sharpness == FOLLOWS_LABELS:
+        return best_sharpness(tuning.complexity / max(remembered, 1.0))
+    return tuning.sharpness
 
 
 @inlined

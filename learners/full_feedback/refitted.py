@@ -59,23 +59,15 @@ class Refitted(Learner):
                 f"most {MAX_WINDOW_VALUES // self._classes:,}"
             )
         # Against the first action, which spares one regression and changes no choice.
-        self._targets = (problem.costs.matrix - problem.costs.matrix[:, :1])[:, 1:] / (
-            np.ptp(problem.costs.matrix) or 1
-        )
+        costs = problem.costs.matrix
+        self._targets = (costs - costs[:, :1])[:, 1:] / (np.ptp(costs) or 1)
         contexts = np.zeros((options.window, self._classes), np.float32)
         labels = np.full(options.window, NO_LABEL, np.int32)
-        self.state = KeyedState(
-            {
-                "recent_contexts": contexts,
-                "recent_labels": labels,
-                "fitted_contexts": contexts,
-                "fitted_labels": labels,
-                "fitted_checksum": np.array(-1),
-                "labels_seen": np.array(0),
-            },
-            {"labels_seen": COUNT}
-            | dict.fromkeys(("recent_labels", "fitted_labels"), (NO_LABEL, problem.labels - 1)),
-        )
+        initial = {"recent_contexts": contexts, "recent_labels": labels}
+        initial |= {"fitted_contexts": contexts, "fitted_labels": labels}
+        initial |= {"fitted_checksum": np.array(-1), "labels_seen": np.array(0)}
+        limits = dict.fromkeys(("recent_labels", "fitted_labels"), (NO_LABEL, problem.labels - 1))
+        self.state = KeyedState(initial, {"labels_seen": COUNT} | limits)
         self._fits: dict[int, tuple[int, Estimate]] = {}
 
     @abstractmethod
@@ -134,9 +126,8 @@ class Refitted(Learner):
     def _estimate(self, slot: int) -> Estimate:
         checksum = int(self.state["fitted_checksum"][slot])
         if slot not in self._fits or self._fits[slot][0] != checksum:
-            contexts, labels = (
-                self.state[f"fitted_{part}"][slot] for part in ("contexts", "labels")
-            )
+            contexts = self.state["fitted_contexts"][slot]
+            labels = self.state["fitted_labels"][slot]
             known = labels != NO_LABEL
             self._fits[slot] = checksum, self.fit(contexts[known], self._targets[labels[known]])
         return self._fits[slot][1]

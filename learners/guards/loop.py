@@ -2,10 +2,8 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from learners.arrays import Bools, Floats, Ints
-from learners.batch import Feedback, Rows
+from learners.batch import Feedback, Rows, cheapest_action
 from learners.compiled import inlined, stage
 from learners.guards import capacity, ceiling
 from learners.guards.capacity import Capacity
@@ -66,13 +64,13 @@ def _restrict(rows: Rows, row: int, limits: Limits, guard: Ints) -> int:
     for action in range(len(closed)):
         closed[action] = capacity.is_full(limits.capacity, slot, action)
     overflow, fallback = closed[wanted], NONE
-    intended: int = _cheapest_open(belief, limits.costs, closed) if overflow else wanted
+    intended: int = cheapest_action(belief, limits.costs, closed) if overflow else wanted
     if limits.ceiling.rate > 0.0 and ceiling.forbids(limits.ceiling, slot, belief[NEGATIVE]):
         _close_blocks(limits.blocks, closed)
     for action in range(len(closed)):
         if closed[action] and probabilities[action] > 0.0:
             if fallback == NONE:
-                fallback = _cheapest_open(belief, limits.costs, closed)
+                fallback = cheapest_action(belief, limits.costs, closed)
             probabilities[fallback] = min(probabilities[fallback] + probabilities[action], 1.0)
             probabilities[action] = 0.0
     if closed[wanted]:
@@ -97,16 +95,3 @@ def _close_blocks(blocks: Bools, closed: Bools) -> None:
         room |= not (closed[action] or blocks[action])
     for action in range(len(closed)):
         closed[action] |= room and blocks[action]
-
-
-@inlined
-def _cheapest_open(belief: Floats, costs: Floats, closed: Bools) -> int:
-    cheapest, least = NONE, np.inf
-    for action in range(len(closed)):
-        expected = 0.0
-        for label in range(len(costs)):
-            expected += belief[label] * costs[label, action]
-        # The first open action stands if no cost is a number.
-        if not closed[action] and (cheapest == NONE or expected < least):
-            cheapest, least = action, expected
-    return cheapest

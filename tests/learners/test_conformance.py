@@ -13,7 +13,7 @@ from learners.costs import CostModel
 from learners.errors import LearnerError
 from learners.problem import LeafLayout, Problem
 from learners.registry import LEARNERS, build_learner, learner_class
-from tests.support.batches import noisy_stream, play_in_pieces, play_steps, revised
+from tests.support.batches import noisy_stream, process_in_pieces, process_steps, revised
 from tests.support.hostile import spoil
 from tests.support.keyed_state import arrays_of, save_and_load
 
@@ -55,20 +55,20 @@ def messy_stream(learner, seed=0):
     """Two keys, and labels that are late, missing, corrected and retracted."""
     batch = noisy_stream(learner, EVENTS, seed, keys=KEYS, delay=30, labelled=0.9)
     random = np.random.default_rng(seed)
-    lessons = random.choice(len(batch.feedback.row), 30, replace=False)
-    others = (batch.feedback.label[lessons] + 1) % learner.problem.labels
+    which = random.choice(len(batch.feedback.row), 30, replace=False)
+    others = (batch.feedback.label[which] + 1) % learner.problem.labels
     labels = np.where(random.random(30) < 0.3, NO_LABEL, others)
-    return revised(batch, learner.problem.costs.matrix, lessons, labels, after=25)
+    return revised(batch, learner.problem.costs.matrix, which, labels, after=25)
 
 
-def played(name, shape="binary", seed=0):
+def processed(name, shape="binary", seed=0):
     learner = build(name, shape)
     batch = messy_stream(learner, seed)
     learner.process(batch)
     return learner, batch
 
 
-reference = cache(played)
+reference = cache(processed)
 """For tests that only read the learner and its decisions."""
 
 
@@ -116,7 +116,7 @@ def test_batching_changes_nothing(name, cuts):
     whole_learner, whole = reference(name)
     learner = build(name)
     batch = messy_stream(learner)
-    play_in_pieces(learner.process, batch, cuts)
+    process_in_pieces(learner.process, batch, cuts)
     assert_same_decisions(batch, whole)
     np.testing.assert_equal(arrays_of(learner.state), arrays_of(whole_learner.state))
 
@@ -124,7 +124,7 @@ def test_batching_changes_nothing(name, cuts):
 def test_one_step_at_a_time_changes_nothing(name, shape):
     learner = build(name, shape)
     batch = messy_stream(learner)
-    play_in_pieces(learner.process, batch, range(len(batch.steps)))
+    process_in_pieces(learner.process, batch, range(len(batch.steps)))
     assert_same_decisions(batch, reference(name, shape)[1])
 
 
@@ -134,23 +134,23 @@ def test_a_key_learns_alone_and_in_any_slot(name):
     own = batch.rows.slot == 1
     row_of_step = np.concatenate([np.arange(EVENTS), batch.feedback.row[::-1]])[batch.steps]
     batch.rows.slot[:] = 0
-    play_steps(learner.process, batch, batch.steps[own[row_of_step]])
+    process_steps(learner.process, batch, batch.steps[own[row_of_step]])
     assert_same_decisions(batch, reference(name)[1], own)
 
 
 def test_a_restored_learner_carries_on(name, shape):
     first, second = build(name, shape), build(name, shape)
     batch = messy_stream(first)
-    play_steps(first.process, batch, batch.steps[:400])
+    process_steps(first.process, batch, batch.steps[:400])
     assert all(array.dtype.kind in "biuf" for array in first.state.initial.values())
     save_and_load(first.state, second.state)
     second.state.check(np.arange(KEYS))
-    play_steps(second.process, batch, batch.steps[400:])
+    process_steps(second.process, batch, batch.steps[400:])
     assert_same_decisions(batch, reference(name, shape)[1])
 
 
 def test_a_reset_slot_repeats_its_decisions(name):
-    learner, _ = played(name, seed=1)
+    learner, _ = processed(name, seed=1)
     for slot in range(KEYS):
         learner.state.reset(slot)
     batch = messy_stream(learner)
@@ -171,7 +171,7 @@ def test_a_label_changes_no_decision_before_it_arrives(name):
 
 def test_silence_teaches_nothing(name):
     def decide_after(quiet_events, years):
-        learner, _ = played(name)
+        learner, _ = processed(name)
         learner.process(noisy_stream(learner, quiet_events, 1, keys=KEYS, labelled=0))
         batch = noisy_stream(learner, 50, 2, keys=KEYS, labelled=0)
         batch.rows.time[:] += 10**6 + years * 365 * 86_400_000
@@ -184,8 +184,8 @@ def test_silence_teaches_nothing(name):
 def test_labels_of_decisions_made_by_another_learner_do_no_harm(name):
     learner = build(name)
     batch = messy_stream(learner)
-    play_steps(build("threshold").process, batch, batch.steps[:300])
-    play_steps(learner.process, batch, batch.steps[300:])
+    process_steps(build("threshold").process, batch, batch.steps[:300])
+    process_steps(learner.process, batch, batch.steps[300:])
     assert_valid(learner, batch)
 
 
@@ -259,7 +259,7 @@ def test_hostile_scores_and_costs_stay_inside_the_arrays(streaming, form, seed):
 def test_hostile_values_saved_with_decisions_stay_inside_the_arrays(streaming, form, seed):
     random, learner = np.random.default_rng(seed), build(streaming, form)
     batch = short_stream(learner, seed)
-    play_steps(learner.process, batch, batch.steps[:90])
+    process_steps(learner.process, batch, batch.steps[:90])
     rows = batch.rows
     for array in (
         rows.leaves,
@@ -269,7 +269,7 @@ def test_hostile_values_saved_with_decisions_stay_inside_the_arrays(streaming, f
         *batch.decision_context.values(),
     ):
         spoil(array, random, random.choice([0, 0.5, 1]))
-    play_steps(learner.process, batch, batch.steps[90:])
+    process_steps(learner.process, batch, batch.steps[90:])
     assert_usable(learner, batch)
 
 

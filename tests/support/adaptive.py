@@ -1,4 +1,4 @@
-"""A stream played through `adaptive`, and what it cost."""
+"""A stream run through `adaptive`, and what it cost."""
 
 import numpy as np
 
@@ -19,7 +19,9 @@ def binary_scores(chances):
     return np.stack([1 - chances, chances], axis=-1).reshape(len(chances), -1, 2)
 
 
-class Play:
+class Run:
+    """A stream's decisions by a new `adaptive`, or by the given `learner`."""
+
     def __init__(
         self, costs, scores, labels, *, reported=None, layout=None, learner=None, edit=None, **more
     ):

@@ -30,48 +30,48 @@ def noisy_stream(learner, events, seed, *, keys=1, delay=0, labelled=1.0):
     )
 
 
-def revised(batch, costs, lessons, labels, after):
-    """The batch with these lessons corrected to these labels, `after` steps later."""
-    old, labels = batch.feedback, np.broadcast_to(labels, len(lessons))
+def revised(batch, costs, which, labels, after):
+    """The batch with the feedback at `which` corrected to these labels, `after` steps later."""
+    old, labels = batch.feedback, np.broadcast_to(labels, len(which))
     place = {~step: index for index, step in enumerate(batch.steps.tolist()) if step < 0}
-    places = np.array([place[lesson] + after + 1 for lesson in lessons], np.int64)
+    places = np.array([place[index] + after + 1 for index in which], np.int64)
     places = np.minimum(places, len(batch.steps))
     clock = np.concatenate([batch.rows.time, old.time[::-1]])[batch.steps]
     added = Feedback(
-        row=old.row[lessons],
+        row=old.row[which],
         label=labels,
-        previous=old.label[lessons],
+        previous=old.label[which],
         costs=costs[labels] * (labels != NO_LABEL)[:, None],
-        weight=old.weight[lessons],
+        weight=old.weight[which],
         time=clock[places - 1],
     )
     return batch._replace(
-        steps=np.insert(batch.steps, places, ~(len(old.row) + np.arange(len(lessons)))),
+        steps=np.insert(batch.steps, places, ~(len(old.row) + np.arange(len(which)))),
         feedback=Feedback(*map(np.concatenate, zip(old, added, strict=True))),
     )
 
 
-def play_steps(play, batch, steps):
-    """Play some steps as a batch of their own, recalling earlier rows, and store the rows back."""
+def process_steps(process, batch, steps):
+    """Process some steps as their own batch, recalling earlier rows, and store the rows back."""
     events, learned = steps[steps >= 0], ~steps[steps < 0]
     kept = np.concatenate([events, np.setdiff1d(batch.feedback.row[learned], events)])
     place = np.zeros(batch.events, np.int64)
     place[kept] = np.arange(len(kept))
-    lessons = Feedback(*(column[learned] for column in batch.feedback))
+    feedback = Feedback(*(column[learned] for column in batch.feedback))
     piece = Batch(
         np.where(steps >= 0, np.cumsum(steps >= 0) - 1, -np.cumsum(steps < 0)),
         Rows(*(column[kept] for column in batch.rows)),
-        lessons._replace(row=place[lessons.row]),
+        feedback._replace(row=place[feedback.row]),
         {name: column[kept] for name, column in batch.decision_context.items()},
         len(events),
     )
-    play(piece)
+    process(piece)
     for whole, part in zip(batch.rows, piece.rows, strict=True):
         whole[kept] = part
     for name, part in piece.decision_context.items():
         batch.decision_context[name][kept] = part
 
 
-def play_in_pieces(play, batch, cuts):
+def process_in_pieces(process, batch, cuts):
     for start, stop in pairwise(sorted({0, *cuts, len(batch.steps)})):
-        play_steps(play, batch, batch.steps[start:stop])
+        process_steps(process, batch, batch.steps[start:stop])

@@ -16,7 +16,7 @@ from learners.costs import CostModel
 from learners.problem import LeafLayout, Problem, mean_scores
 from learners.registry import build_learner
 from learners.stream import stream_batch
-from tests.support.adaptive import Play, binary_scores, cost_matrix
+from tests.support.adaptive import Run, binary_scores, cost_matrix
 from tests.support.batches import noisy_stream, revised
 from tests.support.drift import DRIFTING, Scenario, simulate
 from tests.support.keyed_state import arrays_of, save_and_load
@@ -31,18 +31,18 @@ def adaptive(costs=EQUAL, models=1, leaves=None, **more):
 
 
 def test_it_starts_as_the_static_threshold_and_says_when_it_departs():
-    play = Play.of(STREAM, EQUAL, TIMID)
-    rows, start = play.rows, slice(40)
+    run = Run.of(STREAM, EQUAL, TIMID)
+    rows, start = run.rows, slice(40)
     assert (rows.action[start] == rows.baseline[start]).all()
     assert (rows.belief[start] == mean_scores(TIMID)[start]).all()
-    assert (rows.expert[start] == play.learner.experts.index("threshold")).all()
-    assert rows.expert[-1] == play.learner.expert_weights(0).argmax() != 0
-    described = json.loads(json.dumps(play.learner.describe(0), allow_nan=False))
+    assert (rows.expert[start] == run.learner.experts.index("threshold")).all()
+    assert rows.expert[-1] == run.learner.expert_weights(0).argmax() != 0
+    described = json.loads(json.dumps(run.learner.describe(0), allow_nan=False))
     assert (described["labels_learned"], described["acts_as_threshold"]) == (6000, False)
 
 
 def test_the_belief_is_nearer_the_truth_than_the_scores():
-    belief, truth = Play.of(STREAM, EQUAL, TIMID).rows.belief, STREAM.scores
+    belief, truth = Run.of(STREAM, EQUAL, TIMID).rows.belief, STREAM.scores
     assert abs(belief - truth)[3000:].mean() < 0.3 * abs(TIMID[:, 0] - truth)[3000:].mean()
 
 
@@ -51,7 +51,7 @@ def test_the_scale_of_costs_changes_nothing(scale):
     costs = cost_matrix(1, 3)
     # A sum that every action pays, or earns, for a label is no reason to choose one.
     other = scale * (costs + np.array([[2], [-7]]))
-    usual, scaled = (Play.of(STREAM, one, TIMID).rows.action for one in (costs, other))
+    usual, scaled = (Run.of(STREAM, one, TIMID).rows.action for one in (costs, other))
     assert (usual == scaled).all()
 
 
@@ -81,10 +81,10 @@ def test_actions_between_the_cuts_leave_out_one_that_is_never_cheapest():
 def test_what_was_learned_outlasts_a_change_of_costs():
     costs, later = cost_matrix(1, 5), slice(300)
     changed = adaptive(costs)
-    save_and_load(Play.of(STREAM, EQUAL, TIMID).learner.state, changed.state)
+    save_and_load(Run.of(STREAM, EQUAL, TIMID).learner.state, changed.state)
     silence = np.full(300, NO_LABEL)
-    play = Play(costs, TIMID[later], STREAM.labels[later], reported=silence, learner=changed)
-    assert play.ratio() < 0.7
+    run = Run(costs, TIMID[later], STREAM.labels[later], reported=silence, learner=changed)
+    assert run.ratio() < 0.7
 
 
 @pytest.mark.parametrize("revision", [0, NO_LABEL])
@@ -95,8 +95,8 @@ def test_revising_a_burst_of_wrong_labels_undoes_it(revision):
     scores, layout = binary_scores(np.full(300, 0.2)), LeafLayout(0, (2,) * 50)
     leaves = {"leaves": np.zeros((300, 50), int), "layout": layout}
     for edit, action in ((None, 1), (revise, 0)):
-        learner = Play(EQUAL, scores, np.ones(300, int), edit=edit, **leaves).learner
-        rows = Play(EQUAL, scores, np.full(300, NO_LABEL), learner=learner, **leaves).rows
+        learner = Run(EQUAL, scores, np.ones(300, int), edit=edit, **leaves).learner
+        rows = Run(EQUAL, scores, np.full(300, NO_LABEL), learner=learner, **leaves).rows
         assert rows.action[0] == action
     assert rows.belief[0, 1] < 0.25
 
@@ -104,7 +104,7 @@ def test_revising_a_burst_of_wrong_labels_undoes_it(revision):
 def test_a_correction_leaves_the_counts_as_if_the_label_had_been_right():
     def counts(labels, edit=None):
         scores = binary_scores(np.full(200, 0.3))
-        return Play(EQUAL, scores, labels, edit=edit).learner.state["bins"]
+        return Run(EQUAL, scores, labels, edit=edit).learner.state["bins"]
 
     right = STREAM.labels[:200]
     wrong = np.where(np.arange(200) < 20, 1 - right, right)
@@ -133,8 +133,8 @@ def test_a_label_counts_for_its_weight(weight, action):
 
     labels = (np.random.default_rng(0).random(4000) < 0.7).astype(int)
     scores = binary_scores(np.full(4000, 0.6 - 0.2 * action))
-    play = Play(EQUAL, scores, labels, edit=weigh, learner=adaptive(feedback="selective"))
-    assert np.mean(play.rows.action[2000:] == action) > 0.95
+    run = Run(EQUAL, scores, labels, edit=weigh, learner=adaptive(feedback="selective"))
+    assert np.mean(run.rows.action[2000:] == action) > 0.95
 
 
 def test_enormous_weights_leave_the_state_finite():
@@ -198,17 +198,17 @@ def test_the_stored_layout_is_that_which_users_have():
 def test_a_thousand_keys_in_a_batch_learn_as_each_would_alone():
     stream = simulate(DRIFTING["drift"], 6000, 0)
     slots = np.where(np.arange(6000) % 2, 500, np.arange(6000) // 2 % 500 * 2 + 1)
-    together = Play(EQUAL, TIMID, stream.labels, slots=slots).rows.belief[slots == 500]
-    alone = Play(EQUAL, TIMID[slots == 500], stream.labels[slots == 500]).rows.belief
+    together = Run(EQUAL, TIMID, stream.labels, slots=slots).rows.belief[slots == 500]
+    alone = Run(EQUAL, TIMID[slots == 500], stream.labels[slots == 500]).rows.belief
     assert (together == alone).all()
 
 
 def test_counters_past_ten_billion_change_nothing():
     def carry_on(extra):
-        learner = Play.of(STREAM, EQUAL, TIMID).learner
+        learner = Run.of(STREAM, EQUAL, TIMID).learner
         for name in ("learned", "numbers", "cohort_ends"):
             learner.state[name][:] += extra
         learner.state["bins"][..., -1] += extra
-        return Play(EQUAL, TIMID, 1 - STREAM.labels, learner=learner).rows.belief
+        return Run(EQUAL, TIMID, 1 - STREAM.labels, learner=learner).rows.belief
 
     np.testing.assert_allclose(carry_on(2.0**34), carry_on(0), atol=1e-9)

@@ -12,7 +12,7 @@ from learners.costs import CostModel
 from learners.problem import Problem
 from learners.registry import build_learner
 from learners.stream import stream_batch
-from tests.support.batches import noisy_stream, play_in_pieces, play_steps
+from tests.support.batches import noisy_stream, process_in_pieces, process_steps
 from tests.support.keyed_state import arrays_of
 
 BANDITS = "exp4s", "ada-greedy", "ada-iltcb", "corral"
@@ -28,7 +28,7 @@ def build(name, costs=((0, 2), (1, 0)), **options):
     )
 
 
-def played(learner, events=600, delay=20):
+def processed(learner, events=600, delay=20):
     batch = noisy_stream(learner, events, 0, delay=delay)
     learner.process(batch)
     return batch
@@ -42,19 +42,19 @@ def one_context(learner, costs):
 @EVERY_FORM
 def test_only_the_chosen_cost_is_read_whatever_the_batches(name, policies, constants):
     options = {"policies": policies, "constants": constants, "interval": 128, "bins": 4}
-    whole = played(build(name, **options))
+    whole = processed(build(name, **options))
     learner = build(name, **options)
     batch = noisy_stream(learner, 600, 0, delay=20)
     batch.feedback.costs[np.arange(600), 1 - whole.rows.action[batch.feedback.row]] = np.nan
     batch.feedback.label[:] = -2
-    play_in_pieces(learner.process, batch, range(0, 1200, 171))
+    process_in_pieces(learner.process, batch, range(0, 1200, 171))
     np.testing.assert_array_equal(batch.rows.probabilities, whole.rows.probabilities)
     np.testing.assert_allclose(batch.rows.probabilities.sum(axis=1), 1)
 
 
 @pytest.mark.parametrize("name", BANDITS)
 def test_the_unit_of_cost_does_not_matter(name):
-    small, large = played(build(name)), played(build(name, ((-8, 8), (0, -8))))
+    small, large = processed(build(name)), processed(build(name, ((-8, 8), (0, -8))))
     np.testing.assert_array_equal(small.rows.probabilities, large.rows.probabilities)
 
 
@@ -62,14 +62,14 @@ def test_the_unit_of_cost_does_not_matter(name):
 def test_costs_of_another_learners_decisions_leave_the_state_finite(name):
     learner = build(name)
     batch = noisy_stream(learner, 200, 0, delay=30)
-    play_steps(build("threshold").process, batch, batch.steps[:200])
-    play_steps(learner.process, batch, batch.steps[200:])
+    process_steps(build("threshold").process, batch, batch.steps[:200])
+    process_steps(learner.process, batch, batch.steps[200:])
     assert all(np.isfinite(array).all() for array in arrays_of(learner.state).values())
 
 
 def test_exp4s_is_algorithm_3_with_the_saved_probability_under_delay():
     learner = build("exp4s", constants="paper", interval=200, bins=4)
-    batch = played(learner)
+    batch = processed(learner)
     rules, cells = learner.policies.rules, learner.policies.cells_of(batch.rows)
     count = rules.shape[1]
     eta, mu = math.sqrt(math.log(count * 200) / (200 * 2)), 1 / (count * 200)
@@ -108,9 +108,9 @@ def test_ada_greedy_is_algorithm_1_where_its_test_cannot_fire():
 def test_the_window_grows_while_the_world_holds_and_shrinks_at_a_switch(name):
     learner = build(name, 1 - np.eye(2), interval=4096, policies="cells", bins=1)
     batch = one_context(learner, np.repeat([[0.1, 0.9], [0.9, 0.1]], [6000, 1000], axis=0))
-    play_steps(learner.process, batch, batch.steps[:12_000])
+    process_steps(learner.process, batch, batch.steps[:12_000])
     assert learner.describe(0)["window"] == 4096
-    play_steps(learner.process, batch, batch.steps[12_000:])
+    process_steps(learner.process, batch, batch.steps[12_000:])
     assert learner.describe(0)["window"] < 4096
     assert batch.rows.probabilities[-1, 1] > 0.9
 
@@ -136,7 +136,7 @@ def test_ada_iltcb_shortens_its_window_for_a_context_that_has_become_common():
 
 def test_running_sums_equal_a_rescan_of_the_window():
     learner = build("ada-greedy", interval=100)
-    played(learner, 5030)
+    processed(learner, 5030)
     state = arrays_of(learner.state)
     assert state["estimates"].shape == (1, 100)
     for window, length in enumerate(learner.lengths):
@@ -160,7 +160,7 @@ def test_corrals_step_finds_one_normaliser(seed, size):
 def test_corral_starts_bases_in_turn_and_restarts_at_its_horizon():
     learner = build("corral", interval=500)
     bases = len(learner.state.initial["weights"])
-    drawn = played(learner, 1000, delay=0).decision_context["base"]
+    drawn = processed(learner, 1000, delay=0).decision_context["base"]
     horizon, elapsed = np.divmod(np.arange(1000), 500)
     assert (drawn // bases == horizon).all()
     assert (drawn % bases <= elapsed // math.ceil(500 / bases)).all()

@@ -15,7 +15,7 @@ from learners.full_feedback.regret import best_sharpness, cost_bound
 from learners.problem import Problem
 from learners.registry import build_learner
 from learners.stream import stream_batch
-from tests.support.batches import noisy_stream, play_steps, revised
+from tests.support.batches import noisy_stream, process_steps, revised
 from tests.support.keyed_state import save_and_load
 
 ZERO_ONE = np.array([[0.0, 1.0], [1.0, 0.0]])
@@ -47,16 +47,16 @@ def context_of(rows, row, context):
 
 
 def by_the_equations(batch, context, beta, decay):
-    """Equations 5, 6 and 11, each energy summed afresh. `decay(lessons)` weighs those so far."""
-    rows, lessons, terms, learned, probabilities = batch.rows, batch.feedback, [], [], []
+    """Equations 5, 6 and 11, each energy summed afresh. `decay(feedback)` weighs those so far."""
+    rows, feedback, terms, learned, probabilities = batch.rows, batch.feedback, [], [], []
     for step in batch.steps:
         if step < 0:
-            y = context_of(rows, lessons.row[~step], context)
-            terms.append(np.outer(y, lessons.costs[~step]))
+            y = context_of(rows, feedback.row[~step], context)
+            terms.append(np.outer(y, feedback.costs[~step]))
             learned.append(~step)
             continue
         y = context_of(rows, step, context)
-        energies = np.zeros((len(y), lessons.costs.shape[1]))
+        energies = np.zeros((len(y), feedback.costs.shape[1]))
         if terms:
             energies = np.tensordot(decay(learned), terms, 1)
         odds = np.exp(-beta * energies)
@@ -98,15 +98,15 @@ def test_theorems_1_and_2_hold_against_the_costliest_labels(costs, context, shar
     learner = boltzmann(costs, 1, context=context, beta=beta, half_life=half_life)
     rounds = 150
     batch = noisy_stream(learner, rounds, seed)
-    rows, lessons = batch.rows, batch.feedback
+    rows, feedback = batch.rows, batch.feedback
     for row in range(rounds):
-        play_steps(learner.process, batch, np.array([row]))
+        process_steps(learner.process, batch, np.array([row]))
         if seed % 2:
-            lessons.label[row] = (costs @ rows.probabilities[row]).argmax()
-        play_steps(learner.process, batch, np.array([~row]))
+            feedback.label[row] = (costs @ rows.probabilities[row]).argmax()
+        process_steps(learner.process, batch, np.array([~row]))
 
     y = np.array([context_of(rows, row, context) for row in range(rounds)])
-    weights, suffered = np.exp(-rate * np.arange(rounds)[::-1]), costs[lessons.label]
+    weights, suffered = np.exp(-rate * np.arange(rounds)[::-1]), costs[feedback.label]
     cost = np.average((rows.probabilities * suffered).sum(axis=1), weights=weights)
     best = ((y.T * weights) @ suffered).min(axis=1).sum() / weights.sum()
     classes, actions = y.shape[1], costs.shape[1]
@@ -190,7 +190,7 @@ def test_a_correction_is_as_if_the_label_had_been_right(context, memory, seed):
         batch = revised(batch, ZERO_ONE, wrong, right, after=20) if correct else batch
         learner.process(batch)
         # Every event again: a label moves only its own context, which may not have come back.
-        play_steps(learner.process, batch, np.arange(80))
+        process_steps(learner.process, batch, np.arange(80))
         return batch.rows.probabilities
 
     wrong = np.arange(3, 30, 4)
@@ -203,7 +203,7 @@ def test_a_retracted_label_leaves_no_trace_even_at_infinite_beta():
     learner = boltzmann(beta=math.inf)
     batch = noisy_stream(learner, 40, 0)
     steps = revised(batch, ZERO_ONE, np.arange(3), NO_LABEL, after=100)
-    play_steps(learner.process, steps, np.array([0, ~0, 1, ~1, 2, ~2, ~41, ~40, ~42, 3]))
+    process_steps(learner.process, steps, np.array([0, ~0, 1, ~1, 2, ~2, ~41, ~40, ~42, 3]))
     assert batch.rows.probabilities[3].tolist() == [0.5, 0.5]
     assert learner.describe(0) == {}
 
@@ -229,9 +229,9 @@ def test_what_was_learned_outlasts_a_change_of_costs():
     costs = np.array([[0.0, 5.0], [1.0, 0.0]])
     old, new, always = boltzmann(beta=1), boltzmann(costs, beta=1), boltzmann(costs, beta=1)
     batch, expected = noisy_stream(old, 100, 0), noisy_stream(always, 100, 0)
-    play_steps(old.process, batch, batch.steps[:100])
+    process_steps(old.process, batch, batch.steps[:100])
     save_and_load(old.state, new.state)
-    play_steps(new.process, batch, batch.steps[100:])
+    process_steps(new.process, batch, batch.steps[100:])
     always.process(expected)
     np.testing.assert_array_equal(batch.rows.probabilities[50:], expected.rows.probabilities[50:])
 

@@ -10,7 +10,7 @@ from learners.guards.stack import GuardOptions, Guards
 from learners.problem import Problem
 from learners.registry import build_learner
 from learners.stream import stream_batch
-from tests.support.batches import noisy_stream, play_in_pieces, play_steps, revised
+from tests.support.batches import noisy_stream, process_in_pieces, process_steps, revised
 from tests.support.hostile import spoil
 from tests.support.keyed_state import arrays_of
 
@@ -144,7 +144,7 @@ def test_capacity_holds_in_every_sliding_hour_and_is_used(gaps, limit, start):
 def test_batching_changes_nothing(options, seed, cuts):
     (whole, expected), (pieces, batch) = drawing(options, seed), drawing(options, seed)
     whole.process(expected)
-    play_in_pieces(pieces.process, batch, cuts)
+    process_in_pieces(pieces.process, batch, cuts)
     np.testing.assert_equal(batch.rows, expected.rows)
     assert (pieces.names, pieces.proposed) == (whole.names, whole.proposed)
 
@@ -202,7 +202,7 @@ def test_a_high_ceiling_is_not_wasted_when_bad_spells_outrun_the_labels():
 def test_with_more_classes_the_ceiling_covers_every_action_but_the_first():
     guarded = Guarded(THREE_CLASSES, GuardOptions(max_fpr=0.01))
     batch = guarded.ready(noisy_stream(guarded.learner, 40_000, 0, delay=50))
-    play_steps(guarded.process, batch, batch.steps[:39_000])
+    process_steps(guarded.process, batch, batch.steps[:39_000])
     labels = batch.feedback.label[np.argsort(batch.feedback.row)][:19_000]
     assert (batch.rows.baseline[:19_000][labels == 0] > 0).mean() > 0.05
     assert 0.006 < (batch.rows.action[:19_000][labels == 0] > 0).mean() <= 0.01
@@ -236,8 +236,8 @@ def test_false_positives_of_a_hard_bound_use_up_the_allowance():
 def test_a_ceiling_ignores_decisions_made_while_it_was_off():
     guarded = Guarded(BINARY, GuardOptions(max_fpr=0.01))
     batch = guarded.stream([0.99] * 50, np.zeros(50, np.int64), label_times=np.full(50, HOUR))
-    play_steps(Guarded(BINARY, GuardOptions()).process, batch, batch.steps[:50])
-    play_steps(guarded.process, batch, batch.steps[50:])
+    process_steps(Guarded(BINARY, GuardOptions()).process, batch, batch.steps[:50])
+    process_steps(guarded.process, batch, batch.steps[50:])
     assert not any(array.any() for array in arrays_of(guarded.guards.state).values())
 
 
