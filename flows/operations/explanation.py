@@ -46,7 +46,7 @@ def _decision_facts(decision: Decision, names: list[str]) -> dict[str, str]:
     facts = {
         "Action": f"{decision.action} (static threshold: {decision.baseline})",
         "Decided by": f"{decision.decided_by}: "
-        + _GUARDS.get(decision.decided_by, "the learner's leading member"),
+        + _GUARDS.get(decision.decided_by, "the learner's leading expert"),
         "Probabilities": ", ".join(chances),
         "Scores": "; ".join(scores) or "none",
     }

@@ -104,6 +104,7 @@ class Client:
             sender.flush()
 
     def close(self) -> None:
+        """Flush, and then disconnect."""
         self._closed = True
         if sender := self._senders.get(os.getpid()):
             sender.close()

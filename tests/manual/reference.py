@@ -1,8 +1,9 @@
-"""Writes docs/commands.md from the commands' own help: `python -m tests.manual.reference`."""
+"""`python -m tests.manual.reference` writes docs/commands.md from the help texts, and python.md."""
 
 from enum import Enum
 from typing import get_args, get_type_hints
 
+from tests.manual import python_reference
 from tests.manual.pages import DOCS, command_tree
 
 PAGE = DOCS / "commands.md"
@@ -98,3 +99,4 @@ def _table(header, rows):
 
 if __name__ == "__main__":
     PAGE.write_text(reference())
+    python_reference.PAGE.write_text(python_reference.reference())

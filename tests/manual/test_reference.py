@@ -11,7 +11,7 @@ from flows.codecs.decoding import Decoder
 from flows.messages import DeadLetter, Decision, Outcome
 from flows.settings.tree import Settings
 from learners.registry import LEARNERS, option_names
-from tests.manual import reference
+from tests.manual import python_reference, reference
 from tests.manual.pages import DOCS, blocks, section
 from tests.support.engine import setup_from
 from tests.support.models import examples, saved, trained
@@ -19,9 +19,10 @@ from tests.support.models import examples, saved, trained
 SECTIONS = [each for each in msgspec.structs.fields(Settings) if each.name != "learner"]
 
 
-def test_the_page_of_commands_is_up_to_date():
+@pytest.mark.parametrize("writer", [reference, python_reference], ids=["commands", "python"])
+def test_the_written_pages_are_up_to_date(writer):
     advice = "run: python -m tests.manual.reference"
-    assert reference.PAGE.read_text() == reference.reference(), advice
+    assert writer.PAGE.read_text() == writer.reference(), advice
 
 
 def documented_settings(name):

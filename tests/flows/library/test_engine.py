@@ -44,7 +44,7 @@ def test_one_event_at_a_time_with_a_save_and_load_gets_the_backtest_s_actions(tm
         )
     else:
         files, count, delay = sorted(DEMO.glob("*.parquet")), 2500, 3 * HOUR
-    command.boltzflow("train", files[0], "--out", tmp_path / "models")
+    command.boltzflow("train", files[0], "--out", tmp_path / "models", "--tree-share", 0.05)
     table = pq.read_table(files[1]).slice(0, count)
     options = {"fn_cost": 5, "seed": 0}
     result = boltzflow.backtest(table, tmp_path / "models", label_delay=f"{delay}ms", **options)
