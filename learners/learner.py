@@ -1,4 +1,4 @@
-"""What every learner offers the decider."""
+"""What every learner offers the engine."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

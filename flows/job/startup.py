@@ -4,7 +4,6 @@ import logging
 import threading
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
 
 from flows.codecs.decoding import classifiers_behind
 from flows.errors import JobError
@@ -57,16 +56,15 @@ class Runtime:
         self._state.create(new_identity(setup, topics, self._partitions))
         identity = self._state.identity()
         self.job = Job(setup, self._state, identity, stop, metrics, starts, ends, warm_start)
-        self._locks: list[BinaryIO] = []
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="watcher", daemon=True)
         self._watcher.start()
 
     def open_task(self, partition: int) -> PartitionTask:
         # First, since the output topics' ends can move until the previous owner is gone.
-        self._locks.append(lock(self._state.partition(partition)))
+        held = lock(self._state.partition(partition))
         sink = Sink(self._broker, self._settings, partition, self._batch_bytes)
-        return PartitionTask(self.job, partition, self._source(partition), sink)
+        return PartitionTask(self.job, partition, self._source(partition), sink, held)
 
     def close(self) -> None:
         self._closed.set()
@@ -75,8 +73,6 @@ class Runtime:
             self._broker.close()
         if self._server:
             self._server.close()
-        for held in self._locks:
-            held.close()
 
     def _watch(self) -> None:
         with fatal_errors():

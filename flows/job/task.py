@@ -3,6 +3,7 @@
 import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import BinaryIO
 
 from msgspec.structs import replace
 
@@ -30,14 +31,15 @@ log = logging.getLogger(__name__)
 
 
 class PartitionTask:
-    """Runs one partition's engine between a source and a sink, and recovers it.
-
-    The caller holds the lock of the partition's folder, from before it opened the sink.
-    """
+    """Runs one partition's engine between a source and a sink, and recovers it."""
 
     processor: Processor
 
-    def __init__(self, job: Job, partition: int, source: Source, sink: Sink) -> None:
+    def __init__(
+        self, job: Job, partition: int, source: Source, sink: Sink, lock: BinaryIO
+    ) -> None:
+        """`lock` is that of the partition's folder, which it releases when it closes."""
+        self._lock = lock
         self._job, self._partition, self._source, self._sink = job, partition, source, sink
         self._folder, self._background = job.state.partition(partition), ThreadPoolExecutor(2)
         self._checkpoints = Checkpointer(job, partition, source, sink, self._background)
@@ -85,6 +87,7 @@ class PartitionTask:
         self._merged.close()
         self._sink.close()
         self.processor.engine.close()
+        self._lock.close()
 
     @property
     def _position(self) -> Position:

@@ -10,6 +10,7 @@ from flows.job.metrics import JobMetrics
 from flows.job.published import Numbered, Recorded, parsed
 from flows.job.stopping import Stop
 from flows.job.task import PartitionTask
+from flows.state.checkpoint import lock
 from flows.state.folder import StateFolder, new_identity
 from flows.state.position import Position
 from tests.support.engine import is_event, setup_from
@@ -101,19 +102,20 @@ def run(folder, sink, batches=10**6, **tables):
     identity = new_identity(setup, TOPICS, 1)
     identity.job = identity.seed = "test"
     state.create(identity)
-    state.partition(0).mkdir(exist_ok=True)
+    held = lock(state.partition(0))
     job = Job(
         setup, state, state.identity(), Stop(folder), JobMetrics(), {0: Position()}, {0: None}
     )
     job.metrics.starting(range(1))
-    task = PartitionTask(job, 0, source, sink)
+    task = PartitionTask(job, 0, source, sink, held)
     while batches and not task.finished:
         if batch := task.next_batch():
             task.send(task.decide(batch, task.processor.score(batch)))
             batches -= 1
     if task.finished:
         task.close()
-        assert source.committed == source.ends()
+        assert (source.committed, held.closed) == (source.ends(), True)
+    held.close()
     return sink
 
 
