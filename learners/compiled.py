@@ -36,7 +36,7 @@ def stage(function: Function) -> Function:
 
 
 def step(function: Function) -> Function:
-    """Compiled into the stages that call it, and still a plain function for Python."""
+    """Compiled into its callers, and still a plain function for Python. It cannot allocate."""
     return cast(Function, register_jitable(error_model="numpy", _nrt=False)(function))
 
 

@@ -36,8 +36,8 @@ class Checkpointer:
         self._next_start = 0.0
         self._committing: tuple[Engine, Future[Checkpoint]] | None = None
 
-    def is_due(self) -> bool:
-        """It also finishes a checkpoint that has reached the disk."""
+    def poll(self) -> bool:
+        """Finish a checkpoint that has reached the disk, and say whether the next is due."""
         if self._committing and self._committing[1].done():
             self._finish()
         on_time = time.monotonic() >= self._next_start

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 
 class MergedTopics(DynamicSource[tuple[PartitionTask, MicroBatch]]):
-    """The source, which deals partitions out to workers. A batch stays on its worker."""
+    """Bytewax's input, which deals partitions out to workers. A batch stays on its worker."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
@@ -100,7 +100,7 @@ class _Tasks(StatelessSourcePartition[tuple[PartitionTask, MicroBatch]]):
 
 
 class OutputTopics(DynamicSink[tuple[PartitionTask, Output]]):
-    """The sink, which hands each batch's output to its task."""
+    """Bytewax's output, which hands each batch's output to its task."""
 
     def build(self, step_id: str, worker_index: int, worker_count: int) -> "_Outputs":
         return _Outputs()

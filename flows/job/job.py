@@ -1,7 +1,7 @@
 """What the partition tasks of one process share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from flows.job.metrics import JobMetrics
 from flows.job.stopping import Stop
@@ -22,7 +22,7 @@ class Job:
     metrics: JobMetrics
     starts: dict[int, Position]
     """By partition, where it begins if it has no checkpoint."""
-    ends: dict[int, tuple[int, int]] = field(default_factory=dict)
+    ends: dict[int, tuple[int, int]]
     """By partition, where its events and labels end, if the job is to stop there."""
-    warm_start: WarmStart | None = None
+    warm_start: WarmStart | None
     on_progress: Callable[[int], None] = lambda events: None

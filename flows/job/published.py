@@ -1,20 +1,18 @@
 """Reads back what is on the output topics, to learn how far a partition had come."""
 
 from collections.abc import Iterator
-from typing import TypeVar
 
 import msgspec
 from confluent_kafka import Message
 
 from flows.codecs.decoding import identity_of
+from flows.codecs.outputs import OutputDecoder
 from flows.kafka.broker import Broker
 from flows.messages import Offsets, Versions
 from producers.kafka.settings import TopicSettings
 
 _BLOCK = 50_000
 """More messages than a second writer can add before it notices the first."""
-
-Kind = TypeVar("Kind")
 
 
 class Recorded(msgspec.Struct, gc=False):
@@ -38,12 +36,7 @@ class Numbered(msgspec.Struct, gc=False):
     revision: int
 
 
-def parsed(message: bytes | None, kind: type[Kind]) -> Kind | None:
-    """None for whatever else was written to the topic."""
-    try:
-        return msgspec.json.decode(message or b"", type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return None
+DECISIONS, OUTCOMES = OutputDecoder(Recorded), OutputDecoder(Numbered)
 
 
 class Published:
@@ -63,13 +56,13 @@ class Published:
     def decisions(self, start: int, end: int) -> Iterator[list[Recorded | None]]:
         """Between these offsets, in batches. None stands for a message that is no decision."""
         for batch in self._broker.read(self._topics.decisions, self.partition, start, end):
-            yield [parsed(message.value(), Recorded) for message in batch]
+            yield [DECISIONS.one(message.value()) for message in batch]
 
     def last_outcome(self, job: str, other_writers: bool) -> Numbered | None:
         """Of this job, if that can be told."""
         count = _BLOCK if other_writers else 1
         last = self._broker.last_messages(self._topics.outcomes, self.partition, count)
-        found = (parsed(message, Numbered) for message in last)
+        found = map(OUTCOMES.one, last)
         own = (one for one in found if one and one.job == job)
         return max(own, key=lambda one: one.sequence, default=None)
 

@@ -16,7 +16,7 @@ from flows.errors import JobError
 from flows.job import take_over
 from flows.job.job import Job
 from flows.job.merged_reader import MergedReader
-from flows.job.published import Numbered, Recorded, parsed
+from flows.job.published import OUTCOMES, Recorded
 from flows.job.topics import Sink, Source
 from flows.kafka.reader import skip_advice
 from flows.processor import MicroBatch, Processor
@@ -137,7 +137,7 @@ class Recovery:
         output = self._processor.process(batch, self._processor.score(batch), only)
         # Outcomes are held back by their number, which is safe only if they are the same ones.
         reached = 0 < known <= len(output.outcomes.values) and not self._settings.job.take_over
-        if reached and parsed(output.outcomes.values[known - 1], Numbered) != self._last_outcome:
+        if reached and OUTCOMES.one(output.outcomes.values[known - 1]) != self._last_outcome:
             raise self._unaccounted()
         outcomes = Messages(output.outcomes.keys[known:], output.outcomes.values[known:])
         self._sink.send(Output(Messages([], []), outcomes, output.dead_letters))

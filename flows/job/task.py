@@ -131,7 +131,7 @@ class PartitionTask:
             self._next_report = now + _REPORT_SECONDS
             self._report()
             self._reset_keys()
-        if self._checkpoints.is_due():
+        if self._checkpoints.poll():
             self._checkpoints.start(self.processor, self._position)
 
     def _reset_keys(self) -> None:

@@ -1,7 +1,7 @@
 """The stream clock, on which every timer runs.
 
 It measures how much time has passed according to the messages, not what time it is. Time passes
-when their high-water mark rises, so messages from the past count none. A jump ahead that the
+when their high watermark rises, so messages from the past count none. A jump ahead that the
 stream returns from is taken back, and the clock then owes what it had added. Where the times are
 ambiguous the clock waits, since an expired decision cannot be brought back.
 """
@@ -35,10 +35,10 @@ CLOCK_COUNTS = ("events_clock_waited", "events_dated_elsewhere", "times_in_secon
 _FIELDS = (
     "now",  # The reading, which never falls.
     "anchor",  # The time up to which the clock has counted.
-    "mark",  # The latest time that two messages in a row have reached.
+    "watermark",  # The latest time that two messages in a row have reached.
     "previous",  # The time of the last message that was no stray.
     "seen",
-    "strays",  # Messages in a row from over TOLERANCE before the mark.
+    "strays",  # Messages in a row from over TOLERANCE before the watermark.
     "elapsed",  # The reading, less what is owed.
     "votes",  # Of those strays: how many show a jump to be an excursion, less how many do not.
     "jumps",
@@ -48,7 +48,7 @@ _FIELDS = (
 )
 _CLOCK = np.dtype([(name, np.int64) for name in _FIELDS])
 FORMAT_1_LENGTH = 6
-_JUMP_FIELDS = "anchor", "mark", "seen", "elapsed"
+_JUMP_FIELDS = "anchor", "watermark", "seen", "elapsed"
 _JUMP = np.dtype([(name, np.int64) for name in _JUMP_FIELDS])
 """The clock as it was before a jump ahead."""
 
@@ -122,17 +122,22 @@ def _in_milliseconds(clock: Any, time: int, timestamp: int) -> int:
 
 @inlined
 def _start_at(clock: Any, time: int) -> None:
-    clock.anchor = clock.mark = clock.previous = time
+    clock.anchor = clock.watermark = clock.previous = time
     clock.jumps = 0
 
 
 @compiled
-def _note_jump(clock: Any, jumps: Array, mark: int) -> None:
+def _note_jump(clock: Any, jumps: Array, watermark: int) -> None:
     if clock.jumps == len(jumps):
         clock.jumps = len(jumps) // 2
         jumps[: clock.jumps] = jumps[clock.jumps :]
     jump = jumps[clock.jumps]
-    jump.anchor, jump.mark, jump.seen, jump.elapsed = clock.anchor, mark, clock.seen, clock.elapsed
+    jump.anchor, jump.watermark, jump.seen, jump.elapsed = (
+        clock.anchor,
+        watermark,
+        clock.seen,
+        clock.elapsed,
+    )
     clock.jumps += 1
 
 
@@ -144,16 +149,16 @@ def _return_from_excursion(clock: Any, jumps: Array, time: int, max_jump: int) -
         followed = clock.seen - clock.strays - jump.seen
         if followed > LONG_EXCURSION:
             break
-        if time < jump.mark - TOLERANCE:
+        if time < jump.watermark - TOLERANCE:
             continue
-        resumes = clock.votes > 0 or time <= jump.mark + max(max_jump, TOLERANCE)
+        resumes = clock.votes > 0 or time <= jump.watermark + max(max_jump, TOLERANCE)
         if followed > SHORT_EXCURSION and not resumes:
             break
         clock.votes += 1
         if clock.votes > followed:
-            clock.anchor, clock.mark, clock.elapsed = jump.anchor, jump.mark, jump.elapsed
+            clock.anchor, clock.watermark, clock.elapsed = jump.anchor, jump.watermark, jump.elapsed
             clock.previous, clock.jumps, clock.ahead = time, number, 0
-            if jump.mark == EARLIEST:
+            if jump.watermark == EARLIEST:
                 _start_at(clock, time)
         return
     clock.votes = max(clock.votes - 1, -LONG_EXCURSION)
@@ -162,7 +167,7 @@ def _return_from_excursion(clock: Any, jumps: Array, time: int, max_jump: int) -
 @inlined
 def _count_up_to(clock: Any, time: int, max_jump: int, confirmed: bool) -> None:
     """While it owes time the clock waits, or runs at half speed if the time is `confirmed`."""
-    ahead = min(time, clock.mark + TOLERANCE) - clock.anchor
+    ahead = min(time, clock.watermark + TOLERANCE) - clock.anchor
     if ahead > 0:
         before = clock.elapsed
         clock.elapsed += min(ahead, max_jump)
@@ -173,8 +178,8 @@ def _count_up_to(clock: Any, time: int, max_jump: int, confirmed: bool) -> None:
 
 @inlined
 def _on_earlier_time(clock: Any, jumps: Array, time: int, timestamp: int, max_jump: int) -> None:
-    """A message from well before the mark may show that the mark is wrong."""
-    if liveness.disproves_mark(clock, time, timestamp):
+    """A message from well before the watermark may show that the watermark is wrong."""
+    if liveness.disproves_watermark(clock, time, timestamp):
         _start_at(clock, time)
         clock.ahead = clock.replayed_at = 0
     else:
@@ -183,13 +188,13 @@ def _on_earlier_time(clock: Any, jumps: Array, time: int, timestamp: int, max_ju
 
 @inlined
 def _on_current_time(clock: Any, jumps: Array, time: int, timestamp: int, max_jump: int) -> bool:
-    """Move the mark and the reading. Returns whether live traffic confirms the time."""
+    """Move the watermark and the reading. Returns whether live traffic confirms the time."""
     reached, confirmed = min(time, clock.previous), False
-    if reached > clock.mark + TOLERANCE:
-        _note_jump(clock, jumps, clock.mark)
-    if reached > clock.mark or clock.seen == 0:
-        clock.mark = reached
-        liveness.note_mark(clock, time, timestamp)
+    if reached > clock.watermark + TOLERANCE:
+        _note_jump(clock, jumps, clock.watermark)
+    if reached > clock.watermark or clock.seen == 0:
+        clock.watermark = reached
+        liveness.note_watermark(clock, time, timestamp)
     if clock.now > clock.elapsed and liveness.is_live(clock):
         # Time that may yet be taken back must not count even by half.
         confirmed = clock.jumps == 0 or clock.seen - jumps[clock.jumps - 1].seen > LONG_EXCURSION
@@ -210,10 +215,10 @@ def _advance(state: Array, jumps: Array, steps: Ints, times: _Times, max_jump: i
         if clock.seen == 0:
             _start_at(clock, time)
             _note_jump(clock, jumps, EARLIEST)
-        elif time < clock.mark - TOLERANCE:
+        elif time < clock.watermark - TOLERANCE:
             _on_earlier_time(clock, jumps, time, timestamp, max_jump)
 
-        if time < clock.mark - TOLERANCE:
+        if time < clock.watermark - TOLERANCE:
             clock.strays, waited = clock.strays + 1, True
         else:
             confirmed = _on_current_time(clock, jumps, time, timestamp, max_jump)

@@ -102,8 +102,9 @@ class DecisionLog:
 
     def identity(self, table: Table, row: int) -> tuple[str, str]:
         position, length = int(table["name_position"][row]), int(table["name_length"][row])
+        name = self._names.read(position, length)
         try:
-            return key_and_id(self._names.read(position, length))
+            return key_and_id(name)
         except ValueError:
             raise self._names.damage(position, "a key and id cannot be read") from None
 

@@ -14,7 +14,7 @@ Word = np.uint64
 
 
 class Names(NamedTuple):
-    """Each message's key and id, end to end."""
+    """The messages' names, which are their keys with their ids, end to end."""
 
     text: bytes
     lengths: Ints

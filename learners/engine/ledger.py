@@ -38,6 +38,7 @@ class SavedLedger(msgspec.Struct, omit_defaults=True):
     early: SavedQueue | None = None
     cursors: list[Count] | None = None
     milestones: list[tuple[Count, Count]] | None = None
+    """Format 1's. Nothing reads them, but its backups must keep them for the earlier version."""
 
     @property
     def queues(self) -> dict[str, SavedQueue]:

@@ -18,13 +18,13 @@ _REPLAY_PAUSE = 60_000
 """A replay can run through the present. So soon after it, a time ahead is taken for more of it."""
 
 LIVENESS = (
-    "on_time",  # Events that agreed with their records, since the mark was last ahead of those.
+    "on_time",  # Events that agreed with their records, since the watermark last led those.
     "first_on_time",  # The timestamps of the first and the latest of them.
     "last_on_time",
     "first_dated",  # The own time of the first.
     "kept_pace",  # For a minute their times ran no faster than real time, as no simulation's do.
-    "replayed_at",  # The timestamp of the last record that moved the mark elsewhere, or 0.
-    "ahead",  # The mark is ahead of the record that set it.
+    "replayed_at",  # The timestamp of the last record that moved the watermark elsewhere, or 0.
+    "ahead",  # The watermark is ahead of the record that set it.
 )
 
 
@@ -65,9 +65,9 @@ def counted_time(clock: Any, time: int, timestamp: int, is_event: bool) -> int:
 
 
 @inlined
-def note_mark(clock: Any, time: int, timestamp: int) -> None:
-    """This message has moved the clock's mark."""
-    clock.ahead = timestamp >= MODERN and clock.mark > timestamp + TOLERANCE
+def note_watermark(clock: Any, time: int, timestamp: int) -> None:
+    """This message has moved the clock's watermark."""
+    clock.ahead = timestamp >= MODERN and clock.watermark > timestamp + TOLERANCE
     if clock.ahead:
         clock.on_time = 0
     if clock.ahead or (timestamp >= MODERN and time < timestamp - TOLERANCE):
@@ -75,7 +75,7 @@ def note_mark(clock: Any, time: int, timestamp: int) -> None:
 
 
 @inlined
-def disproves_mark(clock: Any, time: int, timestamp: int) -> bool:
-    """For a message from before the mark: live traffic shows that the mark is in the future."""
+def disproves_watermark(clock: Any, time: int, timestamp: int) -> bool:
+    """For a message before the watermark: live traffic shows the watermark to be wrong."""
     is_present = abs(time - timestamp) <= TOLERANCE and timestamp >= clock.replayed_at - TOLERANCE
     return clock.ahead != 0 and is_present and is_live(clock)

@@ -281,7 +281,8 @@ def _assume_labels(state: State, out: _Output, now: int) -> None:
     decisions, early, limits = state.decisions, state.early, state.rules.limits
     for _ in range(ASSUMED_PER_STEP):
         number = decisions.cursors[ASSUMED]
-        # Early labels take their turns too: recovery needs every version to spread alike.
+        # An early label uses up a turn, as it did when it shared the decisions' queue. Otherwise
+        # a recovery from an earlier version's crash would assume labels at other steps.
         if early.cursors[ASSUMED] < early.cursors[NEXT]:
             held = _entry(early, early.cursors[ASSUMED])
             if held.next_decision <= number:
@@ -304,12 +305,13 @@ def _assume_labels(state: State, out: _Output, now: int) -> None:
 @step
 def _expire_decisions(queue: Queue, counts: Ints, limits: LedgerLimits, now: int) -> None:
     cursors = queue.cursors
-    crowded = cursors[NEXT] + 1 - limits.max_entries
+    # Entries below this number must go, to leave room for one more.
+    first_kept = cursors[NEXT] + 1 - limits.max_entries
     while cursors[EXPIRED] < cursors[NEXT]:
         entry = _entry(queue, cursors[EXPIRED])
-        owed = limits.assumed_label != NO_LABEL and cursors[EXPIRED] >= cursors[ASSUMED]
-        in_window = owed or now - entry.stamp <= limits.label_window
-        if cursors[EXPIRED] >= crowded and in_window:
+        to_assume = limits.assumed_label != NO_LABEL and cursors[EXPIRED] >= cursors[ASSUMED]
+        in_window = to_assume or now - entry.stamp <= limits.label_window
+        if cursors[EXPIRED] >= first_kept and in_window:
             break
         if entry.outcomes == 0:
             counts[_EVICTED if in_window else _EXPIRED] += 1
@@ -320,7 +322,7 @@ def _expire_decisions(queue: Queue, counts: Ints, limits: LedgerLimits, now: int
     remembered = max(2 * limits.label_window, limits.early_window)
     while cursors[FORGOTTEN] < cursors[EXPIRED]:
         age = now - _entry(queue, cursors[FORGOTTEN]).stamp
-        if cursors[FORGOTTEN] >= crowded and age <= remembered:
+        if cursors[FORGOTTEN] >= first_kept and age <= remembered:
             break
         cursors[FORGOTTEN] += 1
 
@@ -328,17 +330,18 @@ def _expire_decisions(queue: Queue, counts: Ints, limits: LedgerLimits, now: int
 @step
 def _expire_early_labels(queue: Queue, counts: Ints, limits: LedgerLimits, now: int) -> None:
     cursors, end = queue.cursors, queue.cursors[NEXT]
-    crowded = end - limits.max_early_labels
+    first_kept = end - limits.max_early_labels
     while cursors[EXPIRED] < end:
         entry = _entry(queue, cursors[EXPIRED])
-        if cursors[EXPIRED] >= crowded and now - entry.stamp <= limits.early_window:
+        if cursors[EXPIRED] >= first_kept and now - entry.stamp <= limits.early_window:
             break
         if not entry.used:
             counts[_EARLY] -= 1
             counts[_UNMATCHED] += 1
         cursors[EXPIRED] += 1
-    passed = end if limits.assumed_label == NO_LABEL else max(cursors[ASSUMED], crowded)
-    cursors[FORGOTTEN] = min(cursors[EXPIRED], passed)
+    # A label stays until its turn in `_assume_labels` is over.
+    turns_over = end if limits.assumed_label == NO_LABEL else max(cursors[ASSUMED], first_kept)
+    cursors[FORGOTTEN] = min(cursors[EXPIRED], turns_over)
     cursors[ASSUMED] = max(cursors[ASSUMED], cursors[FORGOTTEN])
 
 

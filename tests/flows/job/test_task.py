@@ -7,7 +7,7 @@ import pytest
 
 from flows.job.job import Job
 from flows.job.metrics import JobMetrics
-from flows.job.published import Numbered, Recorded, parsed
+from flows.job.published import DECISIONS, OUTCOMES
 from flows.job.stopping import Stop
 from flows.job.task import PartitionTask
 from flows.state.checkpoint import lock
@@ -78,10 +78,8 @@ class ListSink:
         self.published = SimpleNamespace(
             partition=0,
             decisions_end=0,
-            decisions=lambda *ends: [
-                [parsed(one, Recorded) for one in self.decisions[slice(*ends)]]
-            ],
-            last_outcome=lambda *_: parsed(self.outcomes[-1], Numbered) if self.outcomes else None,
+            decisions=lambda *ends: [[DECISIONS.one(one) for one in self.decisions[slice(*ends)]]],
+            last_outcome=lambda *_: OUTCOMES.one(self.outcomes[-1]) if self.outcomes else None,
         )
 
     decisions_end = property(lambda self: len(self.decisions))
@@ -104,7 +102,7 @@ def run(folder, sink, batches=10**6, **tables):
     state.create(identity)
     held = lock(state.partition(0))
     job = Job(
-        setup, state, state.identity(), Stop(folder), JobMetrics(), {0: Position()}, {0: None}
+        setup, state, state.identity(), Stop(folder), JobMetrics(), {0: Position()}, {0: None}, None
     )
     job.metrics.starting(range(1))
     task = PartitionTask(job, 0, source, sink, held)

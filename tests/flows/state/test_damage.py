@@ -122,6 +122,14 @@ def test_swapped_segments_are_found(state, kinds):
         describe(state)
 
 
+def test_a_damaged_name_is_found_by_its_checksum_when_a_label_is_assumed(tmp_path):
+    harness = Harness(tmp_path, ledger={"assume_label": 0, "assume_after": "1s"})
+    harness.play([event("a")]).restart()
+    flip(tmp_path / "names-00000000.bin")
+    with pytest.raises(JobError, match="fails its checksum"):
+        harness.play([event("b", 5000)])
+
+
 def test_swapped_partitions_are_found(state):
     state.partition(0).rename(state.path / "spare")
     state.partition(1).rename(state.partition(0))
