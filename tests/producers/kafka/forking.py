@@ -42,7 +42,7 @@ def locks_held():
     batches = client._senders[os.getpid()]._producer._accumulator._incomplete
 
     def hold():
-        with connection._library_complaints(), batches._lock:
+        with connection._captured_log(), batches._lock:
             held.set()
             done.wait()
 
