@@ -15,6 +15,8 @@ Value = float | bool | str | None
 _decode_array = msgspec.json.Decoder(list[Value]).decode
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_value = msgspec.json.Decoder(Value).decode
+_decode_category = msgspec.json.Decoder(int | Value).decode
+"""As a float, a large whole number would turn into another category."""
 _decode_base64 = msgspec.json.Decoder(bytes).decode
 
 
@@ -42,6 +44,10 @@ class FeatureReader:
             }
             for column, values in (scorer.categories if scorer else {}).items()
         }
+        self._decoders = [
+            _decode_category if column in self._codes else _decode_value
+            for column in range(self.width)
+        ]
 
     def check_layout(self, layout: int | None) -> None:
         if layout is not None and self._layout is not None and layout != self._layout:
@@ -86,7 +92,7 @@ class FeatureReader:
             given = {comparable_name(name): value for name, value in given.items()}
             names = self._comparable
         try:
-            return [_decode_value(given[name]) for name in names]
+            return [decode(given[name]) for name, decode in zip(names, self._decoders, strict=True)]
         except KeyError as error:
             reason = f"feature {error} is missing; send null for an unknown value"
             raise Unusable("wrong_width", reason) from None

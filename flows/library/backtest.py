@@ -13,7 +13,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flows.backtest.runner import run_backtest
-from flows.library.options import Config, Location, Options, as_input_errors, settings_from
+from flows.library.options import (
+    Config,
+    Location,
+    Options,
+    as_input_errors,
+    duration_text,
+    settings_from,
+)
 from flows.report.evaluation import Evaluation, evaluate
 from flows.report.page import report, write_results
 from flows.report.summary import summary
@@ -57,7 +64,7 @@ def backtest(
     *,
     label_delay: str | timedelta | None = None,
     missing_labels: float = 0.0,
-    learner: str | Sequence[str] = (),
+    learner: str | Sequence[str] | None = None,
     shards: int | None = None,
     partitions: int | None = None,
     out: Location | None = None,
@@ -71,7 +78,8 @@ def backtest(
     which serves as a warm start.
     """
     if isinstance(label_delay, timedelta):
-        label_delay = f"{label_delay // timedelta(milliseconds=1)}ms"
+        label_delay = duration_text(label_delay)
+    learner = () if learner is None else learner
     named = {"models": models, "shards": shards, "partitions": partitions}
     with as_input_errors(), tempfile.TemporaryDirectory() as scratch:
         record = run_backtest(
@@ -79,7 +87,7 @@ def backtest(
             settings_from(config, options, {}, **named),
             Path(out or scratch),
             silent,
-            learners=[learner] if isinstance(learner, str) else learner or (),
+            learners=[learner] if isinstance(learner, str) else list(learner),
             label_delay=None if label_delay is None else str(label_delay),
             missing_labels=missing_labels,
         )

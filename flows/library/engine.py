@@ -1,9 +1,11 @@
 """`boltzflow.Engine`."""
 
+import logging
+import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import NoReturn, Self, Unpack
 
 import msgspec
 import numpy as np
@@ -22,18 +24,24 @@ from flows.library.options import (
     settings_from,
 )
 from flows.library.partition import LocalPartition, prepare
+from flows.library.rows import by_name
 from flows.library.tables import decision_table, outcome_table
 from flows.messages import Decision, Outcome
 from flows.processor import MicroBatch
+from flows.settings.loading import Tables
 from flows.settings.setup import wanted_features
+from flows.settings.tree import Settings
 from flows.state.folder import check_fit, new_identity
 from learners.engine.scoring import NO_SCORE, are_numbers
+from learners.errors import DamageError
 from producers.errors import InputError
-from producers.messages.building import Message, MessageBuilder
+from producers.messages.building import Features, Message, MessageBuilder
 from producers.messages.formats import DEFAULT_KEY
 from producers.messages.times import Time, now
 from producers.tables.frames import frame_events, frame_labels
 from producers.tables.reader import FRAME
+
+log = logging.getLogger(__name__)
 
 _decision = msgspec.json.Decoder(Decision).decode
 _outcome = msgspec.json.Decoder(Outcome).decode
@@ -46,6 +54,7 @@ class Engine:
     is a settings file, or a dict of its tables. `warm_start` is the folder of a backtest, a job or
     a saved engine, whose learners it starts from. `on_outcome` is called with every outcome, also
     with those that no call returns: of an assumed label, or of one that came before its event.
+    What it raises is logged.
 
     Threads may share an engine. Bad input raises `InputError`, and changes nothing.
     """
@@ -67,6 +76,7 @@ class Engine:
             partition = LocalPartition(setup, new_identity(setup, {}, 1))
             if warm:
                 warm.fill(partition.processor.engine, 0, 1)
+                _check_shards(partition.processor.engine.keys.names, setup.settings.table.shards)
         self._start(partition, on_outcome)
 
     @classmethod
@@ -85,12 +95,15 @@ class Engine:
         Other models or another learner start afresh, as they do in a job.
         """
         with as_input_errors():
-            identity, store, checkpoint, saved = saving.load(Path(path))
+            try:
+                identity, store, checkpoint, saved = saving.load(Path(path))
+            except DamageError as error:
+                raise InputError(f"{error.finding}; load another copy") from None
             named = {"models": models, "learner": learner}
-            chosen = settings_from(config, options, {}, **named).learner.get("name")
-            if chosen and str(chosen).lower() != saved["learner"]["name"]:
-                del saved["learner"]
+            _drop_replaced(saved, settings_from(config, options, {}, **named))
             settings = settings_from(config, options, saved, **named, warm_start="")
+            if settings.table.shards != (shards := saved["table"]["shards"]):
+                raise InputError(f"{path} was saved with {shards} shard(s), which cannot change")
             setup, _ = prepare(settings)
             check_fit(identity, setup, Path(path))
             partition = LocalPartition(setup, identity, saved=(store, checkpoint))
@@ -101,24 +114,31 @@ class Engine:
     def decide(
         self,
         id: str | int,
-        features: ArrayLike | Mapping[str, Any] | None = None,
+        features: Features | None = None,
         *,
         scores: ArrayLike | None = None,
-        key: str = DEFAULT_KEY,
+        key: str | int = DEFAULT_KEY,
         time: Time | None = None,
         context: str | int | None = None,
     ) -> Decision:
         """Choose an event's action, from its features or from your own classifiers' scores.
 
-        Features are a dict by name, or an array in the models' order. `time` is a `datetime`,
-        ISO 8601 or epoch milliseconds, and defaults to the present.
+        Features are a dict or a frame's row, by name, or an array in the models' order. `time` is
+        a `datetime`, ISO 8601 or epoch milliseconds, and defaults to the present.
         """
-        event = self._build.event(id, self._named(features), scores, key, time, context).value
+        event = self._build.event(
+            id, by_name(features, self._partition.setup.scorer), scores, key, time, context
+        ).value
         before = np.zeros(1, np.int64)
         return self._process(lambda: self._partition.decode([event], [], before))[0][0]
 
     def learn(
-        self, id: str | int, label: str | int, *, key: str = DEFAULT_KEY, time: Time | None = None
+        self,
+        id: str | int,
+        label: str | float,
+        *,
+        key: str | int = DEFAULT_KEY,
+        time: Time | None = None,
     ) -> Outcome | None:
         """Say what an event really was, or correct that. `time` is when it became known.
 
@@ -127,13 +147,13 @@ class Engine:
         return self._feedback(self._build.label(id, label, key, time))
 
     def retract(
-        self, id: str | int, *, key: str = DEFAULT_KEY, time: Time | None = None
+        self, id: str | int, *, key: str | int = DEFAULT_KEY, time: Time | None = None
     ) -> Outcome | None:
         """Withdraw an event's label."""
         return self._feedback(self._build.retraction(id, key, time))
 
     def cost(
-        self, id: str | int, cost: float, *, key: str = DEFAULT_KEY, time: Time | None = None
+        self, id: str | int, cost: float, *, key: str | int = DEFAULT_KEY, time: Time | None = None
     ) -> Outcome | None:
         """With bandit feedback, say what the action taken cost."""
         return self._feedback(self._build.cost(id, cost, key, time))
@@ -183,24 +203,17 @@ class Engine:
         with self._lock, as_input_errors():
             saving.save(self._partition, Path(path))
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an Engine cannot be pickled or copied: use save and Engine.load")
+
     def _start(
         self, partition: LocalPartition, on_outcome: Callable[[Outcome], object] | None
     ) -> None:
-        self._partition, self._on_outcome, self._lock = partition, on_outcome, threading.Lock()
+        if on_outcome is not None and not callable(on_outcome):
+            raise TypeError(f"on_outcome must be a function, not {on_outcome!r:.60}")
+        self._partition, self._lock = partition, threading.Lock()
+        self._on_outcome = on_outcome or (lambda outcome: None)
         self._build = MessageBuilder(partition.setup.settings.table.shards)
-
-    def _named(self, features: Any) -> Any:
-        """A row of a pandas frame goes by its names, where the models have names too."""
-        scorer = self._partition.setup.scorer
-        is_series = getattr(features, "ndim", 0) == 1 and hasattr(features, "to_dict")
-        if (
-            is_series
-            and scorer
-            and scorer.feature_names
-            and features.index.inferred_type == "string"
-        ):
-            return features.astype(object).where(features.notna(), None).to_dict()
-        return features
 
     def _feedback(self, label: Message) -> Outcome | None:
         before = np.empty(0, np.int64)
@@ -220,7 +233,30 @@ class Engine:
             output = self._partition.process(batch, scored)
         outcomes = list(map(_outcome, output.outcomes.values))
         # Outside the lock, so that it may call the engine.
-        if self._on_outcome:
-            for outcome in outcomes:
+        for outcome in outcomes:
+            try:
                 self._on_outcome(outcome)
+            except Exception:
+                # The batch has counted, so its other outcomes and its decisions must still arrive.
+                log.exception("on_outcome failed for event %.100r.", outcome.id)
         return list(map(_decision, output.decisions.values)), outcomes
+
+
+def _drop_replaced(saved: Tables, given: Settings) -> None:
+    """Saved settings that belong to what the caller replaces must not outlive it."""
+    if str(given.learner.get("name", saved["learner"]["name"])).lower() != saved["learner"]["name"]:
+        del saved["learner"]
+    if given.costs.matrix:
+        del saved["costs"]
+
+
+def _check_shards(keys: list[str], shards: int) -> None:
+    """A warm start does not record its shards, but its keys show them."""
+    found = [int(end[1]) + 1 for key in keys if (end := re.search(r"#(\d{1,4})\Z", key))]
+    learned = max(found) if found and len(found) == sum(map(bool, keys)) else 1
+    if keys and learned != shards:
+        log.warning(
+            "The warm start seems to have %d shard(s) for each key, not %d. Give the same number "
+            "as shards, or keys will start cold or get other events.",
+            *(learned, shards),
+        )

@@ -2,9 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
 from functools import partial
 from typing import Any, NamedTuple, Unpack
 
@@ -33,8 +31,9 @@ from flows.state.warm import WarmStart
 from learners.state.store import MANIFEST, MemoryStore
 from producers.errors import InputError
 from producers.kafka.topics import partition_of
+from producers.messages.building import plain
 
-Item = Mapping[str, Any] | bytes
+Item = Mapping[str, Any] | bytes | str
 """An event or a label: its message, or the fields of its JSON."""
 Snapshot = dict[str, Any]
 """Built-in values only, so that Bytewax's pickle of it opens in any later version."""
@@ -68,10 +67,10 @@ def decide(
 ) -> DecideOut:
     """Decide on a stream of events, and learn from a stream of labels.
 
-    An item is a message as bytes, or a dict of its fields. Without `labels`, `events` carries
-    both kinds, in the order in which they are to count. Keys are spread over `partitions` engines
-    (8), which are Bytewax's keyed state; the number cannot change once there is a snapshot. The
-    other arguments are those of `Engine`.
+    An item is a message as bytes or text, or a dict of its fields. Without `labels`, `events`
+    carries both kinds, in the order in which they are to count. Keys are spread over `partitions`
+    engines (8), which are Bytewax's keyed state; the number cannot change once there is a snapshot.
+    The other arguments are those of `Engine`. As in the job, it is the sender who shards a key.
     """
     named = {"models": models, "learner": learner, "warm_start": warm_start}
     with as_input_errors():
@@ -108,23 +107,28 @@ def _decide(
 
 
 def _route(partitions: int, is_event: bool | None, item: Item) -> tuple[str, _Routed]:
-    message = item if isinstance(item, bytes) else _as_json(item)
+    message = _as_message(item)
     partition = partition_of(identity_of(message)[1], partitions)
     is_event = not is_label(message) if is_event is None else is_event
     return str(partition), _Routed(partition, is_event, message)
 
 
-def _as_json(item: object) -> bytes:
-    """Python's encoder keeps NaN and infinity. What is no message goes on to its dead letter."""
-    with suppress(TypeError, ValueError, RecursionError):
-        return json.dumps(item, default=_plain).encode()
-    return f"{item!a:.1000}".encode()
+def _as_message(item: object) -> bytes:
+    """What is no message goes on to its dead letter. Python's encoder keeps NaN and infinity."""
+    if isinstance(item, bytes):
+        return item
+    try:
+        text = item if isinstance(item, str) else json.dumps(item, default=_jsonable)
+    except (TypeError, ValueError, RecursionError):
+        text = f"{item!a:.1000}"
+    return text.encode(errors="surrogatepass")
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    return value.isoformat() if isinstance(value, date) else dict(value)
+def _jsonable(value: Any) -> Any:
+    if (simple := plain(value)) is not value:
+        return simple
+    # The text of a date is ISO 8601, and that of a decimal is a number.
+    return dict(value) if isinstance(value, Mapping) else str(value)
 
 
 def _decoded(place: int, keyed: tuple[str, list[list[bytes]]]) -> Iterable[Any]:

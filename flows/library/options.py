@@ -1,20 +1,20 @@
 """The library's keyword arguments as settings, and all its refusals as one kind of error."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from os import PathLike
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, TypedDict
-
-import numpy as np
 
 from flows.errors import JobError
 from flows.settings.loading import Tables, flag_settings, load_settings, suggestion
 from flows.settings.tree import Settings
 from learners.errors import LearnerError
 from producers.errors import InputError
+from producers.messages.building import plain
 
-Location = str | PathLike[str]
+Location = str | os.PathLike[str]
 Config = Location | Mapping[str, Mapping[str, Any]] | None
 """A settings file, or its tables."""
 
@@ -42,9 +42,9 @@ def settings_from(
     for name in options.keys() - Options.__annotations__.keys():
         hint = suggestion(name, [*Options.__annotations__, *named])
         raise TypeError(f"unexpected keyword argument {name!r}{hint}")
-    flags = {name: _plain(value) for name, value in {**options, **named}.items()}
+    flags = _setting({**options, **named})
     try:
-        source = config if config is None or isinstance(config, Mapping) else Path(config)
+        source = _setting(config) if config is None or isinstance(config, Mapping) else Path(config)
         return load_settings(source, flag_settings(**flags), {}, defaults)
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
@@ -58,7 +58,14 @@ def as_input_errors() -> Iterator[None]:
         raise InputError(str(error)) from None
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, PathLike):
-        return Path(value)
-    return value.item() if isinstance(value, np.generic) else value
+def _setting(value: Any) -> Any:
+    """Python's ways to say a path, a duration or a number, as the settings file says them."""
+    if isinstance(value, Mapping):
+        return {name: _setting(inner) for name, inner in value.items()}
+    if isinstance(value, timedelta):
+        return duration_text(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else plain(value)
+
+
+def duration_text(span: timedelta) -> str:
+    return f"{span // timedelta(milliseconds=1)}ms"

@@ -95,7 +95,9 @@ class LocalPartition:
         output, engine = self.processor.process(batch, scored), self.processor.engine
         self._position.events += len(batch.events.values)
         self._position.labels += len(batch.labels.values)
-        if (end := engine.logs["records"].end) > self._released_at + self.store.slack:
+        if (
+            end := engine.logs["records"].end + engine.logs["names"].end
+        ) > self._released_at + self.store.slack:
             self._released_at = end
             engine.release_records()
         if (seconds := time.monotonic()) >= self._next_report:

@@ -13,6 +13,7 @@ from flows.settings.loading import Tables
 from flows.state.checkpoint import Checkpoint, commit
 from flows.state.files import sync
 from flows.state.folder import Identity, StateFolder
+from flows.state.kept import MANIFEST_FILE
 from flows.state.store import FolderStore
 from learners.state.store import MemoryStore
 
@@ -20,8 +21,11 @@ from learners.state.store import MemoryStore
 def save(partition: LocalPartition, path: Path) -> None:
     """The folder is written beside its place, so a crash leaves this save or the one before."""
     path = path.resolve()
-    if path.is_file() or (path.exists() and any(path.iterdir()) and not _is_saved_engine(path)):
-        raise JobError(f"{path} is not a saved engine and would be replaced; name another folder")
+    if path.exists() and not _is_replaceable(path):
+        raise JobError(
+            f"{path} would be replaced, but is in use for more than a saved engine; "
+            "name another folder"
+        )
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as staging:
         _write(partition, state := StateFolder(Path(staging, "state")))
@@ -61,6 +65,15 @@ def _write(partition: LocalPartition, state: StateFolder) -> None:
     checkpoint.engine.read_logs(partition.store, store)
     commit(store.path, checkpoint, store.names())
     sync(state.path)
+
+
+def _is_replaceable(path: Path) -> bool:
+    if path.is_file() or path == Path.cwd():
+        return False
+    own = {"job.json", "models", "settings", "partition-0"}
+    names = {entry.name for entry in path.iterdir()}
+    own_models = all((entry / MANIFEST_FILE).exists() for entry in path.glob("models/*"))
+    return not names or (names <= own and own_models and _is_saved_engine(path))
 
 
 def _is_saved_engine(path: Path) -> bool:

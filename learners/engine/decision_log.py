@@ -53,13 +53,17 @@ class DecisionLog:
 
     def append(self, table: Table, names: Names, rows: Ints) -> None:
         """Keep these rows of a table whose first rows have these names."""
-        count = len(names.lengths)
+        count, lengths, text = len(names.lengths), names.lengths, names.text
+        if len(rows) < count:
+            kept = np.isin(np.arange(count), rows)
+            text = np.frombuffer(text, np.uint8)[kept.repeat(lengths)].tobytes()
+            lengths = lengths * kept
         records = np.empty(count, self._types[-1])
-        table["name_length"][:count] = names.lengths
-        table["name_position"][:count] = names.lengths.cumsum() - names.lengths + self._names.end
+        table["name_length"][:count] = lengths
+        table["name_position"][:count] = lengths.cumsum() - lengths + self._names.end
         for name, column in table.items():
             records[name] = column[:count]
-        self._names.append(names.text)
+        self._names.append(text)
         self._records.append(records if len(rows) == count else records[rows])
 
     def by_policy(self, positions: Ints) -> Iterator[tuple[str, Ints]]:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from producers.errors import InputError
 
@@ -23,7 +23,7 @@ FAR_FUTURE = 5 * MODERN
 YEAR = 365 * _UNITS["d"]
 _PER_SECOND = {"seconds": 1, "microseconds": 10**6, "nanoseconds": 10**9}
 
-Time = int | float | str | datetime
+Time = int | float | str | date
 
 
 def now() -> int:
@@ -44,11 +44,13 @@ def milliseconds(moment: Time) -> int:
             # Eight digits are ISO 8601's basic form of a date.
             numeric = text.isdecimal() and len(text) != 8
             moment = int(text) if numeric else datetime.fromisoformat(text)
+        if type(moment) is date:
+            moment = datetime.fromisoformat(moment.isoformat())
         if isinstance(moment, datetime):
             zoned = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
             number = (zoned - _EPOCH) // _MILLISECOND
         else:
-            number = int(moment)
+            number = int(moment)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
         raise InputError(f"time {given!r:.60} is neither ISO 8601 nor epoch milliseconds") from None
     if not EARLIEST <= number <= LATEST:

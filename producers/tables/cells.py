@@ -50,7 +50,8 @@ def null_where(condition: pa.Array, values: pa.Array) -> pa.Array:
 
 def as_text(values: pa.Array) -> pa.Array:
     """Null where empty. Whole numbers have no fraction, whatever type holds them."""
-    if pa.types.is_floating(values.type):
+    kind = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    if pa.types.is_floating(kind):
         return map_distinct(values.cast(pa.float64()), _float_text)
     if isinstance(values.type, pa.UuidType):
         return map_distinct(values.storage, lambda raw: str(UUID(bytes=raw)))

@@ -1,9 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -16,6 +19,7 @@ from tests.support import command
 from tests.support.engine import DAY, HOUR, Harness
 from tests.support.library import comparable, send
 from tests.support.linear import UNSCORABLE, linear_models
+from tests.support.models import saved, trained
 from tests.support.real_data import real_file
 from tests.support.traffic import messy_stream, tidy_stream
 
@@ -96,7 +100,7 @@ def test_messy_traffic_gives_the_job_s_decisions_and_outcomes_across_saves(tmp_p
 
 def test_learn_returns_its_own_label_s_outcome_or_none():
     seen = []
-    ledger = {"assume_label": 0, "assume_after": "1m"}
+    ledger = {"assume_label": np.int64(0), "assume_after": timedelta(minutes=1)}
     engine = Engine(fn_cost=5, config={"ledger": ledger}, on_outcome=seen.append)
     assert engine.learn("early", 1, time=0) is None
     for name in ("early", "a", "silent"):
@@ -119,11 +123,54 @@ def test_bandit_feedback_takes_costs():
 def test_features_come_by_name_or_in_order_and_times_in_any_form(models):
     engine, row = Engine(models), {name: float(at) for at, name in enumerate(ROW)} | {"f1": np.nan}
     backwards = dict(reversed(row.items()))
-    forms = [row, backwards | {"f1": None, "other": "x"}, [*row.values()], pd.Series(backwards)]
     moment = datetime(2026, 3, 1, tzinfo=UTC)
-    times = [moment, "2026-03-01", 1_772_323_200_000, pd.Timestamp(moment)]
-    made = [engine.decide(n, forms[n], time=times[n]) for n in range(4)]
+    frame = pd.DataFrame([backwards | {"seen": moment}], index=[7])
+    forms = [
+        row,
+        backwards | {"f1": pd.NA, "other": object()},
+        [*row.values()],
+        frame.loc[7],
+        frame,
+    ]
+    forms += [next(frame.itertuples()), pa.table(frame), pl.from_arrow(pa.table(frame))]
+    times = [moment, moment.date(), "2026-03-01", 1_772_323_200_000, pd.Timestamp(moment)]
+    times += [np.datetime64("2026-03-01", unit) for unit in ("D", "s", "ns")]
+    made = [engine.decide(n, forms[n], time=times[n]) for n in range(8)]
     assert len({(one.time, *one.scores) for one in made}) == 1
+    assert engine.decide(8, [*backwards.values()]).scores != made[0].scores
+    assert [engine.decide(name, row).id for name in (9.0, UUID(int=1))] == ["9", str(UUID(int=1))]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [np.array([10, 30, 20]), np.float32([0.1, 0.2, 0.3]), 2**60 + np.arange(3), ["a", "B", "c"]],
+    ids=["whole", "float32", "large", "text"],
+)
+def test_categories_score_as_in_lightgbm_in_every_form(tmp_path, values):
+    frame = pd.DataFrame({"kind": pd.Categorical(np.tile(values, 50)), "size": 1.0})
+    model = trained(frame, np.tile([0, 1, 0], 50))
+    engine, rows = Engine(saved(tmp_path, a=model)), frame[:3]
+    expected = pytest.approx(model.predict(rows))
+    assert len(set(model.predict(rows))) > 1
+    assert [engine.decide(n, rows.iloc[[n]]).risk for n in range(3)] == expected
+    assert engine.decide_many(rows.assign(id=range(3)))["risk"].to_pylist() == expected
+
+
+def test_a_failing_callback_loses_no_outcome_and_no_decision(caplog):
+    seen = []
+    engine = Engine(on_outcome=lambda outcome: seen.append(outcome.id) or 1 / 0)
+    engine.learn_many({"id": [1, 2], "label": [1, 1]})
+    assert len(engine.decide_many({"id": [1, 2], "scores": [0.1, 0.2]})) == 2
+    assert (seen, caplog.text.count("on_outcome failed")) == (["1", "2"], 2)
+
+
+def test_repeated_events_take_no_room():
+    engine, frame = Engine(), {"id": range(100), "scores": [0.3] * 100}
+    ends = []
+    for ids in (range(100), range(100), range(50, 150)):
+        engine.decide_many(frame | {"id": ids})
+        ends.append(engine._partition.processor.engine.logs["names"].end)
+    assert ends == [ends[0], ends[0], ends[0] + 50 * len("7:default100")]
 
 
 BAD_CALLS = {
@@ -133,6 +180,8 @@ BAD_CALLS = {
     "not a number": lambda engine: engine.decide("x", ROW | {"f0": "high"}),
     "one row": lambda engine: engine.decide("x", np.ones((2, 6))),
     "unsupported": lambda engine: engine.decide("x", ROW | {"f0": object()}),
+    "use decide_many": lambda engine: engine.decide("x", pd.DataFrame([ROW, ROW])),
+    "time None is neither": lambda engine: engine.decide("x", ROW, time=pd.NaT),
     "not probabilities": lambda engine: engine.decide("x", scores=1.5),
     "2 scores, but": lambda engine: engine.decide("x", scores=[0.1, 0.2]),
     "id None must be": lambda engine: engine.decide(None, ROW),
@@ -168,6 +217,7 @@ def test_an_event_without_a_score_is_refused(tmp_path):
     ("arguments", "error", "words"),
     [
         ({"fn_costs": 5}, TypeError, "did you mean fn_cost"),
+        ({"on_outcome": []}, TypeError, "must be a function"),
         ({"fn_cost": -1}, InputError, "costs.false_negative"),
         ({"models": "nowhere"}, InputError, "does not exist"),
         ({"config": "nowhere.toml"}, InputError, "cannot read nowhere.toml"),

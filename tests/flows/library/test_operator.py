@@ -4,8 +4,11 @@ import pickle
 import pickletools
 import signal
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
+import pandas as pd
 import pytest
 from bytewax import operators as op
 from bytewax.dataflow import Dataflow
@@ -116,6 +119,8 @@ def test_items_come_in_any_form_and_bad_ones_become_dead_letters(models):
         {"id": np.int64(1), "features": row, "time": datetime(2026, 1, 1, tzinfo=UTC), "label": 1},
         {"id": 2, "features": {f"f{at}": value for at, value in enumerate(row)}},
         binary_event(Header(3), row.tobytes()),
+        {"id": UUID(int=4), "features": [np.inf, pd.NA, Decimal(1), 2, 3, 4]},
+        json.dumps({"id": 5, "features": row.tolist()}),
     ]
     bad = [{"id": "short", "features": [1]}, {"id": 4, "features": object()}, None, b"\xff", "text"]
     config = {"decisions": {"fallback": "block"}}
@@ -123,8 +128,11 @@ def test_items_come_in_any_form_and_bad_ones_become_dead_letters(models):
         [*good, *bad, label(1, "spam")], models=models, config=config
     )
     run_main(flow)
-    assert len({tuple(one.scores) for one in decisions[:3]}) == 1
-    assert [(one.id, one.decided_by) for one in decisions[3:]] == [("short", "fallback")]
+    assert len({tuple(one.scores) for one in decisions[:5]}) == 1
+    assert [(one.id, one.decided_by) for one in decisions[5:]] == [
+        ("short", "fallback"),
+        ("4", "fallback"),
+    ]
     assert [one.kind for one in letters] == ["wrong_width", *["malformed"] * 4, "unknown_label"]
     assert not outcomes
 

@@ -1,4 +1,5 @@
 import os
+import pickle
 import shutil
 
 import pytest
@@ -59,6 +60,42 @@ def test_load_takes_other_settings_and_keeps_the_waiting_decisions(state, tmp_pa
         Engine.load(state, config={"decisions": {"actions": ["yes", "no"]}})
 
 
+def test_a_new_cost_matrix_replaces_the_saved_costs_and_a_guard_can_be_unset(state):
+    engine = Engine.load(state, config={"costs": {"matrix": [[0, 1], [50, 0]]}}, max_fpr=0.1)
+    assert engine._partition.setup.problem.costs.matrix.tolist() == [[0, 1], [50, 0]]
+    engine.save(state)
+    for guards, ceiling in (({}, 0.1), ({"max_fpr": None}, None)):
+        setup = Engine.load(state, config={"guards": guards})._partition.setup
+        assert setup.engine.guards.max_fpr == ceiling
+
+
+def test_other_shards_are_refused_by_load_and_named_by_a_warm_start(tmp_path, caplog):
+    engine = Engine(shards=3)
+    engine.decide_many({"id": range(50), "scores": [0.5] * 50})
+    engine.save(tmp_path / "state")
+    with pytest.raises(InputError, match="saved with 3 shard"):
+        Engine.load(tmp_path / "state", config={"table": {"shards": 2}})
+    for shards in (1, 3):
+        Engine(warm_start=tmp_path / "state", shards=shards)
+        assert caplog.text.count("seems to have 3 shard(s) for each key") == 1
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "models/mine.txt"])
+def test_a_save_deletes_no_file_of_the_user_s(state, name):
+    (state / name).write_text("mine")
+    with pytest.raises(InputError, match="would be replaced"):
+        Engine.load(state).save(state)
+    assert (state / name).exists()
+
+
+def test_a_save_leaves_the_working_directory_and_stands_in_for_pickle(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="name another folder"):
+        Engine().save(".")
+    with pytest.raises(TypeError, match="use save"):
+        pickle.dumps(Engine())
+
+
 def test_a_save_is_a_state_folder_that_only_its_owner_can_read(state):
     assert describe(StateFolder(state))["partitions"][0]["keys"] == ["pe"]
     assert not [path for path in state.rglob("*") if path.is_file() and path.stat().st_mode & 0o77]
@@ -70,7 +107,7 @@ def test_damage_to_any_file_of_a_save_is_named(state):
     for path in files:
         whole = path.read_bytes()
         path.write_bytes(whole[:-2] + bytes([whole[-2] ^ 1]) + whole[-1:])
-        with pytest.raises(InputError, match=f"{path.name} is damaged"):
+        with pytest.raises(InputError, match=f"{path.name} is damaged.*load another copy"):
             Engine.load(state)
         path.write_bytes(whole)
 

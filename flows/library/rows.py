@@ -1,0 +1,42 @@
+"""One event's features, from the rows that data frame libraries hand out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from learners.classifiers.scorer import Scorer
+from producers.errors import InputError
+from producers.messages.formats import comparable_name
+
+
+def by_name(features: Any, scorer: Scorer | None) -> Any:
+    """A dict of the models' features, if both the row and the models name them.
+
+    Read by position, a row in another order, or with categories, would score wrongly in silence.
+    """
+    if not (scorer and scorer.feature_names) or (row := _named(features)) is None:
+        return features
+    if all(name in row for name in scorer.feature_names):
+        return {name: row[name] for name in scorer.feature_names}
+    wanted = set(map(comparable_name, scorer.feature_names))
+    return {str(name): row[name] for name in row if comparable_name(str(name)) in wanted}
+
+
+def _named(features: Any) -> Mapping[Any, Any] | None:
+    if isinstance(features, Mapping):
+        return features
+    if hasattr(features, "_asdict"):
+        return dict(features._asdict())
+    if hasattr(features, "columns"):
+        if len(features) != 1:
+            raise InputError(f"features must be one row, not {len(features):,}: use decide_many")
+        names = getattr(features, "column_names", features.columns)
+        row = {name: _only(features[name]) for name in names}
+    elif hasattr(features, "to_dict"):
+        row = features.to_dict()
+    else:
+        return None
+    return row if all(isinstance(name, str) for name in row) else None
+
+
+def _only(column: Any) -> Any:
+    return column.to_pylist()[0] if hasattr(column, "to_pylist") else column.to_list()[0]
