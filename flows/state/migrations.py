@@ -51,7 +51,8 @@ def _add_checksums(state: Path, documents: Documents) -> None:
             if (folder / MANIFEST).exists():
                 new_marker(folder).unlink(missing_ok=True)
             else:
-                write_durably(new_marker(folder), b"")
+                new_marker(folder).touch(0o600)
+        sync(state)
         for models in state.glob("models/[!.]*"):
             write_durably(models / kept.MANIFEST_FILE, kept.manifest(kept.model_files(models)))
 

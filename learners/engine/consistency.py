@@ -3,6 +3,7 @@
 Checksums find damage in format 2. Format 1 has only these.
 """
 
+import re
 from collections.abc import Iterator
 from itertools import pairwise
 
@@ -102,6 +103,8 @@ def _is_clock(clock: list[int]) -> bool:
 
 def _policy_checks(policy: SavedPolicy, saved: EngineSnapshot) -> Checks:
     spec, (start, end) = policy.spec, saved.logs["learners"]
+    names = spec.models_version, spec.learner
+    yield "models' version or learner", all(re.fullmatch(r"[\w-]{1,64}", name) for name in names)
     yield "number of models", 1 <= spec.models <= _MOST_MODELS
     if leaves := spec.leaves:
         yield "leaves", 0 <= leaves.model < spec.models and len(leaves.counts) <= _MOST_TREES

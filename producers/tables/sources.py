@@ -58,6 +58,8 @@ class ParquetSource:
                 found = 0
                 for batch in self._file.iter_batches(rows, [group], stored, use_threads=False):
                     found += len(batch)
+                    # Reading does not check that text is UTF-8.
+                    batch.validate(full=True)
                     yield _unnested(batch, set(self._nests.values()).intersection(stored))
                 # Arrow stops without a word where a damaged column ends.
                 if found != expected:

@@ -105,6 +105,7 @@ def test_a_zeroed_page_is_found_and_not_upgraded(state, log):
         *(("eras.0.fields.8.0", "other"), ("eras.0.fields.8.1", "<f4"), ("logs.records.1", 2**50)),
         *(("lineages.0.learner.positions.0", 2**40), ("lineages.0.learner.positions", [0, 0])),
         *(("lineages.0.learner.fields.1.2", [2**28]), ("lineages.0.origin.models", 2**30)),
+        *(("lineages.0.origin.models_version", "a\nb"), ("lineages.0.origin.learner", "\u2028")),
         *(("lineages.0.origin.leaves.counts.0", 2**30), ("counts.events_dead", 2**64)),
     ],
 )

@@ -5,6 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from producers.errors import InputError
+from producers.tables.reader import open_table
+from producers.tables.settings import TableSettings
 from tests.support.tables import rows_of
 
 ROWS = 21
@@ -33,3 +35,15 @@ def test_a_column_name_that_is_not_text_is_damage(path):
     path.write_bytes(path.read_bytes().replace(b"amount", b"amo\x80nt"))
     with pytest.raises(InputError, match="damaged or cut-off Parquet"):
         rows_of(path)
+
+
+@pytest.mark.parametrize("column", ["id", "key", "label", "scores"])
+def test_text_that_is_not_utf_8_is_damage(tmp_path, column):
+    columns = {name: pa.array(["1"]) for name in ("id", "key", "label", "scores")}
+    columns[column] = pa.array([b"1\xff"]).view(pa.string())
+    pq.write_table(pa.table(columns), tmp_path / "table")
+    with (
+        pytest.raises(InputError, match=r"damaged.*UTF8"),
+        open_table(tmp_path / "table", TableSettings()) as table,
+    ):
+        list(table.chunks())
