@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from flows.cli import options
-from flows.cli.console import err, progress_bar
+from flows.cli.console import err, progress_bar, say
 from flows.cli.console import out as terminal
 from flows.settings.loading import flag_settings, load_settings
 from flows.text import printable
@@ -62,7 +62,7 @@ def backtest(
     facts = write_results(evaluate(record), out)
     for warning in facts["warnings"]:
         err.print(f"warning: {printable(warning)}")
-    terminal.print(printable(facts["headline"]))
+    say(facts["headline"])
     for name, figures in ({"static threshold": facts["baseline"]} | facts["learners"]).items():
         if figures["cost"] is not None:
             ratio = "" if figures["cost_ratio"] is None else f"  ratio {figures['cost_ratio']:.3f}"

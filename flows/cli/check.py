@@ -5,7 +5,7 @@ from rich.text import Text
 from flows.cli.console import out
 from flows.cli.options import Brokers, Config, Models, State
 from flows.errors import JobError
-from flows.settings.loading import load_settings
+from flows.settings.loading import flag_settings, load_settings
 from flows.text import printable
 
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
@@ -15,7 +15,7 @@ def check(
     models: Models = None, state: State = None, brokers: Brokers = None, config: Config = None
 ) -> None:
     """Before going live, test the settings, models, broker, topics and a few real messages."""
-    flags = {"kafka.bootstrap_servers": brokers, "models.path": models, "job.state": state}
+    flags = flag_settings(brokers=brokers, models=models, state=state)
     settings = load_settings(config, flags)
 
     from flows.operations.checks.checklist import findings

@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 
 from flows.cli import options
 from flows.cli.console import progress_bar, say
-from flows.settings.loading import load_settings
+from flows.settings.loading import flag_settings, load_settings
 from producers.messages.times import iso_time
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def figure(
     from flows.ember.figure import save_figure
     from producers.ember.output import staged
 
-    settings = load_settings(config, {"models.path": models, "decisions.seed": seed})
+    settings = load_settings(config, flag_settings(models=models, seed=seed))
     experiment = run_experiment(prepared, settings, out, progress_bar)
     with staged(out / "figure.png") as partial:
         save_figure(experiment, partial)

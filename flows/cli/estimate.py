@@ -8,7 +8,7 @@ from typer import Argument, Option
 from flows.cli import options
 from flows.cli.console import out, progress_bar
 from flows.errors import JobError
-from flows.settings.loading import load_settings
+from flows.settings.loading import flag_settings, load_settings
 from flows.settings.tree import Settings
 from flows.text import printable
 from producers.messages.times import ago
@@ -55,13 +55,9 @@ def estimate(
     config: options.Config = None,
 ) -> None:
     """Estimate from logged decisions what another threshold or cost setting would have cost."""
-    flags = {
-        "costs.false_positive": fp_cost,
-        "costs.false_negative": fn_cost,
-        "feedback.kind": feedback and feedback.lower(),
-        "models.path": models,
-        "kafka.bootstrap_servers": brokers,
-    }
+    flags = flag_settings(
+        fp_cost=fp_cost, fn_cost=fn_cost, feedback=feedback, models=models, brokers=brokers
+    )
     settings = load_settings(config, flags)
     if not all(0 <= threshold <= 1 for threshold in thresholds or ()):
         raise JobError("--threshold is a score, from 0 to 1")

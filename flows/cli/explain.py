@@ -7,7 +7,7 @@ from typer import Argument, Option
 from flows.cli.console import progress_bar, say
 from flows.cli.options import Brokers, Config, Models
 from flows.errors import JobError
-from flows.settings.loading import load_settings
+from flows.settings.loading import flag_settings, load_settings
 
 
 def explain(
@@ -21,7 +21,7 @@ def explain(
     config: Config = None,
 ) -> None:
     """Say why an event got its action, and what its label was."""
-    settings = load_settings(config, {"kafka.bootstrap_servers": brokers, "models.path": models})
+    settings = load_settings(config, flag_settings(brokers=brokers, models=models))
 
     from flows.operations.explanation import explanation
     from flows.operations.lookup import find_history

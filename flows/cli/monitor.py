@@ -9,7 +9,7 @@ from typer import Option
 from flows.cli.console import err
 from flows.cli.options import Brokers, Config, Models
 from flows.errors import JobError
-from flows.settings.loading import load_settings
+from flows.settings.loading import flag_settings, load_settings
 from producers.messages.times import ago
 
 _WEB_PORT = "8765"
@@ -32,7 +32,7 @@ def monitor(
     config: Config = None,
 ) -> None:
     """Follow the job's decisions and outcomes, in the terminal or on a web page."""
-    settings = load_settings(config, {"kafka.bootstrap_servers": brokers, "models.path": models})
+    settings = load_settings(config, flag_settings(brokers=brokers, models=models))
     if (web or address) and (once or key):
         raise JobError("--once and --key are for the terminal: leave out --web and --address")
     start = None if since is None else ago(since)

@@ -8,7 +8,7 @@ from typer import Option
 from flows.cli import options
 from flows.cli.console import err, out, progress_bar
 from flows.errors import JobError
-from flows.settings.loading import load_settings
+from flows.settings.loading import flag_settings, load_settings
 
 
 def replay(
@@ -37,13 +37,9 @@ def replay(
     from producers.tables.reader import open_table
     from producers.tables.timeline import timeline
 
-    flags = {
-        "models.path": models,
-        "table.shards": shards,
-        "topics.partitions": partitions,
-        "decisions.seed": seed,
-        "kafka.bootstrap_servers": brokers,
-    }
+    flags = flag_settings(
+        models=models, shards=shards, partitions=partitions, seed=seed, brokers=brokers
+    )
     settings = load_settings(config, flags)
     pace = Pace(speed_up, rate)
     wanted = None

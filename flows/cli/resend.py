@@ -7,7 +7,7 @@ from typer import Option
 
 from flows.cli.console import say
 from flows.cli.options import Brokers, Config
-from flows.settings.loading import load_settings
+from flows.settings.loading import flag_settings, load_settings
 
 
 def resend(
@@ -20,7 +20,7 @@ def resend(
     config: Config = None,
 ) -> None:
     """Send dead letters to the job again, once their cause is fixed."""
-    settings = load_settings(config, {"kafka.bootstrap_servers": brokers})
+    settings = load_settings(config, flag_settings(brokers=brokers))
 
     from flows.operations.resending import resend_letters
 

@@ -66,6 +66,8 @@ def run(
     from flows.job.logs import use_log_format
 
     flags = flag_settings(
+        brokers=brokers,
+        state=state,
         models=models,
         fp_cost=fp_cost,
         fn_cost=fn_cost,
@@ -79,8 +81,6 @@ def run(
         warm_start=warm_start,
     )
     flags |= {
-        "kafka.bootstrap_servers": brokers,
-        "job.state": state,
         "job.start": start,
         "job.until_end": until_end or None,
         "job.take_over": take_over or None,

@@ -9,7 +9,7 @@ from typer import Argument, Option, Typer
 from flows.cli import options
 from flows.cli.console import out
 from flows.errors import JobError
-from flows.settings.loading import load_settings, suggestion
+from flows.settings.loading import flag_settings, load_settings, suggestion
 from flows.text import printable
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def skip(
     """Move a stopped job past messages that are gone, or decisions that it cannot recover."""
     from flows.job.skipping import skip_ahead
 
-    settings = load_settings(config, {"kafka.bootstrap_servers": brokers})
+    settings = load_settings(config, flag_settings(brokers=brokers))
     moves = list(skip_ahead(settings, _state(folder, config), partition or ()))
     for number, before, after in moves:
         out.print(
@@ -87,4 +87,4 @@ def skip(
 def _state(folder: Path | None, config: Path | None) -> "StateFolder":
     from flows.state.folder import StateFolder
 
-    return StateFolder(Path(load_settings(config, {"job.state": folder}).job.state))
+    return StateFolder(Path(load_settings(config, flag_settings(state=folder)).job.state))

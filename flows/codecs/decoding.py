@@ -230,13 +230,13 @@ def is_label(message: bytes) -> bool:
     return False
 
 
-def classifiers_behind(events: Iterable[bytes], labels: int) -> int:
+def classifiers_behind(events: Iterable[bytes], setup: Setup) -> int:
     """How many classifiers' scores most of these events carry; 1 if none has any."""
     counts = Counter[int]()
     for message in events:
         with suppress(ValueError, RecursionError):
             if (scores := _decode_event(message).scores) is not None:
-                counts[np.size(scores) // (labels if labels > 2 else 1)] += 1
+                counts[np.size(scores) // setup.scores_per_model] += 1
     return min(max(counts, key=counts.__getitem__, default=1), 1000) or 1
 
 

@@ -42,7 +42,7 @@ class Runtime:
         self._partitions = self._check_topics()
         self._broker = Broker(settings)
         self._batch_bytes = batch_bytes(settings.kafka, settings.topics.names[2:])
-        if not scorer and not settings.models.precomputed:
+        if setup.infers_classifiers:
             setup = setup.with_precomputed(self._count_precomputed_scores(setup, checkpoints))
         numbers = range(self._partitions)
         starts = {n: self._first_position(n, start) for n in numbers if n not in checkpoints}
@@ -141,7 +141,7 @@ class Runtime:
         else:
             topic, numbers = self._settings.topics.events, range(self._partitions)
             latest = (self._broker.last_messages(topic, n, _EVENTS_SAMPLED) for n in numbers)
-            count = classifiers_behind(chain.from_iterable(latest), setup.problem.labels)
+            count = classifiers_behind(chain.from_iterable(latest), setup)
         log.info("Without --models, events must carry the scores of %d classifier(s).", count)
         return count
 

@@ -31,7 +31,7 @@ def prepare(settings: Settings) -> tuple[Setup, WarmStart | None]:
     if not settings.job.warm_start:
         return setup, None
     source = Path(settings.job.warm_start)
-    if not setup.scorer and not settings.models.precomputed:
+    if setup.infers_classifiers:
         setup = setup.with_precomputed(classifiers_in(source))
     return setup, WarmStart(source, setup)
 
@@ -50,7 +50,7 @@ class LocalPartition:
         self.store, checkpoint = saved or (MemoryStore(), None)
         self._position = checkpoint.position if checkpoint else Position()
         self._next_report, self._released_at = 0.0, 0
-        self._counts_scores = not setup.scorer and not setup.settings.models.precomputed
+        self._counts_scores = setup.infers_classifiers
         if checkpoint and self._counts_scores:
             setup = setup.with_precomputed(checkpoint.engine.policies[0].spec.models)
         self._open(setup, checkpoint.engine if checkpoint else None)
@@ -70,7 +70,7 @@ class LocalPartition:
     def decode(self, events: Sequence[bytes], labels: Sequence[bytes], before: Ints) -> MicroBatch:
         """By event, `before` counts the labels that precede it."""
         if events and self._is_unsettled:
-            self.expect_scores(classifiers_behind(events, self.setup.problem.labels))
+            self.expect_scores(classifiers_behind(events, self.setup))
         codec, written = self.processor.codec, now()
         return MicroBatch(
             self._records("events", events, *codec.decode_events(events, lambda row: written)),
@@ -95,9 +95,7 @@ class LocalPartition:
         output, engine = self.processor.process(batch, scored), self.processor.engine
         self._position.events += len(batch.events.values)
         self._position.labels += len(batch.labels.values)
-        if (
-            end := engine.logs["records"].end + engine.logs["names"].end
-        ) > self._released_at + self.store.slack:
+        if (end := engine.logs["records"].end) > self._released_at + self.store.slack:
             self._released_at = end
             engine.release_records()
         if (seconds := time.monotonic()) >= self._next_report:

@@ -36,6 +36,8 @@ _KEYS = {
 _PATHS = [f"{section}.{key}" for section, keys in _KEYS.items() for key in keys]
 
 FLAGS = {
+    "brokers": "kafka.bootstrap_servers",
+    "state": "job.state",
     "models": "models.path",
     "learner": "learner.name",
     "fp_cost": "costs.false_positive",
@@ -83,7 +85,7 @@ def load_settings(
 
 
 def flag_settings(**flags: Any) -> dict[str, Any]:
-    """The flags that the commands and the library share, by the paths of their settings."""
+    """The flags that several commands or the library share, by the paths of their settings."""
     if isinstance(kind := flags.get("feedback"), str):
         flags["feedback"] = kind.lower()
     return {FLAGS[name]: value for name, value in flags.items()}

@@ -78,6 +78,11 @@ class Setup:
         return self.engine.policy.models_version
 
     @property
+    def infers_classifiers(self) -> bool:
+        """Neither models nor a setting tell how many classifiers' scores an event carries."""
+        return not self.scorer and not self.settings.models.precomputed
+
+    @property
     def scores_per_model(self) -> int:
         return 1 if self.problem.labels == 2 else self.problem.labels
 

@@ -31,6 +31,11 @@ def loose_name(name: str) -> str:
     return re.sub(r"[-_\s]", "", name.casefold())
 
 
+def named_roles(settings: TableSettings) -> set[str]:
+    """The roles whose columns the settings call by another name than the default."""
+    return {role for role in ROLES if getattr(settings, role) != getattr(_DEFAULTS, role)}
+
+
 def assign_roles(
     names: Sequence[str], settings: TableSettings, required: Collection[str] | None = None
 ) -> tuple[dict[str, str], set[str]]:
@@ -41,8 +46,7 @@ def assign_roles(
     """
     header, whole = _Header(names), required is None
     if required is None:
-        named = (role for role in ROLES if getattr(settings, role) != getattr(_DEFAULTS, role))
-        required = {"label", *named}
+        required = {"label", *named_roles(settings)}
     ignored = {
         header.require(name, "table.ignore")
         for name in settings.ignore

@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from producers.errors import InputError
 from producers.tables.chunks import EventChunk, FeatureSpec, LabelChunk
-from producers.tables.columns import assign_columns, assign_roles
+from producers.tables.columns import assign_columns, assign_roles, named_roles
 from producers.tables.features import MatrixReader
 from producers.tables.fields import FieldReader
 from producers.tables.reader import FRAME, blaming
@@ -56,8 +56,7 @@ def _required(settings: TableSettings, *if_named: str) -> set[str]:
     """Row numbers cannot stand in for ids here, since the next frame would repeat them."""
     if not settings.id:
         raise InputError("it needs ids: set table.id to their column")
-    default = TableSettings()
-    return {"id", *(role for role in if_named if getattr(settings, role) != getattr(default, role))}
+    return {"id", *named_roles(settings).intersection(if_named)}
 
 
 def _read(

@@ -221,6 +221,15 @@ def short_stream(learner, seed):
     return revised(batch, learner.problem.costs.matrix, np.arange(0, 90, 9), 0, after=5)
 
 
+def assert_refused_or_usable(learner, batch):
+    try:
+        learner.state.check(np.arange(1))
+    except LearnerError:
+        return
+    learner.process(batch)
+    assert_usable(learner, batch)
+
+
 def assert_usable(learner, batch):
     """Whatever it believes, it names real actions and experts, and can be stored and shown."""
     assert set(batch.rows.action.tolist()) <= set(range(learner.problem.actions))
@@ -283,12 +292,7 @@ def test_a_hostile_state_is_refused_or_stays_inside_the_arrays(streaming, form, 
         batch = short_stream(learner, seed)
         learner.process(batch)
         spoil(learner.state[name], random, random.choice([0.3, 1]))
-        try:
-            learner.state.check(np.arange(1))
-        except LearnerError:
-            continue
-        learner.process(batch)
-        assert_usable(learner, batch)
+        assert_refused_or_usable(learner, batch)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -299,12 +303,7 @@ def test_a_state_at_its_lower_limits_stays_within_them(streaming):
             learner = build(streaming)
             batch = short_stream(learner, 0)
             learner.state[name][:] = np.array(value).astype(learner.state[name].dtype)
-            try:
-                learner.state.check(np.arange(1))
-            except LearnerError:
-                continue
-            learner.process(batch)
-            assert_usable(learner, batch)
+            assert_refused_or_usable(learner, batch)
 
 
 def test_a_score_that_is_no_number_spares_the_other_keys(name):

@@ -8,13 +8,12 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from confluent_kafka import Message
-from msgspec.structs import replace
 
 from flows.codecs.decoding import Decoder, Rejection, classifiers_behind, rejection_of
 from flows.kafka.consumer import Partition, offset_of
 from flows.kafka.topic_reader import TopicReader
 from flows.operations.checks.finding import Finding, Level
-from flows.settings.setup import Setup, resolve_setup
+from flows.settings.setup import Setup
 from flows.text import percent
 from learners.engine.inputs import Events, Labels, selected
 from learners.engine.scoring import NO_SCORE, are_numbers
@@ -55,10 +54,9 @@ def take_samples(reader: TopicReader, setup: Setup) -> tuple[Setup, Sample[Event
         list(_records(reader, topic, settings.job.start.lower() == "earliest"))
         for topic in (settings.topics.events, settings.topics.labels)
     )
-    if not setup.scorer and not settings.models.precomputed:
-        count = classifiers_behind((each.value() or b"" for each in events), setup.problem.labels)
-        models = replace(settings.models, precomputed=count)
-        setup = resolve_setup(replace(settings, models=models), None)
+    if setup.infers_classifiers:
+        values = (each.value() or b"" for each in events)
+        setup = setup.with_precomputed(classifiers_behind(values, setup))
     decoder = Decoder(setup)
     return setup, _decoded(decoder.events, events), _decoded(decoder.labels, labels)
 
