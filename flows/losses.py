@@ -68,6 +68,20 @@ OVER_KEY_LIMIT = Loss(
     "events had keys beyond ledger.max_keys, and share one learner",
     "raise it, or use fewer keys",
 )
+UNKNOWN_BASELINE = Loss(
+    "events_unknown_baseline",
+    _EVENTS,
+    "events name a baseline that is none of the actions, so the threshold stands in for it",
+    "send one of the actions, or give them your names in decisions.actions",
+    ((1, 0.01),),
+)
+LOSS_IGNORED = Loss(
+    "labels_loss_ignored",
+    LABEL_FATES,
+    "labels have a loss that is negative or above costs.max_amount, and count without it",
+    "send the loss as a positive amount, or raise that setting",
+    ((1, 0.001),),
+)
 _WITHOUT_EVENT = Loss(
     "labels_without_event",
     LABEL_FATES,
@@ -109,6 +123,15 @@ _LOSSES = (
         _EVENTS,
         "events have the id of an earlier one, so their labels repeat or correct its label",
         "if they are new events, give them new ids",
+        _MOST,
+    ),
+    UNKNOWN_BASELINE,
+    LOSS_IGNORED,
+    Loss(
+        "labels_outranked",
+        LABEL_FATES,
+        "labels were ignored, since a more trusted source had said otherwise",
+        "if they are to count, list their source first in feedback.precedence",
         _MOST,
     ),
     Loss("events_dead", _EVENTS, "events could not be decided", _RESEND),
@@ -223,7 +246,7 @@ def without_event(counts: Counts) -> int:
 def _with_derived(given: Counts) -> Counter[str]:
     counts = Counter(given)
     counts[_WITHOUT_EVENT.name] = without_event(counts)
-    # Selective feedback ignores those by design.
+    # Selective feedback and chargebacks ignore those by design.
     counts["labels_not_learned"] -= counts["labels_unsolicited"]
     return counts
 

@@ -5,6 +5,8 @@ from typing import Any, Literal
 import msgspec
 
 VERSION = 1
+CERTAIN = 1.0
+"""A field is left out only if it holds its default's very object."""
 DEAD_LETTER_BYTES = 64 * 1024
 """How much of a message its dead letter keeps, so that the letter always fits."""
 
@@ -39,7 +41,7 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     """An object with the probability of each action, after any guard."""
     scores: list[float]
     baseline: str
-    """What the static threshold does."""
+    """What the baseline does, within the same guards as `action`."""
     decided_by: str
     """The learner's leading expert, or a guard."""
     versions: Versions
@@ -49,16 +51,24 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     proposed: str | None = None
     """In shadow mode, what would have been done."""
     audit: bool = False
-    label_chance: float = 1.0
+    label_chance: float = CERTAIN
+    holdout: bool = False
+    """It would have been blocked, and is allowed so that its label can come."""
+    proposed_baseline: str | None = None
+    """In shadow mode, where it differs: the baseline within the same guards as `proposed`."""
+    amounts: dict[str, float] | None = None
+    """Those that the costs depend on."""
 
 
-class Superseded(msgspec.Struct, gc=False):
+class Superseded(msgspec.Struct, omit_defaults=True, gc=False):
     """An outcome's previous revision, so that a stateless reader can subtract it."""
 
     label: str | None
     cost: float | None
     baseline_cost: float | None
     proposed_cost: float | None
+    proposed_baseline_cost: float | None = None
+    expected_cost: float | None = None
 
 
 class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
@@ -89,6 +99,16 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     proposed: str | None = None
     proposed_cost: float | None = None
     previous: Superseded | None = None
+    risk: float | None = None
+    """As the decision had it."""
+    proposed_baseline_cost: float | None = None
+    """Where the decision has a `proposed_baseline`: what `proposed_cost` is to be compared with."""
+    held_back: str | None = None
+    """The action that the holdout replaced."""
+    expected_cost: float | None = None
+    """Of a held-out event: the mean over the holdout's draw. It takes `cost`'s place in a sum."""
+    loss: float | None = None
+    """The real loss that came with the label, even if neither side made the mistake."""
 
 
 class DeadLetter(msgspec.Struct, gc=False):

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from flows.amounts import refusals
+from flows.baseline_log import BaselineLog
 from flows.codecs.codec import Codec, Decoded, Messages, Output
 from flows.codecs.decoding import Rejection, rejection_of
 from flows.losses import LossLog, without_event
@@ -9,7 +11,6 @@ from flows.settings.setup import Setup
 from learners.arrays import Ints
 from learners.engine.engine import Engine
 from learners.engine.inputs import Events, Labels, ScoredBatch, steps_among, steps_from
-from learners.engine.scoring import NO_SCORE, are_numbers
 
 _REFUSED_BEFORE = "malformed", "an earlier version did not decide it; this one can, once resent"
 
@@ -35,6 +36,7 @@ class Processor:
     def __init__(self, setup: Setup, engine: Engine, job: str, partition: int) -> None:
         self.setup, self.engine, self.codec = setup, engine, Codec(setup, job, partition)
         self._losses = LossLog(partition, self.counts())
+        self._baseline_log = BaselineLog(setup, engine, partition)
 
     def score(self, batch: MicroBatch) -> ScoredBatch:
         """The usable messages, with the events' scores. It changes no state."""
@@ -47,6 +49,8 @@ class Processor:
         counters = self.engine.counters
         early = without_event(counters.by_name())
         made, outcomes = self.engine.process(scored)
+        for group in outcomes:
+            self._baseline_log.add(group)
         suspects = scored.labels.keys if without_event(counters.by_name()) > early else []
         self._losses.note_keys(suspects, self.engine.keys.names)
 
@@ -70,15 +74,20 @@ class Processor:
         self, events: Decoded[Events], scored: ScoredBatch, only: Ints | None
     ) -> tuple[ScoredBatch, Ints, dict[int, Rejection]]:
         """What is left to decide, its rows among the events, and why the other rows are not."""
-        rows, has_score = np.flatnonzero(events.usable), are_numbers(scored.scores)
-        wanted = has_score if only is None else has_score & np.isin(events.offsets[rows], only)
-        if wanted.all():
+        rows, refused = (
+            np.flatnonzero(events.usable),
+            refusals(self.setup, scored.events, scored.scores),
+        )
+        if only is not None:
+            others = np.flatnonzero(~np.isin(events.offsets[rows], only)).tolist()
+            refused = dict.fromkeys(others, _REFUSED_BEFORE) | refused
+        if not refused:
             return scored, rows, events.rejections
-        dead = dict(events.rejections)
-        for row, refused in zip(rows[~wanted].tolist(), has_score[~wanted].tolist(), strict=True):
-            cause = _REFUSED_BEFORE if refused else ("no_score", NO_SCORE)
-            why = rejection_of("event", events.columns.ids[row], *cause)
-            dead[row] = why._replace(identified=not refused)
+        dead, wanted = dict(events.rejections), np.ones(len(rows), bool)
+        for place, cause in refused.items():
+            why = rejection_of("event", scored.events.ids[place], *cause)
+            dead[int(rows[place])] = why._replace(identified=cause is not _REFUSED_BEFORE)
+            wanted[place] = False
         return scored.keeping(wanted), rows[wanted], dead
 
     def _with_fallbacks(

@@ -28,7 +28,7 @@ GRID = "#e6e9ed"
 ACCENT = "#0b6bcb"
 """For boltzflow's own learner."""
 BASELINE = "#d1600f"
-"""For the static threshold."""
+"""For the baseline."""
 PALETTE = (ACCENT, BASELINE, "#12876f", "#9256c2", "#c29a00", "#c8407a", "#4aa8d8", "#7a6248")
 
 _STYLE: Any = {

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flows.errors import JobError
 from flows.settings.tree import Settings
@@ -21,6 +22,11 @@ _HARMLESS = frozenset({
     "negative", "no", "normal", "ok", "safe",
 })
 # fmt: on
+_AS_A_FEATURE = {
+    "baseline": "your present system's action, it cannot be the baseline for these models",
+    "loss": "the real loss, it gives the label away, and new events will not have it",
+    "label_source": "the label's source, it gives the label away, and new events will not have it",
+}
 
 log = logging.getLogger(__name__)
 
@@ -67,9 +73,31 @@ def _read_examples(table: Table, settings: Settings, max_rows: int | None) -> Ex
         features[kept:end], labels[kept:end] = chunk.features[keep], own[keep]
         read, kept = read + len(chunk), end
     features, labels, names = features[:kept], labels[:kept], vocabulary.labels
+    if settings.table.features is None:
+        _warn_of_roles_as_features(table, features)
     if not settings.decisions.labels and _first_is_positive(names, labels):
         labels, names = 1 - labels, names[::-1]
     return Examples(features, labels, names, table.feature_names, table.categories)
+
+
+def _warn_of_roles_as_features(table: Table, features: NDArray[np.float32]) -> None:
+    """They stay features, since tables may mean something else by these names."""
+    for role, name in table.displaced_roles.items():
+        if role == "baseline" and not _looks_like_actions(table, features, name):
+            continue
+        log.warning(
+            "Column %s is a feature. If it is %s: list it in table.ignore for training only",
+            name,
+            _AS_A_FEATURE[role],
+        )
+
+
+def _looks_like_actions(table: Table, features: NDArray[np.float32], name: str) -> bool:
+    if not table.feature_names:
+        return False
+    place = table.feature_names.index(name)
+    values = features[:, place]
+    return place in table.categories or bool(np.isin(values[~np.isnan(values)], (0, 1)).all())
 
 
 def _vocabulary(table: Table, settings: Settings) -> Vocabulary:

@@ -34,11 +34,15 @@ class Rows(NamedTuple):
     context: Ints
     """The event's finite context, below `Problem.contexts`."""
     baseline: Ints
-    """The static threshold's action."""
+    """The action of the rule that the learner starts as, and is judged against."""
+    costs: Floats
+    """[row, label, action], or one matrix for all rows; see `costs_of`."""
     draw: Floats
     """Uniform on [0, 1), fixed by the seed, the key and the id."""
     belief: Floats
     """[row, label]. The models' mean score, unless the learner writes a better estimate."""
+    risk: Floats
+    """The chance that the event is not negative, as it is published. Likewise."""
     probabilities: Floats
     """[row, action]. Written by the learner, then perhaps by a guard."""
     action: Ints
@@ -78,14 +82,26 @@ class Batch(NamedTuple):
     """The first `events` rows are decided in this batch, in row order."""
 
 
+@inlined
+def costs_of(matrices: Floats, row: int) -> Floats:
+    """The row's own matrix, or the one that all rows share."""
+    return matrices[min(row, len(matrices) - 1)]  # type: ignore[no-any-return]
+
+
+@step
+def expected_cost(belief: Floats, costs: Floats, action: int) -> float:
+    expected = 0.0
+    for label in range(len(belief)):
+        expected += belief[label] * costs[label, action]
+    return expected
+
+
 @step
 def cheapest_action(belief: Floats, costs: Floats, closed: Bools | None) -> int:
     """The open action of least expected cost. The first open one stands if no cost is a number."""
     cheapest, least = -1, np.inf
     for action in range(costs.shape[1]):
-        expected = 0.0
-        for label in range(len(belief)):
-            expected += belief[label] * costs[label, action]
+        expected = expected_cost(belief, costs, action)
         if (closed is None or not closed[action]) and (cheapest < 0 or expected < least):
             cheapest, least = action, expected
     return cheapest

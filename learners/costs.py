@@ -1,35 +1,90 @@
 """What each action costs for each label, and which actions flag an event."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from learners.arrays import Bools, Floats, Ints
 
+NEGATIVE = ALLOW = 0
+"""The first label, and the first action."""
+
 
 class CostModel:
-    """The cost of each action for each label. The first label is negative; the first action allows.
+    """An event's cost of each action for each label: `fixed`, plus each field's amount times that
+    field's slope. All three are matrices [label, action]."""
 
-    Every event has the same `matrix[label, action]`.
-    """
-
-    def __init__(self, matrix: ArrayLike) -> None:
-        self.matrix: Floats = np.ascontiguousarray(matrix, np.float64)
+    def __init__(self, fixed: ArrayLike, slopes: Mapping[str, ArrayLike] = {}) -> None:
+        self.fixed: Floats = np.ascontiguousarray(fixed, np.float64)
+        self.slopes = {field: np.asarray(slope, np.float64) for field, slope in slopes.items()}
+        self.fields = tuple(slopes)
+        """Without any, every event has the same costs."""
+        self.matrix: Floats = sum(self.slopes.values(), self.fixed)
+        """The costs of every event, or else of one whose amounts are all 1."""
         self.flags = flagging_actions(*self.matrix.shape)
 
     @property
     def reveals_labels(self) -> bool:
-        """Whether what an action cost always tells the label."""
-        return all(len(set(column)) == len(column) for column in self.matrix.T.tolist())
+        """Whether what an action cost tells the label, but for a coincidence of amounts."""
+        terms = np.stack([self.fixed, *self.slopes.values()], axis=2)
+        return all(len(np.unique(cells, axis=0)) == len(cells) for cells in terms.swapaxes(0, 1))
 
-    def cheapest_actions(self, belief: Floats) -> Ints:
-        """The action of least expected cost for each row of class probabilities; first wins ties.
+    @property
+    def can_be_negative(self) -> bool:
+        return any(terms.min() < 0 for terms in (self.fixed, *self.slopes.values()))
 
-        Not a matrix product, which may round a row differently in batches of different sizes.
-        """
-        expected = belief[:, :1] * self.matrix[0]
-        for label in range(1, len(self.matrix)):
-            expected += belief[:, label : label + 1] * self.matrix[label]
-        return np.asarray(expected.argmin(axis=1), np.int64)
+    def matrices(self, amounts: Floats | None) -> Floats:
+        """[event, label, action] from amounts[event, field], or one matrix for all events."""
+        costs = self.fixed[None]
+        for place, slope in enumerate(self.slopes.values()):
+            assert amounts is not None
+            costs = costs + amounts[:, place, None, None] * slope
+        return costs
+
+    def cheapest_actions(self, belief: Floats, amounts: Floats | None = None) -> Ints:
+        return cheapest_actions(belief, self.matrices(amounts))
+
+
+def matrix_numbers(matrices: Floats, events: Ints) -> Ints:
+    """Which of these matrices is each event's: its own, or the one that all share."""
+    return events if len(matrices) > 1 else np.zeros_like(events)
+
+
+def cheapest_actions(belief: Floats, matrices: Floats) -> Ints:
+    """The action of least expected cost for each row of class probabilities; first wins ties.
+
+    Not a matrix product, which may round a row differently in batches of different sizes.
+    """
+    expected = belief[:, :1] * matrices[:, 0]
+    for label in range(1, matrices.shape[1]):
+        expected += belief[:, label : label + 1] * matrices[:, label]
+    return np.asarray(expected.argmin(axis=1), np.int64)
+
+
+def threshold_actions(belief: Floats, matrices: Floats, threshold: float) -> Ints:
+    """The cheapest flagging action where the risk is above the threshold, and else the first."""
+    flags = flagging_actions(*matrices.shape[1:])
+    flagged = 1 + cheapest_actions(belief, matrices[:, :, flags])
+    return np.where(risk_of(belief) > threshold, flagged, ALLOW)
+
+
+def risk_of(belief: Floats) -> Floats:
+    """The chance that each event is not negative."""
+    return np.asarray(belief[:, 1:].sum(axis=1))
+
+
+def with_real_losses(
+    costs: Floats, labels: Ints, actions: Ints, losses: Floats, flags: Bools
+) -> Floats:
+    """costs[event, action] under each event's label, with the mistake priced at its real loss.
+
+    The mistake is to allow a positive, or to flag a negative. A loss is NaN where none is known.
+    A loss of zero after the right action says nothing of what the mistake would have cost.
+    """
+    mistakes = np.where((labels == NEGATIVE)[:, None], flags, np.arange(len(flags)) == ALLOW)
+    told = (losses > 0) | ((losses == 0) & mistakes[np.arange(len(actions)), actions])
+    return np.where(mistakes & told[:, None], losses[:, None], costs)
 
 
 def flagging_actions(labels: int, actions: int) -> Bools:

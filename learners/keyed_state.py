@@ -49,6 +49,18 @@ class KeyedState:
             if outside.any():
                 raise LearnerError(f"the stored {name!r} holds {values[outside][0]}, out of range")
 
+    def export(self, slot: int) -> dict[str, bytes]:
+        """One key's arrays, for a state that is small enough for a manifest."""
+        return {name: array[slot].tobytes() for name, array in self._arrays.items()}
+
+    def restore(self, slot: int, exported: Mapping[str, bytes]) -> None:
+        """An array that is not among the exported ones stays as it is."""
+        for name in self.initial.keys() & exported.keys():
+            if len(exported[name]) != (like := self.initial[name]).nbytes:
+                raise LearnerError(f"the stored {name!r} has another size")
+            self._arrays[name][slot] = np.frombuffer(exported[name], like.dtype).reshape(like.shape)
+        self.check(np.array([slot]))
+
     def reset(self, slot: int) -> None:
         for name, value in self.initial.items():
             self._arrays[name][slot] = value

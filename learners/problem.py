@@ -8,7 +8,7 @@ import numpy as np
 from learners.arrays import Floats
 from learners.costs import CostModel
 
-FeedbackKind = Literal["full", "selective", "bandit"]
+FeedbackKind = Literal["full", "selective", "chargeback", "bandit"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,11 @@ class Problem:
     contexts: int = 1
     """How many values `Rows.context` can take."""
     feedback: FeedbackKind = "full"
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether some actions get labels only in a random sample."""
+        return self.feedback in ("selective", "chargeback")
 
     @property
     def labels(self) -> int:

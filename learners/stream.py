@@ -4,6 +4,7 @@ import numpy as np
 
 from learners.arrays import Array, Floats, Ints
 from learners.batch import NO_LABEL, Batch, Feedback, Rows
+from learners.costs import cheapest_actions, matrix_numbers, risk_of
 from learners.learner import Learner
 from learners.problem import mean_scores
 
@@ -19,6 +20,8 @@ def stream_batch(
     contexts: Ints | None = None,
     slots: Ints | None = None,
     costs: Floats | None = None,
+    amounts: Floats | None = None,
+    baseline: Ints | None = None,
     seed: int = 0,
 ) -> Batch:
     """A whole stream as one batch, in which events win ties and NO_LABEL never arrives.
@@ -31,6 +34,7 @@ def stream_batch(
     times = 1000 * np.arange(events) if times is None else times
     label_times = times if label_times is None else label_times
     leaves = leaves if learner.uses_leaves else None
+    belief, matrices = mean_scores(scores), problem.costs.matrices(amounts)
     rows = Rows(
         slot=zeros if slots is None else np.ascontiguousarray(slots, np.int64),
         time=np.ascontiguousarray(times, np.int64),
@@ -38,9 +42,13 @@ def stream_batch(
         leaves=np.ascontiguousarray(np.empty((events, 0)) if leaves is None else leaves, np.uint16),
         has_leaves=np.full(events, leaves is not None),
         context=zeros if contexts is None else np.ascontiguousarray(contexts, np.int64),
-        baseline=problem.costs.cheapest_actions(mean_scores(scores)),
+        baseline=cheapest_actions(belief, matrices)
+        if baseline is None
+        else baseline.astype(np.int64),
+        costs=matrices,
         draw=np.random.default_rng(seed).random(events),
-        belief=mean_scores(scores),
+        belief=belief,
+        risk=risk_of(belief),
         probabilities=np.zeros((events, problem.actions)),
         action=zeros.copy(),
         expert=zeros.copy(),
@@ -48,11 +56,12 @@ def stream_batch(
     )
     labelled = np.flatnonzero(labels != NO_LABEL)
     labelled = labelled[np.argsort(label_times[labelled], kind="stable")]
+    priced = matrices[matrix_numbers(matrices, labelled), labels[labelled]]
     feedback = Feedback(
         row=labelled,
         label=labels[labelled].astype(np.int64),
         previous=np.full(len(labelled), NO_LABEL),
-        costs=problem.costs.matrix[labels[labelled]] if costs is None else costs[labelled],
+        costs=priced if costs is None else costs[labelled],
         weight=np.ones(len(labelled)),
         time=label_times[labelled].astype(np.int64),
     )

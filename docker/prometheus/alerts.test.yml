@@ -88,6 +88,7 @@ tests:
       - { series: 'boltzflow_cost{job="many"}', values: 0+12x120 }
       - { series: 'boltzflow_baseline_cost{job="many"}', values: 9000+10x120 }
       - { series: 'boltzflow_labels_total{job="many",fate="matched"}', values: 0+100x120 }
+      - { series: 'boltzflow_chargebacks{job="many"}', values: 0x120 }
       - { series: 'boltzflow_cost{job="few"}', values: 0+2x120 }
       - { series: 'boltzflow_baseline_cost{job="few"}', values: 0+1x120 }
       - { series: 'boltzflow_labels_total{job="few",fate="matched"}', values: 0+5x120 }
@@ -95,6 +96,16 @@ tests:
       - expr: *firing
         eval_time: 2h
         exp_samples: [{ labels: '{alertname="BoltzflowWorseThanThreshold"}', value: 1 }]
+
+  - name: costs under chargebacks
+    interval: 1m
+    input_series:
+      - { series: 'boltzflow_cost{job="held"}', values: 0+20x120 }
+      - { series: 'boltzflow_baseline_cost{job="held"}', values: 0+10x120 }
+      - { series: 'boltzflow_labels_total{job="held",fate="matched"}', values: 0+100x120 }
+      - { series: 'boltzflow_chargebacks{job="held"}', values: 1x120 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 2h, exp_samples: [] }
 
   - name: dead letters and unmatched labels
     interval: 1m

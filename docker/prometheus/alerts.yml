@@ -64,16 +64,19 @@ groups:
         annotations:
           summary: An action's share has more than doubled or halved against the last day.
 
+      # Not under chargebacks: there the costs of positives come first, one held-out event weighs
+      # as much as a hundred others, and without a holdout no catch is counted at all.
       - alert: BoltzflowWorseThanThreshold
         expr: |
           sum by (job) (delta(boltzflow_cost[6h]) - delta(boltzflow_baseline_cost[6h]))
             > 0.1 * abs(sum by (job) (delta(boltzflow_baseline_cost[6h])))
           and sum by (job) (increase(boltzflow_labels_total{fate=~"matched|early_matched"}[6h]))
             > 1000
+          unless max by (job) (boltzflow_chargebacks) == 1
         for: 30m
         labels: { severity: warning }
         annotations:
-          summary: Over six hours of labels, the job cost 10% more than the static threshold.
+          summary: Over six hours of labels, the job cost 10% more than the baseline.
 
       - alert: BoltzflowDeadLetters
         expr: |

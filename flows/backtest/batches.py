@@ -1,15 +1,18 @@
 """A table's timeline as the engine's input, in batches."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from flows.backtest.record import SetAside
+from flows.amounts import refusals, table_amounts
+from flows.backtest.set_aside import SetAside
+from flows.codecs.decoding import not_probabilities
 from flows.errors import JobError
 from flows.settings.setup import Setup
-from learners.arrays import Ints
+from learners.arrays import Bools, Floats, Ints
 from learners.batch import NO_LABEL
+from learners.costs import NEGATIVE
 from learners.engine.inputs import (
     Events,
     Labels,
@@ -17,7 +20,7 @@ from learners.engine.inputs import (
     selected,
     steps_from,
 )
-from learners.engine.scoring import are_numbers, are_probabilities
+from learners.engine.scoring import are_probabilities
 from producers.tables.chunks import EventChunk, LabelChunk, StreamBatch
 
 
@@ -28,10 +31,13 @@ class TableBatch(NamedTuple):
     truth: Ints
     """By event, the label that will come, or NO_LABEL."""
     label_times: Ints
+    losses: Floats | None
+    assumed: Bools
+    """By event: its `truth` is not the table's, but the label that silence means."""
 
 
 def batches_of(setup: Setup, stream: StreamBatch, size: int) -> Iterator[TableBatch]:
-    """Of at most `size` events each."""
+    """Of at most `size` events each. With chargebacks, no negative label comes."""
     events, labels = events_of(setup, stream.events), labels_of(setup, stream.labels)
     truth = _label_indices(setup, stream.events.labels)
     first_label = 0
@@ -43,32 +49,50 @@ def batches_of(setup: Setup, stream: StreamBatch, size: int) -> Iterator[TableBa
         scored = ScoredBatch(
             own, setup.score(own), selected(labels, slice(first_label, last_label)), steps
         )
-        yield TableBatch(scored, truth[rows], stream.events.label_times[rows])
+        if setup.problem.feedback == "chargeback":
+            scored = scored.keeping(np.ones(len(own.ids), bool), scored.labels.values != NEGATIVE)
+        losses = None if stream.events.losses is None else stream.events.losses[rows]
+        label_times = stream.events.label_times[rows]
+        yield TableBatch(scored, truth[rows], label_times, losses, np.zeros(len(own.ids), bool))
         first_label = last_label
 
 
-def without_unscored(batch: TableBatch, set_aside: SetAside) -> TableBatch:
-    """As in the job, the labels of the events that get no score still come."""
-    if (scored := are_numbers(batch.scored.scores)).all():
+def without_refused(setup: Setup, batch: TableBatch, set_aside: SetAside) -> TableBatch:
+    """As in the job, the labels of the events that cannot be decided still come."""
+    events = batch.scored.events
+    if not (refused := refusals(setup, events, batch.scored.scores)):
         return batch
-    unscored = selected(batch.scored.events, np.flatnonzero(~scored))
-    set_aside.add(unscored.ids, batch.truth[~scored] >= 0)
-    return TableBatch(batch.scored.keeping(scored), batch.truth[scored], batch.label_times[scored])
+    for row, (_, cause) in sorted(refused.items()):
+        set_aside.add(events.ids[row], cause, labelled=bool(batch.truth[row] >= 0))
+    kept = np.ones(len(events.ids), bool)
+    kept[list(refused)] = False
+    columns: list[Any] = [None if column is None else column[kept] for column in batch[1:]]
+    return TableBatch(batch.scored.keeping(kept), *columns)
 
 
 def events_of(setup: Setup, chunk: EventChunk) -> Events:
     count = len(chunk)
-    scores = np.full((count, setup.score_width), np.nan) if chunk.scores is None else chunk.scores
+    scores = (
+        np.full((count, setup.score_width), np.nan)
+        if chunk.scores is None
+        else setup.probabilities(chunk.scores)
+    )
     if chunk.scores is not None and not (fits := are_probabilities(setup.problem, scores)).all():
-        raise JobError(f"event {chunk.ids[fits.argmin()]:.100}: its scores are not probabilities")
+        raise JobError(f"event {chunk.ids[fits.argmin()]:.100}: {not_probabilities(setup)}")
     features = np.empty((count, 0), np.float32) if chunk.features is None else chunk.features
     contexts = setup.context_indices(chunk.contexts or [None] * count)
-    return Events(chunk.ids, chunk.keys, chunk.times, contexts, features, scores)
+    events = Events(chunk.ids, chunk.keys, chunk.times, contexts, features, scores)
+    return events._replace(
+        amounts=table_amounts(setup, features, chunk.amounts),
+        baselines=setup.baseline_indices(chunk.baselines or []),
+    )
 
 
 def labels_of(setup: Setup, chunk: LabelChunk) -> Labels:
     values = _label_indices(setup, chunk.values)
-    return Labels(chunk.ids, chunk.keys, chunk.times, values, np.zeros(len(values)))
+    labels = Labels(chunk.ids, chunk.keys, chunk.times, values, np.zeros(len(values)))
+    ranks = setup.source_ranks(chunk.sources or [None] * len(values))
+    return labels._replace(losses=chunk.losses, ranks=ranks)
 
 
 def _label_indices(setup: Setup, values: list[str] | list[str | None]) -> Ints:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from flows.backtest.batches import TableBatch
 from flows.backtest.policy_run import PolicyRun
-from flows.codecs.encoding import label_chances
+from flows.backtest.prices import action_prices
 from learners.arrays import Bools, Floats, Ints
 from learners.engine.results import Decisions
 from learners.engine.scoring import published_scores
@@ -19,14 +19,16 @@ def decision_rows(
     batch: TableBatch, runs: Sequence[PolicyRun], made: Sequence[Decisions]
 ) -> pa.RecordBatch:
     setup, table = runs[0].setup, made[0].table
-    actions, costs, unknown = setup.vocabulary.actions, setup.problem.costs.matrix, batch.truth < 0
-    audit, label_chance = label_chances(setup, table)
+    actions, events, unknown = setup.vocabulary.actions, batch.scored.events, batch.truth < 0
+    prices = action_prices(setup.engine, batch.truth, table["action"], events.amounts, batch.losses)
+    each, no = np.arange(len(unknown)), np.zeros(len(unknown), bool)
+    audit, label_chance = made[0].audited, table["label_chance"]
     columns = {
-        "id": pa.array(batch.scored.events.ids, pa.string()),
-        "key": pa.array(batch.scored.events.keys, pa.string()),
-        "time": pa.array(batch.scored.events.times, _TIME),
+        "id": pa.array(events.ids, pa.string()),
+        "key": pa.array(events.keys, pa.string()),
+        "time": pa.array(events.times, _TIME),
         "action": _names(actions, table["action"]),
-        "probability": table["probabilities"][np.arange(len(audit)), table["action"]],
+        "probability": table["probabilities"][each, table["action"]],
         "probabilities": _lists(table["probabilities"]),
         "scores": _lists(published_scores(table["scores"])),
         "baseline": _names(actions, table["baseline"]),
@@ -36,12 +38,26 @@ def decision_rows(
         "label_chance": label_chance,
         "label": _names(setup.vocabulary.labels, batch.truth, unknown),
         "label_time": pa.array(batch.label_times, _TIME, mask=unknown),
-        "cost": pa.array(costs[batch.truth, table["action"]], mask=unknown),
-        "baseline_cost": pa.array(costs[batch.truth, table["baseline"]], mask=unknown),
+        "cost": pa.array(prices[each, table["action"]], mask=unknown),
+        "baseline_cost": pa.array(prices[each, table["baseline"]], mask=unknown),
         "risk": made[0].risk,
+        "holdout": made[0].held_out,
+        "held_back": _names(actions, table["held_back"], ~made[0].held_out),
+        "proposed_baseline": _names(actions, table["proposed_baseline"], ~table["shadow"]),
+        "assumed": batch.assumed,
+        "unreported": no if events.unreported is None else events.unreported,
+        "immature": no,
     }
+    if events.amounts is not None:
+        columns["amounts"] = pa.StructArray.from_arrays(
+            list(events.amounts.T), setup.problem.costs.fields
+        )
+    if batch.losses is not None:
+        columns["loss"] = pa.array(batch.losses, mask=np.isnan(batch.losses))
+    # In shadow mode every learner takes the same actions.
+    own = "proposed" if setup.engine.guards.shadow else "action"
     for other, its in zip(runs[1:], made[1:], strict=True):
-        columns[other.record.column] = _names(actions, its.table["action"])
+        columns[other.record.column] = _names(actions, its.table[own])
     return pa.record_batch(columns)
 
 

@@ -7,12 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from flows.backtest.batches import TableBatch
 from flows.backtest.record import LearnerRecord
+from flows.backtest.reviews import Reviews, reviewed_actions
 from flows.settings.setup import Setup
 from flows.state.checkpoint import capture, commit
 from flows.state.folder import StateFolder, new_identity
 from flows.state.position import Position
 from flows.state.store import FolderStore
+from learners.arrays import Ints
 from learners.engine.counts import COUNTS
 from learners.engine.decision_log import Table
 from learners.engine.engine import Engine
@@ -37,16 +40,18 @@ class PolicyRun:
         for number in range(identity.partitions):
             self.state.partition(number).mkdir()
             store = FolderStore(self.state.partition(number))
-            self.engines.append(Engine(setup.engine, store, identity.secrets))
+            config = setup.engine.for_partition(number, identity.partitions)
+            self.engines.append(Engine(config, store, identity.secrets))
         self._partition = lru_cache(1 << 16)(partial(partition_of, partitions=identity.partitions))
         self.record = LearnerRecord(setup.learner, column, self.engines[0].policy.learner.experts)
+        self._reviews = Reviews(setup, self._decide) if reviewed_actions(setup).any() else None
 
-    def decide(self, batch: ScoredBatch) -> Decisions:
+    def partitions_of(self, keys: list[str]) -> Ints:
+        return np.fromiter(map(self._partition, keys), np.int64, len(keys))
+
+    def decide(self, batch: TableBatch) -> Decisions:
         started = time.thread_time()
-        if len(self.engines) == 1:
-            made, _ = self.engines[0].process(batch)
-        else:
-            made = self._decide_by_partition(batch)
+        made = self._reviews.decide(batch) if self._reviews else self._decide(batch.scored)
         self.record.cpu_seconds += time.thread_time() - started
         for engine in self.engines:
             # Keeps the disk that a long table needs in proportion to the label window.
@@ -64,6 +69,8 @@ class PolicyRun:
         self.record.weights.append(np.average(weights, 0, [count for _, count in busiest]))
 
     def finish(self) -> LearnerRecord:
+        if self._reviews:
+            self._reviews.finish()
         counts = sum(engine.counters.counts for engine in self.engines)
         self.record.counts = dict(zip(COUNTS, np.asarray(counts).tolist(), strict=True))
         for engine in self.engines:
@@ -88,11 +95,10 @@ class PolicyRun:
         for engine in self.engines:
             engine.close()
 
-    def _decide_by_partition(self, batch: ScoredBatch) -> Decisions:
-        of_events, of_labels = (
-            np.fromiter(map(self._partition, columns.keys), np.int64, len(columns.keys))
-            for columns in (batch.events, batch.labels)
-        )
+    def _decide(self, batch: ScoredBatch) -> Decisions:
+        if len(self.engines) == 1:
+            return self.engines[0].process(batch)[0]
+        of_events, of_labels = map(self.partitions_of, (batch.events.keys, batch.labels.keys))
         table: Table = self.engines[0].policy.blank_table(len(of_events))
         decided_by = np.empty(len(of_events), object)
         for number in {*of_events.tolist(), *of_labels.tolist()}:

@@ -4,10 +4,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from learners.arrays import Bools, Floats
+from flows.backtest.blanks import Blanks
+from flows.backtest.set_aside import SetAside
+from flows.backtest.suspect_blocks import SuspectBlocks
+from flows.settings.tree import Settings
+from learners.arrays import Floats
+from learners.costs import CostModel
+from learners.engine.config import EngineConfig
 from learners.problem import FeedbackKind
-
-_IDS_KEPT = 100
 
 
 @dataclass
@@ -28,27 +32,10 @@ class LearnerRecord:
 
 
 @dataclass
-class SetAside:
-    """The rows that got no score, which in the job would be dead letters."""
-
-    events: int = 0
-    labelled: int = 0
-    first_ids: list[str] = field(default_factory=list)
-
-    def add(self, ids: list[str], labelled: Bools) -> None:
-        self.events += len(ids)
-        self.labelled += int(labelled.sum())
-        self.first_ids += ids[: _IDS_KEPT - len(self.first_ids)]
-
-
-@dataclass
 class BacktestRecord:
     """A finished backtest.
 
-    `decisions` has a row per decided event, in time order, with these columns:
-    id, key, time, action, probability, probabilities, scores, baseline, decided_by, proposed,
-    audit, label_chance, label, label_time, cost and baseline_cost (the last four null where the
-    table has no label), risk, and the `column` of each further learner.
+    `decisions` has a row per decided event, in time order, with the columns of `decision_rows`.
     """
 
     decisions: Path
@@ -58,11 +45,27 @@ class BacktestRecord:
     models: tuple[str, ...]
     labels: tuple[str, ...]
     actions: tuple[str, ...]
-    costs: Floats
-    feedback: FeedbackKind
-    audit: float
+    settings: Settings
+    engine: EngineConfig
     label_delay: str | None
     learners: list[LearnerRecord]
     """The first is the one that the backtest is about. The paper's learner is always among them
     where it can run."""
-    set_aside: SetAside = field(default_factory=SetAside)
+    set_aside: SetAside
+    named_baselines: int
+    """How many events name the action of the user's present system."""
+    blanks: Blanks | None
+    """None unless some rows have no label, and the settings take silence for one."""
+    warnings: list[str]
+    """Of the settings."""
+    learned: dict[str, Any] | None = None
+    """From `LearnedCollector.finish`."""
+    suspect_blocks: SuspectBlocks | None = None
+
+    @property
+    def costs(self) -> CostModel:
+        return self.engine.problem.costs
+
+    @property
+    def feedback(self) -> FeedbackKind:
+        return self.engine.problem.feedback

@@ -10,19 +10,26 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from flows.backtest.batches import TableBatch, batches_of, without_unscored
+from flows.backtest.batches import TableBatch, batches_of, without_refused
+from flows.backtest.blanks import Blanks, read_blanks
+from flows.backtest.censoring import names_actions
 from flows.backtest.columns import decision_rows
+from flows.backtest.learned import LearnedCollector
+from flows.backtest.maturity import matured, with_clocks
 from flows.backtest.policy_run import PolicyRun
-from flows.backtest.record import BacktestRecord, SetAside
-from flows.backtest.setups import learner_setups
+from flows.backtest.record import BacktestRecord
+from flows.backtest.set_aside import SetAside
+from flows.backtest.setups import cost_columns, learner_setups
+from flows.backtest.suspect_blocks import BlockTally
 from flows.errors import JobError
-from flows.settings.setup import load_models, wanted_features
+from flows.settings.setup import Setup, load_models, wanted_features
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder
 from flows.state.warm import BACKTEST_STATE
-from learners.engine.scoring import NO_SCORE
+from learners.batch import NO_LABEL
 from producers.progress import ProgressBar
-from producers.tables.reader import open_table
+from producers.tables.chunks import StreamBatch
+from producers.tables.reader import Table, open_table
 from producers.tables.timeline import timeline
 
 _WEIGHT_SAMPLES = 200
@@ -45,8 +52,11 @@ def run_backtest(
     Writes decisions.parquet and the first learner's final state, both or neither.
     """
     scorer = load_models(settings)
-    wanted = wanted_features(scorer)
-    with open_table(given, settings.table, wanted) as table, ExitStack() as stack:
+    wanted, fields = wanted_features(scorer), cost_columns(settings, scorer)
+    with ExitStack() as stack:
+        table = stack.enter_context(
+            open_table(given, settings.table, wanted, fields, settings.models.score_range)
+        )
         setups = learner_setups(settings, scorer, table, learners)
         stream = timeline(
             table, label_delay, missing_share=missing_labels, seed=settings.decisions.seed
@@ -59,12 +69,15 @@ def run_backtest(
             column = f"action_{setup.learner}" if runs else "action"
             run = PolicyRun(setup, staging / setup.learner, column)
             runs.append(stack.enter_context(closing(run)))
-        size = min(max(table.rows // _WEIGHT_SAMPLES, _BATCH_EVENTS[0]), _BATCH_EVENTS[1])
-        batches = chain.from_iterable(batches_of(setups[0], one, size) for one in stream)
-        set_aside = SetAside()
+        blanks = _blanks(setups[0], table, missing_labels, progress)
+        replay = _Replay(runs, table, blanks)
         with progress("Deciding", table.rows) as advance:
-            _write(staging / "decisions", _decide(batches, runs, table.rows, advance, set_aside))
+            _write(staging / "decisions", replay.rows(stream, advance))
         records = [run.finish() for run in runs]
+        learned = replay.learned.finish(runs[0].engines)
+        if blanks:
+            draft = (staging / "decisions").rename(staging / "draft")
+            _write(staging / "decisions", matured(draft, runs[0]))
         runs[0].save_learners()
         shutil.rmtree(out / BACKTEST_STATE, ignore_errors=True)
         runs[0].state.path.rename(out / BACKTEST_STATE)
@@ -79,12 +92,16 @@ def run_backtest(
         else tuple(f"score {n + 1}" for n in range(setups[0].problem.models)),
         vocabulary.labels,
         vocabulary.actions,
-        vocabulary.costs,
-        settings.feedback.kind,
-        settings.feedback.audit,
+        settings,
+        setups[0].engine,
         label_delay,
         records,
-        set_aside,
+        replay.set_aside,
+        replay.named_baselines,
+        blanks,
+        setups[0].warnings(len(runs[0].engines)),
+        learned,
+        replay.blocks.finish(),
     )
 
 
@@ -94,26 +111,54 @@ def _check_replaceable(state: Path) -> None:
         raise JobError(f"{state} is not a backtest's and would be replaced; choose another --out")
 
 
-def _decide(
-    batches: Iterable[TableBatch],
-    runs: list[PolicyRun],
-    rows: int,
-    advance: Callable[[int], None],
-    set_aside: SetAside,
-) -> Iterator[pa.RecordBatch]:
-    done = 0
-    for whole in batches:
-        batch, count = without_unscored(whole, set_aside), len(whole.truth)
-        made = [run.decide(batch.scored) for run in runs]
-        if len(batch.truth):
-            if (done + count) * _WEIGHT_SAMPLES // rows > done * _WEIGHT_SAMPLES // rows:
-                for run in runs:
-                    run.sample_weights(batch.scored)
-            yield decision_rows(batch, runs, made)
-        done += count
-        advance(count)
-    if set_aside.events == done:
-        raise JobError(f"no row can be decided: {NO_SCORE}")
+def _blanks(setup: Setup, table: Table, missing: float, progress: ProgressBar) -> Blanks | None:
+    complete = table.label_counts.total() == table.rows and not missing
+    if complete or setup.engine.ledger.assumed_label == NO_LABEL:
+        return None
+
+    def batches() -> Iterator[TableBatch]:
+        with progress("Reading the labels", table.rows) as advance:
+            for part in timeline(table):
+                for batch in batches_of(setup, part, _BATCH_EVENTS[1]):
+                    yield without_refused(setup, batch, SetAside())
+                    advance(len(batch.truth))
+
+    return read_blanks(setup, table, batches())
+
+
+class _Replay:
+    """Gives a table's stream to every learner, and counts what it meets on the way."""
+
+    def __init__(self, runs: list[PolicyRun], table: Table, blanks: Blanks | None) -> None:
+        self._runs, self._rows, self._blanks = runs, table.rows, blanks
+        self.set_aside, self.named_baselines = SetAside(), 0
+        self.learned = LearnedCollector(runs[0].setup)
+        self.blocks = BlockTally(runs[0].setup, named=names_actions(runs[0].setup, table))
+
+    def rows(
+        self, stream: Iterable[StreamBatch], advance: Callable[[int], None]
+    ) -> Iterator[pa.RecordBatch]:
+        runs, rows, setup, done = self._runs, self._rows, self._runs[0].setup, 0
+        size = min(max(rows // _WEIGHT_SAMPLES, _BATCH_EVENTS[0]), _BATCH_EVENTS[1])
+        for whole in chain.from_iterable(batches_of(setup, part, size) for part in stream):
+            batch, count = without_refused(setup, whole, self.set_aside), len(whole.truth)
+            if self._blanks:
+                batch = self._blanks.filled(setup, batch)
+            if (named := batch.scored.events.baselines) is not None:
+                self.named_baselines += int((named >= 0).sum())
+            made = [run.decide(batch) for run in runs]
+            self.learned.add(batch)
+            if len(batch.truth):
+                self.blocks.add(batch)
+                if (done + count) * _WEIGHT_SAMPLES // rows > done * _WEIGHT_SAMPLES // rows:
+                    for run in runs:
+                        run.sample_weights(batch.scored)
+                decided = decision_rows(batch, runs, made)
+                yield with_clocks(decided, runs[0], made[0]) if self._blanks else decided
+            done += count
+            advance(count)
+        if self.set_aside.events == done:
+            raise JobError(f"no row can be decided: {'; '.join(self.set_aside.causes)}")
 
 
 def _write(path: Path, batches: Iterator[pa.RecordBatch]) -> None:

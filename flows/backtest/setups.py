@@ -6,9 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from flows.amounts import other_fields
 from flows.errors import JobError
 from flows.settings.setup import Setup, check_learner_options, resolve_setup
-from flows.settings.tree import GuardSettings, Settings
+from flows.settings.tree import DecisionSettings, Settings
+from flows.settings.vocabulary import load_vocabulary
 from learners.classifiers.scorer import Scorer
 from learners.errors import LearnerError
 from learners.registry import option_names
@@ -16,6 +18,21 @@ from producers.tables.reader import Table
 
 REFERENCE = "boltzmann"
 """The paper's learner, which every report shows."""
+
+
+def cost_columns(settings: Settings, scorer: Scorer | None) -> list[str]:
+    """The costs' fields that need a column. The table has yet to tell its labels and actions."""
+    costs = settings.costs
+    if not costs.matrix:
+        settings = replace(settings, decisions=DecisionSettings())
+    else:
+        actions = tuple(map(str, range(len(costs.matrix[0]))))
+        settings = replace(settings, decisions=DecisionSettings(actions=actions))
+    try:
+        return other_fields(load_vocabulary(settings, None).costs, scorer)
+    except JobError:
+        # `learner_setups` says what is wrong, in terms of the real labels.
+        return []
 
 
 def learner_setups(
@@ -33,8 +50,7 @@ def learner_setups(
     if all(setup.learner != REFERENCE for setup in setups):
         # It cannot run on every problem, and nobody asked for it.
         with suppress(LearnerError, JobError):
-            plain = replace(settings, learner={"name": REFERENCE}, guards=GuardSettings())
-            setups.append(resolve_setup(plain, scorer))
+            setups.append(resolve_setup(replace(settings, learner={"name": REFERENCE}), scorer))
     return setups
 
 

@@ -22,11 +22,19 @@ def backtest(
     ] = None,
     label_delay: options.LabelDelay = None,
     missing_labels: options.MissingLabels = 0.0,
+    baseline_threshold: options.BaselineThreshold = None,
+    score_range: options.ScoreRange = None,
     fp_cost: options.FalsePositiveCost = None,
     fn_cost: options.FalseNegativeCost = None,
     feedback: options.FeedbackKind = None,
     audit: options.Audit = None,
+    mature_after: options.MatureAfter = None,
+    holdout: options.Holdout = None,
     max_fpr: options.MaxFpr = None,
+    shadow: Annotated[
+        bool | None,
+        Option("--shadow/--no-shadow", help="Act as the baseline, and report on the proposals."),
+    ] = None,
     shards: options.Shards = None,
     partitions: Annotated[
         int | None, Option("--partitions", help="Decide as a job with this many would (1).")
@@ -45,7 +53,12 @@ def backtest(
         fn_cost=fn_cost,
         feedback=feedback,
         audit=audit,
+        mature_after=mature_after,
+        holdout=holdout,
+        baseline_threshold=baseline_threshold,
+        score_range=score_range,
         max_fpr=max_fpr,
+        shadow=shadow,
         seed=seed,
         shards=shards,
         partitions=partitions,
@@ -59,12 +72,17 @@ def backtest(
         label_delay=label_delay,
         missing_labels=missing_labels,
     )
-    facts = write_results(evaluate(record), out)
+    facts = write_results(evaluation := evaluate(record), out)
     for warning in facts["warnings"]:
         err.print(f"warning: {printable(warning)}")
     say(facts["headline"])
-    for name, figures in ({"static threshold": facts["baseline"]} | facts["learners"]).items():
-        if figures["cost"] is not None:
+    if facts["chargeback"]:
+        say(facts["chargeback"]["sentence"])
+    rows = {facts["baseline"]["name"]: facts["proposed_baseline"] or facts["baseline"]}
+    rows |= facts["learners"] | ({facts["learner"]: facts["proposed"]} if facts["proposed"] else {})
+    width = max(17, *map(len, rows))
+    for name, figures in rows.items():
+        if figures["cost"] is not None and not evaluation.is_censored:
             ratio = "" if figures["cost_ratio"] is None else f"  ratio {figures['cost_ratio']:.3f}"
-            terminal.print(f"  {name:<17} cost per event {figures['cost']:.5f}{ratio}")
+            terminal.print(f"  {name:<{width}} cost per event {figures['cost']:.5f}{ratio}")
     terminal.print(f"The report is {out / 'report.html'}")

@@ -2,8 +2,8 @@
 
 from rich.text import Text
 
+from flows.cli import options
 from flows.cli.console import out
-from flows.cli.options import Brokers, Config, Models, State
 from flows.errors import JobError
 from flows.settings.loading import flag_settings, load_settings
 from flows.text import printable
@@ -12,10 +12,31 @@ _STYLES = {"ok": "green", "warning": "yellow", "problem": "bold red"}
 
 
 def check(
-    models: Models = None, state: State = None, brokers: Brokers = None, config: Config = None
+    models: options.Models = None,
+    state: options.State = None,
+    brokers: options.Brokers = None,
+    baseline_threshold: options.BaselineThreshold = None,
+    score_range: options.ScoreRange = None,
+    fp_cost: options.FalsePositiveCost = None,
+    fn_cost: options.FalseNegativeCost = None,
+    feedback: options.FeedbackKind = None,
+    mature_after: options.MatureAfter = None,
+    holdout: options.Holdout = None,
+    config: options.Config = None,
 ) -> None:
     """Before going live, test the settings, models, broker, topics and a few real messages."""
-    flags = flag_settings(brokers=brokers, models=models, state=state)
+    flags = flag_settings(
+        brokers=brokers,
+        models=models,
+        state=state,
+        baseline_threshold=baseline_threshold,
+        score_range=score_range,
+        fp_cost=fp_cost,
+        fn_cost=fn_cost,
+        feedback=feedback,
+        mature_after=mature_after,
+        holdout=holdout,
+    )
     settings = load_settings(config, flags)
 
     from flows.operations.checks.checklist import findings

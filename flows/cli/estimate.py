@@ -1,5 +1,7 @@
 """`boltzflow estimate`"""
 
+import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,16 +12,20 @@ from flows.cli.console import out, progress_bar
 from flows.errors import JobError
 from flows.settings.loading import flag_settings, load_settings
 from flows.settings.tree import Settings
-from flows.text import printable
+from flows.text import percent, printable
 from producers.messages.times import ago
 
 if TYPE_CHECKING:
     from flows.estimates.estimators import Estimates
+    from flows.estimates.holdout import Saving
     from flows.estimates.log import Log
+    from flows.estimates.totals import Total
+    from learners.arrays import Ints
 
 _REMEDIES = {
     "bandit": "try a policy nearer the logged one, a longer log, or a learner that explores more",
     "selective": "wait for more labels, or audit more of the allowed events with --audit",
+    "chargeback": "wait for more mature events, or let more blocks through with --holdout",
 }
 
 
@@ -43,8 +49,13 @@ def estimate(
     fn_cost: options.FalseNegativeCost = None,
     feedback: Annotated[
         str | None,
-        Option("--feedback", metavar="full|bandit", help="Use labels, or only the costs paid."),
+        Option(
+            "--feedback",
+            metavar="full|bandit|chargeback",
+            help="Use labels, only the costs paid, or only mature events.",
+        ),
     ] = None,
+    score_range: options.ScoreRange = None,
     key: Annotated[str | None, Option("--key", help="Only this key's events.")] = None,
     since: Annotated[
         str | None,
@@ -54,13 +65,16 @@ def estimate(
     brokers: options.Brokers = None,
     config: options.Config = None,
 ) -> None:
-    """Estimate from logged decisions what another threshold or cost setting would have cost."""
+    """Estimate the saving, and what another threshold or cost setting would have cost."""
     flags = flag_settings(
-        fp_cost=fp_cost, fn_cost=fn_cost, feedback=feedback, models=models, brokers=brokers
+        fp_cost=fp_cost,
+        fn_cost=fn_cost,
+        feedback=feedback,
+        score_range=score_range,
+        models=models,
+        brokers=brokers,
     )
     settings = load_settings(config, flags)
-    if not all(0 <= threshold <= 1 for threshold in thresholds or ()):
-        raise JobError("--threshold is a score, from 0 to 1")
     if backtest is None:
         log = _read_topics(settings, key, since)
     elif since or brokers:
@@ -84,14 +98,95 @@ def _read_topics(settings: Settings, key: str | None, since: str | None) -> "Log
 
 
 def _report(log: "Log", thresholds: list[float]) -> None:
-    from flows.estimates.estimators import Unsupported
+    from flows.estimates.savings import logged_saving, proposed_saving
 
     block = printable(log.vocabulary.actions[1])
-    policies = {f"{block} above {each:g}": log.threshold_policy(each) for each in thresholds}
+    side = "above" if log.score_range[0] < log.score_range[1] else "below"
+    policies = {f"{block} {side} {each:g}": log.threshold_policy(each) for each in thresholds}
     policies = policies or {"the static threshold for these costs": log.static_policy()}
-    out.print(f"Cost per event over {len(log.action):,} events with {log.feedback} feedback.")
+    chargebacks = log.feedback == "chargeback"
+    events = f"{len(log.action):,} {'mature ' * chargebacks}events"
+    out.print(f"Cost per event over {events} with {log.feedback} feedback.")
+    for note in log.notes:
+        out.print(printable(note))
     if log.priced_as_logged:
         out.print("Costs came without labels, so a cost setting changes the policy, not its price.")
+    elif real := log.real_losses:
+        out.print(f"{real:,} events are priced at their real loss, which no cost setting changes.")
+    saving = logged_saving(log)
+    _show_saving("Saving against the baseline", saving, log)
+    if (truth := log.true_cost(log.action)) is not None and saving.unlabelled:
+        out.print(
+            f"  by every label {(log.true_cost(log.sides.baseline) or 0) - truth:#.4g} an event"
+        )
+    if proposals := proposed_saving(log):
+        _show_saving(f"Saving of {proposals.events:,} proposals in shadow mode", proposals, log)
+    if chargebacks:
+        # Without a holdout only a threshold that was asked for is a failure.
+        refused = _show_sampled(log, saving, policies) * bool(thresholds)
+    else:
+        refused = _show_weighted(log, policies)
+    if refused:
+        remedy = _REMEDIES[log.feedback]
+        if log.feedback == "bandit" and not log.priced_as_logged:
+            remedy += "; as this log has its labels, --feedback full gives the exact cost"
+        raise JobError(f"the log cannot support {', '.join(refused)}: {remedy}")
+
+
+def _show_saving(title: str, saving: "Saving", log: "Log") -> None:
+    if saving.total is None or saving.per_event is None:
+        out.print(f"{title}: cannot be known, as {saving.reason}.")
+        if saving.limits:
+            least, most = map(_in_all, saving.limits)
+            out.print(f"  Whatever their labels are, it is from {least} to {most} in all.")
+        return
+    out.print(f"{title}: {_interval(saving.total, _in_all, ' in all')}")
+    out.print(f"  {_interval(saving.per_event, unit=' an event')}")
+    if saving.share:
+        out.print(f"  {_interval(saving.share, percent, ' of its cost')}")
+    if saving.held_out:
+        sample = "held-out" if log.feedback == "chargeback" else "labelled"
+        out.print(
+            f"  The two sides differ on {saving.unlabelled:,} events without a label, "
+            f"and on {saving.held_out:,} {sample} ones that stand for them."
+        )
+    if saving.bounded:
+        out.print(
+            f"  Nothing stands for {saving.bounded:,} of them, which had no chance of a label: the "
+            "figure goes by their risk, and the interval allows any label."
+        )
+
+
+def _show_sampled(log: "Log", logged: "Saving", policies: dict[str, "Ints"]) -> list[str]:
+    """Costs and savings by the holdout. Returns the policies that it tells nothing of."""
+    from flows.estimates.savings import policy_saving
+
+    if not logged.events:
+        return list(policies)
+
+    def show(name: str, total: "Total | None", policy: "Ints") -> None:
+        unknown = "unknown, as no held-out event stands for the blocks"
+        out.print(f"{name}: {_interval(total.over(logged.events)) if total else unknown}")
+        if (truth := log.true_cost(policy)) is not None:
+            out.print(f"  by every label {truth:#.4g}")
+
+    show("as logged", logged.cost, log.action)
+    show("the baseline", logged.baseline_cost, log.sides.baseline)
+    refused = []
+    for name, policy in policies.items():
+        saving = policy_saving(log, policy)
+        show(name, saving.cost, policy)
+        if saving.per_event:
+            out.print(f"  saving against the baseline {_interval(saving.per_event)}")
+        elif not saving.cost:
+            refused.append(name)
+    return refused
+
+
+def _show_weighted(log: "Log", policies: dict[str, "Ints"]) -> list[str]:
+    """Returns the policies that were refused."""
+    from flows.estimates.estimators import Unsupported
+
     refused = []
     for name, policy in ({"as logged": None} | policies).items():
         try:
@@ -101,11 +196,19 @@ def _report(log: "Log", thresholds: list[float]) -> None:
             refused.append(name)
             continue
         _show(name, estimates, log.true_cost(log.action if policy is None else policy))
-    if refused:
-        remedy = _REMEDIES[log.feedback]
-        if log.feedback == "bandit" and not log.priced_as_logged:
-            remedy += "; as this log has its labels, --feedback full gives the exact cost"
-        raise JobError(f"the log cannot support {', '.join(refused)}: {remedy}")
+    return refused
+
+
+def _in_all(cost: float) -> str:
+    return f"{cost:z,.0f}" if abs(cost) >= 1000 else f"{cost:z.4g}"
+
+
+def _interval(
+    total: "Total", text: Callable[[float], str] = "{:z#.4g}".format, unit: str = ""
+) -> str:
+    value, low, high = map(text, total)
+    exact = math.isclose(total.low, total.high)
+    return f"{value}{unit} (exact)" if exact else f"{value}{unit}  95%: {low} to {high}"
 
 
 def _show(name: str, estimates: "Estimates", truth: float | None) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from flows.cli.console import progress_bar, say
-from flows.cli.options import Brokers, Config, Models
+from flows.cli.options import Brokers, Config, Models, State
 from flows.errors import JobError
 from flows.settings.loading import flag_settings, load_settings
 
@@ -16,15 +16,20 @@ def explain(
     everything: Annotated[
         bool, Option("--all", help="Find every decision on this id, not only the latest.")
     ] = False,
+    brief: Annotated[
+        bool, Option("--brief", help="Leave out the reasons in features, which take seconds.")
+    ] = False,
     models: Models = None,
+    state: State = None,
     brokers: Brokers = None,
     config: Config = None,
 ) -> None:
-    """Say why an event got its action, and what its label was."""
-    settings = load_settings(config, flag_settings(brokers=brokers, models=models))
+    """Say why an event got its action, in its features, and what its label was."""
+    settings = load_settings(config, flag_settings(brokers=brokers, models=models, state=state))
 
     from flows.operations.explanation import explanation
     from flows.operations.lookup import find_history
+    from flows.operations.reasons import ReasonFinder
     from flows.settings.names import load_naming
 
     naming = load_naming(settings)
@@ -36,4 +41,4 @@ def explain(
             f"{'' if key is None else f' and the key {key}'}: the job has not read the event yet, "
             f"or retention has deleted it from {settings.topics.decisions}"
         )
-    say(*explanation(history, naming))
+    say(*explanation(history, naming, None if brief else ReasonFinder(settings, naming)))

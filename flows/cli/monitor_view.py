@@ -55,8 +55,7 @@ def _parts(figures: Figures) -> Iterator[RenderableType]:
         title += f" · models {versions.models} · settings {versions.settings}"
     yield _line(f"boltzflow · {title}", "bold")
     yield from (_line(warning, "yellow") for warning in figures.warnings)
-    if verdict := wording.shadow_verdict(scope):
-        yield _line(verdict, "cyan")
+    yield from (_line(notice, "cyan") for notice in wording.notices(scope))
     headlines = Table.grid(padding=(0, 2))
     for style, justify in (("", "left"), ("bold", "right"), ("dim", "left")):
         headlines.add_column(style=style, justify=justify)  # type: ignore[arg-type]

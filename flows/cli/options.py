@@ -29,18 +29,49 @@ Shards = Annotated[
     int | None, Option("--shards", help="Split each key into this many learners, by id.")
 ]
 FalsePositiveCost = Annotated[
-    float | None, Option("--fp-cost", metavar="X", help="The cost of a false positive (1).")
+    str | None, Option("--fp-cost", metavar="COST", help="The cost of a false positive (1).")
 ]
 FalseNegativeCost = Annotated[
-    float | None, Option("--fn-cost", metavar="Y", help="The cost of a false negative (1).")
+    str | None,
+    Option(
+        "--fn-cost",
+        metavar="COST",
+        help='The cost of a false negative (1), such as 5 or "2 + 0.9 * amount".',
+    ),
 ]
 FeedbackKind = Annotated[
     str | None,
-    Option("--feedback", metavar="full|selective|bandit", help="What comes back (full)."),
+    Option(
+        "--feedback",
+        metavar="KIND",
+        help="What comes back: full (the default), selective, chargeback or bandit.",
+    ),
 ]
 Audit = Annotated[
     float | None,
     Option("--audit", metavar="SHARE", help="Mark this share of allowed events for labelling."),
+]
+MatureAfter = Annotated[
+    str | None,
+    Option(
+        "--mature-after",
+        metavar="TIME",
+        help="With chargebacks: silence for so long means negative (90d).",
+    ),
+]
+Holdout = Annotated[
+    float | None,
+    Option(
+        "--holdout", metavar="SHARE", help="With chargebacks: let this share of blocks through."
+    ),
+]
+BaselineThreshold = Annotated[
+    float | None,
+    Option("--baseline-threshold", metavar="X", help="Your own rule: block above this mean score."),
+]
+ScoreRange = Annotated[
+    str | None,
+    Option("--score-range", metavar="LOW..HIGH", help="The scale of the events' scores (0..1)."),
 ]
 MaxFpr = Annotated[
     float | None, Option("--max-fpr", metavar="RATE", help="A ceiling on the false-positive rate.")

@@ -1,14 +1,24 @@
 """`boltzflow replay`."""
 
+import logging
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from flows.cli import options
-from flows.cli.console import err, out, progress_bar
+from flows.cli.console import err, out, progress_bar, say
 from flows.errors import JobError
+from flows.report.plurals import counted
 from flows.settings.loading import flag_settings, load_settings
+from flows.settings.tree import Settings
+
+if TYPE_CHECKING:
+    from flows.settings.vocabulary import Vocabulary
+    from learners.classifiers.scorer import Scorer
+    from producers.tables.reader import Table
+
+log = logging.getLogger(__name__)
 
 
 def replay(
@@ -16,6 +26,8 @@ def replay(
     models: options.Models = None,
     label_delay: options.LabelDelay = None,
     missing_labels: options.MissingLabels = 0.0,
+    feedback: options.FeedbackKind = None,
+    score_range: options.ScoreRange = None,
     speed_up: Annotated[
         float | None,
         Option("--speed-up", metavar="X", help="Replay at X times the table's own pace."),
@@ -32,30 +44,55 @@ def replay(
     config: options.Config = None,
 ) -> None:
     """Publish a table's events and delayed labels to Kafka, paced or at full speed."""
+    from flows.cli.replay_caveats import chargeback_caveats
     from producers.kafka.replay import Pace
     from producers.kafka.replay import replay as publish
     from producers.tables.reader import open_table
     from producers.tables.timeline import timeline
 
     flags = flag_settings(
-        models=models, shards=shards, partitions=partitions, seed=seed, brokers=brokers
+        models=models,
+        shards=shards,
+        partitions=partitions,
+        seed=seed,
+        brokers=brokers,
+        feedback=feedback,
+        score_range=score_range,
     )
     settings = load_settings(config, flags)
     pace = Pace(speed_up, rate)
-    wanted = None
+    scorer = wanted = None
     if settings.models.path:
         from flows.settings.setup import wanted_features
         from learners.classifiers.scorer import load_scorer
 
-        wanted = wanted_features(load_scorer(Path(settings.models.path)))
-    with open_table(table, settings.table, wanted) as source:
+        scorer = load_scorer(Path(settings.models.path))
+        wanted = wanted_features(scorer)
+    fields = _cost_fields(settings, scorer) if scorer else []
+    with open_table(table, settings.table, wanted, fields, settings.models.score_range) as source:
         if source.categories and not wanted:
             name = (source.feature_names or ())[min(source.categories)]
             raise JobError(
                 f"column {name} holds categories, whose codes only the models know: give --models"
             )
+        for role, name in () if wanted else source.displaced_roles.items():
+            log.warning(
+                "Column %s is sent as a feature; if it is the %s, give --models", name, role
+            )
+        source.add_spare_fields()
+        chargeback = settings.feedback.kind == "chargeback"
+        if feedback and settings.feedback.kind in ("selective", "bandit"):
+            log.warning("Replay cannot see the job's actions, so it sends every label")
+        withheld = _negative_labels(source, settings, scorer) if chargeback else set()
+        if chargeback:
+            for caveat in chargeback_caveats(source, _vocabulary(settings, scorer), withheld):
+                log.warning("%s", caveat)
         batches = timeline(
-            source, label_delay, missing_share=missing_labels, seed=settings.decisions.seed
+            source,
+            label_delay,
+            missing_share=missing_labels,
+            seed=settings.decisions.seed,
+            withheld=withheld,
         )
         shown = 0
 
@@ -72,11 +109,50 @@ def replay(
                 settings.kafka,
                 settings.topics,
                 feature_names=source.feature_names,
+                field_names=source.field_names,
                 pace=pace,
                 after_batch=show,
             )
-    kind = "synthetic events" if source.synthetic else "events"
+    kind = "synthetic event" if source.synthetic else "event"
     topics = settings.topics
     out.print(
-        f"Sent {events:,} {kind} to {topics.events} and {labels:,} labels to {topics.labels}."
+        f"Sent {counted(events, kind)} to {topics.events} "
+        f"and {counted(labels, 'label')} to {topics.labels}."
     )
+    if source.field_names:
+        say(f"Events carry these fields for cost formulas: {', '.join(source.field_names)}.")
+    if count := sum(source.label_counts[label] for label in withheld):
+        out.print(
+            f"Withheld {counted(count, 'negative label')}, from any source: "
+            "with chargebacks, silence means negative."
+        )
+
+
+def _vocabulary(settings: Settings, scorer: "Scorer | None") -> "Vocabulary":
+    from flows.settings.vocabulary import load_vocabulary
+
+    classes = scorer.class_names or tuple(map(str, range(scorer.classes))) if scorer else None
+    return load_vocabulary(settings, classes)
+
+
+def _cost_fields(settings: Settings, scorer: "Scorer") -> list[str]:
+    """Of the costs in the settings, if any. Models without feature names leave no spare columns."""
+    from flows.amounts import other_fields
+    from producers.messages.formats import EVENT_FIELDS
+
+    fields = other_fields(_vocabulary(settings, scorer).costs, scorer)
+    return [field for field in fields if field not in EVENT_FIELDS]
+
+
+def _negative_labels(table: "Table", settings: Settings, scorer: "Scorer | None") -> set[str]:
+    """The ways in which the table writes the first label."""
+    vocabulary = _vocabulary(settings, scorer)
+    indices = {label: vocabulary.label_index(label) for label in table.label_values}
+    negative = {label for label, index in indices.items() if index == 0}
+    if not negative and len(indices) > 1 and None in indices.values():
+        found = ", ".join(f"{label!r:.40}" for label in table.label_values[:6])
+        raise JobError(
+            f"{table.path} has the labels {found}, but the negative one is to be "
+            f"{vocabulary.labels[0]!r}: set decisions.labels to their names, the negative first"
+        )
+    return negative

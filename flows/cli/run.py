@@ -35,14 +35,18 @@ def run(
     learner: Annotated[
         str | None, Option("--learner", metavar="NAME", help="The learner (adaptive).")
     ] = None,
+    baseline_threshold: options.BaselineThreshold = None,
+    score_range: options.ScoreRange = None,
     fp_cost: options.FalsePositiveCost = None,
     fn_cost: options.FalseNegativeCost = None,
     feedback: options.FeedbackKind = None,
     audit: options.Audit = None,
+    mature_after: options.MatureAfter = None,
+    holdout: options.Holdout = None,
     max_fpr: options.MaxFpr = None,
     shadow: Annotated[
         bool | None,
-        Option("--shadow/--no-shadow", help="Act as the static threshold, and learn meanwhile."),
+        Option("--shadow/--no-shadow", help="Act as the baseline, and learn meanwhile."),
     ] = None,
     freeze: Annotated[bool | None, Option("--freeze/--no-freeze", help="Learn nothing.")] = None,
     seed: Annotated[int | None, Option("--seed", help="Fixes the draws (a secret one).")] = None,
@@ -73,6 +77,10 @@ def run(
         fn_cost=fn_cost,
         feedback=feedback,
         audit=audit,
+        mature_after=mature_after,
+        holdout=holdout,
+        baseline_threshold=baseline_threshold,
+        score_range=score_range,
         max_fpr=max_fpr,
         seed=seed,
         learner=learner,
@@ -97,10 +105,17 @@ def run(
 
     run_job(settings, progress_bar, workers=workers, peers=peers, process_id=process_id)
     so_far = totals(StateFolder(Path(settings.job.state)))
+    own = so_far.own_baselines or settings.decisions.baseline_threshold is not None
+    rule = "your baseline" if own else "the static threshold"
+    # Summed as they come, chargebacks would count before the negatives of the same days.
+    cost = (
+        "`boltzflow estimate` says what is known of the saving."
+        if settings.feedback.kind == "chargeback"
+        else f"Cost {so_far.cost:,.8g} against {rule}'s {so_far.baseline_cost:,.8g}."
+    )
     out.print(
         f"So far: {so_far.decisions:,} decisions, {so_far.outcomes:,} outcomes, "
-        f"{so_far.dead_letters:,} dead letters. Cost {so_far.cost:,.8g} against the static "
-        f"threshold's {so_far.baseline_cost:,.8g}."
+        f"{so_far.dead_letters:,} dead letters. {cost}"
     )
 
 

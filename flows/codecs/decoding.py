@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
 from flows.codecs.features import FeatureReader, Unusable
+from flows.codecs.fields import AmountReader
 from flows.settings.setup import Setup
 from learners.arrays import Floats, Ints
 from learners.batch import COST_ONLY, NO_LABEL
@@ -29,6 +30,7 @@ _STRING_OR_NONFINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity', re.D
 _AS_FEATURES = {b"NaN": b"null", b"Infinity": b"1e308", b"-Infinity": b"-1e308"}
 _AS_MISFITS = dict.fromkeys(_AS_FEATURES, b"{}")
 """No field that we read takes an object, except the features."""
+_Message = TypeVar("_Message", Header, Event, Label)
 
 
 class Rejection(NamedTuple):
@@ -49,12 +51,29 @@ class _Dated(msgspec.Struct):
     time: int | float | str
 
 
-_decode_header = msgspec.json.Decoder(Header).decode
-_decode_event = msgspec.json.Decoder(Event).decode
-_decode_label = msgspec.json.Decoder(Label).decode
+def _decoder(kind: type[_Message], lenient: str) -> Callable[[bytes], _Message]:
+    """Earlier versions passed over the field `lenient`, so no value of it may spoil a message."""
+    decode = msgspec.json.Decoder(kind).decode
+
+    def decode_leniently(text: bytes) -> _Message:
+        try:
+            return decode(text)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            with suppress(*_UNREADABLE):
+                if lenient in (fields := _decode_fields(text)):
+                    return decode(msgspec.json.encode(fields | {lenient: {}}))
+            raise
+
+    return decode_leniently
+
+
+_decode_header, _decode_event = _decoder(Header, "baseline"), _decoder(Event, "baseline")
+_decode_label = _decoder(Label, "source")
+_decode_plain_header = msgspec.json.Decoder(Header).decode
+_decode_plain_label = msgspec.json.Decoder(Label).decode
 _decode_identity = msgspec.json.Decoder(_Identity).decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_label_form = attrgetter("label", "retract", "version")
+_label_form = attrgetter("label", "retract", "version", "cost")
 
 
 class Decoder:
@@ -67,6 +86,7 @@ class Decoder:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._features = FeatureReader(setup.scorer)
+        self._amounts = AmountReader(setup) if setup.problem.costs.fields else None
 
     def events(
         self, messages: Sequence[bytes], timestamp: Callable[[int], int]
@@ -88,30 +108,43 @@ class Decoder:
         timestamps = _timestamps(timestamp, count)
         ids, keys, times = _identities("event", headers, timestamps, rejections)
         contexts = self._setup.context_indices([header.context for header in headers])
-        return Events(ids, keys, times, contexts, features, scores, timestamps), rejections
+        events = Events(ids, keys, times, contexts, features, scores, timestamps)
+        if self._amounts:
+            rows = [row for row in range(count) if row not in rejections]
+            amounts = self._amounts.read(
+                lambda row: _header_text(messages[row]), rows, features, scores
+            )
+            events = events._replace(amounts=amounts)
+        baselines = self._setup.baseline_indices([header.baseline for header in headers])
+        return events._replace(baselines=baselines), rejections
 
     def labels(
         self, messages: Sequence[bytes], timestamp: Callable[[int], int]
     ) -> tuple[Labels, dict[int, Rejection]]:
         headers, values = self._plain_labels(messages) or ([], [])
-        costs = np.zeros(len(messages))
+        costs, losses = np.zeros(len(messages)), np.full(len(messages), np.nan)
         rejections: dict[int, Rejection] = {}
         for row, message in enumerate(() if headers else messages):
             try:
                 _check_size(message)
                 label = _decode_label(message)
                 _check_version(label.version)
-                values.append(self._label_value(label))
+                cost = self._label_cost(label)
+                values.append(self._label_value(label, cost))
                 headers.append(label)
-                if label.cost and values[-1] == COST_ONLY:
-                    costs[row] = label.cost
+                if cost and values[-1] == COST_ONLY:
+                    costs[row] = cost
+                elif cost is not None and values[-1] >= 0:
+                    losses[row] = cost
             except (Unusable, *_UNREADABLE) as error:
                 header, rejections[row] = _rejected("label", message, error)
                 headers.append(header)
                 values.append(NO_LABEL)
         timestamps = _timestamps(timestamp, len(messages))
         ids, keys, times = _identities("label", headers, timestamps, rejections)
-        return Labels(ids, keys, times, np.array(values, np.int64), costs, timestamps), rejections
+        ranks = self._setup.source_ranks([getattr(header, "source", None) for header in headers])
+        columns = np.array(values, np.int64), costs, timestamps, losses, ranks
+        return Labels(ids, keys, times, *columns), rejections
 
     def _plain_binary(self, messages: Sequence[bytes]) -> tuple[list[Header], bytearray] | None:
         """The headers and all features at once, if every message is a faultless binary event."""
@@ -124,7 +157,7 @@ class Decoder:
         if prefixes.tobytes() != (expected | formats.VERSION << 8 | BINARY_MARK).tobytes():
             return None
         try:
-            headers = list(map(_decode_header, texts))
+            headers = list(map(_decode_plain_header, texts))
             for version, layout in {(header.version, header.layout) for header in headers}:
                 _check_version(version)
                 self._features.check_layout(layout)
@@ -139,13 +172,13 @@ class Decoder:
     ) -> tuple[list[Label | Header], list[int]] | None:
         """The labels and their values at once, if every message plainly gives a known label."""
         try:
-            labels: list[Label | Header] = list(map(_decode_label, messages))
+            labels: list[Label | Header] = list(map(_decode_plain_label, messages))
         except _UNREADABLE:
             return None
         forms, values = list(map(_label_form, labels)), {}
         for form in set(forms):
             value = self._setup.vocabulary.label_index(form[0])
-            if value is None or form[1:] != (False, formats.VERSION):
+            if value is None or form[1:] != (False, formats.VERSION, None):
                 return None
             values[form] = value
         if max(map(len, messages), default=0) > formats.MAX_MESSAGE_BYTES:
@@ -184,12 +217,21 @@ class Decoder:
             hint = "" if self._setup.scorer else " (setting models.precomputed)"
             wanted = self._setup.score_width
             raise Unusable("wrong_width", f"{len(flat):,} scores, but the job needs {wanted}{hint}")
-        scores = np.array([flat], np.float64)
+        scores = self._setup.probabilities(np.array([flat], np.float64))
         if not are_probabilities(self._setup.problem, scores)[0]:
-            raise Unusable("malformed", "its scores are not probabilities")
+            raise Unusable("malformed", not_probabilities(self._setup))
         return np.asarray(scores[0])
 
-    def _label_value(self, label: Label) -> int:
+    def _label_cost(self, label: Label) -> float | None:
+        if not isinstance(label.cost, str):
+            return label.cost
+        with suppress(msgspec.ValidationError):
+            cost = msgspec.convert(label.cost, float, strict=False)
+            if math.isfinite(cost) and self._setup.engine.rules >= 1:
+                return cost
+        raise Unusable("malformed", f"its cost {label.cost!r:.60} is no number")
+
+    def _label_value(self, label: Label, cost: float | None) -> int:
         vocabulary = self._setup.vocabulary
         if label.retract:
             return NO_LABEL
@@ -198,13 +240,20 @@ class Decoder:
                 return value
             known = ", ".join(vocabulary.labels)
             raise Unusable("unknown_label", f"{label.label!r:.60} is none of the labels {known}")
-        if label.cost is None:
+        if cost is None:
             raise Unusable("malformed", "it has no label, retract or cost")
         if self._setup.problem.feedback != "bandit":
             raise Unusable("unknown_label", "a cost without a label needs --feedback bandit")
-        if not math.fabs(label.cost) <= 1e100:
+        if not math.fabs(cost) <= 1e100:
             raise Unusable("malformed", "its cost is beyond 1e100")
         return COST_ONLY
+
+
+def not_probabilities(setup: Setup) -> str:
+    if ends := setup.settings.models.score_range:
+        return f"its scores are outside --score-range {ends[0]:g}..{ends[1]:g}"
+    advice = "; for another scale, name it as in --score-range 0..999" * (setup.problem.labels == 2)
+    return f"its scores are not probabilities{advice}"
 
 
 def rejection_of(noun: str, name: str, kind: str, cause: str) -> Rejection:

@@ -7,11 +7,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from flows.messages import VERSION, Decision, Offsets, Outcome, Superseded, Versions
+from flows.messages import CERTAIN, VERSION, Decision, Offsets, Outcome, Superseded, Versions
 from flows.settings.setup import Setup
-from learners.arrays import Array, Bools, Floats, Ints
+from learners.arrays import Array, Bools, Ints
 from learners.batch import NO_LABEL
+from learners.costs import ALLOW
 from learners.engine.inputs import Events
+from learners.engine.matching import REAL_LOSS
 from learners.engine.results import Decisions, OutcomeCosts, Outcomes
 from learners.engine.scoring import published_scores
 from producers.messages.times import EARLIEST, LATEST
@@ -19,10 +21,9 @@ from producers.messages.times import EARLIEST, LATEST
 _STATUSES = np.array(["labelled", "corrected", "retracted", "assumed"], object)
 
 
-def label_chances(setup: Setup, table: dict[str, Array]) -> tuple[Bools, Floats]:
-    """By decision: whether it is marked for audit, and its chance of being labelled."""
-    labelled = setup.engine.labelled_actions[table["action"]]
-    return ~labelled & (table["weight"] > 0), np.where(labelled, 1, setup.settings.feedback.audit)
+def _where(present: Bools, values: Array) -> Iterable[Any]:
+    """An optional field."""
+    return np.where(present, values, None).tolist() if present.any() else repeat(None)  # type: ignore[call-overload]
 
 
 def _dates(times: Ints) -> list[int]:
@@ -47,9 +48,17 @@ class Encoder:
         self, events: Events, made: Decisions, event_offsets: Ints, label_offsets: Ints
     ) -> list[bytes]:
         table = made.table
-        optional: list[Iterable[Any]] = [self._proposed(self._actions[table["proposed"]])]
-        if self._setup.problem.feedback == "selective":
-            optional += [column.tolist() for column in label_chances(self._setup, table)]
+        limited = table["proposed_baseline"]
+        optional: list[Iterable[Any]] = [
+            _where(table["shadow"], self._actions[table["proposed"]]),
+            made.audited.tolist(),
+            table["label_chance"].tolist() if self._setup.problem.is_sampled else repeat(CERTAIN),
+            made.held_out.tolist(),
+            _where(limited != table["baseline"], self._actions[limited]),
+        ]
+        if events.amounts is not None:
+            fields = self._setup.problem.costs.fields
+            optional.append(dict(zip(fields, row, strict=True)) for row in events.amounts.tolist())
         decisions = map(
             Decision,
             repeat(VERSION),
@@ -105,6 +114,9 @@ class Encoder:
             matches["assumed"],
         )
         status = revised.astype(int) + (matches["label"] == NO_LABEL) + 3 * assumed
+        shadow, held_back = table["shadow"][rows], table["held_back"][rows]
+        held = held_back != ALLOW
+        limited = table["proposed_baseline"][rows] != table["baseline"][rows]
         outcomes = map(
             Outcome,
             repeat(VERSION),
@@ -125,30 +137,30 @@ class Encoder:
             self._actions[table["baseline"][rows]].tolist(),
             costs.baseline_cost.tolist(),
             table["weight"][rows].tolist(),
-            *self._shadowed(group),
-            self._superseded(group, group.superseded) if group.superseded else repeat(None),
+            _where(shadow, self._actions[table["proposed"][rows]]),
+            _where(shadow, costs.proposed_cost),
+            self._superseded(group, group.superseded, limited, held)
+            if group.superseded
+            else repeat(None),
+            table["risk"][rows].tolist(),
+            _where(limited, costs.proposed_baseline_cost),
+            _where(held, self._actions[held_back]),
+            _where(held, costs.expected_cost),
+            _where(matches["priced_by"] == REAL_LOSS, matches["cost"]),
         )
         return map(self._encode, outcomes)
 
-    def _proposed(self, names: Array) -> Iterable[str | None]:
-        return names.tolist() if self._setup.settings.guards.shadow else repeat(None)
-
-    def _shadowed(self, group: Outcomes) -> tuple[Iterable[Any], Iterable[Any]]:
-        """What would have been done, and its cost, for decisions made in shadow mode."""
-        shadow = group.table["shadow"][group.rows]
-        if not shadow.any():
-            return repeat(None), repeat(None)
-        names = self._actions[group.table["proposed"][group.rows]]
-        costs = group.costs.proposed_cost.astype(object)
-        names[~shadow] = costs[~shadow] = None
-        return names.tolist(), costs.tolist()
-
-    def _superseded(self, group: Outcomes, was: OutcomeCosts) -> list[Superseded | None]:
-        matches = group.matches
-        proposed = np.where(group.table["shadow"][group.rows], was.proposed_cost, np.nan)
-        columns = self._labels[was.label], was.cost, was.baseline_cost, proposed
-        earlier = map(Superseded, *(column.tolist() for column in columns))
-        return [
-            one if revised else None
-            for one, revised in zip(earlier, matches["revision"], strict=True)
-        ]
+    def _superseded(
+        self, group: Outcomes, was: OutcomeCosts, limited: Bools, held: Bools
+    ) -> list[Superseded | None]:
+        earlier = map(
+            Superseded,
+            self._labels[was.label].tolist(),
+            was.cost.tolist(),
+            was.baseline_cost.tolist(),
+            _where(group.table["shadow"][group.rows], was.proposed_cost),
+            _where(limited, was.proposed_baseline_cost),
+            _where(held, was.expected_cost),
+        )
+        revisions = zip(earlier, group.matches["revision"], strict=True)
+        return [one if revised else None for one, revised in revisions]

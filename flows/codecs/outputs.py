@@ -1,6 +1,6 @@
 """Decoding the job's output topics, with validation, since anyone may have written to them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Generic, TypeVar
 
 import msgspec
@@ -62,6 +62,38 @@ class OutputDecoder(Generic[Output]):
 def matches_key(wanted: str | None, key: str) -> bool:
     """Whether `--key` selects this key: it is absent, the same, or the key without its shard."""
     return wanted in (None, key, key.rpartition("#")[0])
+
+
+def held_back_cost(outcome: messages.Outcome) -> float | None:
+    """What the action that the holdout replaced would have cost, from `expected_cost`."""
+    if outcome.expected_cost is None or outcome.cost is None or outcome.weight <= 1:
+        return None
+    chance = 1 / outcome.weight
+    return (outcome.expected_cost - chance * outcome.cost) / (1 - chance)
+
+
+class FeedbackSigns:
+    """Tells chargebacks from the messages alone: blocks lack labels, and allowed events do not."""
+
+    def __init__(self) -> None:
+        self._held_out = self._blocks_sampled = self._allowed_sampled = False
+
+    @property
+    def chargebacks(self) -> bool:
+        return self._held_out or (self._blocks_sampled and not self._allowed_sampled)
+
+    def add_decisions(self, decisions: Iterable[messages.Decision]) -> None:
+        for each in decisions:
+            if each.holdout:
+                self._held_out = True
+            elif each.label_chance < 1:
+                if each.audit or each.action == next(iter(each.probabilities), None):
+                    self._allowed_sampled = True
+                else:
+                    self._blocks_sampled = True
+
+    def add_outcomes(self, outcomes: Iterable[messages.Outcome]) -> None:
+        self._held_out |= any(each.held_back for each in outcomes)
 
 
 DECISIONS = OutputDecoder(Decision)

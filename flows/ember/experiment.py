@@ -101,12 +101,11 @@ def _event_costs(record: BacktestRecord) -> tuple[Ints, dict[str, Floats]]:
     columns = {learner.name: learner.column for learner in record.learners}
     times = []
     costs: dict[str, list[Floats]] = {policy: [] for policy in (*THRESHOLDS, *columns)}
-    for batch in read_decisions(record, ["time", "label", "scores", *columns.values()]):
-        labels, scores = batch.labels(), batch.mean_scores()
-        known = labels >= 0
+    for batch in read_decisions(record, ["time", "scores", *columns.values()]):
+        scores, prices, known = batch.mean_scores(), batch.prices(), batch.labels() >= 0
         actions = {name: (scores > level).astype(np.int64) for name, level in THRESHOLDS.items()}
         actions |= {name: batch.actions(column) for name, column in columns.items()}
         times.append(batch.times()[known])
         for policy, taken in actions.items():
-            costs[policy].append(record.costs[labels[known], taken[known]])
+            costs[policy].append(prices[known, taken[known]])
     return np.concatenate(times), {name: np.concatenate(parts) for name, parts in costs.items()}

@@ -9,7 +9,7 @@ import numpy as np
 from flows.errors import JobError
 from learners.arrays import Bools, Floats, Ints
 
-_Z = 1.96
+Z = 1.96
 _MOST_RARE = 0.01
 _LEAST_EFFECTIVE = 50
 _MODEL_WINDOW = 200
@@ -68,7 +68,7 @@ def estimate_cost(observed: Observations, bounds: tuple[float, float]) -> Estima
             f"its cost had no chance of being seen on {unobservable:,} of {events:,} events"
         )
     # Below this propensity, a weight would widen an interval more than assuming the worst does.
-    rare = observed.propensity < min(_Z**2 / events, 0.5)
+    rare = observed.propensity < min(Z**2 / events, 0.5)
     if rare.mean() > _MOST_RARE:
         raise Unsupported(
             f"its cost had almost no chance of being seen on {rare.sum():,} of {events:,} events"
@@ -151,5 +151,5 @@ def _interval(
 
 def score_margin(slope: float, variance: float) -> float:
     """The 95% margin where the variance grows by `slope` with the distance from the estimate."""
-    shift = _Z**2 * slope / 2
-    return shift + math.sqrt(shift**2 + _Z**2 * variance)
+    shift = Z**2 * slope / 2
+    return shift + math.sqrt(shift**2 + Z**2 * variance)

@@ -1,28 +1,23 @@
-"""The outcomes topic as a log, joined with the decisions topic where labels are selective."""
+"""The outcomes topic as a log, joined with the decisions topic for what only that has."""
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from typing import TypeVar
 
-import mmh3
-import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from flows.codecs.outputs import DECISIONS, OUTCOMES, Decision, Outcome, OutputDecoder, matches_key
 from flows.errors import JobError
-from flows.estimates.log import Log, beliefs
+from flows.estimates.job_costs import LoggedCosts
+from flows.estimates.log import Log, Sides, immature_note, logged_fields
+from flows.estimates.topic_columns import ColumnReader, Columns, latest, take
 from flows.kafka.topic_reader import TopicReader
+from flows.settings.formulas import formulas_of
 from flows.settings.tree import Settings
-from flows.settings.vocabulary import Vocabulary
-from learners.arrays import Array, Floats
+from flows.settings.vocabulary import Vocabulary, load_vocabulary
+from learners.arrays import Bools
 from learners.batch import NO_LABEL
-
-Columns = dict[str, Array]
-Output = TypeVar("Output", Decision, Outcome)
-
-log = logging.getLogger(__name__)
+from learners.costs import ALLOW, with_real_losses
+from learners.problem import FeedbackKind
 
 
 def topic_log(
@@ -33,167 +28,185 @@ def topic_log(
     advance: Callable[[int], None] = lambda _: None,
 ) -> Log:
     """What the topics hold now. Only the decisions show events that could never get a label."""
-    topics = settings.topics
+    topics, source = settings.topics, ColumnReader(vocabulary, key, advance)
     with closing(TopicReader(settings.kafka, (topics.outcomes, topics.decisions))) as reader:
-        source = _Source(reader, vocabulary, key, since, advance)
-        outcomes = source.columns(topics.outcomes, OUTCOMES, source.outcome_columns)
-        decisions = source.columns(topics.decisions, DECISIONS, _decision_columns)
+        outcomes = source.outcomes(topics.outcomes, reader.read_topic(topics.outcomes, since))
+        decisions = source.decisions(topics.decisions, reader.read_topic(topics.decisions, since))
     if outcomes:
-        outcomes = _latest(outcomes, outcomes["revision"])
-        outcomes = _take(outcomes, ~np.isnan(outcomes["paid"]))
-    if not outcomes or not len(outcomes["paid"]):
+        outcomes = latest(outcomes, outcomes["revision"])
+        outcomes = take(outcomes, ~np.isnan(outcomes["paid"]))
+    if decisions:
+        decisions = latest(decisions, -decisions["place"])
+    chargebacks = source.signs.chargebacks or settings.feedback.kind == "chargeback"
+    if not (outcomes and len(outcomes["paid"])) and not (chargebacks and decisions):
         whose = "" if key is None else f" of the key {key}"
         raise JobError(f"{topics.outcomes} has no outcome{whose} to estimate from")
-    if (outcomes["weight"] != 1).any() or (decisions and (decisions["label_chance"] < 1).any()):
-        return _selective_log(vocabulary, decisions, outcomes, topics.decisions)
-    bandit = settings.feedback.kind == "bandit" or (outcomes["label"] < 0).any()
-    return Log(
-        vocabulary,
-        "bandit" if bandit else "full",
-        has_feedback=np.ones(len(outcomes["paid"]), bool),
-        label_chance=np.ones(len(outcomes["paid"])),
-        **{name: outcomes[name] for name in ("belief", "action", "probabilities", "label", "paid")},
-    )
+    notes = list[str]()
+    feedback: FeedbackKind
+    if chargebacks:
+        feedback, events = "chargeback", _mature(source, decisions, outcomes, settings, notes)
+    elif (outcomes["weight"] != 1).any() or (decisions and (decisions["label_chance"] < 1).any()):
+        feedback, events = (
+            "selective",
+            _selective(vocabulary, decisions, outcomes, topics.decisions),
+        )
+    else:
+        bandit = settings.feedback.kind == "bandit" or (outcomes["label"] < 0).any()
+        feedback, events = "bandit" if bandit else "full", _answered(decisions, outcomes)
+    return _priced(settings, source, feedback, events, notes)
 
 
-def _selective_log(
+def _copy(events: Columns, others: Columns, *names: str) -> None:
+    """Overwrite these columns of the events that `others` has too."""
+    if others:
+        _, rows, theirs = np.intersect1d(
+            events["identity"], others["identity"], assume_unique=True, return_indices=True
+        )
+        for name in names:
+            events[name][rows] = others[name][theirs]
+
+
+def _answered(decisions: Columns, outcomes: Columns) -> Columns:
+    count, fields = len(outcomes["paid"]), decisions["amounts"].shape[1] if decisions else 0
+    events = outcomes | {
+        "amounts": np.full((count, fields), np.nan),
+        "has_feedback": np.ones(count, bool),
+        "label_chance": np.ones(count),
+    }
+    _copy(events, decisions, "amounts", "proposed_baseline")
+    return events
+
+
+def _joined(vocabulary: Vocabulary, decisions: Columns, outcomes: Columns) -> Columns:
+    count = len(decisions["action"])
+    answers = {
+        "label": np.full(count, NO_LABEL),
+        "held_back": np.full(count, ALLOW),
+        "paid": np.full(count, np.nan),
+        "loss": np.full(count, np.nan),
+        "limited_cost": np.full(count, np.nan),
+        "costs": np.full((count, len(vocabulary.actions)), np.nan),
+    }
+    events = decisions | answers
+    _copy(events, outcomes, *answers)
+    # Labels that no audit or holdout asked for are not a random sample.
+    events["label"][~events["asked"]] = NO_LABEL
+    return events | {"has_feedback": events["label"] >= 0}
+
+
+def _selective(
     vocabulary: Vocabulary, decisions: Columns, outcomes: Columns, topic: str
-) -> Log:
+) -> Columns:
     """The decisions up to the newest that has its label."""
-    outcomes = _take(outcomes, outcomes["label"] >= 0)
+    outcomes = take(outcomes, outcomes["label"] >= 0)
     if not decisions or not np.isin(decisions["identity"], outcomes["identity"]).any():
         raise JobError(
             f"selective labels are weighed against all decisions, but {topic} has none of those "
             "that were labelled; keep that topic for longer than labels take"
         )
-    decisions = _latest(decisions, decisions["time"])
-    decisions = _take(decisions, decisions["time"] <= outcomes["time"].max())
-    _, rows, outcome_rows = np.intersect1d(
-        decisions["identity"], outcomes["identity"], assume_unique=True, return_indices=True
-    )
-    action, asked = decisions["action"], decisions["asked"]
-    label, paid = np.full(len(action), NO_LABEL), np.full(len(action), np.nan)
-    label[rows], paid[rows] = outcomes["label"][outcome_rows], outcomes["paid"][outcome_rows]
-    # Labels that no audit asked for are not a random sample.
-    label[~asked] = NO_LABEL
-    has_feedback = label >= 0
+    decisions = take(decisions, decisions["time"] <= outcomes["time"].max())
+    events = _joined(vocabulary, decisions, outcomes)
     # Requested labels that have not come are assumed to be missing at random.
-    actions = len(vocabulary.actions)
-    answered = np.bincount(action, has_feedback, actions) / np.bincount(
-        action, asked, actions
-    ).clip(1)
+    came, asked = (
+        np.bincount(events["action"], events[name], len(vocabulary.actions))
+        for name in ("has_feedback", "asked")
+    )
+    events["label_chance"] *= (came / asked.clip(1))[events["action"]]
+    return events
+
+
+def _mature(
+    source: ColumnReader,
+    decisions: Columns,
+    outcomes: Columns,
+    settings: Settings,
+    notes: list[str],
+) -> Columns:
+    """Each partition's decisions up to the last whose silence the job took for a negative."""
+    if not decisions or (source.assumed and not source.newest_assumed):
+        raise JobError(
+            f"the holdout is weighed against all blocks, but {settings.topics.decisions} has no "
+            "decision that is mature; keep that topic, and any --since, longer than --mature-after"
+        )
+    mature = np.zeros(len(decisions["place"]), bool)
+    for partition, place in source.newest_assumed.items():
+        mature |= (decisions["partition"] == partition) & (decisions["place"] <= place)
+    notes += immature_note(int((~mature).sum()))
+    return _joined(source.vocabulary, take(decisions, mature), outcomes)
+
+
+def _priced(
+    settings: Settings,
+    source: ColumnReader,
+    feedback: FeedbackKind,
+    events: Columns,
+    notes: list[str],
+) -> Log:
+    """Costs that the settings leave out are the job's, as its outcomes show them."""
+    vocabulary, given = source.vocabulary, settings.costs
+    # Of fields that came or went with a change of settings, those of the newest event.
+    has = ~np.isnan(events["amounts"])
+    newest = np.asarray(has[has.any(axis=1)][-1:].any(axis=0))
+    fields = [name for name, kept in zip(source.fields, newest, strict=True) if kept]
+    fields = list(dict.fromkeys([*fields, *logged_fields(vocabulary, source.fields)]))
+    events["amounts"] = events["amounts"][:, [source.fields.index(name) for name in fields]]
+    events = take(events, _with_amounts(events, settings.topics.decisions, notes))
+    rows = np.flatnonzero(~np.isnan(events["limited_cost"]))
+    rows = rows[events["proposed_baseline"][rows] != events["baseline"][rows]]
+    events["costs"][rows, events["proposed_baseline"][rows]] = events["limited_cost"][rows]
+    logged = LoggedCosts(events["label"], events["costs"], fields, events["amounts"])
+    if given.matrix is None:
+        own, unseen = logged.formulas(vocabulary.costs.fixed)
+        matrix = tuple(map(tuple, formulas_of(own)))
+        settings = replace(settings, costs=replace(given, matrix=matrix))
+        vocabulary = load_vocabulary(settings, vocabulary.labels)
+        if (events["label"] >= 0).any():
+            notes += _cost_notes(settings, vocabulary, unseen)
+    amounts = events["amounts"][:, list(map(fields.index, logged_fields(vocabulary, fields)))]
+    matrices = vocabulary.costs.matrices(amounts)
+    matrices = np.broadcast_to(matrices, (len(amounts), *matrices.shape[1:]))
+    labels = events["label"]
+    real = logged.real_losses(matrices[np.arange(len(amounts)), labels])
+    real = with_real_losses(real, labels, events["action"], events["loss"], vocabulary.costs.flags)
+    named = "belief", "action", "probabilities", "has_feedback", "label_chance", "label", "paid"
     return Log(
         vocabulary,
-        "selective",
-        decisions["belief"],
-        action,
-        decisions["probabilities"],
-        has_feedback,
-        decisions["label_chance"] * answered[action],
-        label,
-        paid,
+        feedback,
+        **{name: events[name] for name in named},
+        sides=Sides._make(events[name] for name in Sides._fields),
+        amounts=amounts,
+        real_costs=real,
+        score_range=settings.models.score_range or (0.0, 1.0),
+        notes=tuple(notes),
     )
 
 
-@dataclass(frozen=True)
-class _Source:
-    reader: TopicReader
-    vocabulary: Vocabulary
-    key: str | None
-    since: int | None
-    advance: Callable[[int], None]
-
-    def columns(
-        self,
-        topic: str,
-        decoder: OutputDecoder[Output],
-        own_columns: Callable[[Sequence[Output]], Columns],
-    ) -> Columns:
-        """Empty if the topic has no such message."""
-        parts, skipped = [], 0
-        for batch in self.reader.read_topic(topic, self.since):
-            valid = [each for each in decoder.many(batch)[0] if _is_valid(each)]
-            skipped += len(batch) - len(valid)
-            # A fallback decision has no scores for a policy to act on.
-            if wanted := [
-                each for each in valid if each.scores and matches_key(self.key, each.key)
-            ]:
-                parts.append(self._shared_columns(wanted) | own_columns(wanted))
-            self.advance(len(batch))
-        if skipped:
-            log.warning("%s messages in %s are not the job's and were skipped", skipped, topic)
-        names = list(parts[0]) if parts else []
-        return {name: np.concatenate([part.pop(name) for part in parts]) for name in names}
-
-    def outcome_columns(self, outcomes: Sequence[Outcome]) -> Columns:
-        places = {name: at for at, name in enumerate(self.vocabulary.labels)} | {None: NO_LABEL}
-        if unknown := {each.label for each in outcomes} - places.keys():
-            raise _mismatch(f"the label {unknown.pop()}", self.vocabulary.labels)
-        return {
-            "identity": np.array([_identity(each.job, each) for each in outcomes]),
-            "revision": np.array([each.revision for each in outcomes], np.float64),
-            "label": np.array([places[each.label] for each in outcomes]),
-            "paid": np.array([each.cost for each in outcomes], np.float64),
-            "weight": np.array([each.weight for each in outcomes]),
-        }
-
-    def _shared_columns(self, messages: Sequence[Decision | Outcome]) -> Columns:
-        actions = self.vocabulary.actions
-        places = {name: at for at, name in enumerate(actions)}
-        for each in messages:
-            if each.probabilities.keys() != places.keys():
-                raise _mismatch(f"the actions {', '.join(each.probabilities)}", actions)
-        return {
-            "time": np.array([each.time for each in messages]),
-            "belief": self._beliefs([each.scores for each in messages]),
-            "action": np.array([places[each.action] for each in messages]),
-            "probabilities": np.array(
-                [[each.probabilities[name] for name in actions] for each in messages]
-            ),
-        }
-
-    def _beliefs(self, scores: list[list[float]]) -> Floats:
-        """The number of models may have changed along the topic."""
-        labels, widths = len(self.vocabulary.labels), np.array(list(map(len, scores)))
-        belief = np.empty((len(scores), labels))
-        for width in np.unique(widths):
-            if labels > 2 and width % labels:
-                raise _mismatch(f"{width} scores", self.vocabulary.labels)
-            rows = np.flatnonzero(widths == width)
-            belief[rows] = beliefs(np.array([scores[row] for row in rows]), labels)
-        return belief
+def _with_amounts(events: Columns, topic: str, notes: list[str]) -> Bools:
+    complete = np.asarray((events["amounts"] >= 0).all(axis=1))
+    if lacking := np.count_nonzero(~complete):
+        if not complete.any():
+            raise JobError(
+                f"costs by event need the amounts of the labelled events, which {topic} does not "
+                "have; keep that topic for longer than labels take"
+            )
+        notes.append(f"{lacking:,} events are left out, as {topic} does not have their amounts.")
+    return complete
 
 
-def _decision_columns(decisions: Sequence[Decision]) -> Columns:
-    return {
-        "identity": np.array([_identity(each.versions.job, each) for each in decisions]),
-        "label_chance": np.array([each.label_chance for each in decisions]).clip(0, 1),
-        "asked": np.array([each.audit or each.label_chance >= 1 for each in decisions]),
-    }
-
-
-def _is_valid(message: Decision | Outcome) -> bool:
-    shares = [*message.scores, *message.probabilities.values()]
-    return message.action in message.probabilities and min(shares) >= 0 and max(shares) <= 1 + 1e-6
-
-
-def _identity(job: str, message: Decision | Outcome) -> int:
-    return mmh3.hash64(msgspec.json.encode((job, message.key, message.id, message.time)))[0]
-
-
-def _mismatch(found: str, known: Sequence[str]) -> JobError:
-    return JobError(
-        f"the job wrote {found}, but the settings have {', '.join(known)}; "
-        "give the job's --config and --models, or start later with --since"
-    )
-
-
-def _latest(columns: Columns, rank: Array) -> Columns:
-    """One row per event, its highest ranked, in time order. A restart repeats some messages."""
-    order = np.lexsort((rank, columns["identity"], columns["time"]))
-    identity = columns["identity"][order]
-    return _take(columns, order[np.append(identity[1:] != identity[:-1], True)])
-
-
-def _take(columns: Columns, rows: Array) -> Columns:
-    return {name: column[rows] for name, column in columns.items()}
+def _cost_notes(settings: Settings, vocabulary: Vocabulary, unseen: Bools) -> Iterator[str]:
+    given, cells = settings.costs, formulas_of(vocabulary.costs)
+    mistakes = {"false positive": given.false_positive, "false negative": given.false_negative}
+    if len(vocabulary.labels) == 2:
+        for label, (name, cost) in enumerate(mistakes.items()):
+            shown = cells[label][1 - label]
+            shown = shown if isinstance(shown, str) else f"{shown:g}"
+            if cost is None and unseen[label, 1 - label]:
+                flag = ("--fp-cost", "--fn-cost")[label]
+                yield f"No outcome shows the cost of a {name}, so it is 1: give {flag}."
+            elif cost is None and shown != "1":
+                yield f"By the outcomes, a {name} costs {shown}."
+    elif count := np.count_nonzero(unseen):
+        yield (
+            f"No outcome shows {count:,} of the {unseen.size:,} costs, so there a mistake is taken "
+            "to cost 1: give the job's --config."
+        )

@@ -17,7 +17,7 @@ _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 _CAN_FALL = "labels_early_waiting"
 _GAUGES = {
     "cost": "Total cost of the labelled decisions. A correction can lower it.",
-    "baseline_cost": "What the static threshold would have cost on the same labels.",
+    "baseline_cost": "What the baseline would have cost on the same labels.",
     "decisions_waiting": "Decisions that have no label yet.",
     _CAN_FALL: "Labels that wait for their event.",
     "keys": "Keys that have a learner.",
@@ -25,6 +25,7 @@ _GAUGES = {
     "label_lag": "Labels not yet read.",
     "checkpoint_duration_seconds": "How long the last checkpoint took.",
     "checkpoint_age_seconds": "Time since the last checkpoint.",
+    "chargebacks": "1 with chargeback feedback, under which the two costs do not compare.",
     "healthy": "1 while the partition is worked on and its broker answers.",
 }
 
@@ -40,8 +41,10 @@ class _Observation:
 class JobMetrics:
     """Workers report from their threads; each report replaces a whole entry, so none locks."""
 
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
+    def __init__(
+        self, clock: Callable[[], float] = time.monotonic, chargebacks: bool = False
+    ) -> None:
+        self._clock, self._chargebacks = clock, chargebacks
         self._announced: list[list[int]] = []
         self._first: dict[int, _Observation] = {}
         self._latest: dict[int, _Observation] = {}
@@ -127,6 +130,7 @@ class JobMetrics:
             values = latest.gauges | {
                 "checkpoint_duration_seconds": seconds,
                 "checkpoint_age_seconds": self._clock() - finished,
+                "chargebacks": self._chargebacks,
                 "healthy": partition not in problems,
             }
             for name, value in values.items():

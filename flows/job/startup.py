@@ -50,12 +50,15 @@ class Runtime:
         ends = {n: self._source(n).ends() for n in numbers if settings.job.until_end}
         positions = starts | {n: checkpoint.position for n, checkpoint in checkpoints.items()}
         self.backlog = sum(ends[n][0] - positions[n].events for n in ends)
-        metrics, address = JobMetrics(), settings.job.metrics_address
+        metrics = JobMetrics(chargebacks=settings.feedback.kind == "chargeback")
+        address = settings.job.metrics_address
         self._server = metrics.serve(address) if address else None
         topics = topics_with_offsets(settings.topics)
         self._state.create(new_identity(setup, topics, self._partitions))
         identity = self._state.identity()
         self.job = Job(setup, self._state, identity, stop, metrics, starts, ends, warm_start)
+        for warning in setup.warnings(self._partitions):
+            log.warning("%s", warning)
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="watcher", daemon=True)
         self._watcher.start()

@@ -110,9 +110,11 @@ class PartitionTask:
             return checkpoint.position
         versions = checkpoint.models, checkpoint.settings
         unchanged = versions == (job.setup.models_version, job.setup.settings_version)
-        self._open_engine(job.setup if unchanged else job.state.kept(*versions), checkpoint.engine)
+        rules = checkpoint.engine.rules
+        earlier = job.setup if unchanged else job.state.kept(*versions)
+        self._open_engine(earlier.under_rules(rules), checkpoint.engine)
         position = recovery.run(self.processor)
-        if recovery.is_from_format_1 or not unchanged:
+        if rules != job.setup.engine.rules or not unchanged:
             reached = replace(position, topic_ids=self._source.topic_ids)
             saved = self._checkpoints.take_now(self.processor, reached).engine
             # Two ledgers at once could exhaust the memory.
@@ -122,7 +124,8 @@ class PartitionTask:
 
     def _open_engine(self, setup: Setup, saved: EngineSnapshot | None) -> None:
         identity = self._job.identity
-        engine = Engine(setup.engine, FolderStore(self._folder), identity.secrets, saved)
+        config = setup.engine.for_partition(self._partition, identity.partitions)
+        engine = Engine(config, FolderStore(self._folder), identity.secrets, saved)
         self.processor = Processor(setup, engine, identity.job, self._partition)
 
     def _between_batches(self) -> None:

@@ -142,28 +142,30 @@ class Broker:
         return len(described.partitions)
 
     def _retried(self, ask: Callable[[], Answer]) -> Answer:
+        began = time.monotonic()
         while True:
             asked = time.monotonic()
             try:
                 answer = ask()
             except KafkaException as error:
-                self._wait(asked, error.args[0].str())
+                self._wait(began, asked, error.args[0].str())
                 continue
             except errors.KafkaError as error:
-                self._wait(asked, str(error))
+                self._wait(began, asked, str(error))
                 continue
             if not self.reachable:
                 log.info("Kafka answers again.")
             self._silent_since, self.reachable = None, True
             return answer
 
-    def _wait(self, asked: float, cause: str) -> None:
+    def _wait(self, began: float, asked: float, cause: str) -> None:
         since = self._silent_since = self._silent_since or asked
         # A new topic takes a moment to find its leader.
         if self.reachable and time.monotonic() - since > _QUIET_SECONDS:
             self.reachable = False
             log.warning("Kafka does not answer (%s); waiting for it.", cause)
-        if time.monotonic() - since > self._patience:
+        # Answers to other threads must not keep this request waiting for ever.
+        if time.monotonic() - min(since, began) > self._patience:
             raise JobError(
                 f"Kafka did not answer within job.broker_patience ({cause}); start the job again "
                 "once it is back, and nothing will be lost"

@@ -86,7 +86,12 @@ class Leaders:
         return LogEnd(state.leader_epoch, answer.end_offset) if answer.end_offset >= 0 else None
 
     def _send(self, request: Any, node: int | None = None) -> Any:
-        return self._connections.send(request, node, _ASK_MILLISECONDS)
+        try:
+            return self._connections.send(request, node, _ASK_MILLISECONDS)
+        except errors.UnknownBrokerIdError:
+            # It was away when the brokers were listed, which is renewed only every five minutes.
+            self._connections.cluster.request_update()
+            raise
 
     async def _answer(self, sent: Any) -> Any:
         return await self._connections.wait_for(sent, _ASK_MILLISECONDS)

@@ -3,15 +3,16 @@
 import logging
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NoReturn, Self, Unpack
+from typing import Any, NoReturn, Self, Unpack
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
+from flows.amounts import other_fields, refusals
 from flows.backtest.batches import events_of, labels_of
 from flows.backtest.setups import check_table
 from flows.library import saving
@@ -24,12 +25,14 @@ from flows.library.options import (
     settings_from,
 )
 from flows.library.partition import LocalPartition, prepare
+from flows.library.reasons import key_history
 from flows.library.rows import by_name
 from flows.library.tables import decision_table, outcome_table
 from flows.messages import Decision, Outcome
 from flows.processor import MicroBatch
+from flows.reasons import Explainer, Reasons
 from flows.settings.loading import Tables
-from flows.settings.setup import wanted_features
+from flows.settings.setup import Setup, wanted_features
 from flows.settings.tree import Settings
 from flows.state.folder import check_fit, new_identity
 from learners.engine.scoring import NO_SCORE, are_numbers
@@ -39,7 +42,7 @@ from producers.messages.building import Features, Message, MessageBuilder
 from producers.messages.formats import DEFAULT_KEY
 from producers.messages.times import Time, now
 from producers.tables.frames import frame_events, frame_labels
-from producers.tables.reader import FRAME
+from producers.tables.reader import FRAME, FeatureSpec
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +103,8 @@ class Engine:
             except DamageError as error:
                 raise InputError(f"{error.finding}; load another copy") from None
             named = {"models": models, "learner": learner}
-            _drop_replaced(saved, settings_from(config, options, {}, **named))
+            kind = {"feedback": {"kind": saved["feedback"]["kind"]}}
+            _drop_replaced(saved, settings_from(config, options, kind, **named))
             settings = settings_from(config, options, saved, **named, warm_start="")
             if settings.table.shards != (shards := saved["table"]["shards"]):
                 raise InputError(f"{path} was saved with {shards} shard(s), which cannot change")
@@ -120,15 +124,18 @@ class Engine:
         key: str | int = DEFAULT_KEY,
         time: Time | None = None,
         context: str | int | None = None,
+        baseline: str | int | None = None,
+        fields: Mapping[str, Any] | None = None,
     ) -> Decision:
         """Choose an event's action, from its features or from your own classifiers' scores.
 
         Features are a dict or a frame's row, by name, or an array in the models' order. `time` is
-        a `datetime`, ISO 8601 or epoch milliseconds, and defaults to the present.
+        a `datetime`, ISO 8601 or epoch milliseconds, and defaults to the present. `baseline` is
+        what your present system did. `fields` has the amounts for the costs that are no features.
         """
-        event = self._build.event(
-            id, by_name(features, self._partition.setup.scorer), scores, key, time, context
-        ).value
+        setup = self._partition.setup
+        row = by_name(features, setup.scorer, setup.problem.costs.fields)
+        event = self._build.event(id, row, scores, key, time, context, baseline, fields).value
         before = np.zeros(1, np.int64)
         return self._process(lambda: self._partition.decode([event], [], before))[0][0]
 
@@ -139,18 +146,26 @@ class Engine:
         *,
         key: str | int = DEFAULT_KEY,
         time: Time | None = None,
+        cost: float | None = None,
+        source: str | None = None,
     ) -> Outcome | None:
         """Say what an event really was, or correct that. `time` is when it became known.
 
-        Returns None if the label is a repeat, is too late, or has to wait for its event.
+        `cost` is the real loss, and `source` says who gave the label, such as "chargeback".
+        Returns None if the label is a repeat, outranked or too late, or must wait for its event.
         """
-        return self._feedback(self._build.label(id, label, key, time))
+        return self._feedback(self._build.label(id, label, key, time, cost, source))
 
     def retract(
-        self, id: str | int, *, key: str | int = DEFAULT_KEY, time: Time | None = None
+        self,
+        id: str | int,
+        *,
+        key: str | int = DEFAULT_KEY,
+        time: Time | None = None,
+        source: str | None = None,
     ) -> Outcome | None:
         """Withdraw an event's label."""
-        return self._feedback(self._build.retraction(id, key, time))
+        return self._feedback(self._build.retraction(id, key, time, source))
 
     def cost(
         self, id: str | int, cost: float, *, key: str | int = DEFAULT_KEY, time: Time | None = None
@@ -161,11 +176,16 @@ class Engine:
     def decide_many(self, frame: object) -> pa.Table:
         """Decide on each row of a pandas, Polars or Arrow table, in order.
 
-        It needs a column `id`, and the features or `scores`; `key` and `time` are optional. A
-        `label` is not read. Returns a row per event. If any row is bad, none is decided.
+        It needs a column `id`, and the features or `scores`; `key`, `time` and `baseline` are
+        optional. A `label` is not read. Returns a row per event. If any row is bad, none is
+        decided.
         """
         setup = self._partition.setup
-        events = frame_events(frame, setup.settings.table, wanted_features(setup.scorer), now())
+        settings = setup.settings
+        wanted, fields = _columns_needed(setup)
+        events = frame_events(
+            frame, settings.table, wanted, now(), fields, settings.models.score_range
+        )
         if events is None:
             return decision_table([])
 
@@ -183,7 +203,9 @@ class Engine:
         It needs the columns `id` and `label`; `key` and `label_time`, or else `time`, are optional.
         """
         setup = self._partition.setup
-        if (labels := frame_labels(frame, setup.settings.table, now())) is None:
+        if (
+            labels := frame_labels(frame, setup.settings.table, now(), *_columns_needed(setup))
+        ) is None:
             return outcome_table([])
 
         def batch() -> MicroBatch:
@@ -191,6 +213,34 @@ class Engine:
             return self._partition.batch_of(labels_of(setup, labels))
 
         return outcome_table(self._process(batch)[1])
+
+    def explain(
+        self,
+        features: Features,
+        *,
+        key: str | int = DEFAULT_KEY,
+        context: str | int | None = None,
+        id: str | int = "to explain",
+    ) -> Reasons:
+        """What drives the models' score for these features, and what the key's learner now adds.
+
+        It returns plain data, which prints as text, and changes nothing. It can take seconds, but
+        other threads wait only while the labels are read. `id` only chooses the key's shard.
+        """
+        setup = self._partition.setup
+        if not self._explainer:
+            raise InputError("reasons in features need the models: make the Engine with them")
+        event = self._build.event(id, by_name(features, setup.scorer, ()), None, key, None, context)
+        with self._lock, as_input_errors():
+            batch = self._partition.decode([event.value], [], np.zeros(1, np.int64))
+            for rejection in batch.events.rejections.values():
+                raise InputError(rejection.reason)
+            scored = self._partition.processor.score(batch)
+            if not are_numbers(scored.scores).all():
+                raise InputError(f"event {event.id:.100}: {NO_SCORE}")
+            history = key_history(setup, self._partition.processor.engine, event.key)
+        with as_input_errors():
+            return self._explainer.reasons(scored, history)
 
     def counts(self) -> dict[str, int]:
         """What became of the events and labels so far, and how many decisions are `waiting`."""
@@ -213,6 +263,7 @@ class Engine:
             raise TypeError(f"on_outcome must be a function, not {on_outcome!r:.60}")
         self._partition, self._lock = partition, threading.Lock()
         self._on_outcome = on_outcome or (lambda outcome: None)
+        self._explainer = Explainer(partition.setup) if partition.setup.scorer else None
         self._build = MessageBuilder(partition.setup.settings.table.shards)
 
     def _feedback(self, label: Message) -> Outcome | None:
@@ -228,8 +279,10 @@ class Engine:
             for rejection in (batch.events.rejections | batch.labels.rejections).values():
                 raise InputError(rejection.reason)
             scored = self._partition.processor.score(batch)
-            if not (has_score := are_numbers(scored.scores)).all():
-                raise InputError(f"event {scored.events.ids[has_score.argmin()]:.100}: {NO_SCORE}")
+            for row, (_, cause) in sorted(
+                refusals(self._partition.setup, scored.events, scored.scores).items()
+            ):
+                raise InputError(f"event {scored.events.ids[row]:.100}: {cause}")
             output = self._partition.process(batch, scored)
         outcomes = list(map(_outcome, output.outcomes.values))
         # Outside the lock, so that it may call the engine.
@@ -242,12 +295,26 @@ class Engine:
         return list(map(_decision, output.decisions.values)), outcomes
 
 
+def _columns_needed(setup: Setup) -> tuple[FeatureSpec | None, list[str]]:
+    """By the models, and by the costs."""
+    return wanted_features(setup.scorer), other_fields(setup.problem.costs, setup.scorer)
+
+
 def _drop_replaced(saved: Tables, given: Settings) -> None:
     """Saved settings that belong to what the caller replaces must not outlive it."""
     if str(given.learner.get("name", saved["learner"]["name"])).lower() != saved["learner"]["name"]:
         del saved["learner"]
     if given.costs.matrix:
-        del saved["costs"]
+        saved["costs"] = {
+            name: saved["costs"][name] for name in saved["costs"].keys() & {"max_amount"}
+        }
+    kinds = {given.feedback.kind, saved["feedback"]["kind"]}
+    if len(kinds) > 1 and "chargeback" in kinds:
+        saved["feedback"] = {
+            name: saved["feedback"][name] for name in saved["feedback"].keys() & {"precedence"}
+        }
+    if given.feedback.kind == "chargeback":
+        saved["ledger"] |= {"assume_label": None, "assume_after": None}
 
 
 def _check_shards(keys: list[str], shards: int) -> None:

@@ -25,10 +25,14 @@ IN_MEMORY: Tables = {"ledger": {"max_entries": 1_000_000}}
 class Options(TypedDict, total=False):
     """The command line's flags, as keyword arguments. They override `config`."""
 
-    fp_cost: float
-    fn_cost: float
-    feedback: Literal["full", "selective", "bandit"]
+    baseline_threshold: float
+    score_range: tuple[float, float] | str
+    fp_cost: float | str
+    fn_cost: float | str
+    feedback: Literal["full", "selective", "chargeback", "bandit"]
     audit: float
+    mature_after: str | timedelta
+    holdout: float
     max_fpr: float
     shadow: bool
     freeze: bool

@@ -1,5 +1,6 @@
 """One partition in memory, which `Engine` and the Bytewax operator both run."""
 
+import logging
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,9 +26,13 @@ from producers.messages.times import now
 
 _REPORT_SECONDS = 1.0
 
+log = logging.getLogger(__name__)
+
 
 def prepare(settings: Settings) -> tuple[Setup, WarmStart | None]:
     check_streaming(setup := load_setup(settings))
+    for warning in setup.warnings(settings.topics.partitions or 1):
+        log.warning("%s", warning)
     if not settings.job.warm_start:
         return setup, None
     source = Path(settings.job.warm_start)
@@ -115,7 +120,8 @@ class LocalPartition:
         return self._counts_scores and not self.processor.engine.keys.names
 
     def _open(self, setup: Setup, saved: EngineSnapshot | None) -> None:
-        engine = Engine(setup.engine, self.store, self.identity.secrets, saved)
+        config = setup.engine.for_partition(self.number, self.identity.partitions)
+        engine = Engine(config, self.store, self.identity.secrets, saved)
         self.processor = Processor(setup, engine, self.identity.job, self.number)
 
     def _records(

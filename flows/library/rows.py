@@ -1,6 +1,6 @@
 """One event's features, from the rows that data frame libraries hand out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from learners.classifiers.scorer import Scorer
@@ -8,16 +8,17 @@ from producers.errors import InputError
 from producers.messages.formats import comparable_name
 
 
-def by_name(features: Any, scorer: Scorer | None) -> Any:
-    """A dict of the models' features, if both the row and the models name them.
+def by_name(features: Any, scorer: Scorer | None, fields: Sequence[str]) -> Any:
+    """A dict of the models' features and the costs' `fields`, if the row and the models name them.
 
     Read by position, a row in another order, or with categories, would score wrongly in silence.
     """
     if not (scorer and scorer.feature_names) or (row := _named(features)) is None:
         return features
-    if all(name in row for name in scorer.feature_names):
-        return {name: row[name] for name in scorer.feature_names}
-    wanted = set(map(comparable_name, scorer.feature_names))
+    names = (*scorer.feature_names, *fields)
+    if all(name in row for name in names):
+        return {name: row[name] for name in names}
+    wanted = set(map(comparable_name, names))
     return {str(name): row[name] for name in row if comparable_name(str(name)) in wanted}
 
 

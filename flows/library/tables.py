@@ -19,6 +19,8 @@ _DECISION = _IDENTITY | {
     "proposed": pa.string(),
     "audit": pa.bool_(),
     "label_chance": pa.float64(),
+    "holdout": pa.bool_(),
+    "proposed_baseline": pa.string(),
 }
 _OUTCOME = _IDENTITY | {
     "label_time": _TIME,
@@ -32,6 +34,11 @@ _OUTCOME = _IDENTITY | {
     "weight": pa.float64(),
     "proposed": pa.string(),
     "proposed_cost": pa.float64(),
+    "risk": pa.float64(),
+    "proposed_baseline_cost": pa.float64(),
+    "held_back": pa.string(),
+    "expected_cost": pa.float64(),
+    "loss": pa.float64(),
 }
 
 

@@ -1,4 +1,4 @@
-"""The page's charts: each figure by period, beside the static threshold's."""
+"""The page's charts: each figure by period, beside the baseline's."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,8 +7,8 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from flows.monitor.figures import Figures, ratio
-from flows.monitor.tally import Sums
+from flows.monitor.figures import Figures, share_of
+from flows.monitor.sums import Sums
 from flows.rendering import (
     ACCENT,
     BASELINE,
@@ -50,11 +50,19 @@ def _format_axes(axes: Axes, title: str) -> None:
 
 
 def _lines(figures: Figures) -> dict[str, list[Line]]:
+    judged, so_far = figures.judged_periods, " so far" * bool(figures.scope.mature)
+    if so_far:
+        # One period has too few held-out events for a rate of its own.
+        totals = np.cumsum([each or [0.0] * len(Sums._fields) for each in judged], axis=0)
+        judged = [each and Sums(*row) for each, row in zip(judged, totals.tolist(), strict=True)]
+
     def share(part: str, whole: str) -> list[float | None]:
-        return [ratio(getattr(each, part), getattr(each, whole)) for each in figures.periods]
+        periods = figures.periods if whole == "decisions" else judged
+        return [share_of(each, part, whole) for each in periods]
 
     def running(amount: Callable[[Sums], float]) -> list[float]:
-        return list(np.cumsum([amount(each) for each in figures.periods]))
+        amounts = np.array([amount(each) if each else np.nan for each in figures.judged_periods])
+        return list(np.where(np.isnan(amounts), np.nan, np.nancumsum(amounts)))
 
     cost: list[Line] = [(ACCENT, running(lambda each: each.cost))]
     if figures.scope.baseline_cost is not None:
@@ -70,11 +78,11 @@ def _lines(figures: Figures) -> dict[str, list[Line]]:
     return {
         "Cost so far": cost,
         "Blocked": blocked,
-        "False-positive rate": [
+        f"False-positive rate{so_far}": [
             (BASELINE, share("baseline_false_positives", "negatives")),
             (ACCENT, share("false_positives", "negatives")),
         ],
-        "Recall": [
+        f"Recall{so_far}": [
             (BASELINE, share("baseline_true_positives", "positives")),
             (ACCENT, share("true_positives", "positives")),
         ],

@@ -8,7 +8,9 @@ import numpy as np
 
 from flows.messages import DeadLetter, Progress, Versions
 from flows.monitor.drift import Drift
-from flows.monitor.tally import DELAY_STEPS, Sums, Tally
+from flows.monitor.mature import Mature
+from flows.monitor.sums import Sums
+from flows.monitor.tally import DELAY_STEPS, Tally
 from learners.arrays import Floats, Ints
 
 _ROUNDING = 1e-9
@@ -47,15 +49,51 @@ class Scope:
     p95_delay: float | None
     """Label delays are in milliseconds."""
     drifts: list[Drift]
+    mature: Mature | None
+    """Only under chargebacks."""
+
+    @property
+    def judged(self) -> Sums | None:
+        """The sums that costs and rates come from. None if the labels cannot tell those."""
+        if self.mature is None:
+            return self.sums
+        return None if self.mature.gap else self.mature.sums
+
+    @property
+    def cost(self) -> float | None:
+        if self.mature:
+            return cost.value if (cost := self.mature.saving.cost) else None
+        return self.sums.cost
 
     @property
     def baseline_cost(self) -> float | None:
         """None if any outcome lacks it, since a sum over the rest would be biased."""
+        if self.mature:
+            return cost.value if (cost := self.mature.saving.baseline_cost) else None
         return None if self.sums.uncompared > _ROUNDING else self.sums.baseline_cost
 
     @property
     def saving(self) -> float | None:
+        """As a share of the baseline's cost."""
+        if self.mature:
+            return share.value if (share := self.mature.saving.share) else None
         return None if self.baseline_cost is None else saving(self.sums.cost, self.baseline_cost)
+
+    @property
+    def verdict(self) -> str | None:
+        """Whether the saving is "good" or "bad", unless its interval allows both."""
+        low = high = self.saving or 0
+        if self.mature and self.mature.saving.total:
+            _, low, high = self.mature.saving.total
+        return "good" if low > 0 else "bad" if high < 0 else None
+
+    def share(self, part: str, whole: str) -> float | None:
+        """Of two of the `judged` sums, by name."""
+        return share_of(self.judged, part, whole)
+
+
+def share_of(sums: Sums | None, part: str, whole: str) -> float | None:
+    return ratio(getattr(sums, part), getattr(sums, whole)) if sums else None
 
 
 @dataclass(frozen=True)
@@ -65,6 +103,8 @@ class Figures:
     scope: Scope
     period_starts: Ints
     periods: list[Sums]
+    judged_periods: list[Sums | None]
+    """As `Scope.judged`."""
     keys: list[Scope]
     """The busiest."""
     key_count: int
@@ -109,15 +149,22 @@ def figures_of(
             median_delay=_quantile(delays, 0.5),
             p95_delay=_quantile(delays, 0.95),
             drifts=tally.drift.of(rows),
+            mature=tally.mature.of(number) if tally.chargebacks else None,
         )
 
     shown, (starts, periods) = scope(chosen), tally.timeline.series(chosen)
+    by_period = [Sums(*row) for row in periods.tolist()]
+    judged: list[Sums | None] = list(by_period)
+    if shown.mature:
+        mature = tally.mature.series(chosen, starts)
+        judged = [each if each.decisions and shown.judged else None for each in mature]
     busiest = np.argsort(-totals[:, 0], kind="stable")[:listed_keys]
     kinds, versions = tally.kinds.listed(), tally.latest.versions if tally.latest else None
     return Figures(
         scope=shown,
         period_starts=starts,
-        periods=[Sums(*row) for row in periods.tolist()],
+        periods=by_period,
+        judged_periods=judged,
         keys=[scope(number) for number in busiest.tolist()],
         key_count=len(names),
         score_names=tally.naming.of_scores(
@@ -140,7 +187,8 @@ def _quantile(bins: Floats, share: float) -> float | None:
 
 def _warnings(tally: Tally, scope: Scope) -> list[str]:
     warnings = []
-    if not scope.sums.audited and (uneven := _uneven_coverage(scope.actions)):
+    explained = scope.sums.audited or tally.chargebacks
+    if not explained and (uneven := _uneven_coverage(scope.actions)):
         coverages = " but ".join(
             f"{ratio(action.labelled, action.taken):.0%} of {action.name}" for action in uneven
         )

@@ -31,7 +31,7 @@ class Monitor:
 
     def __init__(self, settings: Settings, since: int | None = None) -> None:
         topics = self._topics = settings.topics
-        self._tally = Tally(load_naming(settings))
+        self._tally = Tally(load_naming(settings), settings.feedback.kind == "chargeback")
         self._stopped_after = max(
             _MISSED_CHECKPOINTS * duration(settings.job.checkpoint_interval), 60_000
         )

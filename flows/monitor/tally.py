@@ -3,13 +3,16 @@
 import itertools
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from operator import attrgetter
 
 import msgspec
 import numpy as np
 
+from flows.codecs.outputs import FeedbackSigns
 from flows.messages import DeadLetter, Decision, Outcome
 from flows.monitor.drift import ScoreDrift
+from flows.monitor.mature import MatureTally
+from flows.monitor.sums import Sums
 from flows.monitor.timeline import Timeline
 from flows.settings.names import Naming
 from learners.arrays import Floats, Ints
@@ -25,30 +28,9 @@ DELAY_STEPS = 8
 _DELAY_BINS = 40 * DELAY_STEPS
 _REMEMBERED_LETTERS = 100_000
 _SHOWN_LETTERS = 8
-
-
-class Sums(NamedTuple):
-    """The totals of one key or period. From `cost` on, outcomes count by their audit weight."""
-
-    decisions: float
-    blocked: float
-    baseline_blocked: float
-    audited: float
-    shadowed: float
-    proposed_blocked: float
-    labelled: float
-    assumed: float
-    cost: float
-    baseline_cost: float
-    uncompared: float
-    shadow_cost: float
-    shadow_baseline_cost: float
-    negatives: float
-    false_positives: float
-    baseline_false_positives: float
-    positives: float
-    true_positives: float
-    baseline_true_positives: float
+_PRICES = attrgetter(
+    "cost", "expected_cost", "baseline_cost", "proposed_cost", "proposed_baseline_cost", "weight"
+)
 
 
 class NameIndex:
@@ -77,7 +59,13 @@ class NameIndex:
 class Tally:
     """Running totals of the job's output. Every label but the first counts as positive."""
 
-    def __init__(self, naming: Naming) -> None:
+    def __init__(self, naming: Naming, chargebacks: bool = False) -> None:
+        """`chargebacks` if the settings say so. Otherwise the messages may show it."""
+        self._told_chargebacks, self._signs, self.mature = (
+            chargebacks,
+            FeedbackSigns(),
+            MatureTally(),
+        )
         self.naming, self._labels = naming, naming.labels
         self._flags = flagging_actions(len(naming.labels), MAX_ACTIONS + 1)
         self.keys, self.actions, self.kinds = (
@@ -100,6 +88,10 @@ class Tally:
         self._sequences: dict[int, tuple[str, int]] = {}
         self._letters_seen: OrderedDict[int, None] = OrderedDict()
 
+    @property
+    def chargebacks(self) -> bool:
+        return self._told_chargebacks or self._signs.chargebacks
+
     def add_decisions(self, decisions: Sequence[Decision], written: Ints, now: int) -> None:
         """`written` are the records' timestamps."""
         if not decisions:
@@ -118,7 +110,10 @@ class Tally:
             self._flags[proposed],
         ]
         times = np.array([each.time for each in decisions], np.int64)
-        self.timeline.add(keys, times, 0, np.array(columns, np.float64).T)
+        sums = np.array(columns, np.float64).T
+        self.timeline.add(keys, times, 0, sums)
+        self.mature.add_decisions(keys, decisions, sums)
+        self._signs.add_decisions(decisions)
         np.add.at(self.taken, (keys, actions), 1.0)
         np.add.at(self.proposed, (keys, proposed), 1.0)
         self._decayed_counts, self._decayed_at = self._decayed(now), now
@@ -130,14 +125,15 @@ class Tally:
     def add_outcomes(self, partition: int, outcomes: Iterable[Outcome]) -> None:
         if not (fresh := self._unrepeated(partition, outcomes)):
             return
-        self._add_revisions(fresh, 1)
+        self._signs.add_outcomes(fresh)
+        self._add_revisions(partition, fresh, 1)
         superseded = [
             msgspec.structs.replace(each, **msgspec.structs.asdict(each.previous))
             for each in fresh
             if each.previous
         ]
         if superseded:
-            self._add_revisions(superseded, -1)
+            self._add_revisions(partition, superseded, -1)
         if first := [each for each in fresh if each.status == "labelled"]:
             delays = np.array([max(each.label_time - each.time, 1) for each in first], np.float64)
             bins = np.minimum(np.rint(np.log2(delays) * DELAY_STEPS), _DELAY_BINS - 1)
@@ -193,16 +189,19 @@ class Tally:
             self._sequences[partition] = job, last
         return fresh
 
-    def _add_revisions(self, outcomes: list[Outcome], sign: int) -> None:
+    def _add_revisions(self, partition: int, outcomes: list[Outcome], sign: int) -> None:
         keys = self.keys.number([each.key for each in outcomes])
         actions = self._numbered(outcomes[0], [each.action for each in outcomes])
-        blocked = self._flags[actions]
         baseline_blocked = self._flags[self.actions.number([each.baseline for each in outcomes])]
         # None becomes NaN.
-        cost, baseline_cost, proposed_cost, weight = np.array(
-            [(each.cost, each.baseline_cost, each.proposed_cost, each.weight) for each in outcomes],
-            np.float64,
+        paid, expected, baseline_cost, proposed_cost, limited_cost, weight = np.array(
+            list(map(_PRICES, outcomes)), np.float64
         ).T
+        cost = np.where(np.isnan(expected), paid, expected)
+        limited_cost = np.where(np.isnan(limited_cost), baseline_cost, limited_cost)
+        # A held-out event stands for itself, which was allowed, and for those that were blocked.
+        held = np.array([each.held_back is not None for each in outcomes])
+        blocked = np.where(held, 1 - 1 / weight.clip(1), self._flags[actions])
         labels = [each.label for each in outcomes]
         if foreign := set(labels) - {None, *self._labels}:
             self.foreign_label = foreign.pop()
@@ -215,7 +214,7 @@ class Tally:
             baseline_cost,
             answered & np.isnan(baseline_cost),
             proposed_cost,
-            np.where(np.isnan(proposed_cost), 0, baseline_cost),
+            np.where(np.isnan(proposed_cost), 0, limited_cost),
         ]
         for truth in (negative, labelled & ~negative):
             weighted += [truth, truth * blocked, truth * baseline_blocked]
@@ -223,4 +222,5 @@ class Tally:
         columns = np.vstack([answered, assumed, np.nan_to_num(weighted) * weight])
         times = np.array([each.time for each in outcomes], np.int64)
         self.timeline.add(keys, times, Sums._fields.index("labelled"), sign * columns.T)
+        self.mature.add_outcomes(keys, partition, outcomes, columns.T, negative, sign)
         np.add.at(self.answered, (keys, actions), answered * float(sign))

@@ -38,6 +38,11 @@ class Timeline:
         """[key, measure]"""
         return np.asarray(self._sums[: self._keys_in_use].sum(axis=1))
 
+    def cells(self, keys: Ints) -> tuple[Ints, Floats]:
+        """All periods' starts, in any order, and these keys' [key, period, measure] sums."""
+        starts = np.array(list(self._columns), np.int64) * self.width
+        return starts, self._sums[keys[:, None], np.array(list(self._columns.values()), np.int64)]
+
     def series(self, key: int | None) -> tuple[Ints, Floats]:
         """Periods' starts and their [period, measure] sums, without outlying periods.
 

@@ -1,7 +1,10 @@
 """Figures as text, the same in the terminal and on the page."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+from flows.estimates.holdout import Saving
+from flows.estimates.totals import Total
 from flows.monitor.drift import Drift
 from flows.monitor.figures import Figures, Scope, ratio, saving
 from flows.text import UNKNOWN, amount, count, percent, span
@@ -44,21 +47,17 @@ def headlines(figures: Figures) -> list[Headline]:
     all_keys = "" if scope.key is None else ", all keys"
     assumed = f", {count(sums.assumed)} assumed" if sums.assumed else ""
     return [
-        Headline(
-            f"{about}saving".capitalize(),
-            percent(scope.saving),
-            f"cost {amount(sums.cost)}, static threshold {amount(scope.baseline_cost)}",
-        ),
+        Headline(f"{about}saving".capitalize(), *_saving(scope)),
         Headline("Decisions", count(sums.decisions), f"{scope.rate:,.1f} a second"),
         Headline(
             f"{about}false-positive rate".capitalize(),
-            percent(ratio(sums.false_positives, sums.negatives)),
-            f"static threshold {percent(ratio(sums.baseline_false_positives, sums.negatives))}",
+            percent(scope.share("false_positives", "negatives")),
+            f"baseline {percent(scope.share('baseline_false_positives', 'negatives'))}",
         ),
         Headline(
             f"{about}recall".capitalize(),
-            percent(ratio(sums.true_positives, sums.positives)),
-            f"static threshold {percent(ratio(sums.baseline_true_positives, sums.positives))}",
+            percent(scope.share("true_positives", "positives")),
+            f"baseline {percent(scope.share('baseline_true_positives', 'positives'))}",
         ),
         Headline(
             "Label coverage",
@@ -81,14 +80,57 @@ def headlines(figures: Figures) -> list[Headline]:
     ]
 
 
+def _saving(scope: Scope) -> tuple[str, str]:
+    costs = f"cost {amount(scope.cost)}, baseline {amount(scope.baseline_cost)}"
+    if scope.mature is None:
+        return percent(scope.saving), costs
+    if not (found := scope.mature.saving).total:
+        return UNKNOWN, "unknown"
+    if found.share:
+        return percent(found.share.value), f"{_interval(found.share, percent)}; {costs}"
+    return amount(found.total.value), f"in all; {_interval(found.total, amount)}"
+
+
+def _interval(total: Total, text: Callable[[float], str]) -> str:
+    return "exact" if total.low == total.high else f"95%: {text(total.low)} to {text(total.high)}"
+
+
+def _in_words(found: Saving) -> str:
+    if found.total is None:
+        return f"cannot be known, as {found.reason}"
+    share = f", or {percent(found.share.value)} of the baseline's cost" if found.share else ""
+    return f"is {amount(found.total.value)} ({_interval(found.total, amount)}){share}"
+
+
+def notices(scope: Scope) -> list[str]:
+    return [each for each in (_maturity(scope), shadow_verdict(scope)) if each]
+
+
+def _maturity(scope: Scope) -> str | None:
+    if not (mature := scope.mature):
+        return None
+    text = (
+        f"Labels are chargebacks, so only mature events are compared: "
+        f"{count(mature.sums.decisions)} of {count(scope.sums.decisions)}. "
+        f"Held out so far: {count(mature.held_out)}. The saving {_in_words(mature.saving)}."
+    )
+    if mature.gap and mature.sums.decisions:
+        text += f" Cost, false-positive rate and recall are unknown, as {mature.gap}."
+    return text
+
+
 def shadow_verdict(scope: Scope) -> str | None:
     sums = scope.sums
     if not sums.shadowed:
         return None
+    made = f"{count(sums.shadowed)} decisions were made in shadow mode."
+    if scope.mature:
+        return (
+            f"{made} On the mature ones, the learner's saving {_in_words(scope.mature.proposals)}."
+        )
     return (
-        f"{count(sums.shadowed)} decisions were made in shadow mode. On those with a label, the "
-        f"learner would have cost {amount(sums.shadow_cost)} against the static threshold's "
-        f"{amount(sums.shadow_baseline_cost)}: a saving of "
+        f"{made} On those with a label, the learner would have cost {amount(sums.shadow_cost)} "
+        f"against the baseline's {amount(sums.shadow_baseline_cost)}: a saving of "
         f"{percent(saving(sums.shadow_cost, sums.shadow_baseline_cost))}."
     )
 
@@ -100,10 +142,10 @@ def key_row(scope: Scope) -> list[str]:
         count(sums.decisions),
         f"{scope.rate:,.1f}",
         percent(ratio(sums.blocked, sums.decisions)),
-        amount(sums.cost),
+        amount(scope.cost),
         percent(scope.saving),
-        percent(ratio(sums.false_positives, sums.negatives)),
-        percent(ratio(sums.true_positives, sums.positives)),
+        percent(scope.share("false_positives", "negatives")),
+        percent(scope.share("true_positives", "positives")),
         percent(ratio(sums.labelled, sums.decisions)),
         span(scope.median_delay),
         f"{max(drift.index for drift in scope.drifts):.2f}" if scope.drifts else UNKNOWN,

@@ -18,6 +18,7 @@ from flows.codecs.outputs import (
 )
 from flows.kafka.consumer import Partition
 from flows.kafka.topic_reader import TopicReader
+from flows.messages import Offsets
 from flows.settings.tree import Settings
 from producers.kafka.topics import partition_of
 from producers.messages.times import LATEST, duration
@@ -60,6 +61,17 @@ def find_history(
         outcomes = (search.outcome(Partition(topics.outcomes, n), own, since) for n, own in decided)
         found = [outcome for outcome in outcomes if outcome]
         return History(decisions, found, search.letters(topics.dead_letters), unsearched)
+
+
+def find_event(settings: Settings, offsets: Offsets) -> bytes | None:
+    """The message that a decision was made for, unless the events topic has lost it."""
+    wanted = Partition(settings.topics.events, offsets.partition)
+    with closing(TopicReader(settings.kafka, [wanted.topic])) as reader:
+        if wanted in reader.partitions(wanted.topic) and offsets.event in reader.extent(wanted):
+            for batch in reader.read(wanted, range(offsets.event, offsets.event + 1)):
+                for record in batch:
+                    return record.value()
+    return None
 
 
 class _Search:

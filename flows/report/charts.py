@@ -15,6 +15,7 @@ from flows.rendering import (
     ACCENT,
     BASELINE,
     INK,
+    MUTED,
     PALETTE,
     chart_dates,
     chart_text,
@@ -28,6 +29,8 @@ _WINDOWS_PER_STREAM = 25
 _MOST_EXPERTS = 16
 _VISIBLE_WEIGHT = 0.05
 _MOST_MARKED_PERIODS = 24
+_LEAST_IN_A_BIN = 20
+_LEGEND_CHARACTERS = 100
 _OTHERS = "#ccd2d9"
 
 
@@ -35,13 +38,17 @@ def colour(evaluation: Evaluation, policy: Policy) -> str:
     if policy is evaluation.main:
         return ACCENT
     if policy.kind in ("static", "hindsight"):
-        return BASELINE if policy.kind == "static" else INK
+        return (
+            BASELINE if policy is evaluation.static else MUTED if policy.kind == "static" else INK
+        )
     place = [other is policy for other in evaluation.policies].index(True)
     return PALETTE[2:][(place - 1) % len(PALETTE[2:])]
 
 
-def title(policy: Policy) -> str:
-    return f"{policy.name} (the paper’s learner)" if policy.name == REFERENCE else policy.name
+def title(evaluation: Evaluation, policy: Policy) -> str:
+    name = f"{policy.name} (the paper’s learner)" if policy.name == REFERENCE else policy.name
+    proposes = evaluation.record.engine.guards.shadow and policy is not evaluation.main
+    return name + ", as proposed" * (proposes and policy.kind == "learner")
 
 
 def window_bins(evaluation: Evaluation) -> int:
@@ -58,7 +65,7 @@ def rolling_cost(evaluation: Evaluation) -> Figure:
         costs = np.convolve(policy.bin_costs, window, "valid") / events
         axes.plot(times, costs, **_line(evaluation, policy))
     axes.set_ylabel("Cost per event", labelpad=10)
-    if evaluation.record.costs.min() >= 0:
+    if not evaluation.survey.has_gains:
         axes.set_ylim(bottom=0)
     _finish(figure, axes)
     return figure
@@ -68,7 +75,7 @@ def total_saving(evaluation: Evaluation) -> Figure:
     figure = new_figure(height=2.7)
     axes = figure.subplots()
     for policy in evaluation.policies:
-        saved = np.cumsum(evaluation.static.bin_costs - policy.bin_costs)
+        saved = np.cumsum(evaluation.baseline_of(policy).bin_costs - policy.bin_costs)
         axes.plot(chart_dates(evaluation.bin_times), saved, **_line(evaluation, policy))
     axes.set_ylabel("Cost saved so far", labelpad=10)
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
@@ -92,6 +99,26 @@ def error_rates(evaluation: Evaluation) -> Figure:
         axes.set_ylim(0, 1 if column else None)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     _finish(figure, *panels)
+    return figure
+
+
+def reliability(calibration: dict[str, Any]) -> Figure:
+    """From the summary's `calibration`."""
+    figure = new_figure(height=3.2)
+    axes = figure.subplots()
+    top = 0.01
+    for name, label, hue in (("score", "models’ mean score", BASELINE), ("risk", "risk", ACCENT)):
+        bins = [one for one in calibration[name]["bins"] if one["events"] >= _LEAST_IN_A_BIN]
+        predicted, observed = ([one[axis] for one in bins] for axis in ("predicted", "observed"))
+        axes.plot(predicted, observed, "o-", color=hue, markersize=4, clip_on=False, label=label)
+        top = min(1.0, max([top, *(1.1 * value for value in predicted + observed)]))
+    dashed = (0, (3, 2))
+    axes.plot([0, top], [0, top], color=MUTED, linewidth=1, linestyle=dashed, label="calibrated")
+    axes.set(xlim=(0, top), ylim=(0, top), xlabel="Predicted chance of a positive")
+    axes.set_ylabel("Share that was positive", labelpad=10)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    figure.legend(loc="outside upper left", ncols=3, columnspacing=1.6)
     return figure
 
 
@@ -142,7 +169,7 @@ def _expert_colours(names: list[str]) -> dict[str, Any]:
 def _line(evaluation: Evaluation, policy: Policy) -> dict[str, Any]:
     main = policy is evaluation.main
     return {
-        "label": title(policy),
+        "label": title(evaluation, policy),
         "color": colour(evaluation, policy),
         "linewidth": 2.0 if main else 1.4 if policy.kind == "static" else 1.0,
         "linestyle": (0, (3, 2)) if policy.kind == "hindsight" else "-",
@@ -155,4 +182,5 @@ def _finish(figure: Figure, *panels: Axes) -> None:
     for axes in panels:
         use_dates(axes)
     handles, names = panels[0].get_legend_handles_labels()
-    figure.legend(handles, names, loc="outside upper left", ncols=4, columnspacing=1.6)
+    columns = 4 if sum(sorted(map(len, names))[-4:]) <= _LEGEND_CHARACTERS else 3
+    figure.legend(handles, names, loc="outside upper left", ncols=columns, columnspacing=1.6)

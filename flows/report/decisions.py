@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from flows.backtest.prices import action_prices
 from flows.backtest.record import BacktestRecord
-from learners.arrays import Floats, Ints
+from learners.arrays import Bools, Floats, Ints
 
 _BATCH_ROWS = 32_768
+_FOR_PRICES = "label", "action", "amounts", "loss"
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,20 @@ class Decisions:
     def __len__(self) -> int:
         return len(self.batch)
 
+    @property
+    def has_own_prices(self) -> bool:
+        """Whether a mistake's cost can differ from event to event."""
+        return bool(self.record.costs.fields) or "loss" in self.batch.schema.names
+
+    def where(self, rows: Bools) -> "Decisions":
+        return self if rows.all() else Decisions(self.record, self.batch.filter(rows))
+
+    def marks(self, column: str) -> Bools:
+        return np.asarray(self.batch[column], bool)
+
+    def numbers(self, column: str) -> Floats:
+        return np.asarray(self.batch[column], np.float64)
+
     def times(self, column: str = "time") -> Ints:
         return np.asarray(self.batch[column].cast(pa.int64()).fill_null(0))
 
@@ -35,10 +51,36 @@ class Decisions:
         """-1 where there is none."""
         return self._codes(column, self.record.actions)
 
+    def left_out(self) -> Bools:
+        """With chargebacks, the rows that are too young to show their negatives."""
+        blanks = self.record.blanks
+        one_sided = bool(blanks and blanks.positives_only) and self.record.feedback == "chargeback"
+        return self.marks("immature") & one_sided
+
+    def compared(self) -> Bools:
+        """The rows that the costs are of."""
+        return (self.labels() >= 0) & ~self.left_out()
+
     def mean_scores(self) -> Floats:
-        """With two labels: the models' mean probability of the second."""
-        scores = np.asarray(self.batch["scores"].flatten(), np.float64).reshape(len(self), -1)
-        return np.asarray(scores.mean(axis=1))
+        """The models' mean chance that the event is not negative."""
+        scores, labels = np.asarray(self.batch["scores"].flatten(), np.float64), self.record.labels
+        by_model = scores.reshape(len(self), self.record.engine.problem.models, -1).mean(axis=1)
+        return np.asarray(by_model[:, 0] if len(labels) == 2 else by_model[:, 1:].sum(axis=1))
+
+    def matrices(self) -> Floats:
+        """As `CostModel.matrices`."""
+        return self.record.costs.matrices(self._amounts())
+
+    def prices(self) -> Floats:
+        """[event, action], under its label and with its real loss. NaN without a label."""
+        losses = self.numbers("loss") if "loss" in self.batch.schema.names else None
+        taken = self.actions("action")
+        return action_prices(self.record.engine, self.labels(), taken, self._amounts(), losses)
+
+    def _amounts(self) -> Floats | None:
+        return (
+            np.column_stack(self.batch["amounts"].flatten()) if self.record.costs.fields else None
+        )
 
     def _codes(self, column: str, names: Sequence[str]) -> Ints:
         codes = pc.index_in(self.batch[column], pa.array(names, pa.string()))
@@ -46,9 +88,10 @@ class Decisions:
 
 
 def read_decisions(record: BacktestRecord, columns: Sequence[str]) -> Iterator[Decisions]:
-    distinct = list(dict.fromkeys(columns))
+    """With these columns, and those that the prices need."""
     with pq.ParquetFile(record.decisions, buffer_size=1 << 16, pre_buffer=False) as file:
+        wanted = [name for name in file.schema_arrow.names if name in (*columns, *_FOR_PRICES)]
         for group in range(file.num_row_groups):
-            for batch in file.iter_batches(_BATCH_ROWS, [group], distinct, use_threads=False):
+            for batch in file.iter_batches(_BATCH_ROWS, [group], wanted, use_threads=False):
                 if len(batch):
                     yield Decisions(record, batch)

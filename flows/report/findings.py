@@ -1,89 +1,162 @@
-"""An evaluation in words: the headline, and what a reader should be warned of."""
+"""What a reader of a backtest should be warned of."""
+
+from collections.abc import Iterator
 
 from flows.backtest.record import BacktestRecord
-from flows.losses import EVICTED, EXPIRED, OVER_KEY_LIMIT, without_event
+from flows.losses import (
+    EVICTED,
+    EXPIRED,
+    LOSS_IGNORED,
+    OVER_KEY_LIMIT,
+    UNKNOWN_BASELINE,
+    without_event,
+)
+from flows.report import doubts
+from flows.report.baseline import on_users_scale
 from flows.report.evaluation import Evaluation
-from flows.text import report_amount, report_percent
-from learners.engine.scoring import NO_SCORE
+from flows.report.plurals import counted
+from flows.report.straw_man import straw_man
+from flows.text import report_percent
 
 _COVERAGE_GAP = 0.2
 _LEAST_EVENTS_FOR_COVERAGE = 100
 _IDS_SHOWN = 3
-
-
-def headline(evaluation: Evaluation) -> list[str]:
-    """A sentence on the saving, and one on its confidence interval where that excludes zero."""
-    survey = evaluation.survey
-    events = f"{'synthetic ' * evaluation.record.synthetic}event{'s' * (survey.events != 1)}"
-    saving = evaluation.saving(evaluation.featured)
-    if saving is None:
-        return [
-            f"boltzflow decided {survey.events:,} {events}; with no labels, the cost is unknown."
-        ]
-    scope = "labelled " * (survey.labelled < survey.events)
-    opening = f"On {survey.labelled:,} {scope}{events}, boltzflow's decisions would have cost"
-    if saving.per_event == 0:
-        return [f"{opening} the same as a static threshold's."]
-    direction = "less" if saving.per_event > 0 else "more"
-    if saving.share is None:
-        size, interval = abs(saving.per_event), saving.per_event_interval
-        show, direction = report_amount, f"{direction} per event"
-    else:
-        size, interval, show = abs(saving.share), saving.share_interval, report_percent
-    verdict = f"{opening} {show(size)} {direction} than a static threshold's"
-    if interval is None:
-        return [f"{verdict}, but there is too little evidence to be sure of it."]
-    if interval[0] <= 0 <= interval[1]:
-        return [f"{verdict}, a difference that could be chance."]
-    low, high = sorted(map(abs, interval))
-    return [f"{verdict}.", f"With 95% confidence, that is {show(low)} to {show(high)} {direction}."]
+_YOUNG_SHARE = 0.02
+"""Of the positives. Fewer young ones change no figure by much."""
+_LOSSES = {
+    EXPIRED: "label came after ledger.label_window and taught nothing",
+    EVICTED: "decision left a full ledger before its label came",
+    OVER_KEY_LIMIT: "event had a key beyond ledger.max_keys, and got the shared learner",
+    UNKNOWN_BASELINE: (
+        "event names a baseline that is none of the actions, so the threshold stands in for it"
+    ),
+    LOSS_IGNORED: (
+        "label has a loss that is negative or above costs.max_amount, and counts without it"
+    ),
+}
+"""With each one's cause in the singular."""
 
 
 def warnings(evaluation: Evaluation) -> list[str]:
     record, survey = evaluation.record, evaluation.survey
-    found = []
+    faults = doubts.of_blocks(evaluation), _outliers(evaluation), straw_man(evaluation)
+    found = [fault.warning for fault in faults if fault]
     if record.synthetic:
         found.append("The table is synthetic: these figures say nothing about real data.")
-    if survey.labelled and not survey.late_labels:
+    if survey.given_labels and not survey.late_labels:
         found.append(
             "Every label came at its event's own time, which flatters any learner. "
             "Give a label_time column or --label-delay."
         )
-    elif survey.labelled and survey.first_label_time >= survey.last_time:
+    elif survey.given_labels and survey.first_label_time >= survey.last_time:
         found.append(
             "No label came before the last event, so nothing was learned in time. "
             "Check the label delay and the table's times."
         )
-    if record.feedback == "selective" and not record.audit:
+    if record.feedback == "selective" and not record.settings.feedback.audit:
         found.append(
             "Label coverage depends on the action and no audit is on: live, the mistakes among "
             "unlabelled events stay unseen and the true cost cannot be estimated. Try --audit 0.02."
         )
-    elif gap := _coverage_gap(evaluation):
+    elif not record.blanks and (gap := _coverage_gap(evaluation)):
         found.append(gap)
-    return found + _losses(record)
+    found += [*_blank_rows(evaluation), *_young_rows(evaluation), *_comparison(evaluation)]
+    return found + record.warnings + _losses(record)
+
+
+def _outliers(evaluation: Evaluation) -> doubts.Doubt | None:
+    """Those of the headline, or else of the first policy that has any."""
+    policies = evaluation.featured, *evaluation.shown
+    return next(filter(None, (doubts.of_outliers(evaluation, one) for one in policies)), None)
+
+
+def _blank_rows(evaluation: Evaluation) -> Iterator[str]:
+    """Which reading of the rows without a label was taken."""
+    record, survey, blanks = evaluation.record, evaluation.survey, evaluation.record.blanks
+    if not blanks:
+        if 0 < survey.positives == survey.labelled < survey.events:
+            yield (
+                "Every label is positive, so blocking everything would look best. If silence "
+                "means negative, add --feedback chargeback with --mature-after."
+            )
+        return
+    if survey.assumed and not survey.given_labels:
+        yield "The table has no label at all, so every cost rests on the assumed one."
+    theirs, named = evaluation.baseline.in_text, evaluation.baseline.rule == "present_system"
+    advice = "" if named else " If that is wrong, give a baseline column with the actions taken."
+    causes = []
+    if blanks.reading == "all_unknown":
+        causes.append("the table writes its negatives out")
+    elif blanks.reading == "blocked_unknown":
+        guess = "" if named else ", to judge by how few positives the table has there"
+        causes.append(
+            f"{theirs} blocked {'it' if survey.unreported == 1 else 'them'} at the time{guess}"
+        )
+    if blanks.unknown_above is not None:
+        cut = on_users_scale(record, blanks.unknown_above)
+        causes.append(f"the positives stop at a score of {cut:.3g}, as if a rule blocked the rest")
+    if survey.unreported:
+        rows = counted(
+            survey.unreported, "row without a label counts", "rows without a label count"
+        )
+        yield (
+            f"{rows} as unknown, and not as negative, in costs and in learning: "
+            f"{'; and '.join(causes)}.{advice * blanks.positives_only}"
+        )
+    elif blanks.positives_only and not causes:
+        yield (
+            "Every mature row without a label counts as negative, also where "
+            f"{theirs} blocks, since the table has positives there too.{advice}"
+        )
+
+
+def _young_rows(evaluation: Evaluation) -> Iterator[str]:
+    survey, settings = evaluation.survey, evaluation.record.settings
+    if survey.left_out:
+        yield (
+            f"The last {counted(survey.left_out, 'event is', 'events are')} left out of the "
+            "comparison: among those younger than --mature-after "
+            f"({settings.feedback.mature_after}), only the positives show."
+        )
+    elif survey.young_labelled > _YOUNG_SHARE * survey.positives:
+        young = counted(survey.young_labelled, "labelled event is", "labelled events are")
+        yield (
+            f"{young} younger than ledger.assume_after. Such events count, as in the job, while "
+            "the silent events of the same days do not. That favours whichever side blocks more."
+        )
+
+
+def _comparison(evaluation: Evaluation) -> Iterator[str]:
+    record, events = evaluation.record, evaluation.survey.events
+    unusable = record.learners[0].counts[UNKNOWN_BASELINE.name]
+    if record.named_baselines and (empty := events - record.named_baselines - unusable):
+        rows = counted(empty, "row names", "rows name")
+        yield f"{rows} no baseline, so {evaluation.baseline.stand_in} stands in."
+    if record.engine.guards.shadow and record.settings.feedback.holdout:
+        yield "The proposals' cost is without a holdout's, which acting on them would add."
 
 
 def _losses(record: BacktestRecord) -> list[str]:
     """Every row or label that was dropped, in the same words as the job's log."""
     counts, aside, found = dict(record.learners[0].counts), record.set_aside, []
-    if aside.events:
-        ids = ", ".join(f"{name:.100}" for name in aside.first_ids[:_IDS_SHOWN])
-        found.append(
-            f"{aside.events:,} rows, such as {ids}, are set aside and in no figure: {NO_SCORE}."
-        )
+    for cause, rows in aside.causes.items():
+        ids = ", ".join(f"{name:.100}" for name in rows.first_ids[:_IDS_SHOWN])
+        which = counted(rows.events, f"row, {ids}, is", f"rows, such as {ids}, are")
+        found.append(f"{which} set aside and in no figure: {cause}.")
     # A backtest has no early labels, so one that waits for its event came after the event expired.
     counts[EXPIRED.name] += max(0, without_event(counts) - aside.labelled)
-    losses = EXPIRED, EVICTED, OVER_KEY_LIMIT
-    found += [loss.sentence(counts[loss.name]) for loss in losses if counts[loss.name]]
+    for loss, one in _LOSSES.items():
+        if number := counts[loss.name]:
+            found.append((loss._replace(cause=one) if number == 1 else loss).sentence(number))
     if repeated := counts["events_repeated"]:
-        found.append(f"{repeated:,} events repeat an earlier id within their key.")
+        events = counted(repeated, "event repeats", "events repeat")
+        found.append(f"{events} an earlier id within the same key.")
     return found
 
 
 def _coverage_gap(evaluation: Evaluation) -> str | None:
     """The table's own labels may be those that an earlier system chose to look at."""
-    static, actions = evaluation.static, evaluation.record.actions
+    static, actions = evaluation.acting, evaluation.record.actions
     coverage = sorted(
         (labelled / taken, name)
         for name, labelled, taken in zip(
@@ -96,6 +169,6 @@ def _coverage_gap(evaluation: Evaluation) -> str | None:
     (low, rare), (high, common) = coverage[0], coverage[-1]
     return (
         f"Label coverage depends on the action: the table labels {report_percent(high)} of the "
-        f"events that the static threshold gives {common}, but {report_percent(low)} of those it "
-        f"gives {rare}. Costs on the labelled events may not hold for the rest."
+        f"events that {evaluation.baseline.in_text} gives {common}, but {report_percent(low)} of "
+        f"those it gives {rare}. Costs on the labelled events may not hold for the rest."
     )

@@ -1,7 +1,7 @@
 """Confidence intervals for totals over an autocorrelated stream."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -18,13 +18,16 @@ Interval = tuple[float, float]
 
 @dataclass(frozen=True)
 class Saving:
-    """Cost saved against the static threshold, with 95% intervals if there is enough data."""
+    """Cost saved against the baseline, with 95% intervals if there is enough data."""
 
     per_event: float
     per_event_interval: Interval | None
     share: float | None
     """1 - cost / baseline cost. None if costs can be negative or the baseline's is zero."""
     share_interval: Interval | None
+
+    def without_intervals(self) -> "Saving":
+        return replace(self, per_event_interval=None, share_interval=None)
 
 
 def saving(costs: Floats, baseline: Floats, events: Floats, *, as_share: bool = True) -> Saving:

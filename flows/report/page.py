@@ -13,8 +13,9 @@ from flows.backtest.record import LearnerRecord
 from flows.rendering import chart_style, inline_svg, templates
 from flows.report import charts
 from flows.report.evaluation import Evaluation, Policy
-from flows.report.findings import headline
-from flows.report.summary import summary
+from flows.report.headline import headline
+from flows.report.plurals import counted
+from flows.report.summary import figures, summary
 from flows.text import UNKNOWN, count, report_amount, report_percent
 
 _MOST_ROWS = 12
@@ -36,6 +37,7 @@ def report(evaluation: Evaluation) -> str:
         "amount": _or_dash(report_amount),
         "percent": _or_dash(report_percent),
         "count": count,
+        "counted": counted,
         "day": _day,
     }
     facts = summary(evaluation)
@@ -43,11 +45,13 @@ def report(evaluation: Evaluation) -> str:
     return environment.get_template("report.html.jinja").render(
         facts=facts,
         headline=headline(evaluation),
+        baseline=evaluation.baseline,
+        censored=evaluation.is_censored,
         policies=_policies(evaluation, facts),
-        charts=_charts(evaluation),
+        charts=_charts(evaluation, facts),
         window=window,
         period=evaluation.periods.length,
-        labels=_labels(evaluation),
+        labels=_labels(evaluation, facts),
         hits=[_hit_rate(evaluation, policy) for policy in (evaluation.featured, evaluation.static)],
         regrets=_regrets(facts),
         most_rows=_MOST_ROWS,
@@ -64,30 +68,35 @@ def _day(iso_time: str) -> str:
 
 
 def _policies(evaluation: Evaluation, facts: dict[str, Any]) -> list[dict[str, Any]]:
-    places = {"static": "baseline", "hindsight": "best_threshold", "shadow": "proposed"}
     return [
         {
-            "name": charts.title(policy),
+            "name": charts.title(evaluation, policy),
             "kind": policy.kind,
             "colour": charts.colour(evaluation, policy),
+            "cpu_seconds": facts["learners"].get(policy.name, {}).get("cpu_seconds"),
         }
-        | (facts[places[policy.kind]] if policy.kind in places else facts["learners"][policy.name])
-        for policy in evaluation.policies
+        | figures(evaluation, policy)
+        for policy in evaluation.shown
     ]
 
 
-def _charts(evaluation: Evaluation) -> dict[str, Any]:
+def _charts(evaluation: Evaluation, facts: dict[str, Any]) -> dict[str, Any]:
     drawn: dict[str, Any] = {}
     weights: dict[str, Markup] = {}
     survey = evaluation.survey
     with chart_style():
-        if survey.labelled > 1 and survey.first_time < survey.last_time:
+        # Without the labels of the baseline's blocks, every curve would be one-sided.
+        has_curves = survey.labelled > 1 and not evaluation.is_censored
+        if has_curves and survey.first_time < survey.last_time:
             for name, draw, description in (
                 ("cost", charts.rolling_cost, "Rolling cost per event of each policy"),
-                ("saving", charts.total_saving, "Cost saved so far against the static threshold"),
+                ("saving", charts.total_saving, "Cost saved so far against the baseline"),
                 ("rates", charts.error_rates, "False-positive rate and recall by period"),
             ):
                 drawn[name] = inline_svg(draw(evaluation), description)
+        if facts["calibration"]:
+            description = "The share of positives against the predicted chance"
+            drawn["reliability"] = inline_svg(charts.reliability(facts["calibration"]), description)
         for learner in evaluation.record.learners:
             if len(set(learner.weight_times)) > 1 and _shares_weight(learner, evaluation):
                 description = f"Weights of the experts of {learner.name} over time"
@@ -102,11 +111,10 @@ def _shares_weight(learner: LearnerRecord, evaluation: Evaluation) -> bool:
 
 
 def _hit_rate(evaluation: Evaluation, policy: Policy) -> float:
-    hits = evaluation.hit_rates(policy) * policy.outcomes.sum(axis=1)
-    return float(np.nansum(hits)) / max(evaluation.survey.labelled, 1)
+    return float(policy.hits.sum()) / max(evaluation.survey.labelled, 1)
 
 
-def _labels(evaluation: Evaluation) -> list[dict[str, Any]]:
+def _labels(evaluation: Evaluation, facts: dict[str, Any]) -> list[dict[str, Any]]:
     """The commonest labels, in their own order."""
     policies = evaluation.featured, evaluation.static
     events = evaluation.static.outcomes.sum(axis=1)
@@ -117,7 +125,7 @@ def _labels(evaluation: Evaluation) -> list[dict[str, Any]]:
             "events": events[label],
             "hit_rates": hit_rates[label],
             "taken": np.column_stack([policy.outcomes[label] for policy in policies]),
-            "costs": evaluation.record.costs[label],
+            "costs": facts["costs"][label],
         }
         for label in np.sort(np.argsort(-events, kind="stable")[:_MOST_LABELS])
     ]

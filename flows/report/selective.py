@@ -35,6 +35,11 @@ class SelectiveTally:
         self._labelled = self._received = self._unobservable = 0
         self._plain = self._weighted = self._baseline = self._variance = 0.0
 
+    def allow_for(self, *costs: Floats) -> None:
+        """Events with costs of their own widen what an unseen one could cost."""
+        self._least = min(self._least, *(float(each.min()) for each in costs))
+        self._most = max(self._most, *(float(each.max()) for each in costs))
+
     def add(self, labelled: Decisions, costs: Floats, baseline_costs: Floats) -> None:
         chances = np.asarray(labelled.batch["label_chance"], np.float64)
         came = (chances >= 1) | (np.asarray(labelled.batch["audit"]) & (chances > 0))

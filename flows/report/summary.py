@@ -1,11 +1,19 @@
 """The content of summary.json. Costs are means over the labelled events."""
 
+from dataclasses import asdict
 from typing import Any
 
 import msgspec
 
+from flows.backtest.blanks import Blanks
+from flows.backtest.record import BacktestRecord
+from flows.backtest.suspect_blocks import SuspectBlocks
+from flows.report.baseline import on_users_scale
 from flows.report.evaluation import Evaluation, Policy
-from flows.report.findings import headline, warnings
+from flows.report.findings import warnings
+from flows.report.headline import headline, live_estimate
+from flows.report.straw_man import straw_man
+from flows.settings.formulas import formulas_of
 from producers.messages.times import iso_time
 
 VERSION = 1
@@ -14,25 +22,38 @@ VERSION = 1
 def summary(evaluation: Evaluation) -> dict[str, Any]:
     """Plain values only, with None for whatever is unknown or not finite."""
     record, survey = evaluation.record, evaluation.survey
-    main = _figures(evaluation, evaluation.main)
-    others = {policy.kind: _figures(evaluation, policy) for policy in evaluation.policies}
-    if "hindsight" in others:
-        others["hindsight"]["threshold"] = evaluation.best_threshold
+    main = figures(evaluation, evaluation.main)
+    hindsight = None
+    if evaluation.shown[-1].kind == "hindsight" and evaluation.best_threshold is not None:
+        hindsight = figures(evaluation, evaluation.shown[-1])
+        hindsight["threshold"] = on_users_scale(record, evaluation.best_threshold)
+    rule, feedback = asdict(evaluation.baseline), record.settings.feedback
+    shadow = evaluation.featured is not evaluation.main
     content = {
         "version": VERSION,
         "headline": " ".join(headline(evaluation)),
         "warnings": warnings(evaluation),
         "events": survey.events,
         "labelled": survey.labelled,
+        "assumed": survey.assumed,
+        "unreported": survey.unreported,
+        "left_out": survey.left_out,
+        "blanks": record.blanks and _blanks(record, record.blanks),
+        "suspect_blocks": record.suspect_blocks and _suspect_blocks(record, record.suspect_blocks),
         "set_aside": record.set_aside,
         "learner": evaluation.main.name,
         "cost": main["cost"],
-        "baseline_cost": others["static"]["cost"],
+        "baseline_cost": evaluation.cost(evaluation.acting),
         "cost_ratio": main["cost_ratio"],
         "saving": main["saving"],
+        "saving_range": main["saving_range"],
+        "outliers": main["outliers"],
         "false_positive_rate": main["false_positive_rate"],
         "recall": main["recall"],
         "selective": evaluation.selective and evaluation.selective.estimate(),
+        "chargeback": _chargeback(evaluation),
+        "straw_man": _straw_man(evaluation),
+        "calibration": _calibration(evaluation),
         "table": record.table,
         "synthetic": record.synthetic,
         "first_time": iso_time(survey.first_time),
@@ -40,39 +61,74 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         "models": record.models,
         "labels": record.labels,
         "actions": record.actions,
-        "costs": record.costs,
+        "costs": formulas_of(record.costs),
+        "score_range": record.settings.models.score_range,
         "feedback": record.feedback,
-        "audit": record.audit,
+        "audit": feedback.audit,
+        "mature_after": feedback.mature_after if record.feedback == "chargeback" else None,
+        "holdout": feedback.holdout,
         "label_delay": record.label_delay,
         "decided_by": dict(evaluation.decided_by.most_common()),
-        "baseline": others["static"],
-        "best_threshold": others.get("hindsight"),
-        "proposed": others.get("shadow"),
+        "baseline": figures(evaluation, evaluation.acting)
+        | rule
+        | {"name": evaluation.baseline.name},
+        "best_threshold": hindsight,
+        "proposed": figures(evaluation, evaluation.featured) if shadow else None,
+        "proposed_baseline": figures(evaluation, evaluation.static) if shadow else None,
         "learners": _learners(evaluation),
         "keys": _keys(evaluation),
+        "learned": record.learned,
     }
     plain = msgspec.json.encode(content, enc_hook=lambda array: array.tolist())
     return msgspec.json.decode(plain, type=dict[str, Any])
 
 
-def _figures(evaluation: Evaluation, policy: Policy) -> dict[str, Any]:
+def figures(evaluation: Evaluation, policy: Policy) -> dict[str, Any]:
     cost = evaluation.cost(policy)
     false_positive_rate, recall = evaluation.rates(policy)
     return {
         "cost": cost,
-        "cost_ratio": evaluation.ratio(cost, evaluation.cost(evaluation.static)),
+        "cost_ratio": evaluation.ratio(cost, evaluation.cost(evaluation.baseline_of(policy))),
         "saving": evaluation.saving(policy),
+        "saving_range": evaluation.saving_range(policy),
+        "outliers": evaluation.outliers(policy),
         "false_positive_rate": false_positive_rate,
         "recall": recall,
         "actions": dict(zip(evaluation.record.actions, policy.taken, strict=True)),
     }
 
 
+def _blanks(record: BacktestRecord, blanks: Blanks) -> dict[str, Any]:
+    cut = blanks.unknown_above
+    return asdict(blanks) | {"unknown_above": None if cut is None else on_users_scale(record, cut)}
+
+
+def _suspect_blocks(record: BacktestRecord, found: SuspectBlocks) -> dict[str, Any]:
+    cut = found.above
+    return asdict(found) | {"above": None if cut is None else on_users_scale(record, cut)}
+
+
+def _chargeback(evaluation: Evaluation) -> dict[str, Any] | None:
+    live = evaluation.chargeback
+    return asdict(live) | {"sentence": live_estimate(evaluation)} if live else None
+
+
+def _straw_man(evaluation: Evaluation) -> dict[str, Any] | None:
+    if not (found := straw_man(evaluation)):
+        return None
+    return {key: value for key, value in asdict(found).items() if not isinstance(value, str)}
+
+
+def _calibration(evaluation: Evaluation) -> dict[str, Any] | None:
+    found = {name: one.calibration() for name, one in evaluation.survey.calibrations.items()}
+    return found if all(found.values()) else None
+
+
 def _learners(evaluation: Evaluation) -> dict[str, Any]:
     details = {}
     for learner, policy in zip(evaluation.record.learners, evaluation.policies, strict=False):
         weights = zip(learner.experts, learner.weights[-1], strict=True) if learner.weights else ()
-        details[learner.name] = _figures(evaluation, policy) | {
+        details[learner.name] = figures(evaluation, policy) | {
             "cpu_seconds": learner.cpu_seconds,
             "counts": learner.counts,
             "weights": dict(weights),

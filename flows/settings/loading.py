@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from flows.errors import JobError
-from flows.settings.tree import Settings
+from flows.settings.formula_syntax import simplified
+from flows.settings.tree import CostSettings, Settings
 from producers.errors import InputError
 from producers.messages.times import duration
 
@@ -24,6 +26,8 @@ _DURATIONS = (
     "ledger.early_window",
     "ledger.assume_after",
     "ledger.max_clock_jump",
+    "feedback.mature_after",
+    "feedback.review_delay",
     "job.label_grace",
     "job.checkpoint_interval",
     "job.broker_patience",
@@ -44,6 +48,10 @@ FLAGS = {
     "fn_cost": "costs.false_negative",
     "feedback": "feedback.kind",
     "audit": "feedback.audit",
+    "mature_after": "feedback.mature_after",
+    "holdout": "feedback.holdout",
+    "baseline_threshold": "decisions.baseline_threshold",
+    "score_range": "models.score_range",
     "max_fpr": "guards.max_fpr",
     "shadow": "guards.shadow",
     "freeze": "guards.freeze",
@@ -71,17 +79,21 @@ def load_settings(
         if value is not None:
             section, key = path.split(".")
             tables.setdefault(section, {})[key] = str(value) if isinstance(value, Path) else value
+    if isinstance(ends := tables.get("models", {}).get("score_range"), str):
+        tables["models"]["score_range"] = [end.strip() for end in re.split(r"\.\.|,", ends)]
     try:
         settings = msgspec.convert(tables, Settings, strict=False)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at `$.")
         if place.startswith("topics.") and "regex" in cause:
             cause = "a topic's name has 1 to 249 of the characters A-Z a-z 0-9 . _ -"
+        if place.startswith("models.score_range"):
+            place, cause = "models.score_range", "write the two ends, such as 0..999"
         raise JobError(f"setting {place.rstrip('`')}: {cause}") from None
     _check_durations(settings)
     if len(set(settings.topics.names)) < len(settings.topics.names):
         raise JobError("settings [topics]: the five topics need five different names")
-    return settings
+    return replace(settings, costs=_simplified(settings.costs))
 
 
 def flag_settings(**flags: Any) -> dict[str, Any]:
@@ -154,6 +166,19 @@ def _variable_value(path: str, text: str) -> Any:
         except tomllib.TOMLDecodeError as error:
             raise JobError(f"setting {path}: the variable is not a TOML value: {error}") from None
     return text
+
+
+def _simplified(costs: CostSettings) -> CostSettings:
+    mistakes = {
+        name: simplified(cost, f"costs.{name}")
+        for name in ("false_positive", "false_negative")
+        if (cost := getattr(costs, name)) is not None
+    }
+    matrix = costs.matrix and tuple(
+        tuple(simplified(cell, "costs.matrix") if isinstance(cell, str) else cell for cell in row)
+        for row in costs.matrix
+    )
+    return replace(costs, matrix=matrix, **mistakes)
 
 
 def _check_durations(settings: Settings) -> None:

@@ -1,5 +1,6 @@
 """Settings and models, checked against each other and resolved into what an engine needs."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,20 +13,20 @@ import numpy as np
 from msgspec.structs import replace
 
 from flows.errors import JobError
+from flows.settings.feedback import check_feedback, feedback_warnings, ledger_limits, sampling
 from flows.settings.loading import suggestion
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import Vocabulary, load_vocabulary
-from learners.arrays import Bools, Ints
-from learners.batch import NO_LABEL
+from learners.arrays import Floats, Ints
 from learners.classifiers.scorer import Scorer, load_scorer
-from learners.costs import CostModel
-from learners.engine.config import EngineConfig, LedgerLimits, PolicySpec, digest
-from learners.engine.inputs import Events, Scores
+from learners.engine.config import EngineConfig, PolicySpec, digest
+from learners.engine.inputs import NO_BASELINE, NO_SUCH_ACTION, Events, Scores
 from learners.engine.policy import needs_labels
 from learners.engine.scoring import score
 from learners.guards.stack import GuardOptions
 from learners.problem import Problem
 from learners.registry import build_learner, learner_class, option_names
+from producers.messages.formats import comparable_name
 from producers.messages.times import duration
 from producers.tables.chunks import FeatureSpec
 
@@ -104,6 +105,8 @@ class Setup:
             "precomputed": None if self.scorer else self.problem.models,
             "leaf_model": self.settings.models.leaf_model,
         }
+        if self.settings.models.score_range:
+            chosen["models"]["score_range"] = self.settings.models.score_range
         return {name: values for name, values in chosen.items() if values}
 
     @cached_property
@@ -119,6 +122,44 @@ class Setup:
         if not known:
             return np.zeros(len(values), np.int64)
         return np.array([known.get(str(value), len(known)) for value in values], np.int64)
+
+    def probabilities(self, scores: Floats) -> Floats:
+        """From the scores that events carry, which may be on another scale."""
+        low, high = _score_range(self.settings)
+        return (scores - low) / (high - low)
+
+    def baseline_indices(self, values: Sequence[object]) -> Ints | None:
+        """None if no event names an action."""
+        if values.count(None) == len(values):
+            return None
+        found = (
+            NO_BASELINE if one in (None, "") else self.vocabulary.find_action(one) for one in values
+        )
+        return np.array([NO_SUCH_ACTION if one is None else one for one in found], np.int64)
+
+    def source_ranks(self, sources: Sequence[object]) -> Ints:
+        """Zero for a source that is not listed. With chargebacks, a label without one is one."""
+        given = self.settings.feedback
+        ranks = {comparable_name(name): n for n, name in enumerate(given.precedence[::-1], 1)}
+        unnamed = "chargeback" if given.kind == "chargeback" else ""
+        texts = [unnamed if source in (None, "") else str(source) for source in sources]
+        known = {text: ranks.get(comparable_name(text), 0) for text in set(texts)}
+        return np.fromiter(map(known.__getitem__, texts), np.int64, len(texts))
+
+    def warnings(self, partitions: int) -> list[str]:
+        """Of settings that work, but may well not do what was meant."""
+        found = list(feedback_warnings(self.settings, self.vocabulary))
+        for action, places in self.settings.guards.shared_capacity_per_hour.items():
+            if 0 < places < partitions:
+                found.append(
+                    f"The shared capacity of {action} is {places} an hour for {partitions} "
+                    "partitions, so some partitions have no place. Use fewer partitions."
+                )
+        return found
+
+    def under_rules(self, rules: int) -> "Setup":
+        """To decide as the version that wrote a checkpoint did."""
+        return dataclasses.replace(self, engine=self.engine.under_rules(rules))
 
     def with_precomputed(self, models: int) -> "Setup":
         """For events that carry the scores of this many classifiers."""
@@ -160,12 +201,13 @@ def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
     classes = scorer.class_names or tuple(map(str, range(scorer.classes))) if scorer else None
     vocabulary = load_vocabulary(settings, classes)
     problem = Problem(
-        costs=CostModel(vocabulary.costs),
+        costs=vocabulary.costs,
         models=len(scorer.names) if scorer else settings.models.precomputed or 1,
         leaves=scorer.leaves if scorer else None,
         contexts=len(settings.decisions.contexts) + 1,
         feedback=settings.feedback.kind,
     )
+    check_feedback(settings, vocabulary)
     options = dict(settings.learner)
     name = _learner_name(options.pop("name", None), problem)
     check_learner_options(options, [name])
@@ -179,12 +221,13 @@ def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
         ),
         guards=_guard_options(settings, vocabulary),
         freeze=settings.guards.freeze,
-        audit=settings.feedback.audit,
-        ledger=_ledger_limits(settings, vocabulary),
-        labelled_actions=_labelled_actions(settings, vocabulary),
+        ledger=ledger_limits(settings, vocabulary),
+        sampling=sampling(settings, vocabulary),
         max_keys=settings.ledger.max_keys,
         max_clock_jump=duration(settings.ledger.max_clock_jump),
         seed=settings.decisions.seed,
+        baseline_threshold=_baseline_threshold(settings, problem.labels),
+        max_amount=settings.costs.max_amount,
     )
     named = settings.decisions.fallback
     fallback = None if named is None else vocabulary.action_index(named, "decisions.fallback")
@@ -222,54 +265,33 @@ def _learner_name(named: object, problem: Problem) -> str:
 
 def _guard_options(settings: Settings, vocabulary: Vocabulary) -> GuardOptions:
     given = settings.guards
-    kind, audit = settings.feedback.kind, settings.feedback.audit
-    if given.max_fpr and (kind == "bandit" or (kind == "selective" and not audit)):
-        raise JobError("--max-fpr needs labels of allowed events: full feedback, or an --audit")
+
+    def by_index(setting: str) -> dict[int, int]:
+        named = getattr(given, setting).items()
+        return {vocabulary.action_index(name, f"guards.{setting}"): most for name, most in named}
+
     return GuardOptions(
         shadow=given.shadow,
         allow_below=given.allow_below,
         block_above=given.block_above,
         max_fpr=given.max_fpr,
-        capacity_per_hour={
-            vocabulary.action_index(action, "guards.capacity_per_hour"): capacity
-            for action, capacity in given.capacity_per_hour.items()
-        },
+        capacity_per_hour=by_index("capacity_per_hour"),
+        shared_capacity_per_hour=by_index("shared_capacity_per_hour"),
     )
 
 
-def _ledger_limits(settings: Settings, vocabulary: Vocabulary) -> LedgerLimits:
-    given = settings.ledger
-    return LedgerLimits(
-        label_window=duration(given.label_window),
-        early_window=duration(given.early_window),
-        assume_after=duration(given.assume_after or "0"),
-        assumed_label=_assumed_label(settings, vocabulary),
-        max_entries=given.max_entries,
-        max_early_labels=given.max_early_labels or given.max_entries,
-    )
+def _baseline_threshold(settings: Settings, labels: int) -> float | None:
+    """As a probability."""
+    threshold, (low, high) = settings.decisions.baseline_threshold, _score_range(settings)
+    if low == high or (settings.models.score_range and labels > 2):
+        raise JobError("setting models.score_range needs two different ends, and two labels")
+    if threshold is not None and not min(low, high) <= threshold <= max(low, high):
+        raise JobError(
+            f"--baseline-threshold {threshold:g} is outside the scores' range, {low:g} to "
+            f"{high:g}; if they have another, name it as in --score-range 0..999"
+        )
+    return None if threshold is None else (threshold - low) / (high - low)
 
 
-def _assumed_label(settings: Settings, vocabulary: Vocabulary) -> int:
-    ledger = settings.ledger
-    if ledger.assume_label is None and ledger.assume_after is None:
-        return NO_LABEL
-    if ledger.assume_label is None or ledger.assume_after is None:
-        raise JobError("settings ledger.assume_label and ledger.assume_after go together")
-    if duration(ledger.assume_after) >= duration(ledger.label_window):
-        raise JobError("setting ledger.assume_after must be shorter than ledger.label_window")
-    if (label := vocabulary.label_index(ledger.assume_label)) is None:
-        raise JobError(f"setting ledger.assume_label must be one of {', '.join(vocabulary.labels)}")
-    return label
-
-
-def _labelled_actions(settings: Settings, vocabulary: Vocabulary) -> Bools:
-    feedback = settings.feedback
-    labelled = np.ones(len(vocabulary.actions), bool)
-    if feedback.kind != "selective":
-        if feedback.audit:
-            raise JobError("an audit is for selective feedback: add --feedback selective")
-        return labelled
-    labelled[:] = False
-    for action in feedback.labelled_actions or vocabulary.actions[1:]:
-        labelled[vocabulary.action_index(action, "feedback.labelled_actions")] = True
-    return labelled
+def _score_range(settings: Settings) -> tuple[float, float]:
+    return settings.models.score_range or (0.0, 1.0)

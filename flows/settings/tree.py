@@ -8,7 +8,8 @@ from msgspec import Meta
 from producers.kafka.settings import KafkaSettings, TopicSettings
 from producers.tables.settings import TableSettings
 
-Cost = Annotated[float, Meta(ge=-1e100, le=1e100)]
+Number = Annotated[float, Meta(ge=-1e100, le=1e100)]
+Amount = Annotated[float, Meta(ge=0, le=1e100)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
@@ -25,19 +26,23 @@ class ModelSettings(Section, frozen=True):
     """Without models: how many classifiers' scores an event carries."""
     leaf_model: str | None = None
     threads: Annotated[int, Meta(ge=1, le=256)] = 1
+    score_range: tuple[Number, Number] | None = None
+    """The scores that events carry for a sure negative and a sure positive, if not 0 and 1."""
 
 
 class CostSettings(Section, frozen=True):
-    """`[costs]`: what each action costs for each label."""
+    """`[costs]`: what each action costs for each label. A cost is a number or a formula."""
 
-    false_positive: Annotated[float, Meta(ge=0, le=1e100)] | None = None
-    false_negative: Annotated[float, Meta(ge=0, le=1e100)] | None = None
-    matrix: tuple[tuple[Cost, ...], ...] | None = None
+    false_positive: Amount | str | None = None
+    false_negative: Amount | str | None = None
+    matrix: tuple[tuple[Number | str, ...], ...] | None = None
     """A row per label and a column per action."""
+    max_amount: Amount = 1e12
+    """A field's amount or a label's loss beyond this is taken for a mistake."""
 
 
 class DecisionSettings(Section, frozen=True):
-    """`[decisions]`: the names of labels and actions, and the draws' seed."""
+    """`[decisions]`: the names of labels and actions, the baseline, and the draws' seed."""
 
     labels: tuple[str | int, ...] | None = None
     actions: tuple[str, ...] | None = None
@@ -46,15 +51,28 @@ class DecisionSettings(Section, frozen=True):
     fallback: str | None = None
     """The action for an event that cannot be scored."""
     seed: int | str | None = None
+    baseline_threshold: Number | None = None
+    """The user's own cut on the mean score, on the scale of `models.score_range`."""
 
 
 class FeedbackSettings(Section, frozen=True):
     """`[feedback]`: which labels come back."""
 
-    kind: Literal["full", "selective", "bandit"] = "full"
+    kind: Literal["full", "selective", "chargeback", "bandit"] = "full"
     audit: Share = 0.0
     labelled_actions: tuple[str, ...] | None = None
-    """With selective feedback, the actions that always get a label: all but the first."""
+    """The actions that someone always labels. With selective feedback that is all but the first,
+    and with chargebacks those that neither allow nor block."""
+    mature_after: str = "90d"
+    """With chargebacks: an allowed event that has been silent for so long is negative."""
+    holdout: Share = 0.0
+    holdout_cap: Amount | None = None
+    holdout_field: str | None = None
+    """The amount that the cap is on: by default the one of a false negative, or else `amount`."""
+    review_delay: str = "1h"
+    """In a backtest with chargebacks: how soon a reviewed event gets its label."""
+    precedence: Annotated[tuple[str, ...], Meta(max_length=255)] = ("chargeback",)
+    """Labels' sources, the most trusted first. Any other comes after these."""
 
 
 class LedgerSettings(Section, frozen=True):
@@ -80,6 +98,7 @@ class GuardSettings(Section, frozen=True):
     block_above: Share | None = None
     max_fpr: Annotated[float, Meta(gt=0, le=1)] | None = None
     capacity_per_hour: dict[str, Annotated[int, Meta(ge=0, le=1_000_000)]] = {}
+    shared_capacity_per_hour: dict[str, Annotated[int, Meta(ge=0, le=1_000_000_000)]] = {}
 
 
 class JobSettings(Section, frozen=True):

@@ -23,6 +23,8 @@ class Totals(NamedTuple):
     dead_letters: int = 0
     cost: float = 0.0
     baseline_cost: float = 0.0
+    own_baselines: int = 0
+    """Events that named their baseline."""
 
 
 def totals(state: StateFolder) -> Totals:
@@ -37,6 +39,7 @@ def totals(state: StateFolder) -> Totals:
         counts["events_dead"] + counts["labels_malformed"] + counts["labels_unknown_value"],
         sum(one.cost for one in saved),
         sum(one.baseline_cost for one in saved),
+        counts["events_with_baseline"],
     )
 
 

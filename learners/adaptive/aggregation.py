@@ -10,7 +10,6 @@ import math
 
 import numpy as np
 
-from learners.adaptive.bias import selection_bias
 from learners.adaptive.losses import FIRST_LOSS, HORIZONS, LONGEST, RECENT, SQUARES, SUM
 from learners.arrays import Floats
 from learners.compiled import step
@@ -24,8 +23,11 @@ _STACK_PRIOR = 4.0
 """The stack already weighs the other experts, so it starts with more weight than each of them."""
 _SHARPNESS = 4.0
 """One standard error of extra cost divides a forecaster's weight by e to this power."""
-_OPENS, _OPENS_LATELY, _CLOSES_LATELY = 1.5, 4.0, -3.0
-"""The savings, in standard errors, that open and close the gate."""
+_OPENS, _OPENS_ON_CHARGEBACKS, _OPENS_ON_OWN_BASELINE = 1.5, 2.0, 2.5
+"""The long-run saving, in standard errors, that opens the gate. A holdout's labels are few and
+heavy, and a user's own rule is likely to be tuned already."""
+_OPENS_LATELY, _CLOSES_LATELY = 4.0, -3.0
+"""The recent savings that open and close it."""
 
 
 def blank_table(experts: int) -> Floats:
@@ -34,16 +36,23 @@ def blank_table(experts: int) -> Floats:
 
 
 @step
-def reweigh(losses: Floats, margin: float, weights: Floats, table: Floats) -> None:
-    """Write weights[aggregator or FINAL, expert]. `margin` is that of `selection_bias`."""
+def opening(chargebacks: bool, own_baseline: bool) -> float:
+    if own_baseline:
+        return _OPENS_ON_OWN_BASELINE
+    return _OPENS_ON_CHARGEBACKS if chargebacks else _OPENS
+
+
+@step
+def reweigh(losses: Floats, fair: Floats, opens: float, weights: Floats, table: Floats) -> None:
+    """Write weights[aggregator or FINAL, expert]. `fair[label]` is 1 less its selection bias."""
     forecasters = table.shape[2]
     experts = forecasters - AGGREGATORS
-    _write_energies(losses, margin, table)
+    _write_energies(losses, fair, table)
     for horizon in range(HORIZONS):
         first, last = (experts, forecasters) if horizon == LONGEST else (0, experts)
         _boltzmann(table[horizon], first, last)
     overall, lately = _saving(table, LONGEST), _saving(table, RECENT)
-    is_open = (overall > _OPENS and lately > _CLOSES_LATELY) or lately > _OPENS_LATELY
+    is_open = (overall > opens and lately > _CLOSES_LATELY) or lately > _OPENS_LATELY
     for expert in range(experts):
         mixed = 0.0
         for aggregator in range(AGGREGATORS):
@@ -53,14 +62,13 @@ def reweigh(losses: Floats, margin: float, weights: Floats, table: Floats) -> No
 
 
 @step
-def _write_energies(losses: Floats, margin: float, table: Floats) -> None:
+def _write_energies(losses: Floats, fair: Floats, table: Floats) -> None:
     """Sum over the classes. Selection bias discounts a saving, and never a loss."""
     for label in range(losses.shape[1]):
-        fair = 1.0 - selection_bias(losses, label, margin)
         for horizon in range(HORIZONS):
             for each in range(table.shape[2]):
                 extra = losses[horizon, label, SUM, FIRST_LOSS + each]
-                energy = max(extra, fair * extra)
+                energy = max(extra, fair[label] * extra)
                 variance = max(losses[horizon, label, SQUARES, FIRST_LOSS + each], 0.0)
                 if label:
                     energy += table[horizon, _ENERGY, each]

@@ -6,7 +6,7 @@ import numpy as np
 
 from learners.arrays import Floats, Ints
 from learners.compiled import step
-from learners.costs import CostModel
+from learners.costs import CostModel, cheapest_actions
 
 
 class DecisionBoundaries(NamedTuple):
@@ -29,7 +29,8 @@ def decision_boundaries(model: CostModel) -> DecisionBoundaries:
     cuts = np.unique(np.log(if_first[crossing]) - np.log(-if_second[crossing]))
     edges = np.concatenate([cuts[:1] - 2, cuts, cuts[-1:] + 2]) if len(cuts) else np.zeros(2)
     odds = (edges[1:] + edges[:-1]) / 2
-    actions = model.cheapest_actions(np.exp(-np.logaddexp(0, np.outer(odds, [1, -1]))))
+    beliefs = np.exp(-np.logaddexp(0, np.outer(odds, [1, -1])))
+    actions = cheapest_actions(beliefs, model.matrix[None])
     changes = np.diff(actions) != 0
     return DecisionBoundaries(costs, cuts[changes], actions[np.append(True, changes)])
 

@@ -36,6 +36,8 @@ DECIDED, NEWEST_LABELLED, COUNTED = range(3)
 _RATES = tuple(math.log(2) / half_life for half_life in HALF_LIVES)
 _DELAY_LABELS = 256
 _MAX_WEIGHT = 50.0
+_MAX_RARE_STAKE = 5.0
+"""In worst mistakes."""
 MAX_EVENTS = 2.0**53
 LIMITS: Limits = {
     "numbers": (0, MAX_EVENTS),
@@ -54,27 +56,51 @@ class DecisionContext(NamedTuple):
     """By label, the event's mean score less the running mean score."""
     actions: Array
     """What each forecaster would have done. The first is the threshold."""
+    own_baseline: Array
+    """As the module `baselines` describes."""
+    risks: Array
+    """The forecasts of the module `risk`. All zero in older records, which then add no loss."""
+
+
+@step
+def cohort_of(number: float, cohort_ends: Floats) -> int:
+    cohort = 0
+    while cohort < COHORTS - 1 and number > cohort_ends[cohort]:
+        cohort += 1
+    return cohort
+
+
+@inlined
+def buckets_for(update: Array, cohort: int) -> range:
+    """A label goes to its event's cohort, but a revision follows the original to the horizons."""
+    matured = update["revision"] and cohort == 0
+    return range(HORIZONS) if matured else range(MATURE + cohort, MATURE + cohort + 1)
+
+
+@inlined
+def weight_in(bucket: int, update: Array) -> float:
+    """At a horizon, a revision is discounted as far as the original."""
+    weight = min(max(float(update["weight"]), -_MAX_WEIGHT), _MAX_WEIGHT)
+    return weight * math.exp(-_RATES[bucket] * update["age"]) if bucket < HORIZONS else weight
 
 
 @step
 def add_label(
-    update: Array, saved: DecisionContext, costs: Floats, cohort_ends: Floats, losses: Floats
+    update: Array, saved: DecisionContext, costs: Floats, cohort: int, losses: Floats, rare: bool
 ) -> None:
-    """Add a label's losses to the cohort of its event."""
-    cohort = 0
-    while cohort < COHORTS - 1 and saved.number[update["row"]] > cohort_ends[cohort]:
-        cohort += 1
-    weight = min(max(float(update["weight"]), -_MAX_WEIGHT), _MAX_WEIGHT)
-    # A revised label that has reached the horizons is discounted there as far as the original.
-    matured = update["revision"] and cohort == 0
-    for bucket in range(HORIZONS) if matured else range(MATURE + cohort, MATURE + cohort + 1):
-        left = weight * math.exp(-_RATES[bucket] * update["age"]) if matured else weight
-        _add_terms(update, left, saved, costs, losses[bucket])
+    """Add a label's losses to the cohort of its event.
+
+    A few `rare` labels may all be of the cheap class by luck, and then look like a steady saving.
+    So their noise also counts what another label would have cost. Their weights are capped, or the
+    noise of one would drown a thousand other labels.
+    """
+    for bucket in buckets_for(update, cohort):
+        _add_terms(update, weight_in(bucket, update), saved, costs, losses[bucket], rare)
 
 
 @inlined
 def _add_terms(
-    update: Array, weight: float, saved: DecisionContext, costs: Floats, sums: Floats
+    update: Array, weight: float, saved: DecisionContext, costs: Floats, sums: Floats, rare: bool
 ) -> None:
     row, label, squared = update["row"], update["label"], weight * abs(weight)
     residuals, actions = saved.residuals[row], saved.actions[row]
@@ -85,13 +111,29 @@ def _add_terms(
     for other in range(len(costs)):
         sums[other, SUM, RESIDUAL] += weight * residuals[other]
         sums[other, SQUARES, RESIDUAL] += squared * residuals[other] ** 2
+    if rare:
+        full = min(abs(float(update["weight"])), _MAX_WEIGHT)
+        weight *= min(max(_MAX_RARE_STAKE / _worst_mistake(costs), 1.0) / full, 1.0)
+        squared = weight * abs(weight)
     for forecaster in range(1, len(actions)):
         action, baseline = actions[forecaster], actions[0]
         # Actions come back from the ledger on disk, so they are not trusted as indices.
         if action != baseline and max(action, baseline) < costs.shape[1]:
             extra = costs[label, action] - costs[label, baseline]
+            stake = abs(extra)
+            for other in range(len(costs) if rare else 0):
+                stake = max(stake, abs(costs[other, action] - costs[other, baseline]))
             sums[label, SUM, FIRST_LOSS + forecaster] += weight * extra
-            sums[label, SQUARES, FIRST_LOSS + forecaster] += squared * extra * extra
+            sums[label, SQUARES, FIRST_LOSS + forecaster] += squared * abs(extra) * stake
+
+
+@step
+def _worst_mistake(costs: Floats) -> float:
+    worst = 0.0
+    for label in range(len(costs)):
+        for action in range(costs.shape[1]):
+            worst = max(worst, costs[label, action])
+    return worst
 
 
 @step
@@ -123,12 +165,25 @@ def waiting_time(delays: Floats) -> float:
 
 
 @step
-def advance_cohorts(wait: float, counters: Floats, ends: Floats, losses: Floats) -> None:
+def delays_spanned(delays: Floats, losses: Floats) -> float:
+    """The events behind the longest horizon, in delays of the slowest class."""
+    longest = 1.0
+    for label in range(len(delays)):
+        longest = max(longest, delays[label, AGE])
+    events: float = losses[LONGEST, 0, SUM, EVENTS]
+    return events / longest
+
+
+@step
+def advance_cohorts(
+    wait: float, counters: Floats, ends: Floats, tables: tuple[Floats, Floats]
+) -> None:
     """Close the newest cohort if it is wide enough, and add the mature ones to every horizon.
 
-    A cohort holds the events numbered up to its end. That of the open one is infinite.
+    A cohort holds the events numbered up to its end. That of the open one is infinite. The first
+    table has the columns of this module, and the other has only the same buckets.
     """
-    now, newest = counters[DECIDED], 1
+    now, newest, losses = counters[DECIDED], 1, tables[0]
     while newest < COHORTS - 1 and ends[newest] < np.inf:
         newest += 1
     if newest < COHORTS - 1 and now - ends[newest - 1] >= wait / (COHORTS - 2):
@@ -136,8 +191,9 @@ def advance_cohorts(wait: float, counters: Floats, ends: Floats, losses: Floats)
     while ends[1] <= now - wait and ends[1] < np.inf:
         for cohort in range(1, newest + 1):
             ends[cohort - 1], ends[cohort] = ends[cohort], np.inf
-            _add_bucket(losses, MATURE + cohort, MATURE + cohort - 1, 1.0)
-            _clear(losses, MATURE + cohort)
+            for table in tables:
+                _add_bucket(table, MATURE + cohort, MATURE + cohort - 1, 1.0)
+                _clear(table, MATURE + cohort)
 
     # Events newer than any label may be only late, so they do not count as unlabelled yet.
     counted = min(ends[0], counters[NEWEST_LABELLED])
@@ -146,8 +202,11 @@ def advance_cohorts(wait: float, counters: Floats, ends: Floats, losses: Floats)
     for label in range(losses.shape[1]):
         labels += losses[MATURE, label, SUM, LABELS]
     for horizon in range(HORIZONS):
-        _add_bucket(losses, MATURE, horizon, math.exp(-_RATES[horizon] * labels))
-    _clear(losses, MATURE)
+        discount = math.exp(-_RATES[horizon] * labels)
+        for table in tables:
+            _add_bucket(table, MATURE, horizon, discount)
+    for table in tables:
+        _clear(table, MATURE)
 
 
 @step

@@ -20,22 +20,22 @@ _GOLDEN = 0.6180339887498949
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
-def find_tiles(inputs: Floats, contexts: Ints) -> Array:
+def find_tiles(inputs: Floats, contexts: Ints, own_baseline: Array) -> Array:
     """tiles[row, column], in which column c belongs to head c mod heads, as trees do."""
     tiles = np.empty((len(inputs), len(_LINES_PER_LOGIT) * inputs.shape[1]), np.uint16)
-    _fill(inputs, contexts, tiles)
+    _fill(inputs, contexts, own_baseline, tiles)
     return tiles
 
 
 @stage
-def _fill(inputs: Floats, contexts: Ints, tiles: Array) -> None:
+def _fill(inputs: Floats, contexts: Ints, own_baseline: Array, tiles: Array) -> None:
     rows, heads, columns = inputs.shape
     for row in range(rows):
         for head in range(heads):
             for grid in range(len(_LINES_PER_LOGIT)):
                 code = np.uint64(1 + grid * heads + head) * _SCRAMBLE
                 if grid < _GRIDS_WITH_CONTEXT:
-                    code ^= np.uint64(contexts[row])
+                    code ^= np.uint64(contexts[row]) | np.uint64(own_baseline[row]) << np.uint64(32)
                 for column in range(BASE, columns):
                     # Each grid is moved a little, so that no two share their lines.
                     place = inputs[row, head, column] * _LINES_PER_LOGIT[grid] + grid * _GOLDEN

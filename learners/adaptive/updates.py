@@ -18,6 +18,7 @@ UPDATE = np.dtype(
         ("clock", np.float64),  # Labels that the key has learned, this one included.
         ("age", np.float64),  # Labels learned since this one first was.
         ("revision", np.bool_),
+        ("early", np.bool_),  # Negatives have not begun to arrive, so no cohort is complete.
     ],
     align=True,
 )

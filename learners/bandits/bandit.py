@@ -58,7 +58,12 @@ class Bandit(Learner):
         self.problem = problem
         self.policies = policy_class(problem, options.policies, options.bins)
         self.paper = options.constants == "paper"
-        self._low = problem.costs.matrix.min() if options.cost_min is None else options.cost_min
+        if problem.costs.fields and options.cost_max is None:
+            raise LearnerError(
+                f"[learner] the costs depend on {', '.join(problem.costs.fields)}, and a bandit "
+                "needs their range: set cost_max, above which all costs count alike"
+            )
+        self._low = problem.costs.fixed.min() if options.cost_min is None else options.cost_min
         self._high = problem.costs.matrix.max() if options.cost_max is None else options.cost_max
         if self._low >= self._high:
             raise LearnerError(

@@ -37,6 +37,14 @@ class FeatureLayout:
     def extended_width(self) -> int:
         return self.width + len(self._recodings)
 
+    def sources(self, model: int) -> Ints:
+        """For each feature of the model at this place, its column in a row that is not extended."""
+        shared = [*range(self.width), *(column for column, _ in self._recodings)]
+        return np.array(shared, np.int64)[self.columns[model]]
+
+    def name(self, column: int) -> str:
+        return self.names[column] if self.names else f"features[{column}]"
+
     def extend(self, features: Floats32) -> Floats32:
         """Append a column wherever a model numbers some categories differently from the layout."""
         if not self._recodings:

@@ -8,7 +8,15 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from learners.classifiers.trees import SCORING_FIELDS, DamageError, Fields, Trees, parse_trees
+from learners.classifiers.trees import (
+    COUNT_FIELDS,
+    SCORING_FIELDS,
+    DamageError,
+    Fields,
+    Trees,
+    count_lines,
+    parse_trees,
+)
 from learners.errors import LearnerError
 
 _AS_SPACES = bytes.maketrans(b"\t\v\f", b"   ")
@@ -32,6 +40,8 @@ class LightGbmFile:
     width: int
     feature_names: tuple[str, ...] | None
     categories: dict[int, tuple[str, ...]]
+    zero_to_one: frozenset[int]
+    """The features whose least value in training was 0, and whose greatest was 1."""
     checked_text: str
     """The lines that scoring needs and no others, which makes them safe to give to LightGBM."""
 
@@ -81,7 +91,7 @@ def _parse(path: Path, text: bytes) -> LightGbmFile:
     if not len(names) == len(set(names) - {""}) == len(infos) == width:
         raise DamageError(f"its header does not name {width:,} different features")
     sigmoid = _sigmoid(path, header.get("objective", "custom"), outputs)
-    fields = [_scoring_fields(block) for block in blocks]
+    fields = [_fields(block, SCORING_FIELDS) for block in blocks]
     return LightGbmFile(
         name=path.name,
         trees=parse_trees(fields, width),
@@ -91,8 +101,21 @@ def _parse(path: Path, text: bytes) -> LightGbmFile:
         width=width,
         feature_names=None if names == [f"Column_{n}" for n in range(width)] else tuple(names),
         categories=_categories(path, tail, infos),
+        zero_to_one=frozenset(n for n, info in enumerate(infos) if info == "[0:1]"),
         checked_text=_checked_text(header, width, fields),
     )
+
+
+def text_with_counts(file: LightGbmFile, text: bytes) -> str:
+    """`checked_text` with each node's number of training rows, which contributions need."""
+    blocks = text[: text.rfind(b"\nend of trees\n")].split(b"\nTree=")[1:]
+    try:
+        lines = count_lines([_fields(block, COUNT_FIELDS) for block in blocks], file.trees)
+    except DamageError:
+        raise LearnerError(f"{file.name} lacks the counts of its training rows") from None
+    head, *trees = file.checked_text.split("\nTree=")
+    counted = (tree.replace("\n", f"\n{own}\n", 1) for tree, own in zip(trees, lines, strict=True))
+    return "\nTree=".join([head, *counted])
 
 
 def _count(header: dict[str, str], key: str) -> int:
@@ -108,11 +131,11 @@ def _check_sizes(header: dict[str, str], blocks: list[bytes]) -> None:
         raise DamageError("its trees do not have the sizes that tree_sizes lists")
 
 
-def _scoring_fields(block: bytes) -> Fields:
+def _fields(block: bytes, wanted: frozenset[bytes]) -> Fields:
     """LightGBM must read the very numbers that we check. It would stop at a NUL, and read 0 after
     a tab and for 0x1F."""
     lines = (line.partition(b"=") for line in block.translate(_AS_SPACES).split(b"\n"))
-    fields = {name: value for name, _, value in lines if name in SCORING_FIELDS}
+    fields = {name: value for name, _, value in lines if name in wanted}
     for name, value in fields.items():
         if value.translate(None, _IN_NUMBERS):
             raise DamageError(f"a {name.decode()} line holds something that is no number")

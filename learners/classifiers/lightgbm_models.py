@@ -20,11 +20,17 @@ _TOLERANCE = 1e-9
 log = logging.getLogger(__name__)
 
 
+def library_models(
+    files: Sequence[LightGbmFile], layout: FeatureLayout, leaves: LeafLayout | None, threads: int
+) -> list[LibraryModel]:
+    return [LibraryModel(f, layout.columns[n], n, leaves, threads) for n, f in enumerate(files)]
+
+
 def lightgbm_models(
     files: Sequence[LightGbmFile], layout: FeatureLayout, leaves: LeafLayout | None, threads: int
 ) -> list[Model]:
     """One forest for the files that it scores as LightGBM does, and the library for each other."""
-    library = [LibraryModel(f, layout.columns[n], n, leaves, threads) for n, f in enumerate(files)]
+    library = library_models(files, layout, leaves, threads)
     reasons = {n: reason for n, file in enumerate(files) if (reason := unsupported(file))}
 
     def build() -> list[Forest]:

@@ -9,7 +9,7 @@ from learners.arrays import Array, Floats, Floats32
 from learners.classifiers.folder import CLASSES_FILE, models_version, parse_class_names, read_folder
 from learners.classifiers.layout import FeatureLayout
 from learners.classifiers.lightgbm_file import LightGbmFile, parse_model
-from learners.classifiers.lightgbm_models import lightgbm_models
+from learners.classifiers.lightgbm_models import library_models, lightgbm_models
 from learners.classifiers.model import blank_outputs
 from learners.errors import LearnerError
 from learners.problem import LeafLayout
@@ -22,38 +22,51 @@ _MOST_REPORTED = 2**16
 class Scorer:
     """Runs a folder's models. A row gets the same bits in any batch, and from any thread."""
 
-    def __init__(self, folder: Path, leaf_model: str | None, threads: int) -> None:
+    def __init__(self, folder: Path, leaf_model: str | None, threads: int, compiled: bool) -> None:
         self.files = read_folder(folder)
-        texts = {name: text for name, text in self.files.items() if name != CLASSES_FILE}
-        models = [parse_model(folder / name, text) for name, text in texts.items()]
+        self._paths = [folder / name for name in self.files if name != CLASSES_FILE]
+        self._parsed: list[LightGbmFile] = []
+        models = [self.parse(place) for place in range(len(self._paths))]
         self.version = models_version(self.files)
-        self.names = tuple(Path(name).stem for name in texts)
+        self.names = tuple(path.stem for path in self._paths)
         self.classes = _shared_classes(models)
         self.class_names: tuple[str, ...] | None = None
         if listed := self.files.get(CLASSES_FILE):
             self.class_names = parse_class_names(folder / CLASSES_FILE, listed, self.classes)
-        self._layout = FeatureLayout(models)
-        self.width = self._layout.width
-        self.feature_names = self._layout.names
-        self.categories = self._layout.categories
+        self.layout = FeatureLayout(models)
+        self.width = self.layout.width
+        self.feature_names = self.layout.names
+        self.categories = self.layout.categories
         self.leaves = _leaf_layout(models, leaf_model)
-        self._models = lightgbm_models(models, self._layout, self.leaves, threads)
+        self._parsed = [] if compiled else models
+        build = lightgbm_models if compiled else library_models
+        self._models = build(models, self.layout, self.leaves, threads)
+
+    def parse(self, place: int) -> LightGbmFile:
+        """One model's trees, parsed anew if compiled: a running job need not keep them."""
+        path = self._paths[place]
+        return self._parsed[place] if self._parsed else parse_model(path, self.files[path.name])
 
     def score(self, features: Floats32) -> tuple[Floats, Array]:
         """probabilities[row, model, class], and leaves[row, tree] as `self.leaves` lays out."""
         if features.ndim != 2 or features.shape[1] != self.width:
             raise LearnerError(f"features of shape {features.shape}, but rows need {self.width:,}")
         rows = np.ascontiguousarray(features, np.float32)
-        rows = self._layout.extend(rows if rows.flags.aligned else rows.copy())
+        rows = self.layout.extend(rows if rows.flags.aligned else rows.copy())
         out = blank_outputs(len(rows), len(self.names), self.classes, self.leaves)
         for model in self._models if len(rows) else ():
             model.score(rows, out)
         return out
 
 
-def load_scorer(folder: Path, *, leaf_model: str | None = None, threads: int = 1) -> Scorer:
-    """Load the folder's `*.txt` models in file-name order. `leaf_model` names one of them."""
-    return Scorer(folder, leaf_model, threads)
+def load_scorer(
+    folder: Path, *, leaf_model: str | None = None, threads: int = 1, compiled: bool = True
+) -> Scorer:
+    """Load the folder's `*.txt` models in file-name order. `leaf_model` names one of them.
+
+    Unless `compiled`, LightGBM scores them, which is ready sooner and suits a few rows.
+    """
+    return Scorer(folder, leaf_model, threads, compiled)
 
 
 def _shared_classes(models: Sequence[LightGbmFile]) -> int:

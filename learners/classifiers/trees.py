@@ -17,6 +17,7 @@ SCORING_FIELDS = frozenset(
     cat_boundaries cat_threshold is_linear leaf_const num_features leaf_features leaf_coeff
     """.split()
 )
+COUNT_FIELDS = frozenset((b"leaf_count", b"internal_count"))
 
 
 class DamageError(Exception):
@@ -82,6 +83,16 @@ def parse_trees(fields: list[Fields], width: int) -> Trees:
     _require(((local >= 0) & (local < sets[tree]) & (local == local.round())).all(), b"threshold")
     trees.thresholds[categorical] += starts(sets)[tree]
     return trees
+
+
+def count_lines(fields: list[Fields], trees: Trees) -> list[str]:
+    """By tree, its checked lines of `COUNT_FIELDS`. A tree that is one leaf needs none."""
+    leaves = trees.leaf_counts[trees.leaf_counts > 1]
+    fields = [own if n > 1 else {} for own, n in zip(fields, trees.leaf_counts, strict=True)]
+    branching = [own for own, n in zip(fields, trees.leaf_counts, strict=True) if n > 1]
+    _integers(branching, b"leaf_count", leaves, 0, 2**31 - 1)
+    _integers(branching, b"internal_count", leaves - 1, 1, 2**31 - 1)
+    return [b"\n".join(map(b"=".join, own.items())).decode() or "leaf_count=1" for own in fields]
 
 
 def _check_branches(trees: Trees) -> None:

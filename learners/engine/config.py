@@ -1,7 +1,8 @@
 """All that fixes an engine's decisions, apart from its input and its secrets."""
 
 import hashlib
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -9,6 +10,13 @@ import msgspec
 from learners.arrays import Bools
 from learners.guards.stack import GuardOptions
 from learners.problem import LeafLayout, Problem
+
+RULES = 1
+"""Rises when the same settings and input give other decisions. Recovery goes by the checkpoint's.
+
+Under 0, events' baselines and labels' losses and sources are not read, a cost in quotes is refused,
+a capacity's places go to the earliest events, and no guard applies to the baseline.
+"""
 
 
 class PolicySpec(msgspec.Struct, omit_defaults=True):
@@ -45,6 +53,19 @@ class LedgerLimits(NamedTuple):
     """NO_LABEL, unless silence is to mean a label."""
     max_entries: int
     max_early_labels: int
+    assumes_only_allowed: bool = False
+    """Silence says nothing of an event that was not let through."""
+
+
+class Sampling(NamedTuple):
+    """Which decisions can get a label."""
+
+    labelled_actions: Bools
+    """By action: whether it always can."""
+    share: float
+    """Of the other decisions, this share is audited or, with chargebacks, allowed after all."""
+    cap: tuple[int, float] | None = None
+    """A field's place among the amounts, and the amount above which no event is drawn."""
 
 
 @dataclass(frozen=True)
@@ -55,14 +76,28 @@ class EngineConfig:
     policy: PolicySpec
     guards: GuardOptions
     freeze: bool
-    audit: float
-    labelled_actions: Bools
-    """By action: whether it gets a label without an audit."""
+    sampling: Sampling
     ledger: LedgerLimits
     max_keys: int
     max_clock_jump: int
     seed: int | str | None
     """Behind the draws, in place of the secret one."""
+    baseline_threshold: float | None = None
+    """The user's cut on the risk. Without one, the baseline takes the cheapest action."""
+    max_amount: float = math.inf
+    rules: int = RULES
+
+    def for_partition(self, number: int, partitions: int) -> "EngineConfig":
+        """With its share of the capacity that all partitions have together."""
+        shares = {
+            action: total // partitions + (number < total % partitions)
+            for action, total in self.guards.shared_capacity_per_hour.items()
+        }
+        return replace(self, guards=replace(self.guards, shared_capacity_per_hour=shares))
+
+    def under_rules(self, rules: int) -> "EngineConfig":
+        guards = replace(self.guards, first_come=rules < 1, bare_baseline=rules < 1)
+        return replace(self, rules=rules, guards=guards)
 
 
 class Secrets(NamedTuple):

@@ -70,6 +70,7 @@ def _checks(saved: EngineSnapshot, labels: int, actions: int) -> Checks:
     yield "resets", all(slot < len(saved.keys) for slot in saved.resets)
     yield "actions", len(saved.actions) in (0, actions)
     yield "costs", all(list(map(len, one)) == [actions] * labels for one in saved.cost_matrices)
+    yield "costs", saved.cost_matrix is None or saved.cost_matrix < len(saved.cost_matrices)
     yield "learners", bool(saved.policies) == ("learners" in saved.logs)
     for policy in saved.policies:
         yield from _policy_checks(policy, saved)
@@ -146,6 +147,8 @@ def _is_record(schema: SchemaRange, spec: PolicySpec | None, labels: int, action
     trees = len(spec.leaves.counts) if spec and spec.leaves else 0
     wanted: dict[str, tuple[int, ...]] = dict.fromkeys(_RECORD_SCALARS, ())
     wanted |= {"scores": (models, labels), "belief": (labels,), "probabilities": (actions,)}
+    if "costs" in shapes:
+        wanted["costs"] = labels, actions
     kinds = {name: np.dtype(kind).kind for name, kind, _ in schema.fields}
     return (
         shapes.items() >= wanted.items()

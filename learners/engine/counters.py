@@ -5,7 +5,8 @@ import numpy as np
 from learners.arrays import Floats, Ints
 from learners.costs import CostModel
 from learners.engine.counts import COUNTS
-from learners.engine.results import OutcomeCosts, earlier_costs, outcome_costs
+from learners.engine.pricing import Reported, earlier_costs, outcome_costs
+from learners.engine.results import OutcomeCosts
 from learners.engine.snapshot import EngineSnapshot
 from learners.engine.updates import PolicyBatch
 
@@ -18,7 +19,11 @@ class Counters:
         self.actions = np.array(saved.actions or [0] * costs.matrix.shape[1], np.int64)
         self.outcomes, self.cost = saved.outcomes, saved.cost
         self.baseline_cost = saved.baseline_cost
-        self._costs, matrix = costs.matrix, costs.matrix.tolist()
+        matrix = costs.matrix.tolist()
+        if costs.fields and saved.cost_matrices:
+            # Decisions that have no costs of their own keep the last that all events shared.
+            matrix = saved.cost_matrices[-1 if saved.cost_matrix is None else saved.cost_matrix]
+        self.matrix = np.array(matrix)
         self.cost_matrices = saved.cost_matrices + [matrix] * (matrix not in saved.cost_matrices)
         self.matrix_in_force = self.cost_matrices.index(matrix)
 
@@ -35,7 +40,7 @@ class Counters:
     def add_outcomes(self, batch: PolicyBatch) -> tuple[OutcomeCosts, OutcomeCosts | None]:
         """Returns their costs and, if any is a revision, the costs that they take back."""
         table, rows, matches = batch.table, batch.rows, batch.matches
-        costs = outcome_costs(self._costs, table, rows, matches["label"], matches["cost"])
+        costs = outcome_costs(self.matrix, table, rows, Reported.latest(matches))
         weight = table["weight"][rows]
         self.add("labels_unsolicited", len(weight) - int(np.count_nonzero(weight)))
         self._add_costs(costs, weight)
@@ -48,5 +53,5 @@ class Counters:
     def _add_costs(self, costs: OutcomeCosts, weight: Floats) -> None:
         # Only where both are known, so that the two totals can be compared.
         known = ~np.isnan(costs.baseline_cost)
-        self.cost += float(costs.cost[known] @ weight[known])
+        self.cost += float(costs.expected_cost[known] @ weight[known])
         self.baseline_cost += float(costs.baseline_cost[known] @ weight[known])

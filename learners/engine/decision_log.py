@@ -1,12 +1,13 @@
 """Each decision with its scores and context, kept in the store until its label comes."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from learners.arrays import Array, Ints
+from learners.costs import risk_of
 from learners.engine.hashing import Names, key_and_id
 from learners.errors import DamageError
 from learners.state.log import Log
@@ -14,6 +15,15 @@ from learners.state.records import Count, Fields, record_type
 
 Table = dict[str, Array]
 """Columns by name."""
+OWN_COSTS = "costs", "has_costs"
+"""The columns of a decision whose costs depend on its event. They price it under any settings."""
+_IF_ABSENT: dict[str, Callable[[Array], Array]] = {
+    "risk": lambda records: risk_of(records["belief"]),
+    "proposed_baseline": lambda records: records["baseline"],
+    "held_back": lambda records: np.zeros_like(records["action"]),
+}
+"""What stands in for the columns that the records of earlier versions lack."""
+_BLOCK = 4096
 
 
 class SchemaRange(msgspec.Struct):
@@ -61,8 +71,8 @@ class DecisionLog:
         records = np.empty(count, self._types[-1])
         table["name_length"][:count] = lengths
         table["name_position"][:count] = lengths.cumsum() - lengths + self._names.end
-        for name, column in table.items():
-            records[name] = column[:count]
+        for name in records.dtype.names or ():
+            records[name] = table[name][:count]
         self._names.append(text)
         self._records.append(records if len(rows) == count else records[rows])
 
@@ -90,7 +100,7 @@ class DecisionLog:
         """Read the records at these ascending positions into the table's last rows.
 
         A column that a record lacks, or has in another shape, stays zero. An empty table takes
-        the records' columns.
+        the records' columns, and any table takes their OWN_COSTS.
         """
         adopting = not table
         ends = [*positions.searchsorted(self._starts[1:]).tolist(), len(positions)]
@@ -98,11 +108,23 @@ class DecisionLog:
             if start == end:
                 continue
             records = self._records.gather(positions[start:end], kind)
-            for name in kind.names or ():
-                if adopting and name not in table:
-                    table[name] = np.zeros((len(positions), *kind[name].shape), kind[name].base)
-                if name in table and table[name].shape[1:] == kind[name].shape:
-                    table[name][first_row + start : first_row + end] = records[name]
+            columns = {name: records[name] for name in kind.names or ()}
+            columns |= {
+                name: get(records) for name, get in _IF_ABSENT.items() if name not in columns
+            }
+            for name, column in columns.items():
+                if name not in table and (adopting or name in OWN_COSTS):
+                    shape = first_row + len(positions), *column.shape[1:]
+                    table[name] = np.zeros(shape, column.dtype)
+                if name in table and table[name].shape[1:] == column.shape[1:]:
+                    table[name][first_row + start : first_row + end] = column
+
+    def actions_at(self, positions: Ints) -> Ints:
+        actions = np.zeros(len(positions), np.int64)
+        for start in range(0, len(positions), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            self.recall_into({"action": actions[block]}, 0, positions[block])
+        return actions
 
     def identity(self, table: Table, row: int) -> tuple[str, str]:
         position, length = int(table["name_position"][row]), int(table["name_length"][row])

@@ -1,25 +1,34 @@
 """The engine behind the job, the backtest and the library."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from learners.arrays import Ints
+from learners.batch import NO_LABEL
+from learners.costs import ALLOW, risk_of
+from learners.engine.baseline import baseline_actions
 from learners.engine.clock import StreamClock
 from learners.engine.config import EngineConfig, Secrets
 from learners.engine.consistency import check_snapshot
 from learners.engine.counters import Counters
 from learners.engine.decision_log import DecisionLog
 from learners.engine.hashing import Names, draws, fingerprints, hash_key, names_of
-from learners.engine.inputs import ScoredBatch
+from learners.engine.inputs import NO_SUCH_ACTION, ScoredBatch
 from learners.engine.keys import Keys
 from learners.engine.ledger import Ledger, Matched
-from learners.engine.matching import Rules
+from learners.engine.matching import ALLOWED, STOPPED, UNREPORTED, Rules
 from learners.engine.policy import Policies
+from learners.engine.pricing import label_prices
 from learners.engine.record_limits import RecordLimits
 from learners.engine.results import Decisions, Outcomes
+from learners.engine.sampling import sampling_chances
 from learners.engine.snapshot import LOGS, EngineSnapshot
 from learners.engine.updates import PolicyBatch, decide_and_update
+from learners.errors import LearnerError
+from learners.guards.stack import shared_state
 from learners.problem import mean_scores
-from learners.state.store import StateStore
+from learners.state.store import MANIFEST, StateStore
 
 
 class Engine:
@@ -44,46 +53,46 @@ class Engine:
         self.clock = StreamClock(saved.clock, config.max_clock_jump)
         self.keys, self._resets = Keys(saved.keys, config.max_keys), dict(saved.resets)
         self.counters = Counters(problem.costs, saved)
-        self.policies = Policies(config, logs["learners"], saved.policies)
+        self._shared = shared_state(problem, config.guards)
+        try:
+            self._shared.restore(0, saved.shared_capacity)
+        except LearnerError as error:
+            raise store.damage(MANIFEST, str(error)) from None
+        self.policies = Policies(config, logs["learners"], saved.policies, self._shared)
         self.policy = self.policies.current
         self._decision_log = DecisionLog(logs["records"], logs["names"], saved.schemas)
         self._decision_log.continue_with(self.policy.id, self.policy.fields, self.policies.resumed)
         self._rules = Rules(config.ledger, not config.freeze, self.counters.matrix_in_force)
         self.ledger = Ledger(logs["journal"], logs["early"], saved.ledger)
         self.ledger.check(problem.labels, len(saved.cost_matrices), self._decision_log.are_records)
+        if config.ledger.assumes_only_allowed:
+            self.ledger.complete_silence(self._decision_log.actions_at)
         self.policies.log_changes(store.owner)
 
     def process(self, batch: ScoredBatch) -> tuple[Decisions, list[Outcomes]]:
-        """The outcomes come in one group for each policy version that made their decisions."""
-        events, labels = batch.events, batch.labels
-        names, clock = names_of(events.keys, events.ids), self.clock.advance(batch)
-        event_prints = fingerprints(names, self._salt)
-        label_prints = fingerprints(names_of(labels.keys, labels.ids), self._salt)
-        matched = self.ledger.match(
-            batch,
-            clock,
-            (event_prints, label_prints),
-            self._decision_log.next_record,
-            self._rules,
-            self.counters.counts,
-        )
-        outcomes = []
-        for policy_id, numbers in self._decision_log.by_policy(matched.positions):
-            part = self._recall(policy_id, matched, numbers, len(events.ids), clock)
-            if policy_id == self.policy.id:
-                self._add_events(part, batch, names, clock[batch.steps >= 0])
-                decisions = self._decisions(part, self._update(policy_id, part))
-                self._decision_log.append(part.table, names, matched.opened)
-            else:
-                self._update(policy_id, part)
-            if len(numbers):
-                outcomes.append(self._outcomes(part, batch, self.counters.outcomes + numbers))
-        self.counters.outcomes += len(matched.matches)
-        return decisions, outcomes
+        """The outcomes come in groups, each of one policy version's decisions."""
+        if self.config.rules < 1:
+            labels = batch.labels._replace(losses=None, ranks=None)
+            batch = batch._replace(events=batch.events._replace(baselines=None), labels=labels)
+        clock = self.clock.advance(batch)
+        parts = [self._process(part, readings) for part, readings in self._cut(batch, clock)]
+        if len(parts) == 1:
+            return parts[0]
+        made = [decisions for decisions, _ in parts]
+        table = {
+            name: np.concatenate([one.table[name] for one in made])
+            for name in self.policy.blank_table(0)
+        }
+        decided_by = np.concatenate([one.decided_by for one in made])
+        return Decisions(table, decided_by), [group for _, groups in parts for group in groups]
 
     def reset_key(self, slot: int) -> None:
         self._resets[slot] = self._decision_log.next_record[0]
         self.policies.reset_key(slot)
+
+    def records_of(self, slot: int) -> tuple[DecisionLog, int]:
+        """For reading: the log, and the position of the key's last reset."""
+        return self._decision_log, self._resets.get(slot, 0)
 
     def snapshot(self) -> EngineSnapshot:
         """Appends what changed to the logs. Making them durable is the caller's part."""
@@ -104,6 +113,9 @@ class Engine:
             cost=counters.cost,
             baseline_cost=counters.baseline_cost,
             checksums={name: log.save() for name, log in self.logs.items()},
+            cost_matrix=counters.matrix_in_force,
+            shared_capacity=self._shared.export(0),
+            rules=self.config.rules,
         )
         # Most files are idle until the next snapshot, and many partitions add up.
         self.store.close()
@@ -122,6 +134,51 @@ class Engine:
 
     def close(self) -> None:
         self.store.close()
+
+    def _cut(self, batch: ScoredBatch, clock: Ints) -> Iterator[tuple[ScoredBatch, Ints]]:
+        """Where silence depends on the decision, no label may be assumed in its event's part."""
+        limits, start = self.config.ledger, 0
+        selective = limits.assumes_only_allowed or batch.events.unreported is not None
+        if selective and limits.assumed_label != NO_LABEL:
+            while len(clock) and clock[-1] - clock[start] > limits.assume_after:
+                end = int(clock.searchsorted(clock[start] + limits.assume_after, "right"))
+                yield batch.between(start, end), clock[start:end]
+                start = end
+        yield batch.between(start, len(clock)) if start else batch, clock[start:]
+
+    def _process(self, batch: ScoredBatch, clock: Ints) -> tuple[Decisions, list[Outcomes]]:
+        labels, priced_by, ignored = label_prices(self.config, batch.labels)
+        self.counters.add("labels_loss_ignored", ignored)
+        batch, events = batch._replace(labels=labels), batch.events
+        names = names_of(events.keys, events.ids)
+        event_prints = fingerprints(names, self._salt)
+        label_prints = fingerprints(names_of(labels.keys, labels.ids), self._salt)
+        matched = self.ledger.match(
+            batch,
+            clock,
+            (event_prints, label_prints),
+            priced_by,
+            self._decision_log.next_record,
+            self._rules,
+            self.counters.counts,
+        )
+        outcomes = []
+        for policy_id, numbers in self._decision_log.by_policy(matched.positions):
+            part = self._recall(policy_id, matched, numbers, len(events.ids), clock)
+            if policy_id == self.policy.id:
+                self._add_events(part, batch, names, clock[batch.steps >= 0])
+                decisions = self._decisions(part, self._update(policy_id, part))
+                self._decision_log.append(part.table, names, matched.opened)
+                silence = np.where(decisions.table["action"] == ALLOW, ALLOWED, STOPPED)
+                if events.unreported is not None:
+                    silence[events.unreported] = UNREPORTED
+                self.ledger.note_silence(silence[matched.opened])
+            else:
+                self._update(policy_id, part)
+            if len(numbers):
+                outcomes.append(self._outcomes(part, batch, self.counters.outcomes + numbers))
+        self.counters.outcomes += len(matched.matches)
+        return decisions, outcomes
 
     def _recall(
         self, policy_id: str, matched: Matched, numbers: Ints, events: int, clock: Ints
@@ -150,6 +207,8 @@ class Engine:
                 learnable[earlier] = ~has_nan[places]
             for slot, position in self._resets.items():
                 learnable &= (table["slot"][rows] != slot) | (positions >= position)
+            if "costs" in table:
+                table["costs"][~table["has_costs"]] = self.counters.matrix
         steps = matched.steps_of(numbers, with_events=policy is self.policy)
         return PolicyBatch(
             table, learned_at, events, steps, matches, rows, learnable, np.empty(events)
@@ -162,18 +221,28 @@ class Engine:
         self.counters.add("events_over_key_limit", over_limit)
         uniform, belief = draws(names, self._seed), mean_scores(scores.classes)
         part.audit_draws[:] = uniform[:, 1]
-        columns = {
+        config, costs = self.config, self.config.problem.costs.matrices(events.amounts)
+        if events.baselines is not None:
+            self.counters.add("events_with_baseline", int(np.count_nonzero(events.baselines >= 0)))
+            unknown = np.count_nonzero(events.baselines == NO_SUCH_ACTION)
+            self.counters.add("events_unknown_baseline", int(unknown))
+        chances = sampling_chances(config.sampling, events.amounts)
+        columns: dict[str, object] = {
             "slot": slots,
             "time": now,
             "event_time": events.times,
             "context": events.contexts,
             "scores": scores.classes,
             "belief": belief,
-            "baseline": self.config.problem.costs.cheapest_actions(belief),
+            "risk": risk_of(belief),
+            "baseline": baseline_actions(config, events, belief, costs),
+            "label_chance": chances if config.problem.is_sampled else 1.0,
             "draw": uniform[:, 0],
             "weight": 1.0,
-            "shadow": self.config.guards.shadow,
+            "shadow": config.guards.shadow,
         }
+        if config.problem.costs.fields:
+            columns |= {"costs": costs, "has_costs": True}
         if part.table["leaves"].shape[1]:
             columns |= {"leaves": scores.leaves, "has_leaves": scores.has_leaves}
         for name, column in columns.items():
@@ -192,6 +261,7 @@ class Engine:
     def _decisions(self, part: PolicyBatch, guard: Ints) -> Decisions:
         table = {name: column[: part.events] for name, column in part.table.items()}
         self.counters.add_decisions(table["action"])
+        self.counters.add("events_held_out", int(np.count_nonzero(table["held_back"])))
         return Decisions(table, self.policy.decided_by(table["member"], guard))
 
     def _outcomes(self, part: PolicyBatch, batch: ScoredBatch, sequence: Ints) -> Outcomes:

@@ -10,6 +10,8 @@ from learners.arrays import Bools, Floats, Floats32, Ints
 
 NO_TIMESTAMP = -1
 """As Kafka gives it for a record without one."""
+NO_BASELINE, NO_SUCH_ACTION = -1, -2
+"""The event names no action, or one that there is not. The threshold then stands in."""
 
 
 class Events(NamedTuple):
@@ -25,6 +27,12 @@ class Events(NamedTuple):
     """Precomputed, as messages carry them. NaN where the models are to score the features."""
     timestamps: Ints | None = None
     """Of the Kafka records. A table has none."""
+    amounts: Floats | None = None
+    """[event, field], for `CostModel.fields`. NaN where an amount is missing."""
+    baselines: Ints | None = None
+    """The action of the user's present system."""
+    unreported: Bools | None = None
+    """In a backtest: the history cannot tell this event's label, so its silence means nothing."""
 
 
 class Labels(NamedTuple):
@@ -38,6 +46,10 @@ class Labels(NamedTuple):
     costs: Floats
     """Zero unless COST_ONLY."""
     timestamps: Ints | None = None
+    losses: Floats | None = None
+    """The real loss that comes with a label, or NaN."""
+    ranks: Ints | None = None
+    """Of its source. No label replaces one of a higher rank."""
 
 
 class Scores(NamedTuple):
@@ -67,6 +79,19 @@ class ScoredBatch(NamedTuple):
             selected(self.scores, rows),
             selected(self.labels, np.flatnonzero(labels)),
             steps_among(self.steps, events, labels),
+        )
+
+    def between(self, start: int, end: int) -> "ScoredBatch":
+        """With only these steps."""
+        before, own = self.steps[:start], self.steps[start:end]
+        first = int((before >= 0).sum())
+        events = slice(first, first + int((own >= 0).sum()))
+        labels = slice(start - first, end - events.stop)
+        return ScoredBatch(
+            selected(self.events, events),
+            selected(self.scores, events),
+            selected(self.labels, labels),
+            np.where(own >= 0, own - events.start, own + labels.start),
         )
 
 

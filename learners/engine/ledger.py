@@ -12,6 +12,7 @@ import numpy as np
 
 from learners.arrays import Array, Ints
 from learners.batch import COST_ONLY
+from learners.costs import ALLOW
 from learners.engine import matching
 from learners.engine.hashing import Words
 from learners.engine.inputs import ScoredBatch
@@ -96,26 +97,48 @@ class Ledger:
         batch: ScoredBatch,
         clock: Ints,
         prints: tuple[Words, Words],
+        priced_by: Ints,
         next_record: tuple[int, int],
         rules: Rules,
         counts: Ints,
     ) -> Matched:
-        """`prints` are the events' and the labels' fingerprints, and `next_record` is a position
-        and a size in the decision log."""
+        """`prints` are the events' and the labels' fingerprints, `priced_by` says what each label's
+        cost is, and `next_record` is a position and a size in the decision log."""
         labels, decisions = batch.labels, self._decisions.with_room(len(prints[0]))
         state = matching.State(decisions, self._early.with_room(len(prints[1])), counts, rules)
-        columns = *prints, labels.times, labels.values, labels.costs
+        ranks = np.zeros(len(labels.ids), np.int64) if labels.ranks is None else labels.ranks
+        columns = *prints, labels.times, labels.values, labels.costs, priced_by, ranks
         arrivals = matching.Arrivals(batch.steps, clock, *columns, *next_record)
         steps, matches, opened, changed = matching.match(state, arrivals)
         self._decisions.touch(matches["entry"])
-        self._early.touch(changed)
+        if len(changed):
+            self._decisions.touch(~changed[changed < 0])
+            self._early.touch(changed[changed >= 0])
         return Matched(steps, matches, self.field("position", matches["entry"]), opened)
 
     def field(self, name: str, numbers: Ints) -> Array:
         return np.asarray(self._decisions.entries[name][numbers - self._decisions.cursors[BASE]])
 
+    def live_entries(self) -> tuple[Array, int]:
+        """A view of those that have not expired, and the first that the assuming timer awaits."""
+        queue = self._decisions
+        first, assumed = (int(queue.cursors[at] - queue.cursors[BASE]) for at in (EXPIRED, ASSUMED))
+        return queue.entries[first : queue.held], assumed - first
+
     def note_learned(self, numbers: Ints, learned_at: Array) -> None:
         self._decisions.entries["mark"][numbers - self._decisions.cursors[BASE]] = learned_at
+
+    def note_silence(self, silence: Ints) -> None:
+        """Of the newest entries, once their events are decided."""
+        held = self._decisions.held
+        self._decisions.entries["silence"][held - len(silence) : held] = silence
+
+    def complete_silence(self, actions_at: Callable[[Ints], Ints]) -> None:
+        """Note it for the entries of versions that did not, from their records' actions."""
+        for block in self._decisions.blocks(ASSUMED):
+            if len(places := np.flatnonzero(block["silence"] == matching.UNNOTED)):
+                allowed = actions_at(block["position"][places]) == ALLOW
+                block["silence"][places] = np.where(allowed, matching.ALLOWED, matching.STOPPED)
 
     def oldest_position(self) -> int | None:
         """Where the first record that a label can still ask for is."""

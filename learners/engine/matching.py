@@ -24,6 +24,9 @@ ENTRY = np.dtype(
         ("label", "<i2"),
         ("taught", "<i2"),  # The label that the learner last had, which freezing leaves behind.
         ("pricing", "<u2"),  # Which of the cost matrices priced the last outcome.
+        ("priced_by", "u1"),  # What `cost` is, beside a label.
+        ("rank", "u1"),  # Of the label's source.
+        ("silence", "u1"),  # Whether a label can be assumed.
     ]
 )
 """A decision. Stored entries take zero for a field that is added here."""
@@ -37,9 +40,15 @@ EARLY_ENTRY = np.dtype(
         ("check", "<u4"),
         ("label", "<i2"),
         ("used", "u1"),
+        ("priced_by", "u1"),
+        ("rank", "u1"),
     ]
 )
 """A label that came before its event, if that comes at all."""
+MATRIX, REAL_LOSS, ACTION_COST = range(3)
+"""The values of `priced_by`: no cost came, or that of the mistake, or that of the action taken."""
+UNNOTED, ALLOWED, STOPPED, UNREPORTED = range(4)
+"""The values of `silence`: what became of the event."""
 
 # Cursors number a queue's entries from its first. Each timer's cursor is the first entry that it
 # has yet to reach; BASE is the first entry in memory. WAITING counts decisions without a label.
@@ -57,6 +66,8 @@ MATCH = np.dtype(
         ("previous", "i8"),
         ("cost", "f8"),
         ("previous_cost", "f8"),
+        ("priced_by", "i8"),
+        ("previous_priced_by", "i8"),
         ("revision", "i8"),
         ("last_learned", "i8"),
         ("previous_matrix", "i8"),
@@ -70,6 +81,7 @@ ASSUMED_PER_STEP = 256
 
 _MATCHED, _CORRECTED = COUNTS.index("labels_matched"), COUNTS.index("labels_corrected")
 _RETRACTED, _DUPLICATE = COUNTS.index("labels_retracted"), COUNTS.index("labels_duplicate")
+_OUTRANKED = COUNTS.index("labels_outranked")
 _EARLY, _EARLY_MET = COUNTS.index("labels_early_waiting"), COUNTS.index("labels_early_matched")
 _TOO_LATE, _UNMATCHED = COUNTS.index("labels_expired"), COUNTS.index("labels_unmatched")
 _REPEATED, _ASSUMED = COUNTS.index("events_repeated"), COUNTS.index("labels_assumed")
@@ -116,6 +128,8 @@ class Arrivals(NamedTuple):
     label_times: Ints
     label_values: Ints
     label_costs: Floats
+    label_priced_by: Ints
+    label_ranks: Ints
     record_position: int
     """Where the next decision's record goes."""
     record_size: int
@@ -135,15 +149,18 @@ _STEPS, _MATCHES, _OPENED, _CHANGED = range(4)
 
 
 class _Label(NamedTuple):
-    value: int
+    value: Any
     cost: float
     time: int
+    priced_by: Any
+    rank: Any
 
 
 @compiled
 def match(state: State, arrivals: Arrivals) -> tuple[Ints, Array, Ints, Ints]:
     """Returns the learner's steps, the matches that those number, the rows of the events that
-    opened an entry, and the numbers of the early labels that changed."""
+    opened an entry, and the numbers of the entries that changed without a match: `~n` for
+    decision n, and `n` for early label n."""
     cursors, count, due = state.decisions.cursors, len(arrivals.steps), 0
     first = cursors[NEXT]
     if state.rules.limits.assumed_label != NO_LABEL:
@@ -197,6 +214,7 @@ def _on_event(state: State, arrivals: Arrivals, out: _Output, row: int, now: int
     entry = _add(decisions, bucket, prints, row, now)
     entry.mark, entry.outcomes, entry.taught, entry.pricing = 0.0, 0, NO_LABEL, 0
     entry.label, entry.cost = NO_LABEL, 0.0
+    entry.priced_by, entry.rank, entry.silence = MATRIX, 0, UNNOTED
     entry.position = arrivals.record_position + place * arrivals.record_size
     out.opened[place] = row
     decisions.cursors[WAITING] += 1
@@ -209,14 +227,18 @@ def _on_event(state: State, arrivals: Arrivals, out: _Output, row: int, now: int
             state.counts[_EARLY] -= 1
             state.counts[_EARLY_MET] += 1
             if held.label != NO_LABEL:
-                label = _Label(np.int64(held.label), held.cost, held.time)  # type: ignore[arg-type]
-                _settle(state, out, number, label, ~row, now)
+                _settle(state, out, number, _held_label(held), ~row, now)
 
 
 @step
 def _on_label(state: State, arrivals: Arrivals, out: _Output, row: int, now: int) -> None:
     decisions, counts = state.decisions, state.counts
-    label = _Label(arrivals.label_values[row], arrivals.label_costs[row], arrivals.label_times[row])
+    value, cost, time = (
+        arrivals.label_values[row],
+        arrivals.label_costs[row],
+        arrivals.label_times[row],
+    )
+    label = _Label(value, cost, time, arrivals.label_priced_by[row], arrivals.label_ranks[row])
     number = _find(decisions, arrivals.label_prints, row)[1]
     if number < decisions.cursors[FORGOTTEN]:
         _on_early_label(state, out, label, arrivals.label_prints, row, now)
@@ -226,7 +248,9 @@ def _on_label(state: State, arrivals: Arrivals, out: _Output, row: int, now: int
         entry = _entry(decisions, number)
         fate = _fate(entry, label)
         counts[fate if entry.outcomes or fate == _DUPLICATE else _MATCHED] += 1
-        if fate != _DUPLICATE:
+        if fate == _DUPLICATE and _confirms(entry, label):
+            out.changed[_next(out, _CHANGED)] = ~number
+        elif fate != _DUPLICATE and fate != _OUTRANKED:
             _settle(state, out, number, label, row, now)
 
 
@@ -239,22 +263,55 @@ def _on_early_label(
         held = _entry(state.early, number)
         fate = _fate(held, label)
         state.counts[fate] += 1
-        if fate == _DUPLICATE:
+        if fate == _OUTRANKED or (fate == _DUPLICATE and not _confirms(held, label)):
             return
         out.changed[_next(out, _CHANGED)] = number
+        if fate == _DUPLICATE:
+            return
     else:
         held = _add(state.early, bucket, prints, row, now)
-        held.used, held.next_decision = 0, state.decisions.cursors[NEXT]
+        held.used, held.rank, held.next_decision = 0, 0, state.decisions.cursors[NEXT]
         state.counts[_EARLY] += 1
-    held.label, held.cost, held.time = label
+    held.time = label.time
+    _keep(held, label)
 
 
 @step
 def _fate(entry: Any, label: _Label) -> int:
     """The count for a label that follows the one in this entry."""
-    if entry.label == label.value and entry.cost == label.cost:
+    same_cost = entry.cost == label.cost and entry.priced_by == label.priced_by
+    # A label that is repeated without its loss keeps that loss.
+    if entry.label == label.value and (same_cost or (label.value >= 0 and not label.priced_by)):
         return _DUPLICATE
+    # Any source that agrees may supply a missing loss, as it would have by arriving first.
+    adds_loss = entry.label == label.value and label.value >= 0 and not entry.priced_by
+    if label.rank < entry.rank and not adds_loss:
+        return _OUTRANKED
     return _RETRACTED if label.value == NO_LABEL else _CORRECTED
+
+
+@step
+def _confirms(entry: Any, label: _Label) -> bool:
+    """Gives a repeated label the higher of its two ranks. Returns whether that changed it."""
+    if label.value == NO_LABEL or label.rank <= entry.rank:
+        return False
+    entry.rank = label.rank
+    return True
+
+
+@step
+def _keep(entry: Any, label: _Label) -> None:
+    """After a retraction, any source may give a label."""
+    rank = max(label.rank, np.int64(entry.rank)) if entry.label == label.value else label.rank
+    entry.label, entry.cost, entry.priced_by = label.value, label.cost, label.priced_by
+    entry.rank = 0 if label.value == NO_LABEL else rank
+
+
+@step
+def _held_label(held: Any) -> _Label:
+    return _Label(
+        np.int64(held.label), held.cost, held.time, np.int64(held.priced_by), np.int64(held.rank)
+    )
 
 
 @step
@@ -264,12 +321,13 @@ def _settle(state: State, out: _Output, number: int, label: _Label, message: int
     out.steps[_next(out, _STEPS)] = ~place
     found = out.matches[place]
     found.entry, found.message, found.clock, found.assumed = number, message, now, False
-    found.label, found.cost, found.time = label
+    found.label, found.cost, found.time, found.priced_by, _ = label
     found.previous, found.previous_cost = entry.label, entry.cost
     found.revision, found.last_learned = entry.outcomes, entry.taught
-    found.previous_matrix = entry.pricing
+    found.previous_matrix, found.previous_priced_by = entry.pricing, entry.priced_by
     state.decisions.cursors[WAITING] -= entry.outcomes == 0
-    entry.label, entry.cost, entry.pricing = label.value, label.cost, state.rules.cost_matrix
+    _keep(entry, label)
+    entry.pricing = state.rules.cost_matrix
     entry.outcomes += 1
     if state.rules.learning:
         entry.taught = label.value
@@ -296,8 +354,13 @@ def _assume_labels(state: State, out: _Output, now: int) -> None:
         if now - entry.stamp <= limits.assume_after:
             break
         decisions.cursors[ASSUMED] += 1
-        if entry.outcomes == 0:
-            label = _Label(limits.assumed_label, 0.0, limits.assume_after)
+        telling = (
+            entry.silence == ALLOWED if limits.assumes_only_allowed else entry.silence != UNREPORTED
+        )
+        if entry.outcomes == 0 and telling:
+            label = _Label(
+                limits.assumed_label, 0.0, limits.assume_after, np.int64(MATRIX), np.int64(0)
+            )
             _settle(state, out, number, label, 0, now).assumed = True
             state.counts[_ASSUMED] += 1
 

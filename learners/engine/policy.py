@@ -14,9 +14,10 @@ from learners.arrays import Array, Floats, Ints
 from learners.batch import Batch, Feedback, Rows
 from learners.engine.config import EngineConfig, PolicySpec
 from learners.engine.decision_log import Table
-from learners.engine.record_limits import RecordLimits
+from learners.engine.record_limits import ACTION_COLUMNS, RecordLimits
 from learners.errors import DamageError, LearnerError
 from learners.guards.stack import Guards
+from learners.keyed_state import KeyedState
 from learners.problem import FeedbackKind, Problem
 from learners.registry import build_learner, learner_class
 from learners.state.keyed import SavedKeys, StoredState
@@ -51,21 +52,26 @@ def record_types(problem: Problem, trees: int) -> dict[str, tuple[np.dtype[Any],
     """Each column of a decision: its type in memory, and the smaller one in its record."""
     whole, real = np.dtype("<i8"), np.dtype("<f8")
     leaf = "u1" if not problem.leaves or max(problem.leaves.counts, default=0) <= 256 else "<u2"
-    reals = {
+    reals: dict[str, tuple[int, ...]] = {
         "scores": (problem.models, problem.labels),
         "belief": (problem.labels,),
         "probabilities": (problem.actions,),
         "draw": (),
         "weight": (),
+        "risk": (),
     }
+    flags = ["has_leaves", "shadow"]
+    if problem.costs.fields:
+        reals["costs"] = problem.labels, problem.actions
+        flags.append("has_costs")
     wholes = dict.fromkeys(("time", "event_time", "name_position"), "<i8")
     wholes |= dict.fromkeys(("slot", "context"), "<i4")
-    wholes |= dict.fromkeys(("baseline", "action", "proposed", "member", "name_length"), "<i2")
+    wholes |= dict.fromkeys((*ACTION_COLUMNS, "member", "name_length"), "<i2")
     return (
         {name: (np.dtype((real, shape)),) * 2 for name, shape in reals.items()}
         | {name: (whole, stored) for name, stored in wholes.items()}
         | {"leaves": (np.dtype(("<u2", (trees,))), (leaf, (trees,)))}
-        | dict.fromkeys(("has_leaves", "shadow"), (np.dtype(bool), bool))
+        | dict.fromkeys(flags, (np.dtype(bool), bool))
     )
 
 
@@ -73,7 +79,12 @@ class PolicyVersion:
     """The learners and guards of all keys under one spec, and the layout of their records."""
 
     def __init__(
-        self, config: EngineConfig, log: Log, spec: PolicySpec, saved: SavedPolicy | None
+        self,
+        config: EngineConfig,
+        log: Log,
+        spec: PolicySpec,
+        saved: SavedPolicy | None,
+        shared: KeyedState,
     ) -> None:
         self.spec, self.id = spec, spec.id
         feedback = config.problem.feedback
@@ -87,7 +98,7 @@ class PolicyVersion:
             saved.feedback if saved and not self.can_learn else feedback,
         )
         self.learner = build_learner(spec.learner, problem, spec.options)
-        self.guards = Guards(problem, config.guards)
+        self.guards = Guards(problem, config.guards, shared)
         self.stored = StoredState(self.learner.state, log), StoredState(self.guards.state, log)
         if saved:
             if self.stored[0].reshaped(saved.learner):
@@ -107,6 +118,8 @@ class PolicyVersion:
         self._deciders = np.array([*self.learner.experts, *self.guards.names], object)
         sizes = problem.actions, problem.contexts, len(self.learner.experts)
         self.limits = RecordLimits(self.blank_table(0), *sizes, spec.leaves)
+        # For the decision's message only, so they are in no record.
+        self._columns |= {"label_chance": np.dtype(np.float64), "audit": np.dtype(bool)}
 
     def changes_from(self, saved: SavedPolicy) -> list[str]:
         """In words, what opening this saved version starts afresh or drops."""
@@ -135,9 +148,10 @@ class PolicyVersion:
         self, table: Table, learned_at: Floats, steps: Ints, feedback: Feedback, events: int
     ) -> Batch:
         """The table as the learner and the guards take it. They write into its columns."""
+        costs = self.learner.problem.costs
+        own = {"learned_at": learned_at} | ({} if costs.fields else {"costs": costs.matrix[None]})
         rows = Rows._make(
-            learned_at if name == "learned_at" else table[_STORED_AS.get(name, name)]
-            for name in Rows._fields
+            own[name] if name in own else table[_STORED_AS.get(name, name)] for name in Rows._fields
         )
         context = {name: table[column] for name, column in self._contexts.items()}
         return Batch(steps, rows, feedback, context, events)
@@ -160,11 +174,14 @@ class PolicyVersion:
 class Policies:
     """The policy version in force and those that are parked, whose state shares one log."""
 
-    def __init__(self, config: EngineConfig, log: Log, saved: list[SavedPolicy]) -> None:
+    def __init__(
+        self, config: EngineConfig, log: Log, saved: list[SavedPolicy], shared: KeyedState
+    ) -> None:
+        """`shared` is the guards' state that belongs to no key and no version."""
         others = {one.spec.id: one for one in saved}
         own = others.pop(config.policy.id, None)
-        self.current = PolicyVersion(config, log, config.policy, own)
-        self.by_id, self._log = {self.current.id: self.current}, log
+        self.current = PolicyVersion(config, log, config.policy, own, shared)
+        self.by_id, self._log, self._shared = {self.current.id: self.current}, log, shared
         self._changes: list[str] = []
         if saved and own is not saved[0]:
             spec = config.policy
@@ -199,7 +216,7 @@ class Policies:
 
     def _park(self, config: EngineConfig, saved: SavedPolicy, was_in_force: bool) -> None:
         try:
-            policy = PolicyVersion(config, self._log, saved.spec, saved)
+            policy = PolicyVersion(config, self._log, saved.spec, saved, self._shared)
         except DamageError:
             raise
         except LearnerError:

@@ -7,6 +7,7 @@ import numpy as np
 from learners.arrays import Array, Bools
 from learners.problem import LeafLayout
 
+ACTION_COLUMNS = "baseline", "action", "proposed", "proposed_baseline", "held_back"
 _FINITE = sys.float_info.max
 _ROUNDING = 1e-6
 
@@ -33,9 +34,10 @@ class RecordLimits:
             "scores": (0, 1 + _ROUNDING),
             "probabilities": (-_ROUNDING, 1 + _ROUNDING),
             "draw": (0, 1),
+            "risk": (0, 1 + _ROUNDING),
             "weight": (0, _FINITE),
         }
-        ranges |= dict.fromkeys(("baseline", "action", "proposed"), (0, actions - 1))
+        ranges |= dict.fromkeys(ACTION_COLUMNS, (0, actions - 1))
         floats = (name for name, column in table.items() if column.dtype.kind == "f")
         ranges |= {name: (-_FINITE, _FINITE) for name in floats if name not in ranges}
         self._columns = list(ranges)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.arrays import Array, Floats, Ints
-from learners.batch import COST_ONLY, NO_LABEL
+from learners.arrays import Array, Bools, Floats, Ints
+from learners.costs import ALLOW
 from learners.engine.decision_log import Table
 
 
@@ -13,14 +13,23 @@ class Decisions(NamedTuple):
     """A batch's decisions, a row per event."""
 
     table: Table
-    """Holds `action`, `probabilities`, `scores`, `baseline`, `proposed` and `weight`."""
+    """Holds the columns of `policy.record_types`, `label_chance` and `audit`."""
     decided_by: Array
     """The name of an expert or a guard."""
 
     @property
     def risk(self) -> Floats:
         """The learner's chance that the event is not negative."""
-        return np.asarray(self.table["belief"][:, 1:].sum(axis=1))
+        return self.table["risk"]
+
+    @property
+    def held_out(self) -> Bools:
+        """By event: the holdout let it through. `held_back` has the action that it replaced."""
+        return np.asarray(self.table["held_back"] != ALLOW)
+
+    @property
+    def audited(self) -> Bools:
+        return self.table["audit"]
 
 
 class OutcomeCosts(NamedTuple):
@@ -30,6 +39,9 @@ class OutcomeCosts(NamedTuple):
     cost: Floats
     baseline_cost: Floats
     proposed_cost: Floats
+    proposed_baseline_cost: Floats
+    expected_cost: Floats
+    """The mean over the holdout's draw, which is what a weighted sum needs. Otherwise `cost`."""
 
 
 class Outcomes(NamedTuple):
@@ -44,41 +56,3 @@ class Outcomes(NamedTuple):
     costs: OutcomeCosts
     superseded: OutcomeCosts | None
     """What the outcomes before said, unless none of these is a revision."""
-
-
-def recovered_labels(costs: Floats, actions: Ints, labels: Ints, paid: Floats) -> Ints:
-    """The labels that these costs give away. Any other cost stays COST_ONLY."""
-    fits = np.isclose(costs[:, actions], paid, rtol=1e-6, atol=0)
-    return np.where((labels == COST_ONLY) & (fits.sum(axis=0) == 1), fits.argmax(axis=0), labels)
-
-
-def outcome_costs(
-    costs: Floats, table: Table, rows: Ints, labels: Ints, paid: Floats
-) -> OutcomeCosts:
-    taken = table["action"][rows]
-    if (labels == COST_ONLY).any():
-        labels = recovered_labels(costs, taken, labels, paid)
-    known, complete = labels >= 0, bool((labels >= 0).all())
-
-    def cost_of(actions: Ints) -> Floats:
-        if complete:
-            return np.asarray(costs[labels, actions])
-        told = np.where((labels != NO_LABEL) & (actions == taken), paid, np.nan)
-        return np.where(known, costs[labels, actions], told)
-
-    others = (cost_of(table[name][rows]) for name in ("baseline", "proposed"))
-    return OutcomeCosts(labels, cost_of(taken), *others)
-
-
-def earlier_costs(
-    matrices: list[list[list[float]]], table: Table, rows: Ints, matches: Array
-) -> OutcomeCosts:
-    """Of the labels that these matches replace, under the cost matrix that was in force then."""
-    was = OutcomeCosts(np.empty(len(rows), np.int64), *np.empty((3, len(rows))))
-    for number in set(matches["previous_matrix"].tolist()):
-        own = matches["previous_matrix"] == number
-        told = matches["previous"][own], matches["previous_cost"][own]
-        costs = outcome_costs(np.array(matrices[number]), table, rows[own], *told)
-        for column, part in zip(was, costs, strict=True):
-            column[own] = part
-    return was

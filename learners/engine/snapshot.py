@@ -36,6 +36,11 @@ class EngineSnapshot(msgspec.Struct):
     baseline_cost: float = 0.0
     checksums: dict[str, Checksums] = {}
     """By log. Format 1 has none."""
+    cost_matrix: Count | None = None
+    """Which of `cost_matrices` was in force, for decisions that have no costs of their own."""
+    shared_capacity: dict[str, bytes] = {}
+    rules: Count = 0
+    """`config.RULES`, for the decisions that follow."""
 
     def open_log(self, store: StateStore, name: str) -> Log:
         return Log(store, name, self.logs.get(name, (0, 0)), self.checksums.get(name))

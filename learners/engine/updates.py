@@ -1,5 +1,6 @@
 """Runs a batch of decisions and matched labels through a policy version's learner and guards."""
 
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,8 +11,10 @@ from learners.batch import COST_ONLY, NO_LABEL, Batch, Feedback
 from learners.engine.config import EngineConfig
 from learners.engine.decision_log import Table
 from learners.engine.inputs import steps_among
+from learners.engine.matching import MATRIX
 from learners.engine.policy import PolicyVersion
-from learners.engine.results import recovered_labels
+from learners.engine.pricing import action_costs, matrices_of, recovered_labels
+from learners.engine.sampling import draw_sample
 from learners.guards.stack import GuardOptions
 
 
@@ -52,10 +55,10 @@ def _feedback_depends_on_actions(
     config: EngineConfig, policy: PolicyVersion, whole: PolicyBatch
 ) -> bool:
     if config.problem.feedback != "bandit":
-        return config.problem.feedback == "selective"
+        return config.problem.feedback != "full"
     if policy.needs_labels:
         return bool((whole.matches["label"] == COST_ONLY).any())
-    return config.guards != GuardOptions()
+    return replace(config.guards, first_come=False, bare_baseline=False) != GuardOptions()
 
 
 def _cuts(whole: PolicyBatch) -> list[int]:
@@ -111,34 +114,39 @@ def _process(config: EngineConfig, policy: PolicyVersion, part: PolicyBatch) -> 
     for_learner = for_guards & ((own.label != NO_LABEL) | (own.previous != NO_LABEL))
     for_learner &= policy.can_learn and not config.freeze
 
+    learned = int(for_learner.sum())
+    if (priced := part.matches["priced_by"] != MATRIX).any():
+        # Only the loss has changed, and learners go by the costs that they decided on.
+        same = priced & (feedback.label >= 0) & (feedback.label == feedback.previous)
+        for_learner &= ~(same & (own.previous == own.label))
+
     policy.learner.process(_batch(policy, part, own, for_learner))
-    guard, table["proposed"][:events] = policy.guards.apply(
-        _batch(policy, part, feedback, for_guards)
-    )
-    if config.problem.feedback == "selective":
-        audited = (part.audit_draws < config.audit) / (config.audit or 1)
-        labelled = config.labelled_actions[table["action"][:events]]
-        table["weight"][:events] = np.where(labelled, 1.0, audited)
-    return guard, int(for_learner.sum())
+    guarded = policy.guards.apply(_batch(policy, part, feedback, for_guards))
+    table["proposed"][:events] = guarded.proposed
+    table["proposed_baseline"][:events] = guarded.proposed_baseline
+    if events and config.problem.is_sampled:
+        decided = {name: column[:events] for name, column in table.items()}
+        draw_sample(config, decided, part.audit_draws, guarded)
+    return guarded.guard, learned
 
 
 def _feedback(
     config: EngineConfig, policy: PolicyVersion, part: PolicyBatch, undone: str
 ) -> Feedback:
     """`undone` is the field of the matches that has the label to take back."""
-    matches, costs = part.matches, config.problem.costs.matrix
+    matches, costs = part.matches, matrices_of(config.problem.costs.matrix, part.table, part.rows)
     label, previous = matches["label"].copy(), matches[undone].copy()
     if config.problem.feedback == "bandit" and policy.needs_labels:
         actions = part.table["action"][part.rows]
         label = recovered_labels(costs, actions, label, matches["cost"])
         previous = recovered_labels(costs, actions, previous, matches["previous_cost"])
-    action_costs = np.where(label[:, None] >= 0, costs[label], matches["cost"][:, None])
+    priced = np.where(label[:, None] >= 0, action_costs(costs, label), matches["cost"][:, None])
     if policy.needs_labels:
         previous[previous == COST_ONLY] = NO_LABEL
     elif config.problem.feedback == "bandit":
         label[label >= 0] = COST_ONLY
     weight = part.table["weight"][part.rows]
-    return Feedback(part.rows, label, previous, action_costs, weight, matches["clock"].copy())
+    return Feedback(part.rows, label, previous, priced, weight, matches["clock"].copy())
 
 
 def _batch(policy: PolicyVersion, part: PolicyBatch, feedback: Feedback, kept: Bools) -> Batch:

@@ -41,7 +41,7 @@ class Boltzmann(Learner):
     """
 
     Options = BoltzmannOptions
-    feedback = ("full", "selective", "bandit")
+    feedback = ("full", "selective", "chargeback", "bandit")
     experts = ("boltzmann", "threshold")
 
     def __init__(self, problem: Problem, options: BoltzmannOptions) -> None:
@@ -71,19 +71,25 @@ class Boltzmann(Learner):
     def process(self, batch: Batch) -> None:
         steps, rows, feedback, saved, _ = batch
         work = loop.Workspace(finite_classes(self._context, rows), saved["said"], *self._scratch)
-        loop.process_steps(steps, rows, feedback, self._arrays(), self._tuning, work)
+        tuning = self._tuning
+        if self.problem.costs.fields:
+            tuning = tuning._replace(costs=_scaled_regrets(rows.costs))
+        loop.process_steps(steps, rows, feedback, self._arrays(), tuning, work)
 
     def expert_weights(self, slot: int) -> Floats:
         warming_up = self._arrays().labels[slot] < self._tuning.warm_up
         return np.array([not warming_up, warming_up], np.float64)
 
     def describe(self, slot: int) -> dict[str, Any]:
-        """The key's regret, once it has a label. An infinite bound is None."""
+        """The key's regret, once it has a label. An infinite bound is None.
+
+        Its counts do not tell what events with costs of their own have cost.
+        """
         state, tuning, costs = self._arrays(), self._tuning, self.problem.costs.matrix
         remembered, age = float(state.remembered[slot]), state.age[slot]
         counts = state.counts[slot] * np.exp(state.count_stamps[slot] - age)[:, None]
         played = state.played[slot] * np.exp(state.played_stamps[slot] - age)[:, None]
-        if min(remembered, counts.sum(), played.sum()) <= 0:
+        if self.problem.costs.fields or min(remembered, counts.sum(), played.sum()) <= 0:
             return {}
         sharpness, least = loop.sharpness_at(tuning, remembered), float(costs.min())
         excess = float((counts @ (costs - least)).min(axis=1).sum() / counts.sum())
@@ -105,6 +111,13 @@ class Boltzmann(Learner):
         return State(*(self.state[name] for name in self._names))
 
 
+def _scaled_regrets(matrices: Floats) -> Floats:
+    """What a label costs under every action changes no choice, but would swamp the differences."""
+    ranges = np.ptp(matrices, axis=(1, 2), keepdims=True)
+    regrets = matrices - matrices.min(axis=2, keepdims=True)
+    return np.ascontiguousarray(regrets / np.where(ranges > 0, ranges, 1.0))
+
+
 def _tuning(problem: Problem, options: BoltzmannOptions, classes: int, cost_range: float) -> Tuning:
     if options.half_life is not None and options.half_life_days is not None:
         raise LearnerError("[learner] boltzmann: set half_life or half_life_days, not both")
@@ -118,10 +131,8 @@ def _tuning(problem: Problem, options: BoltzmannOptions, classes: int, cost_rang
         sharpness = min(options.beta * cost_range, 1e300)
     else:
         sharpness = best_sharpness(size * math.expm1(decay)) if decay else FOLLOWS_LABELS
-    # What a label costs under every action changes no choice, but would swamp the differences.
-    regrets = problem.costs.matrix - problem.costs.matrix.min(axis=1, keepdims=True)
     return Tuning(
-        costs=np.ascontiguousarray(regrets / cost_range),
+        costs=_scaled_regrets(problem.costs.matrix[None]),
         sharpness=float(sharpness),
         complexity=size,
         decay_per_label=decay,

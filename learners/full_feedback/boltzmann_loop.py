@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from learners.arrays import Floats, Floats32, Ints
-from learners.batch import MAX_WEIGHT, NO_LABEL, Feedback, Rows, drawn_action
+from learners.batch import MAX_WEIGHT, NO_LABEL, Feedback, Rows, costs_of, drawn_action
 from learners.compiled import inlined, stage, step
 from learners.full_feedback.contexts import write_joint
 from learners.full_feedback.regret import best_sharpness
@@ -24,7 +24,7 @@ class Tuning(NamedTuple):
     """The learner's constants. `regret` explains sharpness and complexity."""
 
     costs: Floats
-    """[label, action], scaled into [0, 1]."""
+    """[row, label, action], or one matrix for all rows, scaled into [0, 1]."""
     sharpness: float
     complexity: float
     decay_per_label: float
@@ -101,13 +101,14 @@ def _decide(
         mixed[rows.baseline[row]] = 1.0
     else:
         sharpness, counts = sharpness_at(tuning, state.remembered[slot]), state.counts[slot, first:]
+        costs = costs_of(tuning.costs, row)
         # The joint context stamps all its classes together.
         sharpness *= math.exp(state.count_stamps[slot, first] - state.age[slot])
         if len(mixed) == 2:
-            mixed[0], mixed[1] = _mix_two_actions(counts, work.shares, tuning.costs, sharpness)
+            mixed[0], mixed[1] = _mix_two_actions(counts, work.shares, costs, sharpness)
         else:
             for each in range(len(work.shares)):
-                _write_energies(counts[each], tuning.costs, work.energies)
+                _write_energies(counts[each], costs, work.energies)
                 _add_boltzmann(work.energies, sharpness, work.shares[each], mixed)
     total = mixed.sum()
     for action in range(len(mixed)):

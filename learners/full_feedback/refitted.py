@@ -13,6 +13,7 @@ from msgspec import Meta
 
 from learners.arrays import Array, Floats, Floats32, Ints
 from learners.batch import NO_LABEL, Batch, Rows
+from learners.costs import cheapest_actions
 from learners.errors import LearnerError
 from learners.full_feedback.contexts import Context, class_count, class_shares
 from learners.keyed_state import COUNT, KeyedState
@@ -61,6 +62,9 @@ class Refitted(Learner):
         # Against the first action, which spares one regression and changes no choice.
         costs = problem.costs.matrix
         self._targets = (costs - costs[:, :1])[:, 1:] / (np.ptp(costs) or 1)
+        if problem.costs.fields:
+            # Only the labels' chances carry over between events whose costs differ.
+            self._targets = np.eye(problem.labels)[:, 1:]
         contexts = np.zeros((options.window, self._classes), np.float32)
         labels = np.full(options.window, NO_LABEL, np.int32)
         initial = {"recent_contexts": contexts, "recent_labels": labels}
@@ -116,8 +120,12 @@ class Refitted(Learner):
         fitted = self.state["fitted_checksum"][slot] >= 0
         if fitted:
             distinct, places = _distinct_rows(contexts[events])
-            costs = np.column_stack([np.zeros(len(distinct)), self._estimate(slot)(distinct)])
-            rows.action[events] = costs.argmin(axis=1)[places]
+            estimates = self._estimate(slot)(distinct)[places]
+            if self.problem.costs.fields:
+                belief = np.column_stack([1 - estimates.sum(axis=1), estimates])
+                rows.action[events] = cheapest_actions(belief, rows.costs[events])
+            else:
+                rows.action[events] = np.column_stack([np.zeros(len(events)), estimates]).argmin(1)
         else:
             rows.action[events] = rows.baseline[events]
         rows.probabilities[events] = np.eye(self.problem.actions)[rows.action[events]]

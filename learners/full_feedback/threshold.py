@@ -11,7 +11,7 @@ from learners.problem import Problem
 class Threshold(Learner):
     """Takes the action of least expected cost under the models' mean score, and never learns."""
 
-    feedback = ("full", "selective", "bandit")
+    feedback = ("full", "selective", "chargeback", "bandit")
     experts = ("threshold",)
 
     def __init__(self, problem: Problem, options: LearnerOptions) -> None:

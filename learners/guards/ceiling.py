@@ -41,6 +41,7 @@ HORIZON = 100_000.0
 DEBT, NEGATIVES = range(2)
 """The columns of `account`."""
 
+NAMES = "ceiling_tail", "ceiling_account"
 CONTEXT_FIELDS = {"ceiling_rank": np.dtype(np.uint8), "ceiling_blocked": np.dtype(np.uint8)}
 
 
@@ -58,7 +59,7 @@ OFF = Ceiling(0.0, np.empty((0, 0)), np.empty((0, 0)), np.empty(0, np.uint8), np
 
 
 def initial_state() -> dict[str, Array]:
-    return {"ceiling_tail": np.zeros(TOP + 1), "ceiling_account": np.zeros(2)}
+    return dict(zip(NAMES, (np.zeros(TOP + 1), np.zeros(2)), strict=True))
 
 
 @inlined

@@ -2,18 +2,19 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from learners.arrays import Bools, Floats, Ints
-from learners.batch import Feedback, Rows, cheapest_action
-from learners.compiled import inlined, stage
+from learners.batch import Feedback, Rows, cheapest_action, costs_of, expected_cost
+from learners.compiled import inlined, stage, step
+from learners.costs import NEGATIVE
 from learners.guards import capacity, ceiling
 from learners.guards.capacity import Capacity
 from learners.guards.ceiling import Ceiling
 
-NEGATIVE = 0
-ALLOW = 0
 NONE = -1
-NAMES = ("allow_below", "block_above", "shadow", "capacity", "ceiling")
-ALLOW_BELOW, BLOCK_ABOVE, SHADOW, CAPACITY, CEILING = range(len(NAMES))
+NAMES = ("allow_below", "block_above", "shadow", "capacity", "ceiling", "holdout")
+ALLOW_BELOW, BLOCK_ABOVE, SHADOW, CAPACITY, CEILING, HOLDOUT = range(len(NAMES))
 
 
 class Limits(NamedTuple):
@@ -21,7 +22,10 @@ class Limits(NamedTuple):
 
     ceiling: Ceiling
     capacity: Capacity
-    costs: Floats
+    shared: Capacity
+    """Of all keys together, in slot 0."""
+    first_come: bool
+    """Places go to the earliest events."""
     blocks: Bools
     """By action: whether it makes a negative a false positive."""
     forced: Ints
@@ -33,21 +37,21 @@ class Limits(NamedTuple):
 @stage
 def enforce(steps: Ints, rows: Rows, feedback: Feedback, limits: Limits, guard: Ints) -> None:
     """Change the actions that would break a limit, and note by event which `guard` did."""
-    has_ceiling, has_capacity = limits.ceiling.rate > 0.0, len(limits.capacity.limits) > 0
-    for step in steps:
-        row = step if step >= 0 else feedback.row[~step]
+    has_ceiling = limits.ceiling.rate > 0.0
+    for at in steps:
+        row = at if at >= 0 else feedback.row[~at]
         slot = rows.slot[row]
-        if step < 0:
-            change = int(feedback.label[~step] == NEGATIVE) - (feedback.previous[~step] == NEGATIVE)
+        if at < 0:
+            change = int(feedback.label[~at] == NEGATIVE) - (feedback.previous[~at] == NEGATIVE)
             if has_ceiling and change != 0 and limits.ceiling.rank[row] != ceiling.UNSEEN:
-                ceiling.count_negative(limits.ceiling, slot, row, change * feedback.weight[~step])
+                ceiling.count_negative(limits.ceiling, slot, row, change * feedback.weight[~at])
             continue
-        if has_capacity:
-            capacity.advance(limits.capacity, slot, rows.time[row])
+        capacity.advance(limits.capacity, slot, rows.time[row])
+        capacity.advance(limits.shared, 0, rows.time[row])
         free = limits.forced[row] == NONE
         intended = _restrict(rows, row, limits, guard) if free else rows.action[row]
-        if has_capacity:
-            capacity.take(limits.capacity, slot, rows.action[row])
+        capacity.take(limits.capacity, slot, rows.action[row])
+        capacity.take(limits.shared, 0, rows.action[row])
         if has_ceiling:
             limits.ceiling.blocked[row] = limits.blocks[rows.action[row]]
             limits.ceiling.rank[row] = _rank(rows, row, limits, intended)
@@ -61,21 +65,44 @@ def _restrict(rows: Rows, row: int, limits: Limits, guard: Ints) -> int:
     """
     slot, wanted, closed = rows.slot[row], rows.action[row], limits.closed
     belief, probabilities = rows.belief[row], rows.probabilities[row]
-    for action in range(len(closed)):
-        closed[action] = capacity.is_full(limits.capacity, slot, action)
+    costs = costs_of(rows.costs, row)
+    _close_for_capacity(limits, slot, belief, costs, wanted)
     overflow, fallback = closed[wanted], NONE
-    intended: int = cheapest_action(belief, limits.costs, closed) if overflow else wanted
+    intended: int = cheapest_action(belief, costs, closed) if overflow else wanted
     if limits.ceiling.rate > 0.0 and ceiling.forbids(limits.ceiling, slot, belief[NEGATIVE]):
         _close_blocks(limits.blocks, closed)
     for action in range(len(closed)):
         if closed[action] and probabilities[action] > 0.0:
             if fallback == NONE:
-                fallback = cheapest_action(belief, limits.costs, closed)
+                fallback = cheapest_action(belief, costs, closed)
             probabilities[fallback] = min(probabilities[fallback] + probabilities[action], 1.0)
             probabilities[action] = 0.0
     if closed[wanted]:
         rows.action[row], guard[row] = fallback, CAPACITY if overflow else CEILING
     return intended
+
+
+@step
+def _close_for_capacity(
+    limits: Limits, slot: int, belief: Floats, costs: Floats, wanted: int
+) -> None:
+    """Close the actions that have no place for this event, and note its demand."""
+    own, shared, closed = limits.capacity, limits.shared, limits.closed
+    for action in range(len(closed)):
+        closed[action] = capacity.is_limited(own, action) or capacity.is_limited(shared, action)
+    otherwise = expected_cost(belief, costs, cheapest_action(belief, costs, closed))
+    for turn in range(len(closed)):
+        # The wanted action comes first, since the others are asked for only in its place.
+        action = (wanted + turn) % len(closed)
+        if closed[action]:
+            gain = otherwise - expected_cost(belief, costs, action)
+            claim = np.inf if limits.first_come else gain
+            closed[action] = capacity.refuses(own, slot, action, claim) or capacity.refuses(
+                shared, 0, action, claim
+            )
+            if action == wanted or (closed[wanted] and gain > 0.0):
+                capacity.request(own, slot, action, gain)
+                capacity.request(shared, 0, action, gain)
 
 
 @inlined

@@ -1,21 +1,28 @@
-"""The guards in their order: hard bounds, shadow, capacity, ceiling, and only then the learner."""
+"""The guards in their order: hard bounds, shadow, capacity, ceiling, and only then the learner.
+
+The baseline passes through the same guards, with counts of its own, so that a saving is never
+just the guards' doing.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from learners.arrays import Array, Ints
+from learners.arrays import Array, Bools, Ints
 from learners.batch import Batch, Rows
-from learners.costs import CostModel
+from learners.costs import ALLOW, risk_of, threshold_actions
 from learners.errors import LearnerError
 from learners.guards import capacity, ceiling, loop
 from learners.guards.capacity import Capacity
 from learners.guards.ceiling import Ceiling
-from learners.guards.loop import ALLOW, NONE
+from learners.guards.loop import NONE
 from learners.keyed_state import KeyedState
 from learners.problem import Problem, mean_scores
+
+_SIDES = _LEARNER, _BASELINE = "", "baseline_"
+"""What the names of each side's stored arrays begin with."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,26 @@ class GuardOptions:
     block_above: float | None = None
     max_fpr: float | None = None
     capacity_per_hour: Mapping[int, int] = field(default_factory=dict)
-    """By the action's index."""
+    """For each key, by the action's index."""
+    shared_capacity_per_hour: Mapping[int, int] = field(default_factory=dict)
+    """For all keys together."""
+    first_come: bool = False
+    """Places go to the earliest events. Only recovery asks for it; see `engine.config.RULES`."""
+    bare_baseline: bool = False
+    """The guards leave the baseline as it is. That too is only for recovery."""
+
+
+class Guarded(NamedTuple):
+    """What the guards made of a batch, by event."""
+
+    guard: Ints
+    """The one that changed the learner's action, as an index into `Guards.names`, or -1."""
+    proposed: Ints
+    """The action that would have been taken outside shadow mode."""
+    proposed_baseline: Ints
+    """The baseline's action under the same guards as that one."""
+    forced: Bools
+    """A hard bound decided."""
 
 
 class Guards:
@@ -35,69 +61,81 @@ class Guards:
 
     names: tuple[str, ...] = loop.NAMES
 
-    def __init__(self, problem: Problem, options: GuardOptions) -> None:
+    def __init__(
+        self, problem: Problem, options: GuardOptions, shared: KeyedState | None = None
+    ) -> None:
+        """`shared` is from `shared_state`, and outlasts these guards."""
         _check(problem, options)
-        self._options = options
-        self._costs = problem.costs.matrix
+        self._options, self._blocks = options, problem.costs.flags
         self._certain = np.eye(problem.actions)
-        self._blocks = problem.costs.flags
-        self._blocking = CostModel(problem.costs.matrix[:, self._blocks])
-        self._bounded = options.allow_below is not None or options.block_above is not None
+        self._hourly, self._shared_hourly = (
+            np.array([limits.get(n, capacity.UNLIMITED) for n in range(problem.actions)])
+            for limits in (options.capacity_per_hour, options.shared_capacity_per_hour)
+        )
+        self._shared = shared or shared_state(problem, options)
         self.context_fields: Mapping[str, np.dtype[Any]] = {}
         initial: dict[str, Array] = {}
         if options.max_fpr:
-            self.context_fields = ceiling.CONTEXT_FIELDS
+            self.context_fields = _for_both_sides(ceiling.CONTEXT_FIELDS)
             initial |= ceiling.initial_state()
-        hourly = options.capacity_per_hour
-        self._hourly = np.array([hourly.get(n, capacity.UNLIMITED) for n in range(problem.actions)])
-        if hourly:
+        if options.capacity_per_hour:
             initial |= capacity.initial_state(problem.actions)
-        self.state = KeyedState(initial, capacity.LIMITS if hourly else {})
+        limits = capacity.LIMITS if options.capacity_per_hour else {}
+        self.state = KeyedState(_for_both_sides(initial), _for_both_sides(limits))
+        self._counts = bool(initial or options.shared_capacity_per_hour)
+        self._bounded = options.allow_below is not None or options.block_above is not None
 
-    def apply(self, batch: Batch) -> tuple[Ints, Ints]:
-        """Rewrite the actions and probabilities of a batch that the learner has processed.
-
-        Returns, by event, the guard that changed the learner's action (an index into `names`, or
-        -1), and the action that would have been taken outside shadow mode.
-        """
+    def apply(self, batch: Batch) -> Guarded:
+        """Rewrite the actions, probabilities and baseline of a batch that the learner has had."""
         rows, events = batch.rows, batch.events
-        guard, action = np.full(events, NONE), rows.action[:events]
-        if not (self._bounded or self._options.shadow or self.state.initial):
-            return guard, action.copy()
+        guard, action, baseline = (
+            np.full(events, NONE),
+            rows.action[:events],
+            rows.baseline[:events],
+        )
+        if not (self._bounded or self._options.shadow or self._counts):
+            return Guarded(guard, action.copy(), baseline.copy(), np.zeros(events, bool))
 
-        chosen = action.copy()
-        forced = self._forced_actions(rows, events)
-        self._impose(rows, forced != NONE, forced)
+        chosen, forced = action.copy(), self._forced_actions(rows, events)
+        is_forced = forced != NONE
+        self._impose(rows, is_forced, forced)
+        bare = baseline.copy()
+        baseline[is_forced] = forced[is_forced]
         guard[forced == ALLOW], guard[forced > ALLOW] = loop.ALLOW_BELOW, loop.BLOCK_ABOVE
-        if self.state.initial:
+        limited = baseline.copy()
+        if self._counts:
             self.state.grow(int(rows.slot.max(initial=-1)) + 1)
-            loop.enforce(batch.steps, rows, batch.feedback, self._limits(batch, forced), guard)
+            self._enforce(batch, _LEARNER, forced, guard)
+            limited = self._limited_baseline(batch, forced)
+        if self._options.bare_baseline:
+            baseline[:] = limited = bare
         proposed = action.copy()
         if self._options.shadow:
-            self._impose(rows, forced == NONE, rows.baseline[:events])
-            guard[forced == NONE] = loop.SHADOW
+            self._impose(rows, ~is_forced, baseline)
+            guard[~is_forced] = loop.SHADOW
+        else:
+            baseline[:] = limited
         guard[action == chosen] = NONE
-        return guard, proposed
+        return Guarded(guard, proposed, limited, is_forced)
 
     def take_over(self, other: "Guards") -> None:
         """What was used of a capacity stays used under another learner."""
         if self._options.capacity_per_hour:
             slots = other.state.slots
             self.state.grow(slots)
-            for name in capacity.initial_state(len(self._certain)):
+            for name in _for_both_sides(dict.fromkeys(capacity.NAMES)):
                 self.state[name][:slots] = other.state[name][:slots]
 
     def _forced_actions(self, rows: Rows, events: int) -> Ints:
         forced = np.full(events, NONE)
-        if self._bounded:
+        if self._bounded and events:
             # The models' own scores: labels move the learner's belief, and may be poisoned.
             mean = mean_scores(rows.scores[:events])
-            positive = mean[:, 1:].sum(axis=1)
             if self._options.allow_below is not None:
-                forced[positive < self._options.allow_below] = ALLOW
+                forced[risk_of(mean) < self._options.allow_below] = ALLOW
             if self._options.block_above is not None:
-                above = positive > self._options.block_above
-                forced[above] = 1 + self._blocking.cheapest_actions(mean[above])
+                blocks = threshold_actions(mean, rows.costs[:events], self._options.block_above)
+                forced[blocks != ALLOW] = blocks[blocks != ALLOW]
         return forced
 
     def _impose(self, rows: Rows, where: Array, actions: Ints) -> None:
@@ -105,22 +143,50 @@ class Guards:
         rows.action[events] = actions[events]
         rows.probabilities[events] = self._certain[actions[events]]
 
-    def _limits(self, batch: Batch, forced: Ints) -> loop.Limits:
-        state, rate, hourly = self.state, ceiling.OFF, capacity.OFF
-        if max_fpr := self._options.max_fpr:
-            saved = (batch.decision_context[name] for name in ceiling.CONTEXT_FIELDS)
-            rate = Ceiling(float(max_fpr), state["ceiling_tail"], state["ceiling_account"], *saved)
-        if self._options.capacity_per_hour:
-            hourly = Capacity(self._hourly, state["capacity_used"], state["capacity_minute"])
+    def _limited_baseline(self, batch: Batch, forced: Ints) -> Ints:
+        """As if a learner had taken the baseline's actions, and believed the models."""
+        action, belief = batch.rows.baseline.copy(), mean_scores(batch.rows.scores)
+        rows = batch.rows._replace(
+            action=action, probabilities=self._certain[action], belief=belief
+        )
+        self._enforce(batch._replace(rows=rows), _BASELINE, forced, np.empty_like(forced))
+        return action[: batch.events]
+
+    def _enforce(self, batch: Batch, side: str, forced: Ints, guard: Ints) -> None:
+        options, rate, own, shared = self._options, ceiling.OFF, capacity.OFF, capacity.OFF
+        if options.max_fpr:
+            arrays = [self.state[side + name] for name in ceiling.NAMES]
+            arrays += [batch.decision_context[side + name] for name in ceiling.CONTEXT_FIELDS]
+            rate = Ceiling(float(options.max_fpr), *arrays)
+        if options.capacity_per_hour:
+            own = Capacity(self._hourly, *(self.state[side + name] for name in capacity.NAMES))
+        if options.shared_capacity_per_hour:
+            arrays = [self._shared[side + name] for name in capacity.NAMES]
+            shared = Capacity(self._shared_hourly, *arrays)
         closed = np.empty_like(self._blocks)
-        return loop.Limits(rate, hourly, self._costs, self._blocks, forced, closed)
+        limits = loop.Limits(rate, own, shared, options.first_come, self._blocks, forced, closed)
+        loop.enforce(batch.steps, batch.rows, batch.feedback, limits, guard)
+
+
+def shared_state(problem: Problem, options: GuardOptions) -> KeyedState:
+    """The counts of the capacity that all keys share, in one slot."""
+    state = KeyedState({})
+    if options.shared_capacity_per_hour:
+        initial = _for_both_sides(capacity.initial_state(problem.actions))
+        state = KeyedState(initial, _for_both_sides(capacity.LIMITS))
+    state.grow(1)
+    return state
 
 
 def _check(problem: Problem, options: GuardOptions) -> None:
     low, high = options.allow_below, options.block_above
     if low is not None and high is not None and low > high:
         raise LearnerError(f"[guards] allow_below ({low}) must not exceed block_above ({high})")
-    if len(options.capacity_per_hour) >= problem.actions:
+    if len({*options.capacity_per_hour, *options.shared_capacity_per_hour}) >= problem.actions:
         raise LearnerError(
-            "[guards] capacity_per_hour limits every action; leave one free to take the overflow"
+            "[guards] the capacities limit every action; leave one free to take the overflow"
         )
+
+
+def _for_both_sides(named: Mapping[str, Any]) -> dict[str, Any]:
+    return {side + name: value for side in _SIDES for name, value in named.items()}

@@ -77,19 +77,43 @@ class Client:
         key: str = DEFAULT_KEY,
         time: Time | None = None,
         context: str | int | None = None,
+        baseline: str | int | None = None,
+        fields: Mapping[str, Any] | None = None,
     ) -> None:
-        """Send features, in the models' order or by name, or the scores of your own classifiers."""
-        self._send(self._events, self._build.event(id, features, scores, key, time, context))
+        """Send features, in the models' order or by name, or the scores of your own classifiers.
+
+        `baseline` is the action that your present system took. `fields` are what cost formulas
+        read, such as `{"amount": 12.5}`.
+        """
+        message = self._build.event(id, features, scores, key, time, context, baseline, fields)
+        self._send(self._events, message)
 
     def label(
-        self, id: str | int, label: str | int, *, key: str = DEFAULT_KEY, time: Time | None = None
+        self,
+        id: str | int,
+        label: str | int,
+        *,
+        key: str = DEFAULT_KEY,
+        time: Time | None = None,
+        cost: float | None = None,
+        source: str | None = None,
     ) -> None:
-        """Say what the event really was, or correct that. `time` is when it became known."""
-        self._send(self._labels, self._build.label(id, label, key, time))
+        """Say what the event really was, or correct that. `time` is when it became known.
 
-    def retract(self, id: str | int, *, key: str = DEFAULT_KEY, time: Time | None = None) -> None:
+        `cost` is the real loss, and `source` is who says so, such as "chargeback".
+        """
+        self._send(self._labels, self._build.label(id, label, key, time, cost, source))
+
+    def retract(
+        self,
+        id: str | int,
+        *,
+        key: str = DEFAULT_KEY,
+        time: Time | None = None,
+        source: str | None = None,
+    ) -> None:
         """Withdraw the event's label."""
-        self._send(self._labels, self._build.retraction(id, key, time))
+        self._send(self._labels, self._build.retraction(id, key, time, source))
 
     def cost(
         self, id: str | int, cost: float, *, key: str = DEFAULT_KEY, time: Time | None = None

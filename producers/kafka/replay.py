@@ -1,6 +1,7 @@
 """Publish a table's timeline to the events and labels topics."""
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -21,6 +22,7 @@ from producers.messages.formats import (
     Header,
     Label,
     binary_event,
+    event_json,
     layout_digest,
 )
 from producers.tables.chunks import EventChunk, LabelChunk, StreamBatch
@@ -71,11 +73,13 @@ def replay(
     topics: TopicSettings,
     *,
     feature_names: Sequence[str] | None = None,
+    field_names: Sequence[str] = (),
     pace: Pace | None = None,
     after_batch: Callable[[int, int], None] = lambda events, labels: None,
 ) -> tuple[int, int]:
     """Returns how many events and labels were sent.
 
+    `field_names` are those of the events' `amounts`.
     `after_batch` is told the totals so far whenever the broker has acknowledged them. It may block.
     """
     partitions = ensure_topics(kafka, topics)
@@ -96,7 +100,7 @@ def replay(
             sender.flush()
             return len(messages)
 
-        for events, labels in _paced(batches, layout, pace or Pace()):
+        for events, labels in _paced(batches, layout, field_names, pace or Pace()):
             # In this order, so that no label reaches a running job ahead of an earlier event.
             events_sent += deliver(topics.events, events)
             labels_sent += deliver(topics.labels, labels)
@@ -105,7 +109,7 @@ def replay(
 
 
 def _paced(
-    batches: Iterable[StreamBatch], layout: int | None, pace: Pace
+    batches: Iterable[StreamBatch], layout: int | None, field_names: Sequence[str], pace: Pace
 ) -> Iterator[tuple[list[Message], list[Message]]]:
     """The events and the labels among consecutive messages that are due."""
     earlier_events = 0
@@ -123,24 +127,43 @@ def _paced(
         while start < len(due):
             stop = start + pace.wait_for_first(due[start : start + most])
             first, last = events_before[[start, stop]].tolist()
+            fields = _fields(events, field_names, first, last)
             yield (
-                [_event(events, row, layout) for row in range(first, last)],
+                [_event(events, row, layout, own) for row, own in enumerate(fields, first)],
                 [_label(labels, row) for row in range(start - first, stop - last)],
             )
             start = stop
         earlier_events += len(events)
 
 
-def _event(events: EventChunk, row: int, layout: int | None) -> Message:
+def _fields(
+    events: EventChunk, names: Sequence[str], first: int, last: int
+) -> Sequence[dict[str, float] | None]:
+    if events.amounts is None:
+        return [None] * (last - first)
+    # JSON would turn an infinity into null, which means missing.
+    rows = events.amounts[first:last].clip(-sys.float_info.max, sys.float_info.max).tolist()
+    return [
+        {name: value for name, value in zip(names, row, strict=True) if value == value}
+        for row in rows
+    ]
+
+
+def _event(
+    events: EventChunk, row: int, layout: int | None, fields: dict[str, float] | None
+) -> Message:
     name, key, moment = events.ids[row], events.keys[row], int(events.times[row])
     context = events.contexts[row] if events.contexts else None
+    baseline = events.baselines[row] if events.baselines else None
     if events.features is not None:
         numbers = events.features[row].astype("<f4", copy=False)
-        value = binary_event(Header(name, key, moment, context, layout), numbers.data)
+        header = Header(name, key, moment, context, layout, baseline=baseline)
+        value = binary_event(header, numbers.data, fields)
     else:
         assert events.scores is not None
         scores = events.scores[row].tolist()
-        value = msgspec.json.encode(Event(name, key, moment, context, scores=scores))
+        event = Event(name, key, moment, context, baseline=baseline, scores=scores)
+        value = event_json(event, fields)
     if len(value) > MAX_MESSAGE_BYTES:
         raise InputError(
             f"event {name}: {len(value):,} bytes, but the limit is {MAX_MESSAGE_BYTES:,}"
@@ -150,4 +173,8 @@ def _event(events: EventChunk, row: int, layout: int | None) -> Message:
 
 def _label(labels: LabelChunk, row: int) -> Message:
     label = Label(labels.ids[row], labels.keys[row], int(labels.times[row]), labels.values[row])
+    if labels.losses is not None and not math.isnan(loss := float(labels.losses[row])):
+        label.cost = loss
+    if labels.sources:
+        label.source = labels.sources[row]
     return labels.ids[row], labels.keys[row], msgspec.json.encode(label)

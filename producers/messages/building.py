@@ -1,9 +1,9 @@
 """Events and labels from Python values, for the client and for the library's engine."""
 
 import math
-import struct
 import sys
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple, SupportsFloat
 from uuid import UUID
 
@@ -13,12 +13,14 @@ from numpy.typing import ArrayLike
 
 from producers.errors import InputError
 from producers.messages.formats import (
+    EVENT_FIELDS,
     MAX_MESSAGE_BYTES,
     MAX_NAME_LENGTH,
     Event,
     Header,
     Label,
     binary_event,
+    event_json,
     sharded_key,
 )
 from producers.messages.times import Time, milliseconds
@@ -50,35 +52,50 @@ class MessageBuilder:
         key: str | int,
         time: Time | None,
         context: str | int | None,
+        baseline: str | int | None = None,
+        fields: Mapping[str, Any] | None = None,
     ) -> Message:
         if (features is None) == (scores is None):
             raise InputError(f"event {id}: give either features or scores")
-        fields = self._fields(id, key, time) | {"context": plain(context)}
+        header = self._fields(id, key, time) | {"context": plain(context)}
         try:
+            if baseline is not None:
+                header["baseline"] = _baseline(baseline)
+            own = None if fields is None else _own_fields(fields)
             if features is None:
-                value = msgspec.json.encode(Event(**fields, scores=plain(scores)))
+                value = event_json(Event(**header, scores=plain(scores)), own)
             elif isinstance(features, Mapping):
                 named = {name: _in_json(plain(value)) for name, value in features.items()}
                 encoded = msgspec.Raw(msgspec.json.encode(named))
-                value = msgspec.json.encode(Event(**fields, features=encoded))
+                value = event_json(Event(**header, features=encoded), own)
             else:
                 row = np.asarray(features, dtype="<f4")
                 if not row.ndim or not 0 < row.size == row.shape[-1]:
                     raise ValueError(f"features must be one row, not of shape {row.shape}")
-                value = binary_event(Header(**fields), row.tobytes())
-        except (TypeError, ValueError, OverflowError, RecursionError, struct.error) as error:
+                value = binary_event(Header(**header), row.tobytes(), own)
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise InputError(f"event {id}: {error}") from None
-        return _message(fields, value)
+        return _message(header, value)
 
     def label(
-        self, id: str | int, label: str | float, key: str | int, time: Time | None
+        self,
+        id: str | int,
+        label: str | float,
+        key: str | int,
+        time: Time | None,
+        cost: float | None = None,
+        source: str | None = None,
     ) -> Message:
         if not isinstance(label := plain(label), str | int | float) or label != label:
             raise InputError(f"event {id}: a label is a name or a number, not {label!r}")
-        return self._feedback(id, key, time, label=label)
+        return self._feedback(
+            id, key, time, label=label, cost=_loss(id, cost), source=_source(id, source)
+        )
 
-    def retraction(self, id: str | int, key: str | int, time: Time | None) -> Message:
-        return self._feedback(id, key, time, retract=True)
+    def retraction(
+        self, id: str | int, key: str | int, time: Time | None, source: str | None = None
+    ) -> Message:
+        return self._feedback(id, key, time, retract=True, source=_source(id, source))
 
     def cost(self, id: str | int, cost: float, key: str | int, time: Time | None) -> Message:
         if not isinstance(cost, SupportsFloat) or not math.isfinite(cost):
@@ -127,6 +144,59 @@ def _name(what: str, value: object) -> str:
             f"of 1 to {MAX_NAME_LENGTH:,} characters"
         )
     return text
+
+
+def _baseline(given: object) -> str | int | None:
+    if (value := _cell(given)) is None or isinstance(value, str):
+        return value
+    if isinstance(value, int | float) and 0 <= value < 2**53 and value == int(value):
+        return int(value)
+    raise ValueError(f"a baseline is an action's name or number, not {given!r:.60}")
+
+
+def _own_fields(given: Mapping[str, Any]) -> dict[str, Any]:
+    # A row of a frame has items, but is no Mapping.
+    if not hasattr(given, "items"):
+        raise ValueError(f'fields must be a mapping such as {{"amount": 12.5}}, not {given!r:.60}')
+    fields = {}
+    for name, value in given.items():
+        if not isinstance(name, str):
+            raise ValueError(f"a field's name must be text, not {name!r:.60}")
+        if name in EVENT_FIELDS:
+            raise ValueError(f"the event itself has a field {name}, so call yours something else")
+        fields[str(name)] = _in_json(_cell(value))
+    return fields
+
+
+def _loss(id: str | int, given: object) -> float | None:
+    if (value := plain(given)) is None:
+        return None
+    value = _cell(value)
+    if type(value) not in (int, float) or not 0 <= value <= sys.float_info.max:
+        raise InputError(
+            f"event {id}: a label's cost is its real loss, a finite number that is not negative, "
+            f"not {given!r:.60}; give None if it is unknown"
+        )
+    return float(value)
+
+
+def _source(id: str | int, given: object) -> str | None:
+    value = _cell(given)
+    if value is None or (isinstance(value, str) and len(value) <= MAX_NAME_LENGTH):
+        return value
+    raise InputError(
+        f"event {id}: a source is text of at most {MAX_NAME_LENGTH:,} characters, not {given!r:.60}"
+    )
+
+
+def _cell(given: object) -> Any:
+    """Like `plain`, with a Decimal as a float, and None for NaN and for empty text."""
+    if isinstance(value := plain(given), Decimal):
+        value = math.nan if value.is_nan() else float(value)
+    elif isinstance(value, np.floating):
+        # A long double has no type of Python's.
+        value = float(value)
+    return None if isinstance(value, str | float) and (value != value or value == "") else value
 
 
 def plain(value: Any) -> Any:

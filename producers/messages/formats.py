@@ -2,10 +2,12 @@
 
 import struct
 import zlib
-from collections.abc import Iterable
-from typing import Annotated
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
 
 import msgspec
+
+from producers.errors import InputError
 
 VERSION = 1
 DEFAULT_KEY = "default"
@@ -18,6 +20,7 @@ BINARY_MARK = 0xBF
 """The first byte of a binary event. No UTF-8 text, and so no JSON, starts with it."""
 BINARY_PREFIX = struct.Struct("<BBH")
 """The mark, the version, and the length of the JSON header that precedes the features."""
+MAX_HEADER_BYTES = 0xFFFF
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 
@@ -32,6 +35,8 @@ class Header(msgspec.Struct, omit_defaults=True, gc=False):
     layout: int | None = None
     """`layout_digest` of the features' names, so that a wrong order cannot pass unnoticed."""
     version: int = VERSION
+    baseline: Any = None
+    """The action of the sender's present system. No value here makes an event unreadable."""
 
 
 class Event(Header, omit_defaults=True, gc=False):
@@ -49,13 +54,32 @@ class Label(msgspec.Struct, omit_defaults=True, gc=False):
     time: int | float | str | None = None
     label: str | int | float | bool | None = None
     retract: bool = False
-    cost: float | None = None
+    cost: float | str | None = None
+    """Alone, what the action cost. Beside a label, the real loss. Money may travel as text."""
     version: int = VERSION
+    source: Any = None
+    """Who says so, such as "chargeback". No value here makes a label unreadable."""
 
 
-def binary_event(header: Header, features: bytes | memoryview) -> bytes:
+EVENT_FIELDS = frozenset(Event.__struct_fields__)
+"""The names that a sender's own fields cannot take."""
+
+
+def event_json(event: Header, fields: Mapping[str, Any] | None = None) -> bytes:
+    """`fields` are the sender's own, such as an amount. They go beside the format's."""
+    text = msgspec.json.encode(event)
+    return b"%b,%b" % (text[:-1], msgspec.json.encode(fields)[1:]) if fields else text
+
+
+def binary_event(
+    header: Header, features: bytes | memoryview, fields: Mapping[str, Any] | None = None
+) -> bytes:
     """`features` are little-endian float32."""
-    text = msgspec.json.encode(header)
+    text = event_json(header, fields)
+    if len(text) > MAX_HEADER_BYTES:
+        raise InputError(
+            f"all but its features takes {len(text):,} bytes, and the limit is {MAX_HEADER_BYTES:,}"
+        )
     return b"".join((BINARY_PREFIX.pack(BINARY_MARK, VERSION, len(text)), text, features))
 
 

@@ -62,13 +62,16 @@ def as_text(values: pa.Array) -> pa.Array:
 def as_names(values: pa.Array, default: str | None = None) -> pa.Array:
     """Ids or keys."""
     text = as_text(values).fill_null(pa.scalar(default, pa.string()))
-    too_long = pc.greater(pc.utf8_length(text), MAX_NAME_LENGTH).fill_null(True)
-    refuse(too_long, text, f"is longer than {MAX_NAME_LENGTH:,} characters")
-    return text
+    return _short(text, required=True)
 
 
 def as_labels(values: pa.Array) -> pa.Array:
     return map_distinct(as_text(values), _label)
+
+
+def as_terms(values: pa.Array) -> pa.Array:
+    """Actions or sources, which are spelled as labels are."""
+    return _short(as_labels(values), required=False)
 
 
 def canonical(text: str) -> str:
@@ -106,6 +109,12 @@ def map_distinct(
         except ValueError as error:
             raise BadCell(pc.index(encoded.indices, code).as_py(), str(error)) from None
     return pa.array(converted, kind or pa.string()).take(encoded.indices)
+
+
+def _short(text: pa.Array, required: bool) -> pa.Array:
+    too_long = pc.greater(pc.utf8_length(text), MAX_NAME_LENGTH).fill_null(required)
+    refuse(too_long, text, f"is longer than {MAX_NAME_LENGTH:,} characters")
+    return text
 
 
 def _label(text: str) -> str | None:

@@ -30,6 +30,14 @@ class EventChunk:
     contexts: list[str | None] | None = None
     features: NDArray[np.float32] | None = None
     scores: NDArray[np.float64] | None = None
+    baselines: list[str | None] | None = None
+    """The action that the user's present system took."""
+    amounts: NDArray[np.float64] | None = None
+    """[row, field], for the fields that were asked for. NaN where a cell is empty."""
+    losses: NDArray[np.float64] | None = None
+    """The real loss that comes with the row's label, or NaN."""
+    sources: list[str | None] | None = None
+    """Of the row's label."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -43,6 +51,8 @@ class LabelChunk:
     keys: list[str]
     times: Times
     values: list[str]
+    losses: NDArray[np.float64] | None = None
+    sources: list[str | None] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)

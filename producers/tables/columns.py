@@ -3,7 +3,8 @@
 import difflib
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 
 from producers.errors import InputError
 from producers.messages.formats import comparable_name
@@ -11,6 +12,9 @@ from producers.tables.chunks import FeatureSpec
 from producers.tables.settings import TableSettings
 
 ROLES = ("id", "time", "label", "key", "label_time", "context", "scores")
+OPTIONAL_ROLES = ("baseline", "loss", "label_source")
+"""Tables may use these words for other things. So a column that only has the default name takes
+the role if it has no other use, and if it can be read in that role."""
 _SAVED_INDEX = re.compile(r"__index_level_\d+__|Unnamed: \d+|")
 _DEFAULTS = TableSettings()
 
@@ -20,10 +24,16 @@ class Columns:
     """A table's column names, by role."""
 
     roles: dict[str, str]
-    """The column for each of `ROLES` that the table has."""
-    features: tuple[str, ...]
-    categories: frozenset[str]
+    """The column for each role that the table has."""
+    features: tuple[str, ...] = ()
+    categories: frozenset[str] = frozenset()
     """The features that `table.categories` declares categorical."""
+    amounts: tuple[str, ...] = ()
+    """The column for each field of the cost formulas."""
+    displaced: dict[str, str] = field(default_factory=dict)
+    """By optional role, the column of its name that is a feature or an amount instead."""
+    spare: tuple[str, ...] = ()
+    """Those that have no use, and that `table.ignore` does not list."""
 
 
 def loose_name(name: str) -> str:
@@ -33,7 +43,8 @@ def loose_name(name: str) -> str:
 
 def named_roles(settings: TableSettings) -> set[str]:
     """The roles whose columns the settings call by another name than the default."""
-    return {role for role in ROLES if getattr(settings, role) != getattr(_DEFAULTS, role)}
+    roles = ROLES + OPTIONAL_ROLES
+    return {role for role in roles if getattr(settings, role) != getattr(_DEFAULTS, role)}
 
 
 def assign_roles(
@@ -44,20 +55,26 @@ def assign_roles(
     A whole table must have its label, and all that the settings name. A frame of new events or of
     labels alone need only have the `required` roles.
     """
-    header, whole = _Header(names), required is None
+    header, whole, named = _Header(names), required is None, named_roles(settings)
     if required is None:
-        required = {"label", *named_roles(settings)}
+        required = {"label", *named}
     ignored = {
         header.require(name, "table.ignore")
         for name in settings.ignore
         if whole or header.find(name)
     }
-    roles = {}
-    for role in ROLES:
+    roles: dict[str, str] = {}
+    # Those that the settings name choose first.
+    for role in (*ROLES, *sorted(OPTIONAL_ROLES, key=lambda role: role not in named)):
         if not (name := getattr(settings, role)):
             continue
         if role in required:
             roles[role] = header.require(name, f"table.{role}")
+        elif role in OPTIONAL_ROLES and role not in named:
+            # Two columns may share the name, and then neither has the role.
+            with suppress(InputError):
+                if (found := header.find(name)) and found not in {*ignored, *roles.values()}:
+                    roles[role] = found
         elif (found := header.find(name)) and found not in ignored:
             roles[role] = found
     return roles, ignored
@@ -68,10 +85,15 @@ def assign_columns(
     settings: TableSettings,
     wanted: FeatureSpec | None,
     required: Collection[str] | None = None,
+    fields: Sequence[str] = (),
 ) -> Columns:
+    """`fields` are the names in the cost formulas."""
     header = _Header(names)
     roles, ignored = assign_roles(names, settings, required)
-    taken = ignored | set(roles.values())
+    amounts = tuple(map(header.field, fields))
+    inferred = _inferred_roles(roles, settings)
+    taken = ignored | {name for role, name in roles.items() if role not in inferred}
+    free = [name for name in names if not (name in taken or _SAVED_INDEX.fullmatch(name))]
     if settings.features is not None:
         features = [header.require(name, "table.features") for name in settings.features]
     elif "scores" in roles and wanted is None:
@@ -79,19 +101,62 @@ def assign_columns(
     elif (packed := header.find("features")) and packed not in taken:
         features = [packed]
     else:
-        features = [name for name in names if not (name in taken or _SAVED_INDEX.fullmatch(name))]
+        features = _fitted(free, wanted, {roles[role] for role in inferred}, set(amounts))
     if wanted or features:
         roles.pop("scores", None)
     if wanted and wanted.names and (len(features) != 1 or header.find(wanted.names[0])):
         features = header.models_features(wanted.names)
+    used = {*features, *amounts}
+    displaced = {role: roles.pop(role) for role in inferred if roles[role] in used}
     for name in features:
         header.find(name)
-        if name == roles.get("label"):
-            raise InputError(f"column {name} cannot be both the label and a feature")
+        for role in ("label", "loss"):
+            if name == roles.get(role):
+                raise InputError(f"column {name} cannot be both the {role} and a feature")
     if not features and "scores" not in roles:
         raise InputError(f"it has neither features nor a column of scores, only {_some(names)}")
     declared = frozenset(header.require(name, "table.categories") for name in settings.categories)
-    return Columns(roles, tuple(features), declared)
+    used.update(roles.values())
+    spare = tuple(name for name in free if name not in used)
+    return Columns(roles, tuple(features), declared, amounts, displaced, spare)
+
+
+def assign_label_columns(
+    names: Sequence[str],
+    settings: TableSettings,
+    wanted: FeatureSpec | None,
+    required: Collection[str],
+    fields: Sequence[str],
+) -> Columns:
+    """For a frame of labels, which may hold its events' features too, or some, or none."""
+    with suppress(InputError):
+        whole = assign_columns(names, settings, wanted, required, fields)
+        if wanted and len(whole.features) == wanted.width:
+            return Columns(whole.roles)
+    roles, _ = assign_roles(names, settings, required)
+    features = (wanted.names if wanted else None) or settings.features or ()
+    used = set(map(loose_name, (*features, *fields)))
+    for role in _inferred_roles(roles, settings):
+        if loose_name(roles[role]) in used:
+            del roles[role]
+    return Columns(roles)
+
+
+def _inferred_roles(roles: dict[str, str], settings: TableSettings) -> list[str]:
+    named = named_roles(settings)
+    return [role for role in OPTIONAL_ROLES if role in roles and role not in named]
+
+
+def _fitted(
+    free: list[str], wanted: FeatureSpec | None, inferred: set[str], amounts: set[str]
+) -> list[str]:
+    """Columns with another use are features only if there are no models, or their width says so."""
+    if wanted is None:
+        return free
+    for left_out in () if wanted.names else (set(), inferred - amounts, amounts):
+        if len(features := [name for name in free if name not in left_out]) == wanted.width:
+            return features
+    return [name for name in free if name not in inferred and name not in amounts] or free
 
 
 class _Header:
@@ -115,10 +180,21 @@ class _Header:
     def require(self, name: str, setting: str) -> str:
         if found := self.find(name):
             return found
+        none = ', or to "" if there are no labels' if setting == "table.label" else ""
+        raise InputError(f"{self._lacks(name)} Set {setting} to its name{none}")
+
+    def field(self, name: str) -> str:
+        if found := self.find(name):
+            return found
+        raise InputError(
+            f"{self._lacks(name)} A cost formula reads it: correct --fp-cost, --fn-cost "
+            "or costs.matrix"
+        )
+
+    def _lacks(self, name: str) -> str:
         nearest = difflib.get_close_matches(name, self._names, n=1)
         hint = f"did you mean {nearest[0]}?" if nearest else f"it has {_some(self._names)}."
-        none = ', or to "" if there are no labels' if setting == "table.label" else ""
-        raise InputError(f"no column is called {name}; {hint} Set {setting} to its name{none}")
+        return f"no column is called {name}; {hint}"
 
     def models_features(self, names: Sequence[str]) -> list[str]:
         found = {name: self.find(name) for name in names}

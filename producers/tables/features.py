@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -37,8 +37,14 @@ class MatrixReader:
     """Converts the feature or score columns of each page to a matrix."""
 
     def __init__(
-        self, source: Source, columns: Columns, decimal: str | None, wanted: FeatureSpec | None
+        self,
+        source: Source,
+        columns: Columns,
+        decimal: str | None,
+        wanted: FeatureSpec | None,
+        score_range: tuple[float, float] | None = None,
     ) -> None:
+        self._score_range = score_range
         self.holds_scores = not columns.features
         self.columns = columns.features or (columns.roles["scores"],)
         self._source = source
@@ -66,6 +72,7 @@ class MatrixReader:
             raise InputError(
                 f"it has {self.width:,} features, but the models need {wanted.width:,}{hint}"
             )
+        self._converters: list[Callable[[pa.Array], pa.Array]]
         self._converters = [self._parser.read] * len(self.columns)
         for place, values in self.categories.items() if not self._packed else ():
             self._converters[place] = _Codes(values).read
@@ -80,7 +87,7 @@ class MatrixReader:
             else:
                 matrix = self._from_columns(page, kind)
         if self.holds_scores:
-            page.read(self.columns[0], lambda _: _check_probabilities(matrix))
+            page.read(self.columns[0], lambda _: _check_scores(matrix, self._score_range))
         return matrix
 
     def _from_columns(self, page: Page, kind: type[np.floating[Any]]) -> NDArray[Any]:
@@ -190,8 +197,14 @@ def _first_length(values: pa.Array) -> int:
     return length
 
 
-def _check_probabilities(scores: NDArray[Any]) -> None:
-    rows, places = np.nonzero(~((scores >= 0) & (scores <= 1)))
+def _check_scores(scores: NDArray[Any], ends: tuple[float, float] | None) -> None:
+    low, high = sorted(ends or (0, 1))
+    rows, places = np.nonzero(~((scores >= low) & (scores <= high)))
     if len(rows):
         score = scores[rows[0], places[0]]
-        raise BadCell(int(rows[0]), f"the score {score:g} is not a probability from 0 to 1")
+        problem = "is not a probability from 0 to 1"
+        if ends:
+            problem = f"is outside --score-range {ends[0]:g}..{ends[1]:g}"
+        elif np.isfinite(score):
+            problem += "; for another scale, name it as in --score-range 0..999"
+        raise BadCell(int(rows[0]), f"the score {score:g} {problem}")

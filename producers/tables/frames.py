@@ -1,55 +1,87 @@
 """A data frame of new events, or of labels, in the order of its rows."""
 
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
 from producers.errors import InputError
 from producers.tables.chunks import EventChunk, FeatureSpec, LabelChunk
-from producers.tables.columns import assign_columns, assign_roles, named_roles
+from producers.tables.columns import Columns, assign_columns, assign_label_columns, named_roles
 from producers.tables.features import MatrixReader
-from producers.tables.fields import FieldReader
+from producers.tables.fields import FieldReader, losses_of, texts_of
 from producers.tables.reader import FRAME, blaming
 from producers.tables.scan import pages, rows_per_page
 from producers.tables.settings import TableSettings
 from producers.tables.sources import FrameSource
 
+log = logging.getLogger(__name__)
+_LABEL_ROLES = ("label", "label_time", "label_source", "loss")
+_warned: set[tuple[str, str]] = set()
+
 
 def frame_events(
-    frame: object, settings: TableSettings, wanted: FeatureSpec | None, now: int
+    frame: object,
+    settings: TableSettings,
+    wanted: FeatureSpec | None,
+    now: int,
+    fields: Sequence[str] = (),
+    score_range: tuple[float, float] | None = None,
 ) -> EventChunk | None:
     """None if it has no rows. Its labels are not read, and without times it is dated `now`."""
     with blaming(FRAME):
         if not (source := FrameSource(frame)).rows:
             return None
-        required = _required(settings, "key", "time", "context")
-        columns = assign_columns(source.schema.names, settings, wanted, required)
+        required = _required(settings, "key", "time", "context", "baseline")
+        columns = assign_columns(source.schema.names, settings, wanted, required, fields)
         if not wanted and columns.features:
             raise InputError("it has no column scores, so it needs models")
-        roles = {role: name for role, name in columns.roles.items() if "label" not in role}
-        ids, keys, fields = _read(source, roles, settings)
-        matrix = MatrixReader(source, columns, settings.decimal, wanted)
+        reader, cells = _read(source, columns, settings, unread=_LABEL_ROLES)
+        matrix = MatrixReader(source, columns, settings.decimal, wanted, score_range)
         parts = pages(source, matrix.columns, rows_per_page(matrix.width))
         numbers = np.concatenate([matrix.read(page) for page in parts])
-    times = np.array(fields["time"]) if "time" in roles else np.full(len(ids), now)
-    contexts = fields["context"].to_pylist() if "context" in roles else None
-    features, scores = (None, numbers) if matrix.holds_scores else (numbers, None)
-    return EventChunk(ids, keys, times, [None] * len(ids), times, contexts, features, scores)
+    ids, keys = reader.identities(cells)
+    times = np.array(cells["time"]) if "time" in reader.roles else np.full(len(ids), now)
+    return EventChunk(
+        ids=ids,
+        keys=keys,
+        times=times,
+        labels=[None] * len(ids),
+        label_times=times,
+        contexts=texts_of(cells, "context"),
+        features=None if matrix.holds_scores else numbers,
+        scores=numbers if matrix.holds_scores else None,
+        baselines=texts_of(cells, "baseline"),
+        amounts=reader.amounts_of(cells),
+    )
 
 
-def frame_labels(frame: object, settings: TableSettings, now: int) -> LabelChunk | None:
-    """Of the rows that have a label; None if it has no rows."""
+def frame_labels(
+    frame: object,
+    settings: TableSettings,
+    now: int,
+    wanted: FeatureSpec | None = None,
+    fields: Sequence[str] = (),
+) -> LabelChunk | None:
+    """Of the rows that have a label; None if it has no rows.
+
+    `wanted` and `fields` tell whether a column called loss is a feature or an amount instead.
+    """
     with blaming(FRAME):
         if not (source := FrameSource(frame)).rows:
             return None
         required = {"label", *_required(settings, "key")}
-        roles, _ = assign_roles(source.schema.names, settings, required)
-        ids, keys, fields = _read(source, roles, settings)
-    fallback = fields["time"] if "time" in roles else now
-    dated = roles.keys() & {"time", "label_time"}
-    times = np.array(fields["label_time"].fill_null(fallback)) if dated else np.full(len(ids), now)
-    rows = np.flatnonzero(fields["label"].is_valid()).tolist()
-    values = fields["label"].drop_null().to_pylist()
-    return LabelChunk([ids[at] for at in rows], [keys[at] for at in rows], times[rows], values)
+        columns = assign_label_columns(source.schema.names, settings, wanted, required, fields)
+        reader, cells = _read(source, columns, settings, unread=("baseline",))
+    cells = cells.filter(cells["label"].is_valid())
+    ids, keys = reader.identities(cells)
+    fallback = cells["time"] if "time" in reader.roles else now
+    dated = reader.roles.keys() & {"time", "label_time"}
+    times = np.array(cells["label_time"].fill_null(fallback)) if dated else np.full(len(ids), now)
+    values = cells["label"].to_pylist()
+    return LabelChunk(ids, keys, times, values, losses_of(cells), texts_of(cells, "label_source"))
 
 
 def _required(settings: TableSettings, *if_named: str) -> set[str]:
@@ -60,9 +92,14 @@ def _required(settings: TableSettings, *if_named: str) -> set[str]:
 
 
 def _read(
-    source: FrameSource, roles: dict[str, str], settings: TableSettings
-) -> tuple[list[str], list[str], pa.RecordBatch]:
-    reader = FieldReader(source, roles, settings)
-    parts = [pa.record_batch(reader.read(page)) for page in pages(source, roles.values())]
-    fields = pa.concat_batches(parts)
-    return *reader.identities(fields), fields
+    source: FrameSource, columns: Columns, settings: TableSettings, unread: Sequence[str]
+) -> tuple[FieldReader, pa.RecordBatch]:
+    roles = {role: name for role, name in columns.roles.items() if role not in unread}
+    reader = FieldReader(source, replace(columns, roles=roles), settings)
+    for role, problem in reader.unreadable.items():
+        # Once, since a program may pass a frame every second.
+        if (subject := (role, roles[role])) not in _warned:
+            _warned.add(subject)
+            log.warning("%s: %s", FRAME, problem)
+    parts = [pa.record_batch(reader.read(page)) for page in pages(source, reader.needed)]
+    return reader, pa.concat_batches(parts)

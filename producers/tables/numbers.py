@@ -32,14 +32,18 @@ class NumberParser:
         self._decimal = decimal
         self._cells = cells
 
-    def read(self, values: pa.Array) -> pa.Array:
-        """An array of some numeric type, with null or NaN where a value is missing."""
+    def read(self, values: pa.Array, bare: pa.Array | None = None) -> pa.Array:
+        """An array of some numeric type, with null or NaN where a value is missing.
+
+        `bare` is the text to parse, if that is less than the cells, which errors quote whole.
+        """
         if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
             return values
         if not is_text(values.type):
             return values.cast(pa.float64(), safe=False)
-        numbers = self.attempt(values)
-        problem = "is not a number" + (" with a decimal comma" if self._comma(values) else "")
+        text = values if bare is None else bare
+        numbers = self.attempt(text)
+        problem = "is not a number" + (" with a decimal comma" if self._comma(text) else "")
         refuse(numbers.is_null(), values, problem)
         return numbers
 

@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 
@@ -21,31 +22,43 @@ from producers.tables.cells import (
 from producers.tables.chunks import EventChunk, FeatureSpec
 from producers.tables.columns import assign_columns
 from producers.tables.features import MatrixReader
-from producers.tables.fields import FieldReader
+from producers.tables.fields import FieldReader, losses_of, texts_of
 from producers.tables.formats import open_source
 from producers.tables.scan import Page, pages, rows_per_page
 from producers.tables.settings import TableSettings
 from producers.tables.sorting import sorted_by_time
 from producers.tables.sources import FrameSource, Source
+from producers.tables.spare import spare_numbers
 
 __all__ = ["EventChunk", "FeatureSpec", "Table", "open_table"]
 
 FRAME = Path("the data frame")
 """Its name in messages and reports."""
 MAX_LABEL_VALUES = 10_000
+MAX_SPARE_FIELDS = 32
 log = logging.getLogger(__name__)
 
 
 @contextmanager
 def open_table(
-    given: object, settings: TableSettings, wanted: FeatureSpec | None = None
+    given: object,
+    settings: TableSettings,
+    wanted: FeatureSpec | None = None,
+    fields: Sequence[str] = (),
+    score_range: tuple[float, float] | None = None,
 ) -> Iterator["Table"]:
-    """A path or a data frame. Without `wanted`, it gives its scores, or else all features."""
+    """A path or a data frame. Without `wanted`, it gives its scores, or else all features.
+
+    `fields` are the names in the cost formulas, whose columns become the chunks' `amounts`.
+    Scores must lie in `score_range`, or be probabilities, and come as they are written.
+    """
     with ExitStack() as stack:
         path = Path(given) if isinstance(given, str | PathLike) else FRAME
         with blaming(path):
             source = FrameSource(given) if path is FRAME else open_source(path, settings)
-            table = Table(path, stack.enter_context(closing(source)), settings, wanted)
+            table = Table(
+                path, stack.enter_context(closing(source)), settings, wanted, fields, score_range
+            )
         yield table
 
 
@@ -61,20 +74,40 @@ class Table:
     """An open, validated table whose events can be read many times."""
 
     def __init__(
-        self, path: Path, source: Source, settings: TableSettings, wanted: FeatureSpec | None
+        self,
+        path: Path,
+        source: Source,
+        settings: TableSettings,
+        wanted: FeatureSpec | None,
+        fields: Sequence[str] = (),
+        score_range: tuple[float, float] | None = None,
     ) -> None:
         if not source.rows:
             raise InputError("it has no rows")
-        columns = assign_columns(source.schema.names, settings, wanted)
+        columns = assign_columns(source.schema.names, settings, wanted, fields=fields)
         self._source = source
-        self._roles = columns.roles
-        self._fields = FieldReader(source, columns.roles, settings)
-        self._in_order, self._label_spellings = self._survey()
-        self._matrix = MatrixReader(source, columns, settings.decimal, wanted)
+        self._fields = FieldReader(source, columns, settings)
+        self._roles = self._fields.roles
+        self._baseline_spellings = commonest_spellings(self._fields.baselines)
+        self._in_order, labels = self._survey()
+        self._label_spellings = commonest_spellings(labels)
+        self._spare = columns.spare
+        self._matrix = MatrixReader(source, columns, settings.decimal, wanted, score_range)
 
         self.path = path
         self.rows = source.rows
         self.label_values = tuple(sorted(self._label_spellings.values(), key=_numbers_first))
+        self.label_counts: Counter[str] = Counter()
+        for label, count in labels.items():
+            self.label_counts[self._label_spellings[folded(label)]] += count
+        self.field_names = tuple(fields)
+        """Of the chunks' `amounts`."""
+        self.displaced_roles = {
+            role: name for role, name in columns.displaced.items() if name in columns.features
+        }
+        """By role, the column that has its default name but is a feature."""
+        self.has_baselines = bool(self._baseline_spellings)
+        self.baseline_values = tuple(sorted(self._baseline_spellings.values(), key=_numbers_first))
         self.feature_names = self._matrix.names
         self.categories = self._matrix.categories
         self.width = 0 if self._matrix.holds_scores else self._matrix.width
@@ -82,22 +115,48 @@ class Table:
         self.synthetic = (source.schema.metadata or {}).get(b"boltzflow.synthetic") == b"true"
         if settings.time and "time" not in self._roles:
             log.warning("%s has no column time (table.time): its rows are a second apart", path)
+        for problem in self._fields.unreadable.values():
+            log.warning("%s: %s", path, problem)
+        for name, signs in self._fields.mixed_currencies().items():
+            log.warning(
+                "%s: column %s mixes %s, which count alike: convert it to one currency",
+                path,
+                name,
+                " and ".join(signs[:3]),
+            )
+
+    def add_spare_fields(self) -> None:
+        """From now on, the unused columns that hold numbers are among the `amounts`."""
+        names, self._spare = self._spare, ()
+        with blaming(self.path):
+            found = spare_numbers(self._source, names, self._fields.amount_reader)
+            for column in islice(found, MAX_SPARE_FIELDS):
+                self._fields.amounts.append((column.name, column.read))
+                self.field_names += (column.name,)
+            if more := next(found, None):
+                log.warning(
+                    "%s: only %s unused columns of numbers go with each event, so %s and those "
+                    "after it are left out; to make room, list others in table.ignore",
+                    self.path,
+                    MAX_SPARE_FIELDS,
+                    more.name,
+                )
 
     def chunks(self) -> Iterator[EventChunk]:
         """Rows of equal time keep the file's order. Each call starts again."""
         size = rows_per_page(self._matrix.width)
-        needed = [*self._roles.values(), *self._matrix.columns]
+        needed = [*self._fields.needed, *self._matrix.columns]
         batches = map(self._converted, pages(self._source, needed, size))
         with blaming(self.path):
             for batch in batches if self._in_order else sorted_by_time(batches):
                 for start in range(0, len(batch), size):
                     yield self._chunk(batch.slice(start, size))
 
-    def _survey(self) -> tuple[bool, dict[str, str]]:
+    def _survey(self) -> tuple[bool, Counter[str]]:
         """Whether the rows are in time order, and their labels. Finds most mistakes early."""
         in_order, latest, undated = True, EARLIEST, 0
         labels: Counter[str] = Counter()
-        needed = [column for role, column in self._roles.items() if role != "scores"]
+        needed = self._fields.needed
         for page in pages(self._source, needed) if needed else ():
             fields = self._fields.read(page)
             times = fields["time"].to_numpy()
@@ -112,7 +171,7 @@ class Table:
                 )
         if undated:
             log.warning("%s labels have no label time and take their events'", f"{undated:,}")
-        return in_order, commonest_spellings(labels)
+        return in_order, labels
 
     def _converted(self, page: Page) -> pa.RecordBatch:
         numbers = pa.array(self._matrix.read(page).reshape(-1))
@@ -124,17 +183,26 @@ class Table:
         # Writable, because numba compiles a second version of a kernel for read-only arrays.
         numbers = batch["numbers"].flatten().to_numpy(zero_copy_only=False, writable=True)
         numbers = numbers.reshape(len(batch), -1)
-        labels = map_distinct(batch["label"], lambda text: self._label_spellings[folded(text)])
         return EventChunk(
             ids=ids,
             keys=keys,
             times=np.array(batch["time"]),
-            labels=labels.to_pylist(),
+            labels=_respelled(batch["label"], self._label_spellings),
             label_times=np.array(batch["label_time"].fill_null(batch["time"])),
-            contexts=batch["context"].to_pylist() if "context" in self._roles else None,
+            contexts=texts_of(batch, "context"),
             features=numbers if self.width else None,
             scores=numbers if self.score_width else None,
+            baselines=_respelled(batch["baseline"], self._baseline_spellings)
+            if self.has_baselines
+            else None,
+            amounts=self._fields.amounts_of(batch),
+            losses=losses_of(batch),
+            sources=texts_of(batch, "label_source"),
         )
+
+
+def _respelled(values: pa.Array, spellings: dict[str, str]) -> list[str | None]:
+    return list(map_distinct(values, lambda text: spellings[folded(text)]).to_pylist())
 
 
 def _numbers_first(label: str) -> tuple[int, int, str]:

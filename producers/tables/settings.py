@@ -14,6 +14,9 @@ class TableSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     key: str = "key"
     label_time: str = "label_time"
     scores: str = "scores"
+    baseline: str = "baseline"
+    loss: str = "loss"
+    label_source: str = "label_source"
     """For each of these, "" says that the table has no such column."""
     context: str | None = None
     features: tuple[str, ...] | None = None

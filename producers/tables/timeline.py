@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from hashlib import blake2b
 
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from producers.errors import InputError
 from producers.messages.times import LATEST, duration
 from producers.tables.chunks import EventChunk, LabelChunk, StreamBatch, Times
+from producers.tables.fields import losses_of, texts_of
 from producers.tables.reader import Table
 
 __all__ = ["LabelChunk", "StreamBatch", "delay_range", "timeline"]
@@ -37,26 +38,32 @@ def timeline(
     *,
     missing_share: float = 0.0,
     seed: int | str | None = None,
+    withheld: Collection[str] = (),
 ) -> Iterator[StreamBatch]:
-    """`delay` replaces the table's label times. A `missing_share` of the labels never come."""
+    """`delay` replaces the table's label times. A `missing_share` of the labels never come.
+
+    Nor do those whose value is `withheld`.
+    """
     if not 0 <= missing_share <= 1:
         raise InputError(f"the share of missing labels is {missing_share}, not from 0 to 1")
     delays = None if delay is None else delay_range(delay)
-    return _batches(table, delays, missing_share, str(seed or 0))
+    return _batches(table, delays, missing_share, str(seed or 0), withheld)
 
 
 def _batches(
-    table: Table, delays: tuple[int, int] | None, missing_share: float, seed: str
+    table: Table,
+    delays: tuple[int, int] | None,
+    missing_share: float,
+    seed: str,
+    withheld: Collection[str],
 ) -> Iterator[StreamBatch]:
     waiting = _WaitingLabels()
     premature = 0
     for events in table.chunks():
         if missing_share:
-            lost = (_draws(events, seed, b"missing") < missing_share).tolist()
-            kept = [
-                None if gone else label for gone, label in zip(lost, events.labels, strict=True)
-            ]
-            events = replace(events, labels=kept)
+            events = _without_labels(events, _draws(events, seed, b"missing") < missing_share)
+        if withheld:
+            events = _without_labels(events, np.array([own in withheld for own in events.labels]))
         label_times = _label_times(events, delays, seed)
         premature += sum(
             events.labels[row] is not None for row in np.flatnonzero(label_times < events.times)
@@ -74,6 +81,20 @@ def _batches(
     for start in range(0, len(rest), _LABELS_PER_BATCH):
         labels = _label_chunk(rest.slice(start, _LABELS_PER_BATCH))
         yield StreamBatch(_no_events(events), labels, np.empty(0, np.int64))
+
+
+def _without_labels(events: EventChunk, lost: NDArray[np.bool_]) -> EventChunk:
+    """A label's loss and source go with it."""
+
+    def kept(values: list[str | None]) -> list[str | None]:
+        return [None if gone else value for gone, value in zip(lost.tolist(), values, strict=True)]
+
+    return replace(
+        events,
+        labels=kept(events.labels),
+        losses=None if events.losses is None else np.where(lost, np.nan, events.losses),
+        sources=None if events.sources is None else kept(events.sources),
+    )
 
 
 def _label_times(events: EventChunk, delays: tuple[int, int] | None, seed: str) -> Times:
@@ -97,18 +118,25 @@ def _draws(events: EventChunk, seed: str, purpose: bytes) -> NDArray[np.float64]
 class _WaitingLabels:
     """A sorted run of labels for each chunk, so that a long delay costs no repeated sorting."""
 
-    _SCHEMA = pa.schema(
-        {"id": pa.string(), "key": pa.string(), "time": pa.int64(), "value": pa.string()}
-    )
-
     def __init__(self) -> None:
         self._runs: list[tuple[int, int, pa.RecordBatch]] = []
         self._numbers = itertools.count()
+        self._schema: pa.Schema | None = None
 
     def add(self, events: EventChunk) -> None:
-        columns = [events.ids, events.keys, events.label_times, events.labels]
-        run = pa.record_batch(columns, schema=self._SCHEMA).drop_null().sort_by("time")
-        self._push(next(self._numbers), run)
+        columns = {
+            "id": (events.ids, pa.string()),
+            "key": (events.keys, pa.string()),
+            "time": (events.label_times, pa.int64()),
+            "value": (events.labels, pa.string()),
+            "loss": (events.losses, pa.float64()),
+            "source": (events.sources, pa.string()),
+        }
+        run = pa.record_batch(
+            {name: pa.array(*column) for name, column in columns.items() if column[0] is not None}
+        )
+        self._schema = run.schema
+        self._push(next(self._numbers), run.filter(run["value"].is_valid()).sort_by("time"))
 
     def take_before(self, time: int) -> pa.Table:
         due = {}
@@ -118,7 +146,7 @@ class _WaitingLabels:
             due[number] = run.slice(0, count)
             self._push(number, run.slice(count))
         in_event_order = [due[number] for number in sorted(due)]
-        return pa.Table.from_batches(in_event_order, self._SCHEMA).sort_by("time")
+        return pa.Table.from_batches(in_event_order, self._schema).sort_by("time")
 
     def _push(self, number: int, run: pa.RecordBatch) -> None:
         if len(run):
@@ -127,7 +155,8 @@ class _WaitingLabels:
 
 def _label_chunk(labels: pa.Table) -> LabelChunk:
     ids, keys, values = (labels[name].to_pylist() for name in ("id", "key", "value"))
-    return LabelChunk(ids, keys, np.array(labels["time"], np.int64), values)
+    times = np.array(labels["time"], np.int64)
+    return LabelChunk(ids, keys, times, values, losses_of(labels), texts_of(labels, "source"))
 
 
 def _no_events(like: EventChunk) -> EventChunk:

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 import numpy as np
 
+from flows.amounts import refusals
 from flows.codecs.decoding import Decoder
 from flows.codecs.encoding import Encoder
 from learners.engine.config import Secrets
 from learners.engine.engine import Engine
 from learners.engine.inputs import ScoredBatch, selected, steps_from
 from learners.state.store import MemoryStore
-from producers.messages.times import duration
 from tests.chaos.traffic import ABORTED, LIVE
 from tests.support.brokers import read_topic
 
@@ -35,6 +35,10 @@ def _check_partition(number, records, topics, setup):
     decoder = Decoder(setup)
     events, event_offsets, bad_events = _decoded(decoder.events, records["events"])
     labels, label_offsets, bad_labels = _decoded(decoder.labels, records["labels"])
+    if refused := list(refusals(setup, events, setup.score(events))):
+        bad_events += event_offsets[refused].tolist()
+        kept = np.delete(np.arange(len(event_offsets)), refused)
+        events, event_offsets = selected(events, kept), event_offsets[kept]
     decisions, outcomes, letters = (
         [json.loads(record.value) for record in records[role]] for role in ROLES[2:]
     )
@@ -55,7 +59,9 @@ def _check_partition(number, records, topics, setup):
         return faults
     faults["live decisions timed out early"] = _timed_out_early(records, outcomes, setup)
 
-    engine = Engine(setup.engine, MemoryStore(), Secrets("", ""))
+    engine = Engine(
+        setup.engine.for_partition(number, topics.partitions), MemoryStore(), Secrets("", "")
+    )
     steps = steps_from(label_offsets.searchsorted(read), len(label_offsets))
     made, matched = engine.process(ScoredBatch(events, setup.score(events), labels, steps))
     encoder = Encoder(setup, decisions[0]["versions"]["job"], number)
@@ -72,14 +78,14 @@ def _timed_out_early(records, outcomes, setup):
     """Assumed labels that were written before their time. Playing the input again cannot find
     these, since it runs on the same clock. The wait counts from a live event's own time: its
     record can be much later, if its transaction had to wait for a broker."""
-    if not (wait := setup.settings.ledger.assume_after):
+    if not (wait := setup.engine.ledger.assume_after):
         return 0
     dated = {}
     for record in records["events"]:
         with suppress(ValueError):
             event = json.loads(record.value)
             dated.setdefault(event["id"], event["time"])
-    earliest = duration(wait) - 1000
+    earliest = wait - 1000
     return sum(
         one["status"] == "assumed" and record.timestamp - dated[one["id"]] < earliest
         for one, record in zip(outcomes, records["outcomes"], strict=True)

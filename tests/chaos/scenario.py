@@ -1,6 +1,7 @@
 """A seeded run of faults, on a job under live traffic and on its three brokers."""
 
 import itertools
+import json
 import random
 import signal
 import time
@@ -14,7 +15,15 @@ from tests.support.jobs import PATIENCE, Deployment, wait_until
 from tests.support.models import examples, saved, trained
 
 PARTITIONS = 3
-LEDGER = {"label_window": "10m", "early_window": "3s", "assume_label": "0", "assume_after": "20s"}
+WINDOWS = {"label_window": "10m", "early_window": "3s"}
+PLAIN = {"ledger": WINDOWS | {"assume_label": "0", "assume_after": "20s"}}
+PAYMENTS = {
+    "ledger": WINDOWS,
+    "costs": {"false_negative": "0.5 + amount"},
+    "feedback": {"kind": "chargeback", "mature_after": "20s", "holdout": 0.2, "holdout_cap": 20},
+    "guards": {"shared_capacity_per_hour": {"block": 40_000}, "max_fpr": 0.5},
+}
+"""All that has state: a holdout, costs by event, a shared capacity, and both sides' guards."""
 SHARES = {
     "kill_job": 30,
     "kill_job_while_it_starts": 8,
@@ -38,10 +47,16 @@ def planned(count, seed):
     return faults[:count]
 
 
-def run(faults, kafka, folder, *, cluster=None, seed=0, module="flows", say=print):
+def run(faults, kafka, folder, *, cluster=None, seed=0, module="flows", say=print, tables=PAYMENTS):
     """Returns what `check` does. `module` stands in for `boltzflow`."""
     models = saved(folder / "models", a=trained(*examples(0)), b=trained(*examples(1)))
-    settings = {f"ledger_{name}": value for name, value in LEDGER.items()}
+    settings = {
+        f"{section}_{name}": json.dumps(value).replace(":", "=")
+        if isinstance(value, dict)
+        else value
+        for section, values in tables.items()
+        for name, value in values.items()
+    }
     settings |= {"models_path": models, "job_checkpoint_interval": "700ms"}
     with Deployment(kafka, folder, PARTITIONS, **settings) as job:
         with Traffic(job, seed) as traffic:
@@ -53,7 +68,7 @@ def run(faults, kafka, folder, *, cluster=None, seed=0, module="flows", say=prin
             chaos.let_it_decide()
         chaos.stop_job()
         job.run_to_end()
-        tables = {"models": {"path": str(models)}, "ledger": LEDGER, "decisions": {"seed": "0"}}
+        tables = tables | {"models": {"path": str(models)}, "decisions": {"seed": "0"}}
         sizes, found = check(kafka, job.topics, setup_from(**tables))
         return sizes | traffic.transactions, found
 

@@ -1,9 +1,13 @@
 """Short forms of `make chaos`, and what else needs three brokers."""
 
+from contextlib import closing
+
 import pytest
 from confluent_kafka import Producer
 
-from tests.chaos.scenario import SHARES, run
+from flows.kafka.broker import Broker
+from flows.settings.tree import JobSettings, Settings
+from tests.chaos.scenario import PLAIN, SHARES, run
 from tests.support.brokers import missing_for_apache_kafka
 from tests.support.cluster import Cluster
 from tests.support.engine import event, label
@@ -58,7 +62,7 @@ def test_a_last_batch_above_the_high_watermark_is_not_made_again(cluster, tmp_pa
 
 @pytest.mark.slow
 def test_each_fault_on_three_brokers_leaves_no_trace(cluster, tmp_path):
-    sizes, wrong = run([*SHARES], cluster.kafka, tmp_path / "job", cluster=cluster)
+    sizes, wrong = run([*SHARES], cluster.kafka, tmp_path / "job", cluster=cluster, tables=PLAIN)
     assert not wrong
     assert all(sizes.values())
 
@@ -88,3 +92,17 @@ def test_an_unclean_election_is_found_although_the_topics_have_grown_again(clust
         job.run_to_end()
         assert job.decided() == [one["id"] for one in old + new]
         assert [one["id"] for one in job.read("outcomes")] == ["old0", "old1", "old2", "new0"]
+
+
+@pytest.mark.slow
+def test_a_broker_that_was_away_at_the_start_can_be_asked_once_it_is_back(cluster, tmp_path):
+    with Deployment(cluster.kafka, tmp_path) as job:
+        topic, patience = job.topics.events, JobSettings(broker_patience="20s")
+        job.send(events("e", 5))
+        cluster.brokers[3].stop()
+        cluster.wait_for(lambda now: 3 not in now[topic][0].isrs)
+        settings = Settings(kafka=cluster.kafka, topics=job.topics, job=patience)
+        with closing(Broker(settings)) as broker:
+            cluster.start(3)
+            cluster.in_sync()
+            assert broker.log_end(topic, 0).offset == 5

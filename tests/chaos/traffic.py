@@ -12,7 +12,7 @@ from producers.kafka.topics import partition_of
 from producers.messages.times import now
 from tests.support.engine import DAY, is_event
 from tests.support.jobs import PATIENCE
-from tests.support.traffic import messy_stream, tidy_stream
+from tests.support.traffic import as_payments, messy_stream, tidy_stream
 
 ABORTED = "aborted"
 """Begins the ids that only aborted transactions have."""
@@ -55,7 +55,7 @@ class Traffic:
         number, step = next(self._backfills), 150 * DAY // _BACKFILL_EVENTS
         past = tidy_stream(_BACKFILL_EVENTS, number, step=step, delay=1, features=True)
         start = now() - 151 * DAY
-        dated = [one | {"time": start + one["time"]} for one in past]
+        dated = [one | {"time": start + one["time"]} for one in as_payments(past)]
         dated += [one | {"id": f"f{one['id']}", "time": now() + 365 * DAY} for one in past[:40]]
         for message in dated:
             self._job.produce(*self._record(message, f"backfill{number}"))
@@ -70,7 +70,7 @@ class Traffic:
         chance, held, together = self._chance, [], []
         for lap in itertools.count():
             stream = messy_stream(_LAP_EVENTS, self._seed + lap, step=_STEP, features=True)
-            for number, message in enumerate(stream):
+            for number, message in enumerate(as_payments(stream, lap)):
                 dated = message | {"time": now() - chance.randrange(50)}
                 record = self._record(dated, f"{LIVE}{lap}")
                 if chance.random() < 0.1:

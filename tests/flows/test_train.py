@@ -171,3 +171,22 @@ def test_a_stray_model_in_the_folder_is_pointed_out(train, tmp_path, caplog):
     (tmp_path / "models" / "old.txt").touch()
     train(RARE)
     assert "also holds old.txt" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "warned"),
+    [
+        ("baseline", SIZE * 100, False),
+        ("baseline", RARE, True),
+        ("baseline", KIND, True),
+        ("Loss", RARE * 50, True),
+        ("label_source", KIND, True),
+    ],
+)
+def test_columns_named_as_roles_stay_features(train, caplog, name, values, warned):
+    columns = {"size": SIZE, name: values}
+    assert train(RARE, columns).feature_names == ("size", name)
+    assert (f"Column {name} is a feature" in caplog.text) == warned
+    caplog.clear()
+    assert train(RARE, columns, {"table.ignore": [name]}).feature_names == ("size",)
+    assert "is a feature" not in caplog.text

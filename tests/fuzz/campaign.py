@@ -18,6 +18,8 @@ from tests.fuzz.target import FAILED, Verdict, build_target, judge, write_case
 
 _MOST_RESERVED = 4 << 30
 _MOST_GROWTH = 512 << 20
+# A busy virtual machine can take seconds to hand out that much, which is no hang.
+_HANG_SECONDS = 15
 
 
 class Worker:
@@ -32,10 +34,10 @@ class Worker:
         other_end.close()
         self._pipe.recv()
 
-    def judge(self, seed, folder, patience):
+    def judge(self, seed, folder):
         self._pipe.send((seed, folder))
         try:
-            if self._pipe.poll(patience):
+            if self._pipe.poll(_HANG_SECONDS):
                 return self._pipe.recv()
         except EOFError:
             self._process.join()
@@ -49,7 +51,7 @@ class Worker:
         self._pipe.close()
 
 
-def campaign(name, seeds, seconds, kept, patience=15):
+def campaign(name, seeds, seconds, kept):
     """Counts the outcomes. Prints the first failure of each cause, and keeps its input."""
     outcomes, causes, seeds, spent = Counter(), set(), iter(seeds), 0.0
     seed = next(seeds, None)
@@ -61,7 +63,7 @@ def campaign(name, seeds, seconds, kept, patience=15):
             case, healthy = Path(scratch, "case"), True
             while healthy and seed is not None and spent < seconds:
                 start = time.monotonic()
-                verdict = worker.judge(seed, case, patience)
+                verdict = worker.judge(seed, case)
                 spent += time.monotonic() - start
                 outcomes[verdict.outcome] += 1
                 if verdict.outcome == FAILED and verdict.cause not in causes:

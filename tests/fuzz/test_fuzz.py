@@ -54,7 +54,7 @@ class Faulty:
 def test_each_kind_of_failure_is_reported_with_its_seed_and_its_input(tmp_path, capsys):
     seeds = {Random(seed).randrange(7): seed for seed in range(100)}
     name = "tests.fuzz.test_fuzz:Faulty"
-    outcomes = campaign(name, [seeds[kind] for kind in range(7)], 600, tmp_path, patience=5)
+    outcomes = campaign(name, [seeds[kind] for kind in range(7)], 600, tmp_path)
     assert outcomes == {WORKED: 1, REFUSED: 1, FAILED: 5}
     printed = capsys.readouterr().out
     causes = ("an error that is not one short line", "KeyError", "a crash", "a hang", "a huge")

@@ -1,6 +1,7 @@
 """What every registered learner must do."""
 
 import json
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -13,6 +14,7 @@ from learners.costs import CostModel
 from learners.errors import LearnerError
 from learners.problem import LeafLayout, Problem
 from learners.registry import LEARNERS, build_learner, learner_class
+from learners.stream import stream_batch
 from tests.support.batches import noisy_stream, process_in_pieces, process_steps, revised
 from tests.support.hostile import spoil
 from tests.support.keyed_state import arrays_of, save_and_load
@@ -27,7 +29,10 @@ SHAPES = {
     "binary": ([[0, 2], [1, 0]], 3, LeafLayout(1, (3, 4))),
     "review": ([[0, 4, 1], [5, 0, 1]], 1, None),
     "classes": ([[0, 1, 2], [1, 0, 1], [3, 1, 0]], 2, LeafLayout(0, (3, 3, 4))),
+    "payments": ([[0, 2, 1], [0, 0, 1]], 2, None),
 }
+SLOPES = {"payments": {"amount": [[0, 0, 0], [3, 0, 0]]}}
+"""In these shapes each event has costs of its own, and the action of the user's system."""
 EVENTS, KEYS = 300, 2
 
 
@@ -45,16 +50,18 @@ def build(name, shape="binary", costs=None, **options):
     usual_costs, models, leaves = SHAPES[shape]
     costs = usual_costs if costs is None else costs
     feedback = learner_class(name).feedback[0]
-    problem = Problem(
-        CostModel(np.array(costs, float)), models, leaves, contexts=3, feedback=feedback
-    )
+    model = CostModel(np.array(costs, float), SLOPES.get(shape, {}))
+    if model.fields and feedback == "bandit":
+        options = {"cost_max": 10} | options
+    problem = Problem(model, models, leaves, contexts=3, feedback=feedback)
     return build_learner(name, problem, QUICK.get(name, {}) | options)
 
 
 def messy_stream(learner, seed=0):
     """Two keys, and labels that are late, missing, corrected and retracted."""
-    batch = noisy_stream(learner, EVENTS, seed, keys=KEYS, delay=30, labelled=0.9)
-    random = np.random.default_rng(seed)
+    random, problem = np.random.default_rng(seed), learner.problem
+    own = np.arange(EVENTS) % problem.actions if problem.costs.fields else None
+    batch = noisy_stream(learner, EVENTS, seed, keys=KEYS, delay=30, labelled=0.9, baseline=own)
     which = random.choice(len(batch.feedback.row), 30, replace=False)
     others = (batch.feedback.label[which] + 1) % learner.problem.labels
     labels = np.where(random.random(30) < 0.3, NO_LABEL, others)
@@ -73,7 +80,7 @@ reference = cache(processed)
 
 
 def assert_same_decisions(one, other, where=slice(None)):
-    for column in ("action", "probabilities", "belief", "expert"):
+    for column in ("action", "probabilities", "belief", "risk", "expert"):
         np.testing.assert_array_equal(
             getattr(one.rows, column)[where], getattr(other.rows, column)[where], column
         )
@@ -84,6 +91,7 @@ def assert_valid(learner, batch):
     for distribution in (rows.probabilities, rows.belief, learner.expert_weights(0)[None]):
         assert (distribution >= 0).all()
         np.testing.assert_allclose(distribution.sum(axis=1), 1, atol=1e-6)
+    assert ((rows.risk >= 0) & (rows.risk <= 1 + 1e-9)).all()
     drawn = map(drawn_action.py_func, rows.probabilities, rows.draw)
     assert rows.action.tolist() == list(drawn)
     assert set(rows.expert.tolist()) <= set(range(len(learner.experts)))
@@ -206,6 +214,49 @@ def test_late_labels_overrule_misleading_scores(learns):
     learner.process(batch)
     assert batch.rows.baseline[-100:].mean() < 0.6
     assert batch.rows.action[-100:].mean() > 0.75
+
+
+NOT_BANDITS = [one for one in LEARNERS if "full" in learner_class(one).feedback]
+
+
+@pytest.mark.parametrize("starts", NOT_BANDITS)
+def test_it_starts_as_the_user_s_baseline(starts):
+    rows = reference(starts, "payments")[1].rows
+    assert rows.action[:15].tolist() == [0, 1, 2] * 5
+
+
+@pytest.mark.parametrize("decides", NOT_BANDITS)
+def test_an_event_s_own_amount_decides_it(decides):
+    learner = build(decides, "payments")
+    learner.process(noisy_stream(learner, EVENTS, 0))
+    scores, silence = np.full((200, 2, 2), 0.5), np.full(200, NO_LABEL)
+    amounts = np.tile([[1e-3], [1e3]], (100, 1))
+    batch = stream_batch(learner, scores, silence, amounts=amounts)
+    learner.process(batch)
+    allowed = batch.rows.action == 0
+    assert allowed[::2].mean() > 0.9 > 0.1 > allowed[1::2].mean()
+
+
+@pytest.mark.parametrize("bandit", sorted(set(LEARNERS) - set(NOT_BANDITS)))
+def test_a_bandit_asks_for_the_range_of_costs_that_have_none(bandit):
+    with pytest.raises(LearnerError, match=r"depend on amount.*cost_max"):
+        build(bandit, "payments", cost_max=None)
+
+
+@pytest.mark.parametrize(
+    "learns", [one for one in LEARNERS if "chargeback" in learner_class(one).feedback]
+)
+def test_batching_changes_nothing_on_chargebacks(learns):
+    def decide(cuts):
+        problem = replace(build(learns).problem, feedback="chargeback")
+        learner = build_learner(learns, problem, QUICK.get(learns, {}))
+        batch = messy_stream(learner)
+        process_in_pieces(learner.process, batch, cuts)
+        return batch, arrays_of(learner.state)
+
+    (whole, state), (pieces, other_state) = decide([]), decide(range(0, 600, 7))
+    assert_same_decisions(whole, pieces)
+    np.testing.assert_equal(state, other_state)
 
 
 def hostile(test):

@@ -23,7 +23,7 @@ _GUIDES = {
     "check": "[Monitoring](monitoring.md#check)",
     "run": "[Recipes](recipes.md#going-live)",
     "monitor": "[Monitoring](monitoring.md#the-monitor)",
-    "explain": "[Monitoring](monitoring.md#explain)",
+    "explain": "[Explaining a decision](explain.md)",
     "estimate": "[Estimates](estimates.md)",
     "resend": "[Monitoring](monitoring.md#resend)",
     "state": "[State](state.md)",

@@ -8,7 +8,7 @@ from learners.batch import NO_LABEL, Batch, Feedback, Rows
 from learners.stream import stream_batch
 
 
-def noisy_stream(learner, events, seed, *, keys=1, delay=0, labelled=1.0):
+def noisy_stream(learner, events, seed, *, keys=1, delay=0, labelled=1.0, baseline=None):
     """Informative scores, whose meaning shifts half way. Labels are up to `delay` events late."""
     problem, random = learner.problem, np.random.default_rng(seed)
     truth = random.integers(problem.labels, size=events)
@@ -26,6 +26,8 @@ def noisy_stream(learner, events, seed, *, keys=1, delay=0, labelled=1.0):
         and (truth[:, None] + random.integers(2, size=(events, 1))) % problem.leaves.counts,
         contexts=truth % problem.contexts,
         slots=random.integers(keys, size=events),
+        amounts=random.lognormal(size=(events, len(problem.costs.fields))),
+        baseline=baseline,
         seed=seed,
     )
 
@@ -51,6 +53,11 @@ def revised(batch, costs, which, labels, after):
     )
 
 
+def rows_among(rows, kept):
+    """One cost matrix may stand for all rows."""
+    return Rows(*(column if len(column) < len(rows.slot) else column[kept] for column in rows))
+
+
 def process_steps(process, batch, steps):
     """Process some steps as their own batch, recalling earlier rows, and store the rows back."""
     events, learned = steps[steps >= 0], ~steps[steps < 0]
@@ -60,14 +67,15 @@ def process_steps(process, batch, steps):
     feedback = Feedback(*(column[learned] for column in batch.feedback))
     piece = Batch(
         np.where(steps >= 0, np.cumsum(steps >= 0) - 1, -np.cumsum(steps < 0)),
-        Rows(*(column[kept] for column in batch.rows)),
+        rows_among(batch.rows, kept),
         feedback._replace(row=place[feedback.row]),
         {name: column[kept] for name, column in batch.decision_context.items()},
         len(events),
     )
     process(piece)
-    for whole, part in zip(batch.rows, piece.rows, strict=True):
-        whole[kept] = part
+    for name, whole, part in zip(Rows._fields, batch.rows, piece.rows, strict=True):
+        if name != "costs":
+            whole[kept] = part
     for name, part in piece.decision_context.items():
         batch.decision_context[name][kept] = part
 

@@ -9,11 +9,15 @@ def send(engine, messages):
     """One call for each. Returns the decisions."""
     decisions = []
     for message in messages:
-        fields = {name: value for name, value in message.items() if name != "retract"}
+        fields = dict(message)
         if is_event(message):
-            decisions.append(engine.decide(**fields))
+            amounts = {"amount": fields.pop("amount")} if "amount" in fields else None
+            decisions.append(engine.decide(**fields, fields=amounts))
+        elif fields.pop("retract", False):
+            fields.pop("cost", None)
+            engine.retract(**fields)
         else:
-            (engine.retract if "retract" in message else engine.learn)(**fields)
+            engine.learn(**fields)
     return decisions
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support.engine import event, label
+from tests.support.engine import event, is_event, label
 from tests.support.models import WIDTH
 
 KEYS = ("pe", "pdf", "apk", "elf", "doc", "日本")
@@ -37,3 +37,21 @@ def messy_stream(count, seed=0, *, step=1000, keys=KEYS, features=False):
             shift = random.integers(-25, 60) if place or "label" in message else 0
             messages.append(copy | {"time": copy["time"] + int(shift) * step})
     return sorted(messages, key=lambda message: message["time"])
+
+
+def as_payments(messages, seed=0):
+    """With amounts, the actions of a present system, and labels with sources and real losses."""
+    random, changed = np.random.default_rng(seed), []
+    for message in messages:
+        if is_event(message):
+            more = {"amount": round(random.lognormal(1, 1.2), 2)}
+            more |= (
+                {"baseline": str(random.choice(["allow", "block"]))}
+                if random.random() < 0.3
+                else {}
+            )
+        else:
+            more = {"source": str(random.choice(["chargeback", "analyst"]))}
+            more |= {"cost": float(random.integers(4))} if random.random() < 0.3 else {}
+        changed.append(message | more)
+    return changed

@@ -33,6 +33,8 @@ def findings(settings: Settings) -> Iterator[Finding]:
         subject = "settings"
         setup = resolve_setup(settings, scorer)
         yield from (_models(setup), _settings(setup))
+        for warning in setup.warnings(settings.topics.partitions or 1):
+            yield Finding("warning", "settings", warning)
     except _REFUSALS as error:
         yield Finding("problem", subject, str(error))
     try:

@@ -3,20 +3,22 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, compress, islice
+from itertools import chain, islice
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from confluent_kafka import Message
 
+from flows.amounts import refusals
 from flows.codecs.decoding import Decoder, Rejection, classifiers_behind, rejection_of
 from flows.kafka.consumer import Partition, offset_of
 from flows.kafka.topic_reader import TopicReader
+from flows.losses import UNKNOWN_BASELINE
 from flows.operations.checks.finding import Finding, Level
 from flows.settings.setup import Setup
 from flows.text import percent
-from learners.engine.inputs import Events, Labels, selected
-from learners.engine.scoring import NO_SCORE, are_numbers
+from learners.engine.baseline import baseline_actions
+from learners.engine.inputs import NO_SUCH_ACTION, Events, Labels, selected
 from learners.problem import mean_scores
 from producers.messages.times import unit_doubt
 
@@ -64,20 +66,28 @@ def take_samples(reader: TopicReader, setup: Setup) -> tuple[Setup, Sample[Event
 def event_findings(setup: Setup, events: Sample[Events]) -> Iterator[Finding]:
     rejections, chosen = events.rejections, []
     if events.usable:
-        scores = setup.score(events.columns)
-        scored = are_numbers(scores)
+        columns, scores = events.columns, setup.score(events.columns)
+        refused = refusals(setup, columns, scores)
         rejections = rejections + [
-            rejection_of("event", event.id, "no_score", NO_SCORE)
-            for event in compress(events.usable, ~scored)
+            rejection_of("event", columns.ids[row], *why) for row, why in refused.items()
         ]
-        chosen = setup.problem.costs.cheapest_actions(mean_scores(scores.classes[scored])).tolist()
+        rows = np.setdiff1d(np.arange(len(columns.ids)), list(refused))
+        columns, belief = selected(columns, rows), mean_scores(scores.classes[rows])
+        costs = setup.problem.costs.matrices(columns.amounts)
+        chosen = baseline_actions(setup.engine, columns, belief, costs).tolist()
+        if columns.baselines is not None and (
+            unknown := int((columns.baselines == NO_SUCH_ACTION).sum())
+        ):
+            yield Finding("warning", "events", UNKNOWN_BASELINE.sentence(unknown))
     yield from _rejections("events", len(chosen), rejections)
     if chosen:
         mix = ", ".join(
             f"{setup.vocabulary.actions[action]} {percent(count / len(chosen))}"
             for action, count in sorted(Counter(chosen).items())
         )
-        yield Finding("ok", "events", f"{len(chosen):,} scored; static threshold: {mix}")
+        own = events.columns.baselines is not None or setup.engine.baseline_threshold is not None
+        rule = "your baseline" if own else "static threshold"
+        yield Finding("ok", "events", f"{len(chosen):,} scored; {rule}: {mix}")
     yield from _time_findings("events", events.columns)
 
 

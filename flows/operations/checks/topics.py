@@ -87,9 +87,20 @@ def _retention_faults(
     if "compact" in config.get("cleanup.policy", "") and topic != topics.dead_letters:
         fault = "is compacted, which keeps one message for each key: set cleanup.policy=delete"
         yield Finding("problem", "retention", f"{topic} {fault}")
+    kept, mature = (
+        int(config.get("retention.ms", _UNLIMITED)),
+        duration(settings.feedback.mature_after),
+    )
+    estimated = settings.feedback.kind == "chargeback" and topic in (
+        topics.decisions,
+        topics.outcomes,
+    )
+    if estimated and _UNLIMITED < kept < 2 * mature:
+        fault = f"but the saving is estimated from events older than {span(mature)}"
+        advice = f"set retention.ms={2 * mature} or more"
+        yield Finding("warning", "retention", f"{topic} keeps {span(kept)}, {fault}: {advice}")
     if topic not in (topics.events, topics.labels, topics.decisions):
         return
-    kept = int(config.get("retention.ms", _UNLIMITED))
     needed = duration(job.checkpoint_interval) + duration(job.broker_patience)
     advice = f"set retention.ms={max(needed, _OUTAGE)} or more"
     if _UNLIMITED < kept < needed:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from flows.codecs.decoding import Decoder
 from learners.engine.hashing import Names, fingerprints, names_of
+from learners.engine.inputs import NO_SUCH_ACTION
 from producers.messages.formats import Header, binary_event, layout_digest
 from producers.messages.times import LATEST
 from tests.support.engine import setup_from
@@ -152,3 +153,25 @@ def test_fingerprints_are_siphash_and_tell_key_from_id():
     assert hashes[1].tobytes().hex() == "da87c1d86b99af44347659119b22fc45"
     first, second = fingerprints(names_of(["a", "ab"], ["bc", "c"]), key)
     assert (first != second).all()
+
+
+@pytest.mark.parametrize("value", [b"1e999", b"9" * 5000, '"Köln"'.encode("latin-1")], ids=len)
+def test_no_baseline_or_source_makes_a_message_unreadable(value):
+    decoder = Decoder(setup_from())
+    message = b'{"id": "a", "scores": 0.1, "label": 1, "baseline": %b, "source": %b}' % (
+        value,
+        value,
+    )
+    events, bad_events = decoder.events([message], lambda row: 0)
+    labels, bad_labels = decoder.labels([message], lambda row: 0)
+    assert not bad_events | bad_labels
+    assert (events.baselines.tolist(), labels.ranks.tolist()) == ([NO_SUCH_ACTION], [0])
+
+
+def test_a_loss_may_be_text_except_in_recovering_a_version_that_refused_it():
+    costs = b"131.40", b"a lot", b"nan"
+    messages = [b'{"id": "a", "label": 1, "cost": "%b"}' % cost for cost in costs]
+    labels, refused = Decoder(setup_from()).labels(messages, lambda row: 0)
+    assert (labels.losses[0], list(refused)) == (131.4, [1, 2])
+    assert refused[1].reason == "label a: its cost 'a lot' is no number"
+    assert len(Decoder(setup_from().under_rules(0)).labels(messages, lambda row: 0)[1]) == 3

@@ -12,11 +12,12 @@ from learners.engine.config import Secrets
 from learners.engine.counts import LABEL_FATES
 from learners.state import log
 from tests.support.engine import DAY, Harness, event, is_event, label
-from tests.support.traffic import KEYS, messy_stream, tidy_stream
+from tests.support.traffic import KEYS, as_payments, messy_stream, tidy_stream
 
 SHORT = {"label_window": "50s", "early_window": "3s"}
 THREE = {"decisions": {"actions": ["allow", "block", "review"]}}
 THREE["costs"] = {"matrix": [[0, 1, 0.2], [1, 0, 0.2]]}
+CHARGEBACKS = {"kind": "chargeback", "mature_after": "15s", "holdout": 0.3}
 SETTINGS = [
     {},
     {"learner": {"name": "boltzmann"}, "ledger": SHORT},
@@ -25,6 +26,12 @@ SETTINGS = [
     {"feedback": {"kind": "selective", "audit": 0.3}, "guards": {"max_fpr": 0.1}},
     {"feedback": {"kind": "bandit"}, "learner": {"name": "exp4s"}, "guards": {"block_above": 0.5}},
     THREE | {"guards": {"capacity_per_hour": {"review": 5}, "shadow": True}},
+    {"costs": {"false_negative": "1 + amount"}, "feedback": CHARGEBACKS | {"holdout_cap": 9}},
+    THREE
+    | {
+        "feedback": CHARGEBACKS,
+        "guards": {"shared_capacity_per_hour": {"review": 30}, "max_fpr": 0.1},
+    },
 ]
 seeds = st.integers(0, 2**32)
 places = st.lists(st.integers(0, 400), max_size=12)
@@ -52,7 +59,7 @@ def test_no_decision_depends_on_what_comes_later(seed, end):
 @settings(max_examples=4, phases=[Phase.generate])
 @given(seeds, places, places)
 def test_batches_and_restarts_change_nothing(tables, seed, cuts, restarts):
-    messages = messy_stream(150, seed)
+    messages = as_payments(messy_stream(150, seed), seed)
     whole = played(messages, **tables)
     assert played(messages, cuts, **tables) == whole
     with pytest.MonkeyPatch.context() as patch:
@@ -65,7 +72,7 @@ def test_batches_and_restarts_change_nothing(tables, seed, cuts, restarts):
 
 @pytest.mark.parametrize("tables", SETTINGS)
 def test_one_message_at_a_time_changes_nothing(tables):
-    messages = messy_stream(100)
+    messages = as_payments(messy_stream(100))
     assert played(messages, range(len(messages)), **tables) == played(messages, **tables)
 
 
@@ -148,3 +155,9 @@ def test_keys_learn_apart():
     alone = played([message for message in messages if message["key"] == KEYS[0]]).decisions
     assert [one for one in played(messages).decisions if one["key"] == KEYS[0]] == alone
     assert played([event("a", key="x"), label("a", 1, key="y")]).outcomes == []
+
+
+def test_an_audit_of_all_allowed_events_marks_each_of_them():
+    messages = [event("allowed", scores=0.1), event("blocked", scores=0.9)]
+    made = played(messages, feedback={"kind": "selective", "audit": 1}).decisions
+    assert [one.get("audit", False) for one in made] == [True, False]

@@ -1,3 +1,4 @@
+import json
 import re
 
 import numpy as np
@@ -99,3 +100,68 @@ def test_what_is_not_a_backtest_is_named(explored, tmp_path, estimate):
     (tmp_path / "summary.json").write_bytes((explored / "summary.json").read_bytes())
     with pytest.raises(JobError, match=r"is not the decisions\.parquet"):
         estimate(tmp_path)
+
+
+AMOUNTS = _random.lognormal(3, 1, EVENTS).round(2)
+LOSSES = np.where(LABELS & (np.arange(EVENTS) % 3 == 0), 2 * AMOUNTS, np.nan)
+
+
+def payments(folder, *flags, labels=LABELS):
+    columns = {"time": 1_700_000_000_000 + 600_000 * np.arange(EVENTS), "scores": 1000 * SCORES}
+    columns |= {"label": labels, "amount": AMOUNTS, "loss": pa.array(LOSSES, from_pandas=True)}
+    pq.write_table(pa.table(columns), folder / "t.parquet")
+    own = "--score-range", "0..1000", "--baseline-threshold", 900, "--fp-cost", 9
+    command("backtest", folder / "t.parquet", "--out", folder, "--fn-cost", "amount", *own, *flags)
+    return pq.read_table(folder / "decisions.parquet")
+
+
+def total_saving(text):
+    return [
+        float(one.replace(",", ""))
+        for one in re.search(r"baseline: (\S+) in all(?:  95%: (\S+) to (\S+))?", text).groups()
+        if one
+    ]
+
+
+def test_each_event_has_its_own_costs_and_real_loss(tmp_path, estimate):
+    made = payments(tmp_path)
+    text = estimate(tmp_path, "--threshold", 400)
+    saved = np.sum(made["baseline_cost"].to_numpy() - made["cost"].to_numpy())
+    assert total_saving(text) == pytest.approx([saved], abs=1)
+    missed = np.where(np.isnan(LOSSES), AMOUNTS, LOSSES)
+    assert f"block above 400: {true_cost(0.4, 9, missed):#.4g} (exact)" in text
+    halved = np.where(np.isnan(LOSSES), AMOUNTS / 2, LOSSES)
+    text = estimate(tmp_path, "--threshold", 400, "--fn-cost", "0.5 * amount")
+    assert f"block above 400: {true_cost(0.4, 9, halved):#.4g} (exact)" in text
+    with pytest.raises(JobError, match="each event's price, but the decisions have only amount"):
+        estimate(tmp_path, "--fn-cost", "price")
+
+
+CHARGEBACKS = "--feedback", "chargeback", "--label-delay", "1d", "--mature-after", "2d"
+
+
+def test_chargebacks_are_estimated_from_the_holdout_alone(tmp_path, estimate):
+    made = payments(tmp_path, *CHARGEBACKS, "--holdout", 0.2)
+    text = estimate(tmp_path)
+    _, low, high = total_saving(text)
+    saved = np.sum(made["baseline_cost"].to_numpy() - made["cost"].to_numpy())
+    assert 0 < low < saved < high
+    assert f"by every label {saved / EVENTS:#.4g} an event" in text
+
+
+def test_a_history_of_chargebacks_has_events_that_are_not_mature(tmp_path, estimate):
+    payments(tmp_path, *CHARGEBACKS, labels=pa.array(LABELS.astype(int), mask=~LABELS))
+    text = estimate(tmp_path)
+    # Two days at 144 a day, less the day that the last chargebacks move the clock on.
+    assert re.search(r"^14\d events are not mature yet", text, re.MULTILINE)
+    assert "cannot be known" in text
+
+
+def test_an_older_backtest_still_opens(explored, tmp_path, estimate):
+    older = "key action baseline proposed probabilities scores audit label_chance label cost"
+    made = pq.read_table(explored / "decisions.parquet", columns=older.split())
+    pq.write_table(made, tmp_path / "decisions.parquet")
+    summary = json.loads((explored / "summary.json").read_text())
+    kept = {name: summary[name] for name in ("labels", "actions", "costs", "feedback")}
+    (tmp_path / "summary.json").write_text(json.dumps(kept))
+    assert estimate(tmp_path) == estimate(explored)

@@ -8,6 +8,7 @@ from flows.settings.tree import Settings
 from flows.settings.vocabulary import load_vocabulary
 from producers.kafka.topics import ensure_topics
 from tests.support.brokers import unique_topics, variables
+from tests.support.chargebacks import chargebacks
 from tests.support.command import boltzflow
 from tests.support.job_outputs import NOON, decision, outcome, publish
 
@@ -96,3 +97,92 @@ def test_the_command_weighs_costs_that_came_without_labels(settings):
     assert "400 events with bandit feedback" in run.stdout
     assert "as logged: 15.00 (exact)" in run.stdout
     assert "IPS              30.00" in run.stdout
+
+
+def payments(losses=()):
+    """Allowed positives of 10, 20, ... at a cost of 2 + amount / 2, which the baseline blocks."""
+    decisions, outcomes = [], []
+    for n in range(20):
+        shared, amount = {"id": str(n), "time": NOON + n}, 10.0 * (n + 1)
+        decisions.append(decision(amounts={"Amount": amount}, baseline="block", **shared))
+        cost = dict(losses).get(n, 2 + amount / 2)
+        outcomes.append(outcome(n, "1", "allow", "block", cost=cost, **shared))
+    return outcomes, decisions
+
+
+def test_real_losses_keep_their_price_under_any_costs(settings, invoke):
+    write(settings, *payments({0: 1007.0}))
+    for flags in ((), ("--fn-cost", "2 + 0.5 * amount")):
+        out = invoke(settings, "estimate", *flags).out
+        assert "Saving against the baseline: -2,090 in all (exact)" in out
+        assert "1 events are priced at their real loss" in out
+        assert ("a false negative costs 2 + 0.5 * Amount" in out) == (not flags)
+    out = invoke(settings, "estimate", "--fn-cost", "amount").out
+    assert f"as logged: {(2100 - 10 + 1007) / 20:#.4g} (exact)" in out
+    assert "No outcome shows the cost of a false positive" in out
+    error = invoke(settings, "estimate", "--fn-cost", "price").error
+    assert "need each event's price, but the decisions have only Amount" in error
+
+
+def test_the_loss_of_a_fraud_that_both_sides_caught_prices_a_policy_that_misses_it(
+    settings, invoke
+):
+    write(settings, [outcome(0, "1", "block", "block", id="a", cost=0, baseline_cost=0, loss=300)])
+    assert "block above 1: 300.0 (exact)" in invoke(settings, "estimate", "--threshold", 1).out
+
+
+def test_losses_that_follow_no_formula_are_all_real(settings, invoke):
+    losses = np.random.default_rng(0).uniform(1, 90, 20).round(2).tolist()
+    outcomes, decisions = payments(dict(enumerate(losses)))
+    write(settings, outcomes, decisions[4:])
+    out = invoke(settings, "estimate", "--fn-cost", "amount").out
+    assert f"as logged: {np.mean(losses[4:]):#.4g} (exact)" in out
+    assert "4 events are left out" in out
+
+
+def test_a_threshold_is_on_the_scale_of_the_scores(settings, invoke):
+    write(settings, [outcome(0, "1", "allow", "allow")])
+    flags = "--threshold", 150, "--threshold", 250
+    out = invoke(settings, "estimate", "--score-range", "0..1000", *flags).out
+    assert "block above 150: 0.000 (exact)\nblock above 250: 1.000 (exact)" in out
+    assert "--score-range 0..999" in invoke(settings, "estimate", *flags).error
+
+
+def test_chargebacks_are_told_from_the_log_and_mature_by_partition(settings, invoke):
+    outcomes, decisions = chargebacks(holdout=0.1)
+    # In another partition nothing is mature, and a chargeback has come early.
+    decisions.append(decision("early", partition=1))
+    outcomes.append(outcome(999, "1", "allow", "block", id="early"))
+    write(settings, outcomes, decisions)
+    out = invoke(settings, "estimate", "--threshold", 0.1).out
+    assert "over 210 mature events with chargeback feedback" in out
+    assert "11 events are not mature yet" in out
+    # Of 180 blocks, three quarters saved 5 and the rest cost 1.
+    assert "Saving against the baseline: 630 in all  95%: " in out
+    assert "differ on 180 events without a label, and on 20 held-out ones" in out
+    assert f"block above 0.1: {60 / 210:#.4g}  95%: " in out
+
+
+def test_without_a_holdout_the_saving_cannot_be_known(settings, invoke):
+    write(settings, *chargebacks(holdout=0))
+    run = invoke(settings, "estimate")
+    assert run.error is None
+    assert "cannot be known, as the two sides differ on 200 blocked events" in run.out
+    assert "there is no holdout" in run.out
+    assert "--holdout" in invoke(settings, "estimate", "--threshold", 0.1).error
+
+
+def test_shadow_proposals_are_estimated_from_the_holdout(settings, invoke):
+    write(settings, *chargebacks(holdout=0.1, shadow=True))
+    out = invoke(settings, "estimate").out
+    assert "Saving against the baseline: -70 in all (exact)" in out
+    assert "Saving of 210 proposals in shadow mode: -700 in all  95%: " in out
+
+
+def test_chargebacks_before_maturity_and_after_retention(settings, invoke):
+    outcomes, decisions = chargebacks(holdout=0.1)
+    write(settings, [], decisions[-10:])
+    run = invoke(settings, "estimate", "--feedback", "chargeback")
+    assert "cannot be known, as no event is mature yet" in run.out
+    write(settings, outcomes)
+    assert "longer than --mature-after" in invoke(settings, "estimate").error

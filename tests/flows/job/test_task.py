@@ -10,14 +10,15 @@ from flows.job.metrics import JobMetrics
 from flows.job.published import DECISIONS, OUTCOMES
 from flows.job.stopping import Stop
 from flows.job.task import PartitionTask
-from flows.state.checkpoint import lock
+from flows.state.checkpoint import lock, read_checkpoint
 from flows.state.folder import StateFolder, new_identity
 from flows.state.position import Position
+from learners.engine.config import RULES
 from tests.support.engine import is_event, setup_from
-from tests.support.traffic import messy_stream
+from tests.support.traffic import as_payments, messy_stream
 
 TOPICS = {role: role for role in ("events", "labels", "decisions")}
-MESSAGES = messy_stream(400)
+MESSAGES = as_payments(messy_stream(400))
 MESSAGES[50] |= {"version": 9}
 
 
@@ -94,9 +95,13 @@ class ListSink:
     flush = close = poll
 
 
-def run(folder, sink, batches=10**6, **tables):
+def run(folder, sink, batches=10**6, rules=RULES, **tables):
     """Without reaching the end, it stops as a crash would."""
-    setup, state, source = setup_from(**tables), StateFolder(folder), ListSource()
+    setup, state, source = (
+        setup_from(**tables).under_rules(rules),
+        StateFolder(folder),
+        ListSource(),
+    )
     identity = new_identity(setup, TOPICS, 1)
     identity.job = identity.seed = "test"
     state.create(identity)
@@ -135,3 +140,27 @@ def test_it_recovers_under_the_earlier_settings_and_then_takes_up_the_new(tmp_pa
     assert versions == [versions[0]] * before + [versions[-1]] * (len(versions) - before)
     assert versions[0] != versions[-1]
     assert len(set(sink.dead_letters)) == 1
+
+
+def test_it_recovers_by_the_rules_of_the_version_that_crashed(tmp_path):
+    """That one read no baselines or sources, and gave a capacity's places to the earliest."""
+    tables = {"guards": {"capacity_per_hour": {"block": 4}}}
+    old, new = (run(tmp_path / str(rules), ListSink(), 8, rules, **tables) for rules in (0, RULES))
+    before = list(old.decisions)
+    assert before != new.decisions
+    run(tmp_path / "0", old, **tables)
+    assert old.decisions[: len(before)] == before
+    assert len(old.decisions) == len(run(tmp_path / "1", new, **tables).decisions)
+    assert read_checkpoint(tmp_path / "0" / "partition-0").engine.rules == RULES
+
+
+@pytest.mark.parametrize("shadow", [False, True])
+def test_the_earlier_rules_leave_the_baseline_unguarded(tmp_path, shadow):
+    """Or an outcome would contradict the decision that the crashed version had published."""
+    guards = {"capacity_per_hour": {"block": 4}, "allow_below": 0.6, "shadow": shadow}
+
+    def baselines(name, **tables):
+        made = map(json.loads, run(tmp_path / name, ListSink(), rules=0, **tables).decisions)
+        return [(one["baseline"], one.get("proposed_baseline")) for one in made]
+
+    assert baselines("guarded", guards=guards) == baselines("bare")

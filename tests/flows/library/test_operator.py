@@ -25,7 +25,7 @@ from tests.support import command
 from tests.support.engine import event, is_event, label
 from tests.support.library import comparable, send
 from tests.support.own_flow import OPTIONS
-from tests.support.traffic import messy_stream, tidy_stream
+from tests.support.traffic import as_payments, messy_stream, tidy_stream
 
 STREAM = messy_stream(500)
 
@@ -53,6 +53,19 @@ def test_one_partition_is_the_library_s_engine_and_leaves_the_process_alone():
     assert list(map(comparable, found)) == [comparable(expected), comparable(outcomes), []]
     assert signal.getsignal(signal.SIGTERM) is before[0]
     assert (gc.get_freeze_count() <= before[1], gc.get_threshold()) == (True, before[2])
+
+
+def test_payments_with_chargebacks_are_decided_and_priced_as_by_the_engine():
+    options = {"seed": 3, "fn_cost": "0.5 + amount", "baseline_threshold": 0.4}
+    options |= {"feedback": "chargeback", "mature_after": "90s", "holdout": 0.2}
+    payments, outcomes = as_payments(STREAM), []
+    expected = send(Engine(on_outcome=outcomes.append, **options), payments)
+    flow, found = flow_of(payments, partitions=1, **options)
+    run_main(flow)
+    assert list(map(comparable, found)) == [comparable(expected), comparable(outcomes), []]
+    assert any(one.holdout for one in expected)
+    assert any(one.loss for one in outcomes)
+    assert any(one.status == "assumed" for one in outcomes)
 
 
 def test_labels_on_a_stream_of_their_own_find_their_events_on_any_worker():

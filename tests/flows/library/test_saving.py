@@ -142,3 +142,12 @@ def test_neither_a_save_nor_a_backtest_replaces_what_is_not_its_own(state, tmp_p
     with pytest.raises(InputError, match="give its folder to Engine as warm_start"):
         Engine.load(tmp_path / "backtest")
     assert Engine(warm_start=tmp_path / "backtest").decide(3, scores=0.9).action == "block"
+
+
+def test_load_drops_the_settings_of_the_feedback_that_it_replaces(tmp_path):
+    config = {"feedback": {"precedence": ["court"], "labelled_actions": ["block"]}}
+    Engine(config=config, feedback="selective", audit=0.1).save(tmp_path)
+    Engine.load(tmp_path, feedback="chargeback", holdout=1, mature_after="3d").save(tmp_path)
+    assert Engine.load(tmp_path).decide("a", scores=0.9).holdout
+    feedback = Engine.load(tmp_path, feedback="full")._partition.setup.settings.feedback
+    assert (feedback.holdout, feedback.precedence) == (0, ("court",))

@@ -48,10 +48,10 @@ def test_figures_overall_and_by_key():
     tally = tallied(decisions * 2, outcomes)
 
     overall = headlines(tally)
-    assert overall["Saving"] == ("50.0%", "cost 2, static threshold 4")
+    assert overall["Saving"] == ("50.0%", "cost 2, baseline 4")
     assert overall["Decisions"] == ("10", "1.0 a second")
-    assert overall["False-positive rate"] == ("33.3%", "static threshold 66.7%")
-    assert overall["Recall"] == ("50.0%", "static threshold 0.0%")
+    assert overall["False-positive rate"] == ("33.3%", "baseline 66.7%")
+    assert overall["Recall"] == ("50.0%", "baseline 0.0%")
     assert overall["Label coverage"] == ("50.0%", "5 labelled")
     assert shown(tally).scope.median_delay == pytest.approx(HOUR, rel=0.05)
     assert headlines(tally, "x")["Saving"][0] == "66.7%"

@@ -53,7 +53,7 @@ def test_once_prints_the_figures_and_keeps_hostile_text_as_text(settings, invoke
         settings.kafka, settings.topics.decisions, [b"\xff", {"id": 1}, decision(scores=[1e300])]
     )
     out = invoke(settings, "monitor", "--once").out
-    assert re.search(r"Saving +50.0% +cost 2, static threshold 4", out)
+    assert re.search(r"Saving +50.0% +cost 2, baseline 4", out)
     assert re.search(r"Decisions +8 ", out)
     assert re.search(r"Waiting for a label +1,234 ", out)
     assert re.search(r"Unmatched labels +56 ", out)

@@ -17,6 +17,7 @@ from producers.kafka.topics import ensure_topics
 from producers.messages.times import now
 from tests.support.brokers import read_topic
 from tests.support.job_outputs import HOSTILE, commit, decision, letter, publish
+from tests.support.jobs import wait_until
 from tests.support.linear import UNSCORABLE, linear_models
 from tests.support.topics import connect, create_topics, reconfigure
 
@@ -180,6 +181,20 @@ class TestTopics:
         publish(kafka, topics.decisions, [decision(name, key=name)], key="🙂" * 1024)
         for topic in (topics.dead_letters, topics.decisions):
             assert len(read_topic(kafka, topic)) == 1
+
+    def test_chargebacks_need_the_output_kept_past_maturity(self, kafka, topics, invoke):
+        week = {"configs": {"retention.ms": str(7 * 86_400_000)}}
+        settings = created(kafka, topics, decisions=week, outcomes=week)
+
+        def advice():
+            flags = "--feedback", "chargeback", "--mature-after", "14d"
+            out = " ".join(invoke(settings, "check", *flags).out.split())
+            return re.findall(r"retention (\S+) keeps .*? set retention.ms=(\d+)", out)
+
+        assert {topic for topic, _ in advice()} == {topics.decisions, topics.outcomes}
+        for topic, milliseconds in advice():
+            reconfigure(kafka, topic, {"retention.ms": milliseconds})
+        wait_until(lambda: not advice())
 
     def test_what_the_broker_does_not_tell_is_named(self, kafka, topics, invoke, proxy):
         settings = msgspec.structs.replace(created(kafka, topics), kafka=proxy.kafka)

@@ -20,7 +20,7 @@ def test_everything_about_a_decision(settings, invoke):
     publish(kafka, topics.outcomes, [*outcomes, outcome(2, "0", "allow", "allow", key="other")], 1)
     assert invoke(settings, "explain", "a").out.splitlines() == [
         "Event a, key default, at 2023-11-15T12:00:00.000Z",
-        "  Action         block (static threshold: allow)",
+        "  Action         block (baseline: allow)",
         "  Decided by     ceiling: the ceiling on false positives overruled the learner",
         "  Probabilities  allow 75.0%, block 25.0%",
         "  Scores         model 1: 0.25; model 2: 0.5",
@@ -28,8 +28,26 @@ def test_everything_about_a_decision(settings, invoke):
         "  Read at        partition 1, event offset 7, with the labels below offset 3",
         "  Label          1 (corrected at 2023-11-15T13:00:00.000Z, 1 h later)",
         "  Before that    0 (revision 0)",
-        "  Cost           0 (static threshold: 1)",
+        "  Cost           0 (baseline: 1)",
+        "  Reasons        none: there is no state in boltzflow-state; "
+        "give the job's --state, or the --models of version m1",
     ]
+
+
+def test_the_risk_is_set_against_the_mean_score(settings, invoke):
+    publish(settings.kafka, settings.topics.decisions, [decision(scores=[0.1, 0.3], risk=0.5)])
+    said = "50.0% against a mean score of 20.0%: at the time, the learner added +1.39"
+    assert said in invoke(settings, "explain", "a").out
+
+
+def test_a_held_out_event_shows_its_amount_and_expected_cost(settings, invoke):
+    held = {"holdout": True, "decided_by": "holdout", "label_chance": 0.02}
+    publish(settings.kafka, settings.topics.decisions, [decision(amounts={"sum": 1250.5}, **held)])
+    paid = outcome(0, "1", "allow", "block", expected_cost=0.02)
+    publish(settings.kafka, settings.topics.outcomes, [paid])
+    out = invoke(settings, "explain", "a").out
+    for said in ("holdout: it would have been", "sum: 1,250.5", "was 2.0%", "Expected cost  0.02"):
+        assert said in out
 
 
 def test_models_are_named_only_in_the_version_that_decided(settings, invoke, models):

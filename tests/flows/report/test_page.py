@@ -6,7 +6,7 @@ import pytest
 
 from flows.rendering import chart_style
 from flows.report import charts
-from flows.report.findings import headline
+from flows.report.headline import headline
 from flows.report.page import write_results
 from flows.text import report_amount, report_percent
 from tests.support.browser import rendered
@@ -46,9 +46,9 @@ def test_in_a_browser_the_page_needs_nothing_and_names_stay_text(backtest, drift
     evaluation = backtest(table, names, learners=["boltzmann", "threshold"], synthetic=True)
     html = rendered(report(evaluation))
     page = Page(html)
-    expected = ["cost", "comparison", "rates", "weights", "regret", "keys", "labels", "setup"]
-    assert page.sections == expected
-    assert page.tags["svg"] == 4
+    expected = ["cost", "comparison", "rates", "calibration", "weights", "regret", "keys"]
+    assert page.sections == [*expected, "labels", "setup"]
+    assert page.tags["svg"] == 5
     assert not page.tags.keys() & {"script", "img", "link", "iframe"}
     assert all(address.startswith("#") for address in page.addresses)
     assert html.count("url(") == html.count("url(#")

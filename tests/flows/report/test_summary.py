@@ -14,6 +14,8 @@ from flows.report.periods import periods_between
 from flows.report.summary import summary
 from producers.messages.times import EARLIEST, LATEST, iso_time, milliseconds
 
+OWN_CUT = {"decisions.baseline_threshold": 0.5}
+
 
 def columns_of(evaluation):
     table = pq.read_table(evaluation.record.decisions)
@@ -43,14 +45,15 @@ def test_the_figures_are_those_of_the_decisions(backtest, drifting, monkeypatch)
     second_week = (rows // 168 == 1) & (labels == 1)
     assert evaluation.periods.length == "week"
     assert evaluation.period_rates(evaluation.main)[1, 1] == blocked[second_week].mean()
-    assert not facts["warnings"]
+    assert [each[:35] for each in facts["warnings"]] == ["The static threshold is a straw man"]
     monkeypatch.setattr(decisions, "_BATCH_ROWS", 173)
     assert summary(evaluate(evaluation.record)) == facts
 
 
 def test_the_headline_gives_the_saving_and_its_interval(backtest, drifting):
     facts = summary(backtest(drifting))
-    found = re.fullmatch(
+    assert facts["straw_man"]
+    found = re.match(
         r"On 3,000 events, boltzflow's decisions would have cost (\d+)% less than a static "
         r"threshold's\. With 95% confidence, that is (\d+)% to (\d+)% less\.",
         facts["headline"],
@@ -77,7 +80,10 @@ def test_in_shadow_mode_the_headline_is_about_the_proposals(backtest, drifting):
     assert shadow["cost_ratio"] == 1
     assert shadow["proposed"]["cost"] == acting["cost"]
     assert shadow["keys"] == acting["keys"]
-    assert shadow["headline"] == acting["headline"]
+    assert shadow["headline"] == (
+        acting["headline"].replace("decisions", "proposals")
+        + " This is shadow mode, so the actions taken were the baseline's."
+    )
 
 
 def test_without_labels_nothing_is_claimed(backtest, drifting):
@@ -92,7 +98,7 @@ def test_selective_feedback_is_estimated_only_with_an_audit(backtest, drifting):
     blind, audited = (
         backtest(
             drifting,
-            {"feedback.kind": "selective", "feedback.audit": audit},
+            {"feedback.kind": "selective", "feedback.audit": audit} | OWN_CUT,
             learners=["threshold"],
         )
         for audit in (0, 0.2)
@@ -110,8 +116,8 @@ def test_selective_feedback_is_estimated_only_with_an_audit(backtest, drifting):
 
 def test_labels_that_an_earlier_system_chose_are_warned_of(backtest, drifting):
     labels = np.where(drifting["scores"] > 0.5, drifting["label"], -1)
-    (warning,) = summary(backtest(drifting | {"label": labels}))["warnings"]
-    assert "labels 100% of the events that the static threshold gives block, but 0%" in warning
+    (warning,) = summary(backtest(drifting | {"label": labels}, OWN_CUT))["warnings"]
+    assert "labels 100% of the events that your threshold of 0.5 gives block, but 0%" in warning
 
 
 @pytest.mark.parametrize(
@@ -139,7 +145,7 @@ def test_no_threshold_beats_the_best_in_hindsight(events, mistakes, block_comes_
     least = min(costs[labels, (scores > edge).astype(int)].sum() for edge in [-1, *scores])
     costs = costs[:, ::-1] if block_comes_first else costs
     search = ThresholdSearch(costs)
-    search.add(scores, labels)
+    search.add(scores, costs[labels])
     assert costs[labels, search.actions(scores, search.best())].sum() == least
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 
 import msgspec
 import numpy as np
@@ -154,10 +155,9 @@ def test_an_array_that_starts_afresh_is_logged_once(archive, monkeypatch, caplog
     harness = continued(archive, "crashed")
     assert harness.engine.policy.learner.state["extra"][0].tolist() == [7, 7, 7]
     continued(archive, "warm")
-    assert [one.getMessage() for one in caplog.records if one.levelno >= logging.WARNING] == [
-        "Partition 0 starts extra of adaptive afresh.",
-        "Partition 0 starts warm, but starts extra of adaptive afresh.",
-    ]
+    cold, warm = (one.getMessage() for one in caplog.records if one.levelno >= logging.WARNING)
+    assert re.match(r"Partition 0 starts [^;]*extra[^;]* of adaptive afresh", cold)
+    assert re.match(r"Partition 0 starts warm, but .*extra[^;]* of adaptive afresh", warm)
 
 
 def test_each_change_of_learners_is_one_line(tmp_path, caplog):

@@ -160,7 +160,7 @@ def test_events_without_leaves_neither_read_nor_teach_them():
 )
 def test_a_key_stays_small_and_touches_no_other(classes, models, leaves):
     learner = adaptive(1 - np.eye(classes), models, LeafLayout(0, (leaves,) * 200))
-    assert sum(part.nbytes for part in learner.state.initial.values()) <= 300_000
+    assert sum(part.nbytes for part in learner.state.initial.values()) <= 300_000 + 800 * classes
     batch = noisy_stream(learner, 100, 0)
     batch.rows.leaves[:] = np.random.default_rng(0).integers(leaves, size=(100, 200))
     batch.rows.slot[:] = 1
@@ -186,12 +186,18 @@ def test_the_stored_layout_is_that_which_users_have():
         "cohort_ends": ("<f8", (5,)),
         "crowd": ("<f8", (2, 3)),
         "shares": ("<f8", (4, 16)),
+        "has_own_baseline": ("<i8", ()),
+        "risk_losses": ("<f8", (9, 2, 2, 5)),
+        "risk_weights": ("<f8", (5,)),
+        "risk_stage": ("<i8", ()),
     }
     assert {name: (one.base.str, one.shape) for name, one in learner.context_fields.items()} == {
         "number": ("<f8", ()),
         "gaps": ("<f4", (2,)),
         "votes": ("<u2", (16,)),
         "said": ("<i2", (1, 11)),
+        "own_baseline": ("<u2", ()),
+        "risks": ("<f4", (5,)),
     }
 
 

@@ -51,7 +51,7 @@ class Guarded:
 
     def process(self, batch):
         self.learner.process(batch)
-        guard, proposed = self.guards.apply(batch)
+        guard, proposed, *_ = self.guards.apply(batch)
         self.names += [self.guards.names[each] if each >= 0 else None for each in guard]
         self.proposed += proposed.tolist()
         return batch.rows.action
@@ -140,6 +140,43 @@ def test_capacity_holds_in_every_sliding_hour_and_is_used(gaps, limit, start):
 
 
 @quick
+@given(any_options, st.integers(0, 99))
+def test_the_baseline_passes_the_same_guards_as_a_learner_that_follows_it(options, seed):
+    guarded = Guarded(WITH_REVIEW, options)
+    batch = guarded.ready(noisy_stream(guarded.learner, 300, seed, keys=2, delay=20))
+    guarded.learner.process(batch)
+    result = guarded.guards.apply(batch)
+    np.testing.assert_array_equal(batch.rows.action, batch.rows.baseline)
+    np.testing.assert_array_equal(result.proposed, result.proposed_baseline)
+
+
+@pytest.mark.parametrize("setting", ["capacity_per_hour", "shared_capacity_per_hour"])
+@pytest.mark.parametrize("gap", [7_200, 0])
+def test_places_go_to_the_events_where_they_save_most(setting, gap):
+    """Ten times as many ask as there are places: evenly, or in a batch every hour."""
+    costs = CostModel(np.zeros((2, 3)), {"amount": [[0, 1, 0], [1, 0, 0]]})
+    guarded, order = (
+        Guarded(Problem(costs), GuardOptions(**{setting: {REVIEW: 50}})),
+        np.arange(5000),
+    )
+    amounts = np.random.default_rng(0).lognormal(3, 1.2, (5000, 1))
+    times = order // 500 * (HOUR + 61_000) + order % 500 * gap
+    reviewed = guarded.process(guarded.stream([0.5] * 5000, times=times, amounts=amounts)) == REVIEW
+    by_hour = amounts.reshape(10, 500)
+    assert 400 < reviewed.sum() <= 510
+    assert (
+        amounts[reviewed].sum() > 0.6 * np.sort(by_hour)[:, -50:].sum() > 2 * by_hour[:, :50].sum()
+    )
+
+
+def test_a_shared_capacity_counts_all_keys_and_holds_beside_their_own():
+    options = GuardOptions(capacity_per_hour={REVIEW: 2}, shared_capacity_per_hour={REVIEW: 3})
+    guarded = Guarded(WITH_REVIEW, options)
+    batch = guarded.stream([0.5] * 6, slots=np.array([0, 0, 0, 1, 1, 2]))
+    assert (guarded.process(batch) == REVIEW).tolist() == [True, True, False, True, False, False]
+
+
+@quick
 @given(any_options, st.integers(0, 99), st.lists(st.integers(0, 550), max_size=20))
 def test_batching_changes_nothing(options, seed, cuts):
     (whole, expected), (pieces, batch) = drawing(options, seed), drawing(options, seed)
@@ -204,7 +241,8 @@ def test_with_more_classes_the_ceiling_covers_every_action_but_the_first():
     batch = guarded.ready(noisy_stream(guarded.learner, 40_000, 0, delay=50))
     process_steps(guarded.process, batch, batch.steps[:39_000])
     labels = batch.feedback.label[np.argsort(batch.feedback.row)][:19_000]
-    assert (batch.rows.baseline[:19_000][labels == 0] > 0).mean() > 0.05
+    unguarded = batch.rows.scores[:19_000].mean(axis=1).argmax(axis=1)
+    assert (unguarded[labels == 0] > 0).mean() > 0.05
     assert 0.006 < (batch.rows.action[:19_000][labels == 0] > 0).mean() <= 0.01
 
 
@@ -251,9 +289,9 @@ def test_hostile_beliefs_and_state_still_give_actions_within_capacity(options, s
     state.grow(2)
     for array in (batch.rows.belief, batch.rows.scores, batch.feedback.weight):
         spoil(array, random)
-    for name in state.initial.keys() - {"capacity_used", "capacity_minute"}:
+    for name in state.initial.keys() - {*state.limits, "capacity_used", "baseline_capacity_used"}:
         spoil(state[name], random)
-    _, proposed = guarded.guards.apply(batch)
+    proposed = guarded.guards.apply(batch).proposed
     assert {*proposed, *batch.rows.action} <= {ALLOW, BLOCK, REVIEW}
     if options.capacity_per_hour == {BLOCK: 0} and options.block_above is None:
         assert BLOCK not in proposed

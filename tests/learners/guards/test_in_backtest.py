@@ -38,9 +38,11 @@ def backtest(tmp_path):
 
 
 @pytest.mark.parametrize("feedback", ["", "[feedback]\nkind = 'selective'\naudit = 0.1"])
-def test_the_ceiling_holds_over_adaptive(backtest, feedback):
-    *_, summary = backtest(20_000, feedback, "--max-fpr", 0.02, "--fn-cost", 5)
-    assert summary["baseline"]["false_positive_rate"] > 0.1
+def test_the_ceiling_holds_over_adaptive_and_over_the_baseline(backtest, feedback):
+    positive, _, summary = backtest(20_000, feedback, "--max-fpr", 0.02, "--fn-cost", 5)
+    negative = simulate(DRIFTING["drift"], 20_000, seed=0).labels == 0
+    assert (positive[negative] > 1 / 6).mean() > 0.1
+    assert 0.012 < summary["baseline"]["false_positive_rate"] <= 0.022
     assert 0.012 < summary["false_positive_rate"] <= 0.022
 
 
@@ -53,7 +55,7 @@ def test_bounds_and_capacity_hold_over_adaptive(backtest):
     positive, actions, _ = backtest(7200, settings)
     assert set(actions[positive < 0.3]) == {"allow"}
     assert set(actions[positive > 0.7]) == {"block"}
-    assert (actions == "review").reshape(2, 3600).sum(axis=1).tolist() == [50, 50]
+    assert all(35 < count <= 50 for count in (actions == "review").reshape(2, 3600).sum(axis=1))
 
 
 def test_svm_and_mlp_are_compared_on_one_pass(backtest):

@@ -25,6 +25,20 @@ def ready(kafka):
     return topics
 
 
+def test_baselines_fields_losses_and_sources(kafka, ready):
+    with connect(kafka, ready) as client:
+        client.event("a", scores=0.5, baseline="block", fields={"amount": 12.5})
+        client.label("a", 1, cost=9, source="chargeback")
+        client.retract("a", source="bank")
+    records = (*read_topic(kafka, ready.events), *read_topic(kafka, ready.labels))
+    name = {"id": "a", "key": "default"}
+    assert [json.loads(record.value) for record in records] == [
+        name | {"scores": 0.5, "baseline": "block", "amount": 12.5},
+        name | {"label": 1, "cost": 9, "source": "chargeback"},
+        name | {"retract": True, "source": "bank"},
+    ]
+
+
 def test_every_form_of_message(kafka, ready):
     with connect(kafka, ready) as client:
         client.event(7, np.array([0.5, np.nan]), key="k", time=datetime(1970, 1, 2))

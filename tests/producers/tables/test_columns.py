@@ -9,6 +9,7 @@ import pytest
 
 from producers.errors import InputError
 from producers.messages.formats import sharded_key
+from producers.tables.frames import frame_events
 from producers.tables.reader import FeatureSpec, open_table
 from producers.tables.settings import TableSettings
 from tests.support.tables import Row, parquet, rows_of
@@ -169,3 +170,12 @@ def test_a_generated_table_says_so(table):
 def test_a_table_that_does_not_fit_is_refused(table, columns, wanted, settings, cause):
     with pytest.raises(InputError, match=cause):
         rows_of(table(**columns), wanted, **settings)
+
+
+@pytest.mark.parametrize("ends", [(0, 999), (999, 0)])
+def test_scores_on_a_named_scale_come_as_written(table, ends):
+    with open_table(table(scores=[0, 999]), TableSettings(), score_range=ends) as source:
+        assert next(source.chunks()).scores.tolist() == [[0], [999]]
+    frame = pa.table({"id": [1, 2], "scores": [5, 1000]})
+    with pytest.raises(InputError, match=r"row 2, column scores: .*1000 is outside --score-range"):
+        frame_events(frame, TableSettings(), None, 0, score_range=ends)

@@ -1,0 +1,71 @@
+"""Warns once if a running engine's outcomes show its static threshold to be a straw man."""
+
+import logging
+
+import numpy as np
+
+from flows.baseline_check import BaselineCheck
+from flows.settings.setup import Setup
+from learners.costs import ALLOW, NEGATIVE, cheapest_actions
+from learners.engine.engine import Engine
+from learners.engine.pricing import action_costs, matrices_of
+from learners.engine.results import Outcomes
+from learners.problem import mean_scores
+
+_FIRST_NEGATIVES = 100
+"""Positives often come sooner, so nothing counts until this many negatives have come."""
+_FIRST_LOOK, _LAST_LOOK = 5_000, 320_000
+"""In labels since the start. It looks again whenever their number has doubled."""
+
+log = logging.getLogger(__name__)
+
+
+class BaselineLog:
+    """Runs a `BaselineCheck` on one partition, unless the user has given a baseline."""
+
+    def __init__(self, setup: Setup, engine: Engine, partition: int) -> None:
+        self._setup, self._counters, self._partition = setup, engine.counters, partition
+        self._check, self._negatives, self._labels, self._next_look = (
+            BaselineCheck(),
+            0,
+            0,
+            _FIRST_LOOK,
+        )
+        config = setup.engine
+        can_tell = config.sampling.labelled_actions.all() or config.sampling.share > 0
+        self._is_on = can_tell and setup.problem.labels == 2 and config.baseline_threshold is None
+
+    def add(self, outcomes: Outcomes) -> None:
+        if not self._is_on:
+            return
+        first = (outcomes.matches["revision"] == 0) & (outcomes.costs.label >= 0)
+        table, rows, labels = outcomes.table, outcomes.rows[first], outcomes.costs.label[first]
+        if self._negatives < _FIRST_NEGATIVES:
+            self._negatives += int((labels == NEGATIVE).sum())
+            return
+        belief = mean_scores(table["scores"][rows])
+        matrices = matrices_of(self._counters.matrix, table, rows)
+        costs, flagged = action_costs(matrices, labels), cheapest_actions(belief, matrices) != ALLOW
+        # With further actions, no one cut is a rival.
+        extra = costs[:, 0] - costs[:, 1] if costs.shape[1] == 2 else np.zeros(len(rows))
+        self._check.add(belief[:, 1], labels, table["weight"][rows], extra, flagged)
+        self._labels += len(rows)
+        if self._labels >= self._next_look:
+            self._next_look = 2 * self._labels
+            self._is_on = not self._warn() and self._labels < _LAST_LOOK
+
+    def _warn(self) -> bool:
+        if self._counters.by_name()["events_with_baseline"] or not (
+            fault := self._check.straw_man()
+        ):
+            return False
+        causes = [fault.calibration_fault()] * fault.miscalibrated
+        if fault.cut is not None:
+            low, high = self._setup.settings.models.score_range or (0, 1)
+            causes.append(f"a fixed cut at {low + fault.cut * (high - low):g} costs much less")
+        log.warning(
+            "Partition %d: the static threshold is a straw man, so a saving against it means "
+            "little: %s. Give the rule that you use as --baseline-threshold.",
+            *(self._partition, ", and ".join(causes)),
+        )
+        return True

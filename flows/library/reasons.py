@@ -1,0 +1,22 @@
+"""What `Engine.explain` reads of a live engine."""
+
+from flows.reasons import KeyHistory, without_conditions
+from flows.settings.setup import Setup
+from learners.engine.engine import Engine
+from learners.engine.keys import OVERFLOW
+from learners.reasons.evidence import labelled_entries, read_evidence
+from learners.reasons.shifts import key_state
+
+
+def key_history(setup: Setup, engine: Engine, key: str) -> KeyHistory | str:
+    """Copies, so that the search for reasons needs no lock. A text says why there are none."""
+    if note := without_conditions(setup):
+        return note
+    learner, names = engine.policy.learner, engine.keys.names
+    is_known = key in names or OVERFLOW in names
+    if not is_known or (slot := engine.keys.slot(key)) >= learner.state.slots:
+        return f"adds nothing: it has decided no event of the key {key}"
+    entries = labelled_entries(*engine.ledger.live_entries(), engine.config)
+    log, since = engine.records_of(slot)
+    evidence = read_evidence(entries, log, engine.config, slot, since)
+    return KeyHistory(key_state(learner, slot), evidence)

@@ -1,0 +1,172 @@
+"""Gathers a published decision's reasons: its event, its models, and its key's saved learner."""
+
+from contextlib import closing, suppress
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from flows.codecs.decoding import Decoder
+from flows.codecs.outputs import Decision
+from flows.errors import JobError
+from flows.operations.lookup import find_event
+from flows.reasons import Explainer, KeyHistory, Reasons, without_conditions
+from flows.settings.names import Naming
+from flows.settings.setup import PRECOMPUTED, Setup, resolve_setup
+from flows.settings.tree import Settings
+from flows.state.checkpoint import Checkpoint, read_checkpoint
+from flows.state.files import UNCHECKED_FORMAT
+from flows.state.folder import StateFolder
+from flows.state.store import FolderStore
+from learners.classifiers.scorer import load_scorer
+from learners.engine.consistency import check_snapshot
+from learners.engine.decision_log import DecisionLog
+from learners.engine.inputs import ScoredBatch
+from learners.engine.keys import OVERFLOW
+from learners.engine.scoring import published_scores
+from learners.errors import DamageError, LearnerError
+from learners.reasons.evidence import read_evidence, saved_entries
+from learners.reasons.shifts import key_state
+from learners.registry import build_learner
+from learners.state.keyed import StoredState
+
+_ATTEMPTS = 3
+_FAILURES = JobError, LearnerError, OSError
+
+
+class ReasonFinder:
+    """It only reads, so the job may be running. What it cannot find, it says in one line."""
+
+    def __init__(self, settings: Settings, naming: Naming) -> None:
+        """`naming` is that of the settings' own models."""
+        self._settings, self._given = settings, naming
+        self._state = StateFolder(Path(settings.job.state))
+        self._explainers: dict[tuple[str, str, str], Explainer] = {}
+
+    def naming(self, decision: Decision) -> Naming:
+        with suppress(*_FAILURES):
+            setup = self._explainer(decision).setup
+            if setup.scorer:
+                return Naming(setup.vocabulary.labels, setup.scorer.names, setup.models_version)
+        return self._given
+
+    def reasons(self, decision: Decision) -> Reasons | str:
+        try:
+            explainer = self._explainer(decision)
+            event = self._event(decision, explainer.setup)
+            return explainer.reasons(event, self._key(decision, explainer.setup))
+        except _FAILURES as error:
+            return f"none: {_said(error)}"
+
+    def _explainer(self, decision: Decision) -> Explainer:
+        versions = decision.versions.models, decision.versions.settings, decision.versions.job
+        if versions not in self._explainers:
+            self._explainers[versions] = Explainer(self._setup(decision))
+        return self._explainers[versions]
+
+    def _setup(self, decision: Decision) -> Setup:
+        """With the settings of the time if the state has them, and else with those given."""
+        versions, settings = decision.versions, self._settings
+        if versions.models == PRECOMPUTED:
+            raise JobError("the job had no models, as its events carry their scores")
+        folder = settings.models.path if self._given.version == versions.models else None
+        try:
+            self._check_state(decision)
+            # Asked for no models, it reads the settings alone.
+            tables = self._state.kept_tables(PRECOMPUTED, _file_name(versions.settings))
+            settings = msgspec.convert(tables, Settings)
+        except _FAILURES as error:
+            if not folder:
+                wanted = f"the --models of version {versions.models}"
+                raise JobError(f"{_said(error)}; give the job's --state, or {wanted}") from None
+        kept = self._state.path / "models" / _file_name(versions.models)
+        if not folder and not kept.is_dir():
+            raise JobError(
+                f"the job has other models now; give those of version {versions.models} as --models"
+            )
+        path = Path(folder or kept)
+        scorer = load_scorer(path, leaf_model=settings.models.leaf_model, compiled=False)
+        if scorer.version != versions.models:
+            raise JobError(f"the models in {path} are damaged; give the originals as --models")
+        models = replace(settings.models, path=str(path))
+        return resolve_setup(replace(settings, models=models), scorer)
+
+    def _check_state(self, decision: Decision) -> None:
+        if not self._state.exists():
+            raise JobError(f"there is no state in {self._state.path}")
+        if self._state.identity().job != decision.versions.job:
+            raise JobError(f"the state in {self._state.path} is another job's")
+
+    def _event(self, decision: Decision, setup: Setup) -> ScoredBatch:
+        topic, decoder = self._settings.topics.events, Decoder(setup)
+        if (message := find_event(self._settings, decision.offsets)) is None:
+            raise JobError(f"{topic} no longer holds the event")
+        events, rejections = decoder.events([message], lambda row: decision.time)
+        if rejections or (events.ids[0], events.keys[0]) != (decision.id, decision.key):
+            raise JobError(f"{topic} has another message at the event's offset")
+        scores = setup.score(events)
+        if not scores.has_leaves[0]:
+            raise JobError("the event carried its scores, and no features")
+        own = published_scores(scores.classes)[0]
+        if len(own) != len(decision.scores) or not np.allclose(own, decision.scores, atol=1e-5):
+            raise JobError(f"the event in {topic} does not give the decision's scores")
+        labels = decoder.labels([], lambda row: decision.time)[0]
+        return ScoredBatch(events, scores, labels, np.zeros(1, np.int64))
+
+    def _key(self, decision: Decision, setup: Setup) -> KeyHistory | str:
+        try:
+            self._check_state(decision)
+            return without_conditions(setup) or self._read_key(decision, setup)
+        except _FAILURES as error:
+            return f"unknown: {_said(error)}"
+
+    def _read_key(self, decision: Decision, setup: Setup) -> KeyHistory:
+        """A running job can delete a file meanwhile, but then it has a later checkpoint."""
+        folder, attempts = self._state.partition(decision.offsets.partition), 0
+        while True:
+            if not (checkpoint := read_checkpoint(folder)):
+                raise JobError("the job has saved no checkpoint yet")
+            try:
+                with closing(FolderStore(folder)) as store:
+                    return _saved_key(store, checkpoint, setup, decision.key)
+            except DamageError:
+                if (attempts := attempts + 1) == _ATTEMPTS:
+                    raise
+
+
+def _saved_key(store: FolderStore, checkpoint: Checkpoint, setup: Setup, key: str) -> KeyHistory:
+    saved, config = checkpoint.engine, setup.engine
+    if checkpoint.format == UNCHECKED_FORMAT or not saved.ledger:
+        raise JobError("the state has an older format, which the job upgrades when it starts")
+    check_snapshot(store, saved, config.problem.labels, config.problem.actions)
+    policy = next((one for one in saved.policies if one.spec.id == config.policy.id), None)
+    if policy is None:
+        raise JobError("the job has had other models or another learner since")
+    name = key if key in saved.keys else OVERFLOW
+    slot = saved.keys.index(name) if name in saved.keys else len(saved.keys)
+    if slot >= len(policy.learner.positions):
+        raise JobError("the key is newer than the job's last checkpoint")
+    logs = {log: saved.open_log(store, log) for log in ("learners", "records", "names", "journal")}
+    learner = build_learner(setup.learner, config.problem, config.policy.options)
+    learner.state.grow(1)
+    StoredState(learner.state, logs["learners"]).adopt(
+        np.zeros(1, np.int64), logs["learners"], policy.learner, np.array([slot])
+    )
+    entries = saved_entries(logs["journal"], saved.ledger.queues["journal"], config)
+    decisions = DecisionLog(logs["records"], logs["names"], saved.schemas)
+    evidence = read_evidence(entries, decisions, config, slot, saved.resets.get(slot, 0))
+    return KeyHistory(key_state(learner, 0), evidence)
+
+
+def _file_name(version: str) -> str:
+    """Anyone may have written the decision, so its versions must not lead out of the state."""
+    if not version.isalnum() or len(version) > 64:
+        raise JobError("the decision's versions cannot be right")
+    return version
+
+
+def _said(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"cannot read {error.filename}: {error.strerror}"
+    return error.finding if isinstance(error, DamageError) else str(error)

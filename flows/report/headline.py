@@ -1,0 +1,172 @@
+"""The sentences that a backtest leads with."""
+
+from collections.abc import Callable
+
+from flows.backtest.suspect_blocks import LEAST_BLOCKS
+from flows.report import doubts
+from flows.report.evaluation import Evaluation
+from flows.report.intervals import Interval, Saving
+from flows.report.plurals import counted
+from flows.report.straw_man import straw_man
+from flows.report.unknown import SavingRange
+from flows.text import report_amount, report_percent
+
+
+def headline(evaluation: Evaluation) -> list[str]:
+    """A sentence on the saving, and those without which it would mislead."""
+    survey, found = evaluation.survey, evaluation.saving_range(evaluation.featured)
+    saving = evaluation.labelled_saving(evaluation.featured)
+    if saving is None:
+        why = "none is mature yet, so" if survey.left_out == survey.events else "with no labels,"
+        return [
+            f"boltzflow decided {_events(evaluation, survey.events)}; {why} the cost is unknown."
+        ]
+    if found and evaluation.is_censored:
+        sentences = _of_range(evaluation, found, saving)
+    else:
+        sentences = _of_saving(evaluation, saving)
+    if doubt := doubts.of_outliers(evaluation, evaluation.featured):
+        sentences[0] = f"{sentences[0].removesuffix('.')}, but {doubt.caveat}."
+        sentences += _without_outliers(evaluation)
+    if doubt := doubts.of_blocks(evaluation):
+        sentences[:1] = [
+            f"The saving cannot be trusted: {doubt.caveat}.",
+            f"If the labels are right all the same, then o{sentences[0][1:]}",
+        ]
+    if evaluation.baseline.guarded:
+        sentences.append("The same guards apply to both.")
+    if survey.positives == survey.labelled < survey.events:
+        sentences.append("But only positives have a label, so no false alarm is counted.")
+    elif hidden := _hidden_blocks(evaluation):
+        sentences.append(
+            f"But that leaves out {counted(hidden, 'event')} without a label that "
+            f"{evaluation.baseline.in_text} blocks, and boltzflow may allow."
+        )
+    if fault := straw_man(evaluation):
+        sentences.append(fault.caveat)
+    if evaluation.record.engine.guards.shadow:
+        sentences.append("This is shadow mode, so the actions taken were the baseline's.")
+    return sentences
+
+
+def live_estimate(evaluation: Evaluation) -> str | None:
+    """With chargebacks: what a job would have made of the same events."""
+    if (live := evaluation.chargeback) is None:
+        return None
+    if (saving := live.estimated_saving) is None:
+        return f"A live job's saving cannot be known: {live.reason}."
+    size, interval, show, unit = _measure(saving)
+    if size == 0 and interval in (None, (0, 0)):
+        return "A live job would have seen no difference."
+    ends = ""
+    if interval and interval[0] < interval[1]:
+        ends = f" (95% interval: {_between(interval, show)})"
+    return f"A live job would have estimated {_signed(size, show)}{unit}{ends}."
+
+
+def _of_saving(evaluation: Evaluation, saving: Saving) -> list[str]:
+    survey, theirs = evaluation.survey, evaluation.baseline.decisions
+    kind = "mature " if survey.left_out else "labelled " * (survey.labelled < survey.events)
+    opening = (
+        f"On {_events(evaluation, survey.labelled, kind)}, {_ours(evaluation)} would have cost"
+    )
+    if saving.per_event == 0:
+        return [f"{opening} the same as {theirs}."]
+    size, interval, show, unit = _measure(saving)
+    verdict = f"{opening} {_signed(size, show)}{unit} than {theirs}"
+    if interval is None:
+        return [f"{verdict}{_unsure(evaluation)}."]
+    if interval[0] <= 0 <= interval[1]:
+        return [f"{verdict}, a difference that could be chance."]
+    return [f"{verdict}.", f"With 95% confidence, that is {_between(interval, show)}{unit}."]
+
+
+def _of_range(evaluation: Evaluation, found: SavingRange, labelled: Saving) -> list[str]:
+    survey, theirs = evaluation.survey, evaluation.baseline.decisions
+    events = _events(evaluation, survey.labelled + found.events, "mature " * bool(survey.left_out))
+    ends = _between(found.per_event, report_amount) + " per event"
+    if found.share:
+        ends = _between(found.share, report_percent)
+    differing = f"{found.differing:,}" if found.differing else "none"
+    cause = (
+        f"The table cannot tell the labels of {found.events:,} events, and the two differ on "
+        f"{differing} of them"
+    )
+    if found.events == 1:
+        sides = "differ" if found.differing else "agree"
+        cause = f"The table cannot tell the label of 1 event, on which the two {sides}"
+    if not found.sign_is_known:
+        return [
+            f"On {events}, it cannot be known whether {_ours(evaluation)} would have cost less "
+            f"or more than {theirs}.",
+            f"{cause}: the truth lies anywhere from {ends}.",
+        ]
+    opening = f"On {events}, {_ours(evaluation)} would have cost"
+    if found.total == (0, 0):
+        return [f"{opening} the same as {theirs}."]
+    verdict, interval = f"{opening} {ends} than {theirs}", labelled.per_event_interval
+    if interval is None:
+        verdict += _unsure(evaluation)
+    elif min(map(abs, found.total)) <= (interval[1] - labelled.per_event) * survey.labelled:
+        verdict += ", a difference that could be chance"
+    return [f"{verdict}.", f"{cause}."]
+
+
+def _without_outliers(evaluation: Evaluation) -> list[str]:
+    found = evaluation.outliers(evaluation.featured)
+    if not found or evaluation.is_censored:
+        return []
+    ours = evaluation.featured.total - sum(one.cost for one in found.events)
+    theirs = evaluation.static.total - sum(one.baseline_cost for one in found.events)
+    events = evaluation.survey.labelled - len(found.events)
+    rest = f"{_signed((theirs - ours) / events, report_amount)} per event"
+    if (ratio := evaluation.ratio(ours, theirs)) is not None:
+        rest = _signed(1 - ratio, report_percent)
+    return [f"On the other events, that is {rest}."]
+
+
+def _hidden_blocks(evaluation: Evaluation) -> int:
+    """The baseline's blocks without a label, if it is mostly blocks that no figure counts."""
+    baseline, flags = evaluation.acting, evaluation.record.costs.flags
+    labelled, taken = baseline.outcomes.sum(axis=0)[flags].sum(), baseline.taken[flags].sum()
+    usual = evaluation.survey.labelled / evaluation.survey.events
+    is_rare = taken * usual >= LEAST_BLOCKS and labelled < taken * usual / 2
+    return int(taken - labelled) if is_rare and not evaluation.record.blanks else 0
+
+
+def _ours(evaluation: Evaluation) -> str:
+    return f"boltzflow's {'proposals' if evaluation.record.engine.guards.shadow else 'decisions'}"
+
+
+def _unsure(evaluation: Evaluation) -> str:
+    """Why there is no interval, unless a doubt says so."""
+    if evaluation.is_in_doubt(evaluation.featured):
+        return ""
+    return ", but there is too little evidence to be sure of it"
+
+
+def _events(evaluation: Evaluation, number: int, kind: str = "") -> str:
+    return counted(number, f"{kind}{'synthetic ' * evaluation.record.synthetic}event")
+
+
+def _measure(saving: Saving) -> tuple[float, Interval | None, Callable[[float], str], str]:
+    """As a share, where there is one."""
+    if saving.share is None:
+        return saving.per_event, saving.per_event_interval, report_amount, " per event"
+    return saving.share, saving.share_interval, report_percent, ""
+
+
+def _signed(saved: float, show: Callable[[float], str]) -> str:
+    return f"{show(abs(saved))} {'less' if saved >= 0 else 'more'}"
+
+
+def _between(ends: Interval, show: Callable[[float], str]) -> str:
+    low, high = ends
+    if low < 0 < high:
+        return f"{_signed(low, show)} to {_signed(high, show)}"
+    near, far = sorted(ends, key=abs)
+    return (
+        _signed(far, show)
+        if show(near) == show(far)
+        else f"{show(abs(near))} to {_signed(far, show)}"
+    )

@@ -1,0 +1,144 @@
+"""Sets of one feature's values, as the bits of an integer, and those sets in words.
+
+A model's splits cut a feature's values into a few bins. Any path through a tree then allows a set
+of bins, and merging two bounds is a bitwise and.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+
+import numpy as np
+
+from learners.arrays import Ints
+from learners.classifiers.lightgbm_file import LightGbmFile
+from learners.errors import LearnerError
+
+_ZERO = float(np.float32(1e-35))
+"""LightGBM reads anything nearer to zero as zero, and writes this for a split at zero."""
+_LARGEST = float(np.finfo(np.float32).max)
+_DEFAULT_LEFT = 2
+_NEVER_MISSING, _ZERO_IS_MISSING = 0, 1
+_CATEGORIES_PER_TERM = 8
+
+
+class Numbers:
+    """The intervals between a feature's thresholds, and a last bin for a missing value."""
+
+    def __init__(self, name: str, file: LightGbmFile, column: int, splits: Ints) -> None:
+        self._name, self._trees = name, file.trees
+        missing = set((file.trees.decision_types[splits] >> 2).tolist())
+        edges = {_edge(threshold) for threshold in set(file.trees.thresholds[splits].tolist())}
+        edges |= {-_ZERO, _ZERO} if _ZERO_IS_MISSING in missing else set()
+        self._edges = sorted(edges - {_LARGEST})
+        self._missing = 2 << len(self._edges)
+        self.all = 2 * self._missing - 1
+        self._tells_missing = missing != {_NEVER_MISSING}
+        self._is_flag = column in file.zero_to_one and self._edges == [_ZERO]
+
+    def left_of(self, split: int) -> int:
+        """The values that this split sends to its left child."""
+        kind = int(self._trees.decision_types[split])
+        left = (2 << bisect_left(self._edges, _edge(self._trees.thresholds[split]))) - 1
+        zero = 1 << bisect_left(self._edges, 0.0)
+        if kind >> 2 == _NEVER_MISSING:
+            return left | self._missing if left & zero else left
+        default = self._missing | (zero if kind >> 2 == _ZERO_IS_MISSING else 0)
+        return left | default if kind & _DEFAULT_LEFT else left & ~default
+
+    def length(self, values: int) -> float:
+        """How much there is to read, in terms."""
+        return 1.0
+
+    def text(self, values: int) -> list[str]:
+        """Alternatives, of which one holds. Where the model knows no missing value, it is zero."""
+        numbers = values & (self._missing - 1)
+        if numbers == self._missing - 1:
+            return [f"{self._name} is not missing"]
+        runs = re.finditer("1+", f"{numbers:b}"[::-1])
+        parts = [self._interval(run.start(), run.end() - 1) for run in runs]
+        if values & self._missing and self._tells_missing:
+            parts.append(f"{self._name} is missing")
+        return parts
+
+    def _interval(self, first: int, last: int) -> str:
+        if self._is_flag:
+            return f"{self._name} = {first}"
+        low = self._edges[first - 1] if first else None
+        high = self._edges[last] if last < len(self._edges) else None
+        if (low, high) == (-_ZERO, _ZERO):
+            return f"{self._name} = 0"
+        if low is None:
+            assert high is not None
+            number, below = _bound(high)
+            return f"{self._name} {'<=' if below else '<'} {number}"
+        number, below = _bound(low)
+        if high is None:
+            return f"{self._name} {'>' if below else '>='} {number}"
+        top, top_below = _bound(high)
+        return f"{number} {'<' if below else '<='} {self._name} {'<=' if top_below else '<'} {top}"
+
+
+class Categories:
+    """A bin for each category that a split names, and a last one for any other or none."""
+
+    def __init__(self, name: str, file: LightGbmFile, column: int, splits: Ints) -> None:
+        self._name, self._trees = name, file.trees
+        self._names: Sequence[str] = file.categories.get(column, ())
+        named = 0
+        for split in splits.tolist():
+            named |= self.left_of(split)
+        self._other = 1 << named.bit_length()
+        self.all = named | self._other
+
+    def left_of(self, split: int) -> int:
+        number = int(self._trees.thresholds[split])
+        start, end = self._trees.set_starts[number : number + 2]
+        return int.from_bytes(self._trees.set_words[start:end].astype("<u4").tobytes(), "little")
+
+    def length(self, values: int) -> float:
+        return 1 + (self._listed(values).bit_count() - 1) / _CATEGORIES_PER_TERM
+
+    def text(self, values: int) -> list[str]:
+        codes = (bit.start() for bit in re.finditer("1", f"{self._listed(values):b}"[::-1]))
+        names = [self._names[code] if code < len(self._names) else str(code) for code in codes]
+        if len(names) == 1:
+            return [f"{self._name} {'!=' if values & self._other else '='} {names[0]}"]
+        return [f"{self._name} {'not in' if values & self._other else 'in'} {{{', '.join(names)}}}"]
+
+    def _listed(self, values: int) -> int:
+        return self.all & ~values if values & self._other else values
+
+
+Bins = Numbers | Categories
+
+
+def bins_of(name: str, file: LightGbmFile, column: int) -> Bins:
+    splits = np.flatnonzero(file.trees.columns == column)
+    categorical = file.trees.decision_types[splits] & 1
+    if categorical.min() != categorical.max():
+        raise LearnerError(f"{file.name} splits {name} both as a number and as a category")
+    return (Categories if categorical[0] else Numbers)(name, file, column, splits)
+
+
+def number_text(value: float | np.floating) -> str:
+    """The fewest digits that give the same 32-bit float."""
+    single = np.float32(value)
+    if single and not 1e-6 <= abs(single) < 1e15:
+        return np.format_float_scientific(single, trim="-")
+    return f"{float(np.format_float_positional(single)):z,}".removesuffix(".0")
+
+
+def _edge(threshold: float) -> float:
+    """Features are 32-bit floats, so this is the greatest one that goes left."""
+    threshold = min(max(float(threshold), -_LARGEST), _LARGEST)
+    single = np.float32(threshold)
+    return float(single if float(single) <= threshold else np.nextafter(single, -np.inf))
+
+
+def _bound(edge: float) -> tuple[str, bool]:
+    """The shorter of the numbers on the two sides of an edge, and whether it is the lower one."""
+    if abs(edge) == _ZERO:
+        return "0", edge > 0
+    below, above = number_text(edge), number_text(np.nextafter(np.float32(edge), np.inf))
+    return (below, True) if len(below) <= len(above) else (above, False)
