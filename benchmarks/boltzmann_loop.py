@@ -15,12 +15,13 @@ from collections.abc import Callable
 import numpy as np
 
 from learners.arrays import Floats
-from learners.batch import Batch, Feedback, Rows
+from learners.batch import Batch, Feedback
 from learners.costs import CostModel
 from learners.learner import Learner
 from learners.problem import Problem
 from learners.registry import build_learner
 from learners.stream import stream_batch
+from tests.support.batches import rows_among
 
 BETA, DECAY = 100.0, 0.1
 MODELS = 3
@@ -56,7 +57,7 @@ def micro_batches(stream: Batch) -> list[Batch]:
         batches.append(
             Batch(
                 np.where(steps >= 0, np.cumsum(steps >= 0) - 1, -np.cumsum(steps < 0)),
-                Rows(*(column[rows] for column in stream.rows)),
+                rows_among(stream.rows, rows),
                 feedback._replace(row=np.arange(len(events), len(rows))),
                 {name: column[rows] for name, column in stream.decision_context.items()},
                 len(events),

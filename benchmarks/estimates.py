@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flows.estimates.estimators import Unsupported
-from flows.estimates.log import Log
+from flows.estimates.log import Log, Sides
 from flows.settings.vocabulary import Vocabulary
 from learners.batch import NO_LABEL
 from learners.costs import CostModel
@@ -18,7 +18,7 @@ from learners.problem import Problem
 from learners.registry import build_learner
 from learners.stream import stream_batch
 
-VOCABULARY = Vocabulary(("0", "1"), ("allow", "block"), 1 - np.eye(2))
+VOCABULARY = Vocabulary(("0", "1"), ("allow", "block"), CostModel(1 - np.eye(2)))
 THRESHOLDS = 0.3, 0.5, 0.7
 METHODS = "ips", "self_normalised", "doubly_robust"
 
@@ -63,12 +63,12 @@ def simulated_log(logger, events, seed):
     chance = 1 / (1 + np.exp(-1.3 * odds - np.linspace(-0.5, 1.5, events)))
     labels = (random.random(events) < chance).astype(np.int64)
     belief = np.column_stack([1 - score, score])
-    costs = VOCABULARY.costs[labels]
+    costs = VOCABULARY.costs.matrix[labels]
     if amounts:
         costs = costs * random.lognormal(3, 0.7, (events, 1))
     options = {"cost_max": 100} if amounts else {}
     feedback = "selective" if audit else "bandit"
-    learner = build_learner(name, Problem(CostModel(VOCABULARY.costs), feedback=feedback), options)
+    learner = build_learner(name, Problem(VOCABULARY.costs, feedback=feedback), options)
     times = 1000 * np.arange(events)
     batch = stream_batch(
         learner, belief[:, None], labels, label_times=times + 200_000, costs=costs, seed=seed
@@ -86,6 +86,7 @@ def simulated_log(logger, events, seed):
         label_chance,
         np.full(events, NO_LABEL) if amounts else labels,
         costs[np.arange(events), action],
+        Sides(*[batch.rows.baseline] * 3, np.zeros(events, bool), np.zeros_like(action), score),
     )
     return log, costs
 

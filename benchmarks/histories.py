@@ -41,11 +41,10 @@ class History:
         return {name: np.array([[0.0, fp], [fn, 0.0]]) for name, (fp, fn) in RATIOS.items()}
 
     def adaptive(self, costs):
-        return build_learner(
-            "adaptive", Problem(CostModel(costs), self.scores.shape[1], self.layout)
-        )
+        model = costs if isinstance(costs, CostModel) else CostModel(costs)
+        return build_learner("adaptive", Problem(model, self.scores.shape[1], self.layout))
 
-    def batch(self, learner, part=slice(None), slots=None):
+    def batch(self, learner, part=slice(None), slots=None, **more):
         return stream_batch(
             learner,
             self.scores[part],
@@ -54,7 +53,15 @@ class History:
             label_times=self.label_times[part],
             leaves=None if self.leaves is None else self.leaves[part],
             slots=slots,
+            **more,
         )
+
+    def rows(self, costs, **more):
+        """Adaptive's decisions. `more` goes to `stream_batch`."""
+        learner = self.adaptive(costs)
+        batch = self.batch(learner, **more)
+        learner.process(batch)
+        return batch.rows
 
     def decide(self, costs):
         """Adaptive's actions, and the CPU seconds that they took once compiled."""
@@ -88,6 +95,10 @@ class Tables:
         self._arguments = arguments
         settings = load_settings(arguments.config, {"models.path": arguments.models})
         self._setup = load_setup(settings)
+
+    @property
+    def feature_names(self):
+        return list(self._setup.scorer.feature_names)
 
     def training(self, keep):
         """`keep` of each chunk's features, and all the labels."""
