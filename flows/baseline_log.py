@@ -61,8 +61,8 @@ class BaselineLog:
             return False
         causes = [fault.calibration_fault()] * fault.miscalibrated
         if fault.cut is not None:
-            low, high = self._setup.settings.models.score_range or (0, 1)
-            causes.append(f"a fixed cut at {low + fault.cut * (high - low):g} costs much less")
+            cut = self._setup.settings.models.as_score(fault.cut)
+            causes.append(f"a fixed cut at {cut:g} costs much less")
         log.warning(
             "Partition %d: the static threshold is a straw man, so a saving against it means "
             "little: %s. Give the rule that you use as --baseline-threshold.",

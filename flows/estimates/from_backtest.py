@@ -156,7 +156,7 @@ def _log(
         ),
         amounts=_amounts(table, vocabulary),
         real_costs=real,
-        score_range=settings.models.score_range or (0.0, 1.0),
+        score_range=settings.models.score_ends,
         notes=(*immature_note(count - len(table)), *notes),
     )
 

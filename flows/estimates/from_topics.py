@@ -176,7 +176,7 @@ def _priced(
         sides=Sides._make(events[name] for name in Sides._fields),
         amounts=amounts,
         real_costs=real,
-        score_range=settings.models.score_range or (0.0, 1.0),
+        score_range=settings.models.score_ends,
         notes=tuple(notes),
     )
 

@@ -46,8 +46,3 @@ def baseline_rule(record: BacktestRecord) -> BaselineRule:
     if record.named_baselines:
         return BaselineRule("present_system", threshold, guarded)
     return BaselineRule("static" if threshold is None else "threshold", threshold, guarded)
-
-
-def on_users_scale(record: BacktestRecord, probability: float) -> float:
-    low, high = record.settings.models.score_range or (0.0, 1.0)
-    return low + probability * (high - low)

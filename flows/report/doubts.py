@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from flows.report.baseline import on_users_scale
 from flows.report.evaluation import Evaluation, Policy
 from flows.report.outliers import Outliers
 from flows.report.plurals import counted
@@ -27,7 +26,7 @@ def of_blocks(evaluation: Evaluation) -> Doubt | None:
     named = baseline.rule == "present_system"
     which = f"that {baseline.in_text} {'blocked' if named else 'blocks'}"
     if found.above is not None:
-        which = f"with a score above {on_users_scale(record, found.above):.3g}"
+        which = f"with a score above {record.settings.models.as_score(found.above):.3g}"
     fact = (
         f"{f'only {found.positives:,}' if found.positives else 'none'} of the "
         f"{counted(found.events, 'labelled event')} {which} "

@@ -12,7 +12,6 @@ from flows.losses import (
     without_event,
 )
 from flows.report import doubts
-from flows.report.baseline import on_users_scale
 from flows.report.evaluation import Evaluation
 from flows.report.plurals import counted
 from flows.report.straw_man import straw_man
@@ -93,7 +92,7 @@ def _blank_rows(evaluation: Evaluation) -> Iterator[str]:
             f"{theirs} blocked {'it' if survey.unreported == 1 else 'them'} at the time{guess}"
         )
     if blanks.unknown_above is not None:
-        cut = on_users_scale(record, blanks.unknown_above)
+        cut = record.settings.models.as_score(blanks.unknown_above)
         causes.append(f"the positives stop at a score of {cut:.3g}, as if a rule blocked the rest")
     if survey.unreported:
         rows = counted(

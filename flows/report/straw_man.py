@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from flows.report.baseline import on_users_scale
 from flows.report.evaluation import Evaluation
 from flows.text import report_amount, report_percent
 
@@ -30,7 +29,7 @@ def straw_man(evaluation: Evaluation) -> StrawManFinding | None:
     cut = cost = ratio = None
     caveat = "But the scores are badly calibrated, so a static threshold may be a straw man."
     if found.cut is not None and not evaluation.is_censored:
-        cut = on_users_scale(record, found.cut)
+        cut = record.settings.models.as_score(found.cut)
         static = survey.static_cost / survey.labelled
         cost = static - found.saved / survey.labelled
         # What rounding leaves of a cost of zero would make a ratio in the trillions.

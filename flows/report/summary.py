@@ -8,7 +8,6 @@ import msgspec
 from flows.backtest.blanks import Blanks
 from flows.backtest.record import BacktestRecord
 from flows.backtest.suspect_blocks import SuspectBlocks
-from flows.report.baseline import on_users_scale
 from flows.report.evaluation import Evaluation, Policy
 from flows.report.findings import warnings
 from flows.report.headline import headline, live_estimate
@@ -26,7 +25,7 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
     hindsight = None
     if evaluation.shown[-1].kind == "hindsight" and evaluation.best_threshold is not None:
         hindsight = figures(evaluation, evaluation.shown[-1])
-        hindsight["threshold"] = on_users_scale(record, evaluation.best_threshold)
+        hindsight["threshold"] = record.settings.models.as_score(evaluation.best_threshold)
     rule, feedback = asdict(evaluation.baseline), record.settings.feedback
     shadow = evaluation.featured is not evaluation.main
     content = {
@@ -100,12 +99,14 @@ def figures(evaluation: Evaluation, policy: Policy) -> dict[str, Any]:
 
 def _blanks(record: BacktestRecord, blanks: Blanks) -> dict[str, Any]:
     cut = blanks.unknown_above
-    return asdict(blanks) | {"unknown_above": None if cut is None else on_users_scale(record, cut)}
+    return asdict(blanks) | {
+        "unknown_above": None if cut is None else record.settings.models.as_score(cut)
+    }
 
 
 def _suspect_blocks(record: BacktestRecord, found: SuspectBlocks) -> dict[str, Any]:
     cut = found.above
-    return asdict(found) | {"above": None if cut is None else on_users_scale(record, cut)}
+    return asdict(found) | {"above": None if cut is None else record.settings.models.as_score(cut)}
 
 
 def _chargeback(evaluation: Evaluation) -> dict[str, Any] | None:

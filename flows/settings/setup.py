@@ -125,7 +125,7 @@ class Setup:
 
     def probabilities(self, scores: Floats) -> Floats:
         """From the scores that events carry, which may be on another scale."""
-        low, high = _score_range(self.settings)
+        low, high = self.settings.models.score_ends
         return (scores - low) / (high - low)
 
     def baseline_indices(self, values: Sequence[object]) -> Ints | None:
@@ -282,7 +282,7 @@ def _guard_options(settings: Settings, vocabulary: Vocabulary) -> GuardOptions:
 
 def _baseline_threshold(settings: Settings, labels: int) -> float | None:
     """As a probability."""
-    threshold, (low, high) = settings.decisions.baseline_threshold, _score_range(settings)
+    threshold, (low, high) = settings.decisions.baseline_threshold, settings.models.score_ends
     if low == high or (settings.models.score_range and labels > 2):
         raise JobError("setting models.score_range needs two different ends, and two labels")
     if threshold is not None and not min(low, high) <= threshold <= max(low, high):
@@ -291,7 +291,3 @@ def _baseline_threshold(settings: Settings, labels: int) -> float | None:
             f"{high:g}; if they have another, name it as in --score-range 0..999"
         )
     return None if threshold is None else (threshold - low) / (high - low)
-
-
-def _score_range(settings: Settings) -> tuple[float, float]:
-    return settings.models.score_range or (0.0, 1.0)

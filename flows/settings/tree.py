@@ -29,6 +29,15 @@ class ModelSettings(Section, frozen=True):
     score_range: tuple[Number, Number] | None = None
     """The scores that events carry for a sure negative and a sure positive, if not 0 and 1."""
 
+    @property
+    def score_ends(self) -> tuple[float, float]:
+        return self.score_range or (0.0, 1.0)
+
+    def as_score(self, probability: float) -> float:
+        """On the scale that events carry."""
+        low, high = self.score_ends
+        return low + probability * (high - low)
+
 
 class CostSettings(Section, frozen=True):
     """`[costs]`: what each action costs for each label. A cost is a number or a formula."""

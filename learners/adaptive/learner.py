@@ -55,8 +55,7 @@ class Adaptive(Learner):
             "stack",
         )
         labels, experts = problem.labels, len(self.experts)
-        sampled = problem.feedback in ("selective", "chargeback")
-        margin = bias.ASSUME_FAIR if sampled else bias.ASSUME_BIASED
+        margin = bias.ASSUME_FAIR if problem.is_sampled else bias.ASSUME_BIASED
         boundaries = decision_boundaries(problem.costs)
         self._mixture = mixture.Mixture(
             boundaries,
