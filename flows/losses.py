@@ -6,7 +6,7 @@ A few late or stray labels are ordinary, and only show in the counts.
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -68,6 +68,12 @@ OVER_KEY_LIMIT = Loss(
     "events had keys beyond ledger.max_keys, and share one learner",
     "raise it, or use fewer keys",
 )
+KEYS_DROPPED = Loss(
+    "keys_dropped",
+    _EVENTS,
+    "idle keys made way for new ones at ledger.max_keys, and lost their learners",
+    "raise it if such keys come back",
+)
 UNKNOWN_BASELINE = Loss(
     "events_unknown_baseline",
     _EVENTS,
@@ -97,6 +103,7 @@ _LOSSES = (
     EXPIRED,
     EVICTED,
     OVER_KEY_LIMIT,
+    KEYS_DROPPED,
     _WITHOUT_EVENT,
     Loss(
         "labels_unmatched",
@@ -116,7 +123,7 @@ _LOSSES = (
         LABEL_FATES,
         "labels gave outcomes but taught nothing",
         "guards.freeze is on, or their decisions are from before a key's reset or by a learner "
-        "that is gone, or a cost did not give its label away",
+        "that is gone, or their key was dropped, or a cost did not give its label away",
     ),
     Loss(
         "events_repeated",
@@ -184,18 +191,21 @@ class LossLog:
         self._start = counts = _with_derived(start)
         self._tallies = {loss: _Tally(counts[loss.name], _total(loss, counts)) for loss in _LOSSES}
         self._past = deque[tuple[float, Counts]]([(seconds(), counts)])
-        self._event_keys = set[str]()
         self._label_keys = set[str]()
         """Some that no event has had."""
 
-    def note_keys(self, of_labels: list[str], of_events: list[str]) -> None:
-        """`of_events` has each key that an event has had, in order of first sight."""
-        self._event_keys.update(of_events[len(self._event_keys) :])
-        self._label_keys -= self._label_keys & self._event_keys
-        if OVERFLOW in self._event_keys:
+    def note_keys(
+        self, of_labels: list[str], of_events: Container[str], some_dropped: bool = False
+    ) -> None:
+        """`of_events` has each key that an event has had, unless some were pooled or dropped."""
+        if some_dropped or OVERFLOW in of_events:
             self._label_keys.clear()
-        elif of_labels and (room := _KEYS_KEPT - len(self._label_keys)):
-            self._label_keys.update(islice(set(of_labels) - self._event_keys, room))
+            return
+        self._label_keys = {key for key in self._label_keys if key not in of_events}
+        if of_labels and (room := _KEYS_KEPT - len(self._label_keys)):
+            self._label_keys.update(
+                islice({key for key in of_labels if key not in of_events}, room)
+            )
 
     def report(self, current: Counts, final: bool = False) -> None:
         """The `final` report waits for nothing, and also gives the losses that were ordinary."""

@@ -51,8 +51,9 @@ class Processor:
         made, outcomes = self.engine.process(scored)
         for group in outcomes:
             self._baseline_log.add(group)
-        suspects = scored.labels.keys if without_event(counters.by_name()) > early else []
-        self._losses.note_keys(suspects, self.engine.keys.names)
+        counts = counters.by_name()
+        suspects = scored.labels.keys if without_event(counts) > early else []
+        self._losses.note_keys(suspects, self.engine.keys, counts["keys_dropped"] > 0)
 
         offsets = batch.events.offsets[rows], batch.label_offsets[rows]
         values = self.codec.encode_decisions(scored.events, made, *offsets)

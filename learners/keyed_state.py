@@ -61,7 +61,7 @@ class KeyedState:
             self._arrays[name][slot] = np.frombuffer(exported[name], like.dtype).reshape(like.shape)
         self.check(np.array([slot]))
 
-    def reset(self, slot: int) -> None:
+    def reset(self, slot: int | Ints) -> None:
         for name, value in self.initial.items():
             self._arrays[name][slot] = value
 

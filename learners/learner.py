@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import msgspec
 import numpy as np
 
-from learners.arrays import Floats
+from learners.arrays import Floats, Ints
 from learners.batch import Batch
 from learners.keyed_state import KeyedState
 from learners.problem import FeedbackKind, Problem
@@ -40,6 +40,10 @@ class Learner(ABC):
     @abstractmethod
     def process(self, batch: Batch) -> None:
         """Take the batch's steps in order. `state` has room for every slot in the batch."""
+
+    def reset(self, slots: Ints) -> None:
+        """Forget these keys, between batches: they were dropped, or an operator asked for it."""
+        self.state.reset(slots)
 
     def expert_weights(self, slot: int) -> Floats:
         """Each expert's present share of a key's decisions."""

@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -48,13 +49,13 @@ class LearnedCollector:
         keys = np.concatenate([keys for keys, _ in self._parts])[-self._most :]
         evidence = newest([part for _, part in self._parts], self._most)
         self._parts.clear()
-        homes = {key: engine for engine in engines for key in engine.keys.names}
-        # Keys past the limit share a learner, so none of them has learned anything of its own.
-        busiest = [key for key, _ in Counter(keys.tolist()).most_common() if key in homes]
+        # Keys that were pooled or dropped have learned nothing of their own.
+        by_count = (key for key, _ in Counter(keys.tolist()).most_common())
+        homes = ((key, engine) for key in by_count for engine in engines if key in engine.keys)
         trees, found = LeafTrees(self._setup.scorer), []
-        for key in busiest[:MOST_KEYS]:
+        for key, engine in islice(homes, MOST_KEYS):
             own = Evidence._make(column[keys == key] for column in evidence)
-            found.append({"key": key} | self._of_key(trees, homes[key], key, own))
+            found.append({"key": key} | self._of_key(trees, engine, key, own))
         return {"keys": found, "note": None if found else "the keys share one learner"}
 
     def _of_key(

@@ -60,13 +60,17 @@ class PolicyRun:
         return made
 
     def sample_weights(self, batch: ScoredBatch) -> None:
-        busiest = Counter(batch.events.keys).most_common(_KEYS_SAMPLED)
-        weights = []
-        for key, _ in busiest:
+        weights, counts = [], []
+        for key, count in Counter(batch.events.keys).most_common():
             engine = self.engines[self._partition(key)]
-            weights.append(engine.policy.learner.expert_weights(engine.keys.slot(key)))
+            # A key can be dropped in the batch that brought it, but not the last event's.
+            if (slot := engine.keys.find(key)) is not None:
+                weights.append(engine.policy.learner.expert_weights(slot))
+                counts.append(count)
+            if len(counts) == _KEYS_SAMPLED:
+                break
         self.record.weight_times.append(int(batch.events.times[-1]))
-        self.record.weights.append(np.average(weights, 0, [count for _, count in busiest]))
+        self.record.weights.append(np.average(weights, 0, counts))
 
     def finish(self) -> LearnerRecord:
         if self._reviews:
@@ -74,7 +78,7 @@ class PolicyRun:
         counts = sum(engine.counters.counts for engine in self.engines)
         self.record.counts = dict(zip(COUNTS, np.asarray(counts).tolist(), strict=True))
         for engine in self.engines:
-            for slot, key in enumerate(engine.keys.names):
+            for key, slot in engine.keys.items():
                 self.record.keys[key] = engine.policy.learner.describe(slot)
         return self.record
 

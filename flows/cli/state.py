@@ -47,9 +47,10 @@ def reset(
 ) -> None:
     """Make one key forget what it has learned, as after bad labels."""
     from flows.state import resets
+    from flows.state.inspection import key_names
 
     stored = _state(folder, config)
-    keys = {number: one.engine.keys for number, one in stored.checkpoints().items()}
+    keys = {n: key_names(stored, n, one) for n, one in stored.checkpoints().items()}
     if not (holders := [number for number in keys if key in keys[number]]):
         hint = suggestion(key, (name for names in keys.values() for name in names))
         raise JobError(f"the state in {stored.path} has no key {key}{hint}")

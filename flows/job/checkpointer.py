@@ -49,7 +49,7 @@ class Checkpointer:
         checkpoint, written = capture(engine, processor.setup, position)
         taken = time.monotonic() - started
         self._next_start = started + max(self._interval, taken / _MOST_TIME)
-        sizes = engine.ledger.waiting, len(engine.keys.names)
+        sizes = engine.ledger.waiting, len(engine.keys)
         progress = Progress(VERSION, checkpoint.time, *sizes, checkpoint.engine.counts)
 
         def make_durable() -> Checkpoint:

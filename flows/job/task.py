@@ -141,7 +141,7 @@ class PartitionTask:
         """A reset is not on any topic, so it must be in a checkpoint before the next decision."""
         engine = self.processor.engine
         for path, key in resets.pending(self._folder):
-            if key in engine.keys.names:
+            if key in engine.keys:
                 engine.reset_key(engine.keys.slot(key))
                 self._checkpoints.take_now(self.processor, self._position)
                 log.info("Partition %d: key %s is reset.", self._partition, key)
@@ -158,7 +158,7 @@ class PartitionTask:
             counters.cost,
             counters.baseline_cost,
             engine.ledger.waiting,
-            len(engine.keys.names),
+            len(engine.keys),
             *(max(0, one.reader.high - one.reader.next) + len(one) for one in topics),
         )
         self.processor.report_losses(final)

@@ -117,7 +117,7 @@ class LocalPartition:
 
     @property
     def _is_unsettled(self) -> bool:
-        return self._counts_scores and not self.processor.engine.keys.names
+        return self._counts_scores and not self.processor.engine.keys
 
     def _open(self, setup: Setup, saved: EngineSnapshot | None) -> None:
         config = setup.engine.for_partition(self.number, self.identity.partitions)

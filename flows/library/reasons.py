@@ -3,7 +3,6 @@
 from flows.reasons import KeyHistory, without_conditions
 from flows.settings.setup import Setup
 from learners.engine.engine import Engine
-from learners.engine.keys import OVERFLOW
 from learners.reasons.evidence import labelled_entries, read_evidence
 from learners.reasons.shifts import key_state
 
@@ -12,10 +11,10 @@ def key_history(setup: Setup, engine: Engine, key: str) -> KeyHistory | str:
     """Copies, so that the search for reasons needs no lock. A text says why there are none."""
     if note := without_conditions(setup):
         return note
-    learner, names = engine.policy.learner, engine.keys.names
-    is_known = key in names or OVERFLOW in names
-    if not is_known or (slot := engine.keys.slot(key)) >= learner.state.slots:
-        return f"adds nothing: it has decided no event of the key {key}"
+    learner, slot = engine.policy.learner, engine.keys.find(key)
+    if slot is None or slot >= learner.state.slots:
+        dropped = ", or has dropped it" * bool(engine.counters.by_name()["keys_dropped"])
+        return f"adds nothing: it has decided no event of the key {key}{dropped}"
     entries = labelled_entries(*engine.ledger.live_entries(), engine.config)
     log, since = engine.records_of(slot)
     evidence = read_evidence(entries, log, engine.config, slot, since)

@@ -11,7 +11,7 @@ from flows.errors import JobError
 from flows.library.partition import LocalPartition
 from flows.settings.loading import Tables
 from flows.state.checkpoint import Checkpoint, commit
-from flows.state.files import sync
+from flows.state.files import FORMAT, sync
 from flows.state.folder import Identity, StateFolder
 from flows.state.kept import MANIFEST_FILE
 from flows.state.store import FolderStore
@@ -58,7 +58,7 @@ def load(path: Path) -> tuple[Identity, MemoryStore, Checkpoint, Tables]:
 
 def _write(partition: LocalPartition, state: StateFolder) -> None:
     table = msgspec.to_builtins(partition.setup.settings.table)
-    state.create(msgspec.structs.replace(partition.identity, table=table))
+    state.create(msgspec.structs.replace(partition.identity, format=FORMAT, table=table))
     state.keep(partition.setup)
     state.partition(0).mkdir()
     checkpoint, store = partition.checkpoint(), FolderStore(state.partition(0))

@@ -23,7 +23,6 @@ from learners.classifiers.scorer import load_scorer
 from learners.engine.consistency import check_snapshot
 from learners.engine.decision_log import DecisionLog
 from learners.engine.inputs import ScoredBatch
-from learners.engine.keys import OVERFLOW
 from learners.engine.scoring import published_scores
 from learners.errors import DamageError, LearnerError
 from learners.reasons.evidence import read_evidence, saved_entries
@@ -143,11 +142,11 @@ def _saved_key(store: FolderStore, checkpoint: Checkpoint, setup: Setup, key: st
     policy = next((one for one in saved.policies if one.spec.id == config.policy.id), None)
     if policy is None:
         raise JobError("the job has had other models or another learner since")
-    name = key if key in saved.keys else OVERFLOW
-    slot = saved.keys.index(name) if name in saved.keys else len(saved.keys)
-    if slot >= len(policy.learner.positions):
-        raise JobError("the key is newer than the job's last checkpoint")
     logs = {log: saved.open_log(store, log) for log in ("learners", "records", "names", "journal")}
+    keys = saved.open_keys(logs["learners"])
+    if (slot := keys.find(key)) is None or slot >= policy.learner.slots:
+        dropped = ", or was dropped" * bool(saved.counts.get("keys_dropped"))
+        raise JobError(f"the key is newer than the job's last checkpoint{dropped}")
     learner = build_learner(setup.learner, config.problem, config.policy.options)
     learner.state.grow(1)
     StoredState(learner.state, logs["learners"]).adopt(
@@ -155,7 +154,7 @@ def _saved_key(store: FolderStore, checkpoint: Checkpoint, setup: Setup, key: st
     )
     entries = saved_entries(logs["journal"], saved.ledger.queues["journal"], config)
     decisions = DecisionLog(logs["records"], logs["names"], saved.schemas)
-    evidence = read_evidence(entries, decisions, config, slot, saved.resets.get(slot, 0))
+    evidence = read_evidence(entries, decisions, config, slot, keys.first_record(slot))
     return KeyHistory(key_state(learner, 0), evidence)
 
 

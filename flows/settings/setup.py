@@ -214,6 +214,7 @@ def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
     build_learner(name, problem, options)
     version = scorer.version if scorer else PRECOMPUTED
     contexts = [str(value) for value in settings.decisions.contexts]
+    limits = ledger_limits(settings, vocabulary)
     engine = EngineConfig(
         problem,
         PolicySpec(
@@ -221,9 +222,10 @@ def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
         ),
         guards=_guard_options(settings, vocabulary),
         freeze=settings.guards.freeze,
-        ledger=ledger_limits(settings, vocabulary),
+        ledger=limits,
         sampling=sampling(settings, vocabulary),
         max_keys=settings.ledger.max_keys,
+        min_key_idle=limits.label_window,
         max_clock_jump=duration(settings.ledger.max_clock_jump),
         seed=settings.decisions.seed,
         baseline_threshold=_baseline_threshold(settings, problem.labels),

@@ -14,7 +14,7 @@ from crc32c import crc32c
 from flows.errors import JobError
 from flows.state.damage import DamagedFileError
 
-FORMAT = 2
+FORMAT = 3
 UNCHECKED_FORMAT = 1
 """The one without checksums."""
 

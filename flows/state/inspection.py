@@ -1,15 +1,19 @@
 """What a state folder holds, for operators. It only reads, so the job may be running."""
 
 from collections import Counter
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import msgspec
 
 from flows.state import resets
 from flows.state.checkpoint import Checkpoint
+from flows.state.damage import DamagedFileError
 from flows.state.folder import StateFolder
+from flows.state.store import FolderStore
 from flows.state.verification import verify
 from learners.engine.counts import LABEL_FATES
+from learners.state.texts import StoredTexts
 from producers.messages.times import iso_time
 
 
@@ -51,6 +55,20 @@ def describe(state: StateFolder) -> dict[str, Any]:
     return {name: getattr(identity, name) for name in public} | {"partitions": partitions}
 
 
+def key_names(state: StateFolder, number: int, checkpoint: Checkpoint) -> list[str]:
+    """A running job can delete a file meanwhile, but then a later checkpoint has the keys."""
+    while table := checkpoint.engine.key_table:
+        try:
+            with closing(FolderStore(state.partition(number))) as store:
+                names = StoredTexts(checkpoint.engine.open_log(store, "learners"), table.names)
+            return [name for name in names.texts if name is not None]
+        except DamagedFileError:
+            earlier, checkpoint = checkpoint, state.checkpoints()[number]
+            if checkpoint == earlier:
+                raise
+    return checkpoint.engine.keys
+
+
 def _partition(state: StateFolder, number: int, checkpoint: Checkpoint) -> dict[str, Any]:
     saved = checkpoint.engine
     learners = [
@@ -64,7 +82,7 @@ def _partition(state: StateFolder, number: int, checkpoint: Checkpoint) -> dict[
         **learners[0],
         "settings": checkpoint.settings,
         "parked": learners[1:],
-        "keys": saved.keys,
+        "keys": key_names(state, number, checkpoint),
         "resets_pending": [key for _, key in resets.pending(state.partition(number))],
         "waiting": saved.ledger.waiting if saved.ledger else 0,
         "bytes": sum(end - start for start, end in saved.logs.values()),

@@ -57,7 +57,11 @@ def _add_checksums(state: Path, documents: Documents) -> None:
             write_durably(models / kept.MANIFEST_FILE, kept.manifest(kept.model_files(models)))
 
 
-STEPS: dict[int, Step] = {1: _add_checksums}
+def _keep_as_is(state: Path, documents: Documents) -> None:
+    """An engine reads the keys that a checkpoint lists, and its next one moves them to the log."""
+
+
+STEPS: dict[int, Step] = {1: _add_checksums, 2: _keep_as_is}
 """By the format that each starts from."""
 
 

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from flows.settings.setup import Setup
 from flows.state.checkpoint import Checkpoint
 from flows.state.folder import StateFolder, check_fit
 from flows.state.store import FolderStore
+from learners.arrays import Ints
 from learners.engine.clock import NOW
 from learners.engine.engine import Engine
 from learners.engine.keys import OVERFLOW
@@ -25,9 +27,19 @@ from producers.messages.formats import DEFAULT_KEY
 BACKTEST_STATE = "state"
 """The state's name inside a backtest's output folder."""
 
-_KEYS_AT_A_TIME = 64
+_ANYWHERE = -1
 
 _log = logging.getLogger(__name__)
+
+
+class _Offer(NamedTuple):
+    """The keys that one partition of the source has for a new one."""
+
+    names: list[str]
+    slots: Ints
+    idle: Ints
+    """Since each key's last event, on the source's clock."""
+    turns: Ints
 
 
 class WarmStart:
@@ -46,27 +58,69 @@ class WarmStart:
                 with self._learners(number) as log:
                     deque(log.chunks(), 0)
         self._partitions = identity.partitions
+        self._dealt: dict[tuple[int, int], tuple[_Offer, Ints]] = {}
+        """Kept, since reading and hashing a million keys for each partition would take minutes."""
 
     def fill(self, engine: Engine, partition: int, partitions: int) -> None:
         """Each key goes where its messages will. Messages with no key can land anywhere."""
-        chosen: dict[str, tuple[int, int]] = {}
-        for number, (checkpoint, _) in self._sources.items():
+        for checkpoint, _ in self._sources.values():
             engine.clock.set_forward(checkpoint.engine.clock[NOW])
-            for slot, key in enumerate(checkpoint.engine.keys):
-                wanted = (
-                    key in (DEFAULT_KEY, OVERFLOW) or partition_of(key, partitions) == partition
-                )
-                if wanted and (key not in chosen or partition_of(key, self._partitions) == number):
-                    chosen[key] = number, slot
-        for number, (_, policy) in self._sources.items():
-            keys = [key for key, (source, _) in chosen.items() if source == number]
+        offers = {number: self._offer(number, partition, partitions) for number in self._sources}
+        if not offers:
+            return
+        names = [name for offer in offers.values() for name in offer.names]
+        origins = np.repeat([*offers], [len(offer.names) for offer in offers.values()])
+        slots, idle, turns = map(
+            np.concatenate, zip(*(o[1:] for o in offers.values()), strict=True)
+        )
+        chosen = self._one_of_each(names, origins)
+        kept = _most_recent(names, chosen, idle, engine.config.max_keys)
+        if len(kept) < len(chosen):
+            engine.counters.add("keys_dropped", len(chosen) - len(kept))
+            _log.warning(
+                "Partition %d starts warm without its %s idlest keys, as ledger.max_keys is %s.",
+                *(partition, f"{len(chosen) - len(kept):,}", f"{engine.config.max_keys:,}"),
+            )
+        seen = engine.clock.save()[NOW] - idle[kept]
+        places = engine.keys.add([names[at] for at in kept.tolist()], seen, turns[kept])
+        engine.policy.touch(set(places.tolist()))
+        sources = []
+        for number in np.unique(origins[kept]).tolist():
+            sources.append(policy := self._sources[number][1])
+            own = origins[kept] == number
             with _as_refusal(), self._learners(number) as log:
-                for start in range(0, len(keys), _KEYS_AT_A_TIME):
-                    block = keys[start : start + _KEYS_AT_A_TIME]
-                    _adopt(engine, log, policy, {key: chosen[key][1] for key in block})
-        sources = (self._sources[number][1] for number in {number for number, _ in chosen.values()})
+                _adopt(engine, log, policy, places[own], slots[kept[own]])
         if changes := {one for saved in sources for one in engine.policy.changes_from(saved)}:
             _log.warning("Partition %d starts warm, but %s.", partition, "; ".join(sorted(changes)))
+
+    def _offer(self, number: int, partition: int, partitions: int) -> _Offer:
+        if (number, partitions) not in self._dealt:
+            self._dealt[number, partitions] = self._deal(number, partitions)
+        (names, slots, idle, turns), homes = self._dealt[number, partitions]
+        own = np.flatnonzero((homes == partition) | (homes == _ANYWHERE))
+        return _Offer([names[at] for at in own.tolist()], slots[own], idle[own], turns[own])
+
+    def _deal(self, number: int, partitions: int) -> tuple[_Offer, Ints]:
+        """All keys of one partition of the source, and the new partition of each."""
+        checkpoint, policy = self._sources[number]
+        with _as_refusal(), self._learners(number) as log:
+            keys = checkpoint.engine.open_keys(log)
+        # A policy version has no state yet for the keys that came while it was parked.
+        known = max(policy.learner.slots, policy.guards.slots)
+        slots = np.fromiter((slot for _, slot in keys.items() if slot < known), np.int64)
+        names, (seen, turns) = keys.names[: len(slots)], keys.last_events(slots)
+        homes = np.fromiter((_home(key, partitions) for key in names), np.int64)
+        return _Offer(names, slots, checkpoint.engine.clock[NOW] - seen, turns), homes
+
+    def _one_of_each(self, names: list[str], origins: Ints) -> Ints:
+        """Places in `names`. Of a key that several partitions have, its own partition's counts."""
+        if len(self._sources) == 1:
+            return np.arange(len(names))
+        chosen: dict[str, int] = {}
+        for place, (key, number) in enumerate(zip(names, origins.tolist(), strict=True)):
+            if key not in chosen or partition_of(key, self._partitions) == number:
+                chosen[key] = place
+        return np.fromiter(chosen.values(), np.int64, len(chosen))
 
     @contextmanager
     def _learners(self, number: int) -> Iterator[Log]:
@@ -97,14 +151,23 @@ def _as_refusal() -> Iterator[None]:
         ) from None
 
 
-def _adopt(engine: Engine, log: Log, policy: SavedPolicy, slots: dict[str, int]) -> None:
+def _home(key: str, partitions: int) -> int:
+    anywhere = partitions == 1 or key in (DEFAULT_KEY, OVERFLOW)
+    return _ANYWHERE if anywhere else partition_of(key, partitions)
+
+
+def _most_recent(names: list[str], places: Ints, idle: Ints, limit: int) -> Ints:
+    """Those of these places whose keys fit the limit, towards which OVERFLOW does not count."""
+    if len(places) <= limit:
+        return places
+    own = np.flatnonzero([names[place] != OVERFLOW for place in places.tolist()])
+    return np.delete(places, own[idle[places[own]].argsort(kind="stable")[limit:]])
+
+
+def _adopt(engine: Engine, log: Log, policy: SavedPolicy, places: Ints, slots: Ints) -> None:
     for stored, saved in zip(engine.policy.stored, (policy.learner, policy.guards), strict=True):
-        # A policy version has no state yet for the keys that came while it was parked.
-        known = {key: slot for key, slot in slots.items() if slot < len(saved.positions)}
-        if known:
-            places, _ = engine.keys.slots(list(known))
-            engine.policy.touch(set(places.tolist()))
-            stored.adopt(places, log, saved, np.array([*known.values()]))
+        if (known := slots < saved.slots).any():
+            stored.adopt(places[known], log, saved, slots[known])
 
 
 def _fitting_policy(checkpoint: Checkpoint, setup: Setup, source: Path) -> SavedPolicy:

@@ -11,11 +11,12 @@ from learners.arrays import Bools
 from learners.guards.stack import GuardOptions
 from learners.problem import LeafLayout, Problem
 
-RULES = 1
+RULES = 2
 """Rises when the same settings and input give other decisions. Recovery goes by the checkpoint's.
 
 Under 0, events' baselines and labels' losses and sources are not read, a cost in quotes is refused,
 a capacity's places go to the earliest events, and no guard applies to the baseline.
+Under 0 and 1, no key is dropped.
 """
 
 
@@ -79,6 +80,8 @@ class EngineConfig:
     sampling: Sampling
     ledger: LedgerLimits
     max_keys: int
+    min_key_idle: int
+    """At `max_keys`, a key that has had no event for this long makes way for a new one."""
     max_clock_jump: int
     seed: int | str | None
     """Behind the draws, in place of the secret one."""

@@ -1,11 +1,10 @@
 """Checks that a snapshot's values fit each other, before any is used as a size or an index.
 
-Checksums find damage in format 2. Format 1 has only these.
+Checksums find damage from format 2 on. Format 1 has only these.
 """
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 
@@ -59,7 +58,7 @@ def check_logs(store: StateStore, saved: EngineSnapshot, labels: int, actions: i
             table: Table = {}
             decisions.recall_into(table, 0, np.arange(start, min(start + step, end), size))
             limits = RecordLimits(table, actions)
-            if outside := limits.check(table, 0, len(saved.keys), saved.clock[NOW])[0]:
+            if outside := limits.check(table, 0, saved.slots, saved.clock[NOW])[0]:
                 raise decisions.out_of_range(start + outside[0] * size, outside[1])
 
 
@@ -72,6 +71,10 @@ def _checks(saved: EngineSnapshot, labels: int, actions: int) -> Checks:
     yield "costs", all(list(map(len, one)) == [actions] * labels for one in saved.cost_matrices)
     yield "costs", saved.cost_matrix is None or saved.cost_matrix < len(saved.cost_matrices)
     yield "learners", bool(saved.policies) == ("learners" in saved.logs)
+    if table := saved.key_table:
+        extent = saved.logs.get("learners", (0, 0))
+        yield "keys", not saved.keys and table.columns.slots == table.names.slots
+        yield "positions of keys", table.names.fits(*extent) and table.columns.fits(*extent)
     for policy in saved.policies:
         yield from _policy_checks(policy, saved)
     if not saved.ledger:
@@ -112,10 +115,8 @@ def _policy_checks(policy: SavedPolicy, saved: EngineSnapshot) -> Checks:
         yield "leaves", all(1 <= count <= 2**16 for count in leaves.counts)
     for part in (policy.learner, policy.guards):
         yield "layout of a key", is_layout(part.fields)
-        size, places = record_type(part.fields).itemsize, sorted(part.positions)
-        yield "keys", len(places) <= len(saved.keys)
-        apart = all(first + size <= second for first, second in pairwise([*places, end]))
-        yield "positions of keys", apart and start <= min(places, default=start)
+        yield "keys", part.slots <= saved.slots
+        yield "positions of keys", part.fits(start, end)
 
 
 def _ledger_checks(ledger: SavedLedger, saved: EngineSnapshot) -> Checks:

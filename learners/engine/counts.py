@@ -31,6 +31,7 @@ OTHER_COUNTS = (
     "decisions_expired",
     "decisions_evicted",
     "messages_out_of_order",
+    "keys_dropped",
 )
 
 COUNTS = LABEL_FATES + OTHER_COUNTS

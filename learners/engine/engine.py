@@ -15,10 +15,10 @@ from learners.engine.counters import Counters
 from learners.engine.decision_log import DecisionLog
 from learners.engine.hashing import Names, draws, fingerprints, hash_key, names_of
 from learners.engine.inputs import NO_SUCH_ACTION, ScoredBatch
-from learners.engine.keys import Keys
+from learners.engine.keys import NEVER, Admitted, SavedKeyTable
 from learners.engine.ledger import Ledger, Matched
 from learners.engine.matching import ALLOWED, STOPPED, UNREPORTED, Rules
-from learners.engine.policy import Policies
+from learners.engine.policy import Policies, SavedPolicy
 from learners.engine.pricing import label_prices
 from learners.engine.record_limits import RecordLimits
 from learners.engine.results import Decisions, Outcomes
@@ -51,7 +51,8 @@ class Engine:
         self._salt = hash_key(f"fingerprints {secrets.salt}")
         self.logs = logs = {name: saved.open_log(store, name) for name in LOGS}
         self.clock = StreamClock(saved.clock, config.max_clock_jump)
-        self.keys, self._resets = Keys(saved.keys, config.max_keys), dict(saved.resets)
+        self.keys = saved.open_keys(logs["learners"])
+        self._min_key_idle = config.min_key_idle if config.rules >= 2 else NEVER
         self.counters = Counters(problem.costs, saved)
         self._shared = shared_state(problem, config.guards)
         try:
@@ -87,22 +88,23 @@ class Engine:
         return Decisions(table, decided_by), [group for _, groups in parts for group in groups]
 
     def reset_key(self, slot: int) -> None:
-        self._resets[slot] = self._decision_log.next_record[0]
-        self.policies.reset_key(slot)
+        self.keys.note_reset(slot, self._decision_log.next_record[0])
+        self.policies.reset(np.array([slot]))
 
     def records_of(self, slot: int) -> tuple[DecisionLog, int]:
-        """For reading: the log, and the position of the key's last reset."""
-        return self._decision_log, self._resets.get(slot, 0)
+        """For reading: the log, and the position from which the slot's records count."""
+        return self._decision_log, self.keys.first_record(slot)
 
     def snapshot(self) -> EngineSnapshot:
         """Appends what changed to the logs. Making them durable is the caller's part."""
         self._decision_log.release_before(self.ledger.oldest_position())
-        policies, ledger, counters = self.policies.save(), self.ledger.save(), self.counters
+        self.keys.forget_resets(self.logs["records"].start)
+        policies, key_table = self._save_learners()
+        ledger, counters = self.ledger.save(), self.counters
         saved = EngineSnapshot(
             logs={name: (log.start, log.end) for name, log in self.logs.items()},
             clock=self.clock.save(),
-            keys=list(self.keys.names),
-            resets=dict(self._resets),
+            key_table=key_table,
             ledger=ledger,
             schemas=list(self._decision_log.schemas),
             policies=policies,
@@ -135,6 +137,15 @@ class Engine:
     def close(self) -> None:
         self.store.close()
 
+    def _save_learners(self) -> tuple[list[SavedPolicy], SavedKeyTable | None]:
+        log, stored = self.logs["learners"], self.policies.stored
+        live = self.keys.live_bytes + sum(part.live_bytes for part in stored)
+        policies, keys = self.policies.save(live), self.keys.save(live)
+        needed = [part.oldest for part in stored]
+        needed += [keys.names.oldest, keys.columns.oldest] if keys else []
+        log.start = min((at for at in needed if at is not None), default=log.end)
+        return policies, keys
+
     def _cut(self, batch: ScoredBatch, clock: Ints) -> Iterator[tuple[ScoredBatch, Ints]]:
         """Where silence depends on the decision, no label may be assumed in its event's part."""
         limits, start = self.config.ledger, 0
@@ -162,11 +173,15 @@ class Engine:
             self._rules,
             self.counters.counts,
         )
-        outcomes = []
+        outcomes, now = [], clock[batch.steps >= 0]
+        # Slots that this batch adds cannot be those of earlier decisions.
+        known_slots = self.keys.slots
+        admitted = self.keys.admit(events.keys, now, self.config.max_keys, self._min_key_idle)
+        self.counters.add("events_over_key_limit", admitted.pooled)
         for policy_id, numbers in self._decision_log.by_policy(matched.positions):
-            part = self._recall(policy_id, matched, numbers, len(events.ids), clock)
+            part = self._recall(policy_id, matched, numbers, admitted, known_slots, clock)
             if policy_id == self.policy.id:
-                self._add_events(part, batch, names, clock[batch.steps >= 0])
+                self._add_events(part, batch, names, now)
                 decisions = self._decisions(part, self._update(policy_id, part))
                 self._decision_log.append(part.table, names, matched.opened)
                 silence = np.where(decisions.table["action"] == ALLOW, ALLOWED, STOPPED)
@@ -178,15 +193,29 @@ class Engine:
             if len(numbers):
                 outcomes.append(self._outcomes(part, batch, self.counters.outcomes + numbers))
         self.counters.outcomes += len(matched.matches)
+        if admitted.dropped:
+            self._free(np.fromiter(admitted.dropped, np.int64))
         return decisions, outcomes
 
+    def _free(self, slots: Ints) -> None:
+        """Only after the batch, since the steps before a key was dropped still use its slot."""
+        self.counters.add("keys_dropped", len(slots))
+        self.policies.reset(slots)
+        self.keys.free(slots, self._decision_log.next_record[0])
+
     def _recall(
-        self, policy_id: str, matched: Matched, numbers: Ints, events: int, clock: Ints
+        self,
+        policy_id: str,
+        matched: Matched,
+        numbers: Ints,
+        admitted: Admitted,
+        known_slots: int,
+        clock: Ints,
     ) -> PolicyBatch:
         """One policy version's part of a batch: blank rows for the events if it is in force, then
         the earlier decisions that the matches with these `numbers` refer to."""
         policy = self.policies.by_id.get(policy_id)
-        events = events if policy is self.policy else 0
+        events = len(admitted.slots) if policy is self.policy else 0
         matches, positions = matched.matches[numbers], matched.positions[numbers]
         rows = matches["row"].copy()
         earlier = rows < 0
@@ -194,31 +223,34 @@ class Engine:
         rows[earlier] = events + places
         table = policy.blank_table(events + len(recalled)) if policy else {}
         self._decision_log.recall_into(table, events, recalled)
+        if events:
+            table["slot"][:events] = admitted.slots
         learned_at = np.zeros(events + len(recalled))
         learned_at[rows] = self.ledger.field("mark", matches["entry"])
 
-        learnable = np.ones(len(rows), bool)
+        learnable, orphaned = np.ones(len(rows), bool), np.zeros(len(rows), bool)
         if len(recalled):
             limits = policy.limits if policy else RecordLimits(table, self.config.problem.actions)
-            outside, has_nan = limits.check(table, events, len(self.keys.names), int(clock[0]))
+            outside, has_nan = limits.check(table, events, known_slots, int(clock[0]))
             if outside:
                 raise self._decision_log.out_of_range(int(recalled[outside[0]]), outside[1])
             if has_nan is not None:
                 learnable[earlier] = ~has_nan[places]
-            for slot, position in self._resets.items():
-                learnable &= (table["slot"][rows] != slot) | (positions >= position)
+            was_reset, orphaned = self.keys.disowned(table["slot"][rows], positions)
+            learnable &= ~was_reset
             if "costs" in table:
                 table["costs"][~table["has_costs"]] = self.counters.matrix
+        if admitted.dropped and len(rows):
+            orphaned |= admitted.dropped_before(table["slot"][rows], matched.events_before[numbers])
+        learnable, orphaned = learnable & ~orphaned, learnable & orphaned
         steps = matched.steps_of(numbers, with_events=policy is self.policy)
         return PolicyBatch(
-            table, learned_at, events, steps, matches, rows, learnable, np.empty(events)
+            table, learned_at, events, steps, matches, rows, learnable, orphaned, np.empty(events)
         )
 
     def _add_events(self, part: PolicyBatch, batch: ScoredBatch, names: Names, now: Ints) -> None:
         """Fill the table's first rows."""
         events, scores = batch.events, batch.scores
-        slots, over_limit = self.keys.slots(events.keys)
-        self.counters.add("events_over_key_limit", over_limit)
         uniform, belief = draws(names, self._seed), mean_scores(scores.classes)
         part.audit_draws[:] = uniform[:, 1]
         config, costs = self.config, self.config.problem.costs.matrices(events.amounts)
@@ -228,7 +260,6 @@ class Engine:
             self.counters.add("events_unknown_baseline", int(unknown))
         chances = sampling_chances(config.sampling, events.amounts)
         columns: dict[str, object] = {
-            "slot": slots,
             "time": now,
             "event_time": events.times,
             "context": events.contexts,

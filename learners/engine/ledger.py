@@ -66,6 +66,11 @@ class Matched(NamedTuple):
     opened: Ints
     """The events that got an entry. The others repeat an event that still has one."""
 
+    @property
+    def events_before(self) -> Ints:
+        """By match, how many of the batch's events precede it."""
+        return np.flatnonzero(self.steps < 0) - np.arange(len(self.matches))
+
     def steps_of(self, numbers: Ints, with_events: bool) -> Ints:
         """With only these matches, numbered from zero."""
         if not with_events:

@@ -166,6 +166,14 @@ class PolicyVersion:
             stored.state.grow(max(slots, default=-1) + 1)
             stored.touch(slots)
 
+    def reset(self, slots: Ints) -> None:
+        # A parked version has no state for the keys that came since.
+        slots = slots[slots < max(self.learner.state.slots, self.guards.state.slots)]
+        if len(slots):
+            self.touch(set(slots.tolist()))
+            self.learner.reset(slots)
+            self.guards.state.reset(slots)
+
     def save(self, live_bytes: int) -> SavedPolicy:
         learner, guards = (stored.save(live_bytes) for stored in self.stored)
         return SavedPolicy(self.spec, self.learner.problem.feedback, learner, guards)
@@ -201,18 +209,18 @@ class Policies:
         if self._changes:
             _log.warning("%s %s.", owner, "; ".join(dict.fromkeys(self._changes)))
 
-    def reset_key(self, slot: int) -> None:
+    def reset(self, slots: Ints) -> None:
         for policy in self.by_id.values():
-            policy.touch({slot})
-            for stored in policy.stored:
-                stored.state.reset(slot)
+            policy.reset(slots)
 
-    def save(self) -> list[SavedPolicy]:
-        live = sum(part.live_bytes for one in self.by_id.values() for part in one.stored)
-        saved = [policy.save(live) for policy in self.by_id.values()]
-        parts = (part for one in saved for part in (one.learner, one.guards) if part.positions)
-        self._log.start = min((min(part.positions) for part in parts), default=self._log.end)
-        return saved
+    @property
+    def stored(self) -> list[StoredState]:
+        """All that they keep in the log."""
+        return [part for policy in self.by_id.values() for part in policy.stored]
+
+    def save(self, live_bytes: int) -> list[SavedPolicy]:
+        """`live_bytes` is what all that shares the log needs."""
+        return [policy.save(live_bytes) for policy in self.by_id.values()]
 
     def _park(self, config: EngineConfig, saved: SavedPolicy, was_in_force: bool) -> None:
         try:

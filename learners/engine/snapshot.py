@@ -3,9 +3,12 @@
 from contextlib import closing
 
 import msgspec
+import numpy as np
 from msgspec import field
 
+from learners.engine.clock import NOW
 from learners.engine.decision_log import SchemaRange
+from learners.engine.keys import Keys, SavedKeyTable
 from learners.engine.ledger import SavedLedger
 from learners.engine.policy import SavedPolicy
 from learners.state.log import Checksums, Extent, Log
@@ -21,6 +24,7 @@ class EngineSnapshot(msgspec.Struct):
     logs: dict[str, Extent] = {}
     clock: list[int] = []
     keys: list[str] = []
+    """By slot. Formats 1 and 2 have this and `resets` in place of `key_table`."""
     resets: dict[Count, Count] = {}
     """By slot: labels for decisions that were logged before this position are not learned."""
     ledger: SavedLedger | None = None
@@ -41,6 +45,22 @@ class EngineSnapshot(msgspec.Struct):
     shared_capacity: dict[str, bytes] = {}
     rules: Count = 0
     """`config.RULES`, for the decisions that follow."""
+    key_table: SavedKeyTable | None = None
+
+    @property
+    def slots(self) -> int:
+        return self.key_table.names.slots if self.key_table else len(self.keys)
+
+    def open_keys(self, log: Log) -> Keys:
+        """From the log `learners`."""
+        now = self.clock[NOW] if self.clock else 0
+        keys = Keys(log, self.key_table, now)
+        if self.keys:
+            # These formats do not say when a key had its last event, so none counts as idle yet.
+            keys.add(self.keys, np.full(len(self.keys), now), np.arange(len(self.keys)))
+            for slot, position in self.resets.items():
+                keys.note_reset(slot, position)
+        return keys
 
     def open_log(self, store: StateStore, name: str) -> Log:
         return Log(store, name, self.logs.get(name, (0, 0)), self.checksums.get(name))

@@ -29,7 +29,9 @@ class PolicyBatch(NamedTuple):
     rows: Ints
     """By match, its row of the table."""
     learnable: Bools
-    """By match: False if the key was reset after the decision, or its record holds a NaN."""
+    """By match: False if the key was reset or dropped since, or the record holds a NaN."""
+    orphaned: Bools
+    """By match: it would be learnable, had its key not been dropped. Its slot is not its key's."""
     audit_draws: Floats
 
 
@@ -91,6 +93,7 @@ def _process_part(
         whole.matches[matches],
         len(events) + places,
         whole.learnable[matches],
+        whole.orphaned[matches],
         whole.audit_draws[events],
     )
     result = _process(config, policy, part)

@@ -1,23 +1,50 @@
-"""Keeps a `KeyedState` in a log. A checkpoint writes only the keys that changed."""
+"""Keeps a `KeyedState` in a log. A checkpoint writes only the slots that changed, and of a large
+row only the cells that did. The slots need not be keys."""
+
+from itertools import pairwise
 
 import msgspec
 import numpy as np
 
-from learners.arrays import Ints
+from learners.arrays import Array, Ints
 from learners.errors import LearnerError
 from learners.keyed_state import KeyedState
+from learners.state.chain import ENTRY_BYTES, Chain, Index, SavedChain, read_index, with_room
 from learners.state.log import Log
-from learners.state.records import Count, Fields, describe, record_type
+from learners.state.patches import apply_patch, make_patch
+from learners.state.records import Count, Fields, describe, is_layout, record_type
 
 _BLOCK_BYTES = 16 << 20
+_LARGE_ROW_BYTES = 4096
+_MOST_COPIED_BYTES = 128 << 20
 
 
-class SavedKeys(msgspec.Struct):
+class SavedKeys(msgspec.Struct, omit_defaults=True):
     """What a checkpoint holds of a `KeyedState`."""
 
     fields: Fields
     positions: list[Count]
-    """By slot, where the key's latest record is."""
+    """Formats 1 and 2 have no chain, but by slot where its record is."""
+    chain: SavedChain | None = None
+
+    @property
+    def slots(self) -> int:
+        return self.chain.slots if self.chain else len(self.positions)
+
+    @property
+    def oldest(self) -> int | None:
+        """The first position that it needs of its log."""
+        return self.chain.oldest if self.chain else min(self.positions, default=None)
+
+    def fits(self, start: int, end: int) -> bool:
+        """Whether it has a layout, and a log with this extent can hold it."""
+        if not is_layout(self.fields):
+            return False
+        size, places = record_type(self.fields).itemsize, sorted(self.positions)
+        if self.chain:
+            return not places and self.chain.fits(start, end, size)
+        apart = all(first + size <= second for first, second in pairwise([*places, end]))
+        return apart and start <= min(places, default=start)
 
 
 class StoredState:
@@ -29,11 +56,26 @@ class StoredState:
             {name: np.dtype((value.dtype, value.shape)) for name, value in state.initial.items()}
         )
         self._record = record_type(self.fields)
-        self._positions = np.zeros(0, np.int64)
-        self._changed: set[int] = set()
+        self._size = self._record.itemsize
+        self._chain = Chain(log)
+        self._changed = np.zeros(0, bool)
+        """By slot in the chain. The others are written in any case."""
+        self._copies: dict[int, bytes] = {}
+        """Large rows that have changed, as they were saved."""
+        self._patched: dict[int, int] = {}
+        """By slot, the bytes of its patches since its last whole row."""
 
-    def touch(self, slots: set[int]) -> None:
-        self._changed |= slots
+    def touch(self, slots: set[int] | Ints) -> None:
+        """Call it before these slots change: a patch has only what differs from now."""
+        if not self._chain.slots:
+            return
+        stored = np.fromiter(slots, np.int64, len(slots)) if isinstance(slots, set) else slots
+        stored = stored[stored < self._chain.slots]
+        if self._size > _LARGE_ROW_BYTES:
+            room = _MOST_COPIED_BYTES // self._size - len(self._copies)
+            for slot in [*dict.fromkeys(stored[~self._changed[stored]].tolist())][:room]:
+                self._copies[slot] = self._row(slot)
+        self._changed[stored] = True
 
     def reshaped(self, saved: SavedKeys) -> list[str]:
         """The arrays that were saved in another shape."""
@@ -49,44 +91,110 @@ class StoredState:
         return [name for name, _, _ in saved.fields if name not in self.state.initial]
 
     def load(self, saved: SavedKeys) -> None:
-        self.state.grow(len(saved.positions))
-        for slots in self._blocks(np.arange(len(saved.positions))):
-            self.adopt(slots, self._log, saved, slots)
-        if saved.fields == self.fields:
-            self._positions = np.array(saved.positions, np.int64)
+        index, slots = _index(self._log, saved), np.arange(saved.slots)
+        self.state.grow(saved.slots)
+        self._read(slots, self._log, saved, index, slots)
+        if saved.chain and saved.fields == self.fields:
+            self._chain, self._changed = Chain(self._log, index), np.zeros(saved.slots, bool)
+            self._patched = {
+                slot: sum(size + ENTRY_BYTES for _, size in patches)
+                for slot, patches in index.patches.items()
+            }
 
     def adopt(self, slots: Ints, log: Log, saved: SavedKeys, saved_slots: Ints) -> None:
-        """Read keys from this or another log into these slots."""
-        positions = np.array([saved.positions[slot] for slot in saved_slots.tolist()], np.int64)
-        records = log.gather(positions, record_type(saved.fields))
-        for name in self.state.initial.keys() - self.fresh(saved):
-            self.state[name][slots] = records[name]
-        try:
-            self.state.check(slots)
-        except LearnerError as error:
-            raise log.damage(int(positions[0]), str(error)) from None
+        """Read rows from this or another log into these slots. Each call walks the whole chain."""
+        self.touch(slots)
+        self._read(slots, log, saved, _index(log, saved), saved_slots)
 
     def save(self, live_bytes: int) -> SavedKeys:
-        """`live_bytes` is what all that shares the log needs. Keys that have fallen far behind
+        """`live_bytes` is what all that shares the log needs. Rows that have fallen far behind
         are written again, so that an idle one does not pin the log's start."""
         if not self.fields:
             return SavedKeys([], [])
-        positions = np.full(self.state.slots, -1)
-        positions[: len(self._positions)] = self._positions
-        due = positions < max(0, self._log.end - 3 * live_bytes - self._log.store.slack)
-        due[list(self._changed)] = True
-        for slots in self._blocks(np.flatnonzero(due)):
-            records = np.empty(len(slots), self._record)
-            for name, _, _ in self.fields:
-                records[name] = self.state[name][slots]
-            positions[slots] = self._log.append(records) + np.arange(len(slots)) * records.itemsize
-        self._positions, self._changed = positions, set()
-        return SavedKeys(self.fields, positions.tolist())
+        self._write_patches()
+        new = np.arange(self._chain.slots, self.state.slots)
+        self._write_rows(np.concatenate([np.flatnonzero(self._changed), new]))
+        self._write_rows(self._chain.overdue(live_bytes, self._size))
+        self._changed = with_room(self._changed, self.state.slots)
+        self._changed[:] = False
+        return SavedKeys(self.fields, [], self._chain.save())
 
     @property
     def live_bytes(self) -> int:
-        return self.state.slots * self._record.itemsize
+        return self.state.slots * (self._size + ENTRY_BYTES) if self.fields else 0
 
-    def _blocks(self, slots: Ints) -> list[Ints]:
-        step = max(1, _BLOCK_BYTES // max(1, self._record.itemsize))
-        return [slots[start : start + step] for start in range(0, len(slots), step)]
+    @property
+    def oldest(self) -> int | None:
+        """After `save`, the first position that it needs of its log."""
+        return self._chain.oldest
+
+    def _row(self, slot: int) -> bytes:
+        return b"".join([self.state[name][slot : slot + 1].data for name, _, _ in self.fields])
+
+    def _write_patches(self) -> None:
+        """A slot that gets one no longer counts as changed."""
+        patches = {}
+        for slot in sorted(self._copies):
+            patch = make_patch(self._copies.pop(slot), self._row(slot))
+            total = self._patched.get(slot, 0) + len(patch) + ENTRY_BYTES
+            self._changed[slot] = bool(patch) and total > self._size
+            if patch and total <= self._size:
+                patches[slot], self._patched[slot] = patch, total
+        if patches:
+            sizes = np.array([*map(len, patches.values())])
+            self._chain.append(np.array([*patches]), sizes, b"".join(patches.values()), True)
+
+    def _write_rows(self, slots: Ints) -> None:
+        for part in _parts(slots, self._size):
+            records = np.empty(len(part), self._record)
+            for name, _, _ in self.fields:
+                records[name] = self.state[name][part]
+            self._chain.append(part, self._size, records, patches=False)
+            for slot in part.tolist() if self._patched else ():
+                self._patched.pop(slot, None)
+
+    def _read(
+        self, slots: Ints, log: Log, saved: SavedKeys, index: Index, saved_slots: Ints
+    ) -> None:
+        record, kept = record_type(saved.fields), self.state.initial.keys() - self.fresh(saved)
+        # In the log's order, neighbours share a read.
+        for part in _parts(index.positions[saved_slots].argsort(kind="stable"), record.itemsize):
+            sources, targets = saved_slots[part], slots[part]
+            records = _records(log, index, sources, record)
+            for name in kept:
+                self.state[name][targets] = records[name]
+            try:
+                self.state.check(targets)
+            except LearnerError as error:
+                raise log.damage(int(index.positions[sources[0]]), str(error)) from None
+
+
+def _index(log: Log, saved: SavedKeys) -> Index:
+    size = record_type(saved.fields).itemsize
+    if not saved.chain:
+        positions = np.array(saved.positions, np.int64)
+        return Index(positions, np.full(len(positions), size), positions, {}, [])
+    index = read_index(log, saved.chain)
+    if len(wrong := index.positions[index.sizes != size]):
+        raise log.damage(int(wrong[0]), "a key's record has another size")
+    return index
+
+
+def _records(log: Log, index: Index, slots: Ints, record: np.dtype[np.void]) -> Array:
+    records = log.gather(index.positions[slots], record)
+    if not index.patches or not record.itemsize:
+        return records
+    rows = records.view(np.uint8).reshape(len(slots), -1).copy()
+    for row, slot in zip(rows, slots.tolist(), strict=True):
+        if places := index.patches.get(slot):
+            patches = [log.read(*place) for place in reversed(places)]
+            try:
+                row[:] = np.frombuffer(apply_patch(row, *patches), np.uint8)
+            except LearnerError as error:
+                raise log.damage(places[0][0], str(error)) from None
+    return rows.reshape(-1).view(record)
+
+
+def _parts(values: Ints, size: int) -> list[Ints]:
+    step = max(1, _BLOCK_BYTES // max(1, size))
+    return [values[start : start + step] for start in range(0, len(values), step)]

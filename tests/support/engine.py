@@ -56,11 +56,11 @@ class Harness:
     @property
     def learned(self):
         """Each key's learner state, as bytes that can be compared."""
-        state, keys = self.engine.policy.learner.state, self.engine.keys.names
+        state, keys = self.engine.policy.learner.state, self.engine.keys.items()
         return {
             key: {name: state[name][slot].tobytes() for name in state.initial}
-            for slot, key in enumerate(keys[: state.slots])
-            if state.initial
+            for key, slot in keys
+            if state.initial and slot < state.slots
         }
 
     def play(self, messages, cuts=()):

@@ -19,7 +19,7 @@ def saved_evidence(engine, slot=0):
     saved, logs = engine.snapshot(), engine.logs
     entries = evidence.saved_entries(logs["journal"], saved.ledger.queues["journal"], engine.config)
     log = DecisionLog(logs["records"], logs["names"], saved.schemas)
-    return evidence.read_evidence(entries, log, engine.config, slot, saved.resets.get(slot, 0))
+    return evidence.read_evidence(entries, log, engine.config, slot, engine.keys.first_record(slot))
 
 
 def test_only_a_keys_present_labels_count(models):
