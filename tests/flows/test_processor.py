@@ -147,6 +147,11 @@ LOSSES = {
     "190 labels were dropped": (EARLY, {"ledger": {"max_early_labels": 10}}, {}),
     "190 decisions left a full ledger": (many(event), {"ledger": {"max_entries": 10}}, {}),
     "190 events had keys beyond": (KEYED, {"ledger": {"max_keys": 10}}, {}),
+    "190 idle keys made way": (
+        [event(number, number * 1000, key=number) for number in range(200)],
+        {"ledger": {"max_keys": 10, "label_window": "5s"}},
+        {},
+    ),
     "200 labels gave outcomes but taught nothing": (PAIRED, {"guards": {"freeze": True}}, {}),
     "200 labels have a value that": (WORDS, {}, {"decisions": {"labels": ["good", "bad"]}}),
     "200 labels could not be read": (many(event) + many(label, [1]), {}, PAIRED),

@@ -14,6 +14,7 @@ from flows.errors import JobError
 from flows.state import files, migrations
 from flows.state.backup import back_up
 from flows.state.checkpoint import lock
+from flows.state.files import FORMAT
 from flows.state.folder import StateFolder
 from flows.state.inspection import describe, totals
 from flows.state.warm import WarmStart
@@ -39,14 +40,14 @@ def test_an_upgrade_keeps_everything_and_says_so_once(state, caplog):
     with caplog.at_level(logging.INFO):
         state.create(state.identity())
         state.upgrade()
-    assert describe(state) == before | {"format": 2}
-    assert formats(state) == {2}
+    assert describe(state) == before | {"format": FORMAT}
+    assert formats(state) == {FORMAT}
     after = contents(state.path)
     assert all(after[path] == logs[path] for path in logs if path.suffix == ".bin")
     (line,) = caplog.messages
-    assert "upgraded from format 1 to 2" in line
+    assert f"upgraded from format 1 to {FORMAT}" in line
     # All that version 0.1.0 reads before it refuses.
-    assert json.loads(state.identity_file.read_text())["format"] == 2
+    assert json.loads(state.identity_file.read_text())["format"] == FORMAT
 
 
 class Killed(BaseException):
@@ -95,13 +96,14 @@ def test_an_interrupted_upgrade_leaves_the_old_state_or_the_new(state, tmp_path,
         if seen[-1] == 1:
             assert contents(copy.path).items() >= old.items()
         else:
-            assert describe(copy) == described | {"format": 2}
+            assert describe(copy) == described | {"format": seen[-1]}
         copy.upgrade()
         assert visible(copy.path) == new
         shutil.rmtree(copy.path)
     assert seen == sorted(seen)
     assert seen.count(1) > 40
     assert seen.count(2) > 2
+    assert seen.count(FORMAT) > 2
 
 
 def test_what_an_interrupted_upgrade_left_does_not_count_once_the_release_has_gone_on(archive):
@@ -109,7 +111,7 @@ def test_what_an_interrupted_upgrade_left_does_not_count_once_the_release_has_go
     earlier.upgrade()
     shutil.copytree(archive / "crashed", earlier.path, dirs_exist_ok=True)
     earlier.upgrade()
-    assert describe(earlier) == describe(StateFolder(archive / "crashed")) | {"format": 2}
+    assert describe(earlier) == describe(StateFolder(archive / "crashed")) | {"format": FORMAT}
 
 
 def test_processes_that_start_together_upgrade_once(state, caplog):
@@ -120,7 +122,7 @@ def test_processes_that_start_together_upgrade_once(state, caplog):
 
     with caplog.at_level(logging.INFO), ThreadPoolExecutor(6) as pool:
         results = list(pool.map(start, range(6)))
-    assert [found for found, _ in results] == [{2}] * 6
+    assert [found for found, _ in results] == [{FORMAT}] * 6
     assert len(caplog.messages) == 1
     for _, held in results[:2]:
         held.close()
@@ -132,7 +134,7 @@ def test_an_upgrade_waits_until_the_older_job_is_stopped(state):
         state.upgrade()
     assert contents(state.path) == before
     state.upgrade()
-    assert formats(state) == {2}
+    assert formats(state) == {FORMAT}
 
 
 def test_a_damaged_state_is_not_upgraded(state):
@@ -169,11 +171,11 @@ def test_steps_run_in_order_and_a_newer_format_is_refused(state, monkeypatch):
         seen.extend("checksums" in one.get("decider", {}) for one in documents.values())
 
     with monkeypatch.context() as patch:
-        patch.setitem(migrations.STEPS, 2, later_step)
-        patch.setattr(files, "FORMAT", 3)
+        patch.setitem(migrations.STEPS, FORMAT, later_step)
+        patch.setattr(files, "FORMAT", FORMAT + 1)
         state.upgrade()
-        assert (formats(state), seen) == ({3}, [False, True, True])
+        assert (formats(state), seen) == ({FORMAT + 1}, [False, True, True])
     before = contents(state.path)
-    with pytest.raises(JobError, match="state format 3, but this boltzflow reads up to 2"):
+    with pytest.raises(JobError, match=f"format {FORMAT + 1}, but this .* reads up to {FORMAT}"):
         state.upgrade()
     assert contents(state.path) == before
