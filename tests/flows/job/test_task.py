@@ -150,7 +150,7 @@ def test_it_recovers_by_the_rules_of_the_version_that_crashed(tmp_path):
     assert before != new.decisions
     run(tmp_path / "0", old, **tables)
     assert old.decisions[: len(before)] == before
-    assert len(old.decisions) == len(run(tmp_path / "1", new, **tables).decisions)
+    assert len(old.decisions) == len(run(tmp_path / str(RULES), new, **tables).decisions)
     assert read_checkpoint(tmp_path / "0" / "partition-0").engine.rules == RULES
 
 
