@@ -93,7 +93,8 @@ def test_a_key_is_reset_while_the_job_runs(deploy):
     job.send([*tidy_stream(3000), event("taught", 10**8, 0.45, key="pe")])
     job.wait_for("decisions", 3001, process)
     wait_until(
-        lambda: '"pe"' in (job.state / "partition-0" / "checkpoint.json").read_text(), process
+        lambda: '"key_table":{' in (job.state / "partition-0" / "checkpoint.json").read_text(),
+        process,
     )
     job.command("state", "reset", "pe")
     wait_until(lambda: "key pe is reset" in process.log.read_text(), process)
