@@ -20,13 +20,15 @@ class Versions(msgspec.Struct, frozen=True, gc=False):
     """Names the state folder that made the decision."""
 
 
-class Offsets(msgspec.Struct, gc=False):
+class Offsets(msgspec.Struct, omit_defaults=True, gc=False):
     """How far the job had read its input at a decision."""
 
     partition: int
     event: int
     label: int
     """Exactly the labels below this offset had been read."""
+    control: int | None = None
+    """Where partitions share: the control records below this offset had been learned."""
 
 
 class Decision(msgspec.Struct, omit_defaults=True, gc=False):

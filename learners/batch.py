@@ -67,6 +67,9 @@ class Feedback(NamedTuple):
     """One over the chance of being labelled, unclipped; 1 with full feedback."""
     time: Ints
     """The stream clock at the label."""
+    orphaned: Bools
+    """The row's key has been dropped since, so its slot means nothing. Only a learner whose keys
+    share gets such labels."""
 
 
 class Batch(NamedTuple):

@@ -1,6 +1,6 @@
 """State for many keys side by side, so that one loop serves them all."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +21,8 @@ class KeyedState:
         self.initial = {name: np.asarray(value) for name, value in initial.items()}
         self.limits = limits or {}
         self.slots = 0
+        self.will_change: Callable[[Ints], None] = lambda slots: None
+        """Tells whoever stores the state. The engine does so for the keys of each batch."""
         self._capacity = 0
         self._arrays = {name: _blank(0, value) for name, value in self.initial.items()}
 

@@ -31,6 +31,8 @@ class Learner(ABC):
 
     problem: Problem
     state: KeyedState
+    parts: Mapping[str, KeyedState] = {}
+    """Further state, whose slots are not keys. The learner says which of them `will_change`."""
     experts: tuple[str, ...]
     """The names behind `Rows.expert`."""
     context_fields: Mapping[str, np.dtype[Any]] = {}

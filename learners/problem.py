@@ -31,6 +31,8 @@ class Problem:
     contexts: int = 1
     """How many values `Rows.context` can take."""
     feedback: FeedbackKind = "full"
+    shared: bool = False
+    """Whether keys learn together, where the learner can."""
 
     @property
     def is_sampled(self) -> bool:

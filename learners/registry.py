@@ -21,6 +21,8 @@ LEARNERS = {
     "ada-iltcb": "learners.bandits.ada_iltcb:AdaIltcb",
     "corral": "learners.bandits.corral:Corral",
 }
+SHARING = {"adaptive": "learners.sharing.learner:SharedAdaptive"}
+"""Those whose keys can learn together."""
 
 
 def learner_class(name: str) -> type[Learner]:
@@ -44,4 +46,6 @@ def build_learner(name: str, problem: Problem, options: Mapping[str, Any] = {}) 
         checked: LearnerOptions = msgspec.convert(options, kind.Options, strict=False)
     except msgspec.ValidationError as error:
         raise LearnerError(f"[learner] {name}: {error}") from None
+    if problem.shared and name in SHARING:
+        kind = pkgutil.resolve_name(SHARING[name])
     return kind(problem, checked)  # type: ignore[call-arg]

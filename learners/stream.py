@@ -64,6 +64,7 @@ def stream_batch(
         costs=priced if costs is None else costs[labelled],
         weight=np.ones(len(labelled)),
         time=label_times[labelled].astype(np.int64),
+        orphaned=np.zeros(len(labelled), bool),
     )
     steps = np.concatenate([np.arange(events), ~np.arange(len(labelled))])
     steps = steps[np.argsort(np.concatenate([rows.time, feedback.time]), kind="stable")]

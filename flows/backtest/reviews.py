@@ -8,10 +8,10 @@ import numpy as np
 
 from flows.backtest.batches import TableBatch
 from flows.settings.setup import Setup
-from learners.arrays import Bools, Ints
+from learners.arrays import Bools
 from learners.costs import ALLOW
 from learners.engine.inputs import Labels, ScoredBatch, selected
-from learners.engine.results import Decisions
+from learners.engine.results import Decisions, joined
 from producers.messages.times import LATEST, duration
 
 Decide = Callable[[ScoredBatch], Decisions]
@@ -42,7 +42,7 @@ class Reviews:
 
     def decide(self, batch: TableBatch) -> Decisions:
         """In parts so short that no verdict falls due within its own event's part."""
-        scored, times, start = batch.scored, _step_times(batch.scored), 0
+        scored, times, start = batch.scored, batch.scored.step_times, 0
         self._empty, made, done = scored.between(0, 0), [], 0
         while start < len(times):
             end = int(times.searchsorted(times[start] + self._delay, "right"))
@@ -53,7 +53,7 @@ class Reviews:
                 due = min(int(events.times[row]) + self._delay, LATEST)
                 self._waiting.append(_Verdict(due, events.ids[row], events.keys[row], truth[row]))
             start, done = end, done + len(truth)
-        return _joined(made) if made else self._decide(scored)
+        return joined(made) if made else self._decide(scored)
 
     def finish(self) -> None:
         if self._empty and self._waiting:
@@ -77,7 +77,7 @@ class Reviews:
             losses=None if own.losses is None else np.append(own.losses, [np.nan] * len(due)),
             ranks=np.append(own.ranks, [self._rank] * len(due)),
         )
-        places = _step_times(part).searchsorted(times, "right")
+        places = part.step_times.searchsorted(times, "right")
         steps = np.insert(part.steps, places, ~(len(own.ids) + np.arange(len(due))))
         # The engine takes labels in the order of their steps.
         order = ~steps[steps < 0]
@@ -85,12 +85,3 @@ class Reviews:
         return part._replace(labels=selected(labels, order), steps=steps)
 
 
-def _step_times(batch: ScoredBatch) -> Ints:
-    times = np.empty(len(batch.steps), np.int64)
-    times[batch.steps >= 0], times[batch.steps < 0] = batch.events.times, batch.labels.times
-    return times
-
-
-def _joined(made: list[Decisions]) -> Decisions:
-    table = {name: np.concatenate([one.table[name] for one in made]) for name in made[0].table}
-    return Decisions(table, np.concatenate([one.decided_by for one in made]))

@@ -22,6 +22,7 @@ def backtest(
     ] = None,
     label_delay: options.LabelDelay = None,
     missing_labels: options.MissingLabels = 0.0,
+    sharing: options.Sharing = None,
     baseline_threshold: options.BaselineThreshold = None,
     score_range: options.ScoreRange = None,
     fp_cost: options.FalsePositiveCost = None,
@@ -60,6 +61,7 @@ def backtest(
         max_fpr=max_fpr,
         shadow=shadow,
         seed=seed,
+        sharing=sharing,
         shards=shards,
         partitions=partitions,
     )

@@ -25,8 +25,14 @@ LabelDelay = Annotated[
         help="Labels come this late, such as 7d, or spread at random, such as 1d..14d.",
     ),
 ]
-Shards = Annotated[
-    int | None, Option("--shards", help="Split each key into this many learners, by id.")
+Shards = Annotated[int | None, Option("--shards", help="Split each key into this many, by id.")]
+Sharing = Annotated[
+    str | None,
+    Option(
+        "--sharing",
+        metavar="shared|none",
+        help="Whether keys learn together (shared, or as the state has it).",
+    ),
 ]
 FalsePositiveCost = Annotated[
     str | None, Option("--fp-cost", metavar="COST", help="The cost of a false positive (1).")

@@ -35,6 +35,7 @@ def run(
     learner: Annotated[
         str | None, Option("--learner", metavar="NAME", help="The learner (adaptive).")
     ] = None,
+    sharing: options.Sharing = None,
     baseline_threshold: options.BaselineThreshold = None,
     score_range: options.ScoreRange = None,
     fp_cost: options.FalsePositiveCost = None,
@@ -83,6 +84,7 @@ def run(
         score_range=score_range,
         max_fpr=max_fpr,
         seed=seed,
+        sharing=sharing,
         learner=learner,
         shadow=shadow,
         freeze=freeze,

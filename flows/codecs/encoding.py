@@ -47,7 +47,7 @@ class Encoder:
     def decisions(
         self, events: Events, made: Decisions, event_offsets: Ints, label_offsets: Ints
     ) -> list[bytes]:
-        table = made.table
+        table, offsets = made.table, (event_offsets.tolist(), label_offsets.tolist())
         limited = table["proposed_baseline"]
         optional: list[Iterable[Any]] = [
             _where(table["shadow"], self._actions[table["proposed"]]),
@@ -71,7 +71,7 @@ class Encoder:
             self._actions[table["baseline"]].tolist(),
             made.decided_by.tolist(),
             repeat(self._versions),
-            map(Offsets, repeat(self._partition), event_offsets.tolist(), label_offsets.tolist()),
+            map(Offsets, repeat(self._partition), *offsets, repeat(made.control)),
             made.risk.tolist(),
             *optional,
         )

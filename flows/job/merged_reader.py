@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from flows.job.merging import as_recorded, by_time
+from flows.job.merging import as_recorded, before_time, by_time
 from flows.job.topic_buffer import TopicBuffer
 from flows.kafka.reader import Reader
 from flows.processor import MicroBatch, Processor
@@ -69,7 +69,8 @@ class TimeOrder:
         self._labels_held_since: float | None = None
         self._fence: tuple[int, Future[int]] | None = None
 
-    def take(self) -> MicroBatch | None:
+    def take(self, limit: Callable[[int, int], int] | None = None) -> MicroBatch | None:
+        """`limit` takes the next message's time and its record's, and gives the time to stop at."""
         events, labels = self._merged.events, self._merged.labels
         events_at_end, labels_at_end = events.catch_up(), labels.catch_up()
         if not len(events) and not len(labels):
@@ -80,7 +81,12 @@ class TimeOrder:
             events.times(events_at_end, labels.present),
             labels.times(labels_at_end, events.present),
         )
-        return self._merged.take(*by_time(*times, no_more_labels, free_labels))
+        before, count = by_time(*times, no_more_labels, free_labels)
+        if limit and (len(before) or count):
+            first = 0 if len(before) and not before[0] else 1
+            end = limit(int(times[first][0]), (events, labels)[first].next_timestamp)
+            before, count = before_time(*times, before, count, end)
+        return self._merged.take(before, count)
 
     def _grace_is_over(self) -> bool:
         events = self._merged.events

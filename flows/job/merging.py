@@ -10,7 +10,7 @@ from producers.messages.times import MODERN
 LOOKAHEAD = 16
 """How many later messages can show that a time is wild."""
 
-_AT_ONCE = np.iinfo(np.int64).min
+AT_ONCE = np.iinfo(np.int64).min
 
 
 def are_live(times: Ints, timestamps: Ints) -> Bools:
@@ -37,8 +37,8 @@ def merge_times(times: Ints, usable: Bools) -> Ints:
     if (own[1:] < own[:-1]).any():
         following = sliding_window_view(np.append(own[1:], [own.max()] * LOOKAHEAD), LOOKAHEAD)
         against = (following < own[:, None] - TOLERANCE).sum(axis=1)
-        own[2 * against > np.minimum(np.arange(len(own))[::-1], LOOKAHEAD)] = _AT_ONCE
-    merged = np.full(len(times), _AT_ONCE)
+        own[2 * against > np.minimum(np.arange(len(own))[::-1], LOOKAHEAD)] = AT_ONCE
+    merged = np.full(len(times), AT_ONCE)
     merged[usable] = own
     return merged
 
@@ -53,6 +53,15 @@ def by_time(events: Ints, labels: Ints, no_more_labels: bool, free_labels: int) 
     if not no_more_labels and len(events) and before[-1] == len(labels):
         return before[: before.searchsorted(len(labels))], len(labels)
     return before, max(int(before[-1]) if len(events) else 0, min(free_labels, len(labels)))
+
+
+def before_time(
+    events: Ints, labels: Ints, before: Ints, label_count: int, limit: int
+) -> tuple[Ints, int]:
+    """What `by_time` gave, up to the first message that is not from before the limit."""
+    taken = events[: len(before)], labels[:label_count]
+    event_count, most = (int(np.maximum.accumulate(one).searchsorted(limit)) for one in taken)
+    return before[:event_count], most
 
 
 def as_recorded(

@@ -56,6 +56,10 @@ class TopicBuffer(Generic[Timed]):
         return self._offsets[self._head :]
 
     @property
+    def next_timestamp(self) -> int:
+        return self._messages[self._head].timestamp()[1]
+
+    @property
     def resume_offset(self) -> int:
         """Past offsets that hold no message, so that retention of those is not taken for a loss."""
         return int(self.offsets[0]) if len(self) else max(self.position, self.reader.passed())

@@ -64,6 +64,14 @@ class Writer:
         if output.outcomes.values:
             self._held.append((self.decisions_end, output.outcomes))
 
+    def send_control(self, values: list[bytes]) -> None:
+        """To the first partition of the control topic, which all partitions write to."""
+        if not self.busy:
+            self._last_delivery = time.monotonic()
+        messages = Messages([str(self._partition)] * len(values), values)
+        self._undelivered_bytes += messages.size
+        self._produce(self._topics.control_name, messages, partition=0)
+
     def poll(self, seconds: float = 0) -> None:
         try:
             self._producer.poll(seconds)
@@ -87,8 +95,9 @@ class Writer:
     def close(self) -> None:
         self._producer.close()
 
-    def _produce(self, topic: str, messages: Messages) -> None:
+    def _produce(self, topic: str, messages: Messages, partition: int | None = None) -> None:
         keys, values = messages
+        partition = self._partition if partition is None else partition
         if not values:
             return
         last = None
@@ -99,8 +108,8 @@ class Writer:
         report = partial(self._on_delivery, topic, last, messages.size)
         try:
             # Delivery leaves no gaps, so the last message's report covers them all.
-            deque(map(produce, repeat(topic), values[:-1], keys, repeat(self._partition)), 0)
-            produce(topic, values[-1], keys[-1], self._partition, on_delivery=report)
+            deque(map(produce, repeat(topic), values[:-1], keys, repeat(partition)), 0)
+            produce(topic, values[-1], keys[-1], partition, on_delivery=report)
         except KafkaException as error:
             self._undelivered(topic, error.args[0])
             self.poll()

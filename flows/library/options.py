@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     shadow: bool
     freeze: bool
     seed: int | str
+    sharing: Literal["shared", "none"]
 
 
 def settings_from(

@@ -56,6 +56,7 @@ FLAGS = {
     "shadow": "guards.shadow",
     "freeze": "guards.freeze",
     "seed": "decisions.seed",
+    "sharing": "decisions.sharing",
     "shards": "table.shards",
     "partitions": "topics.partitions",
     "warm_start": "job.warm_start",
@@ -93,13 +94,16 @@ def load_settings(
     _check_durations(settings)
     if len(set(settings.topics.names)) < len(settings.topics.names):
         raise JobError("settings [topics]: the five topics need five different names")
+    if settings.topics.control_name in settings.topics.names:
+        raise JobError("setting topics.control: it needs a name that no other topic has")
     return replace(settings, costs=_simplified(settings.costs))
 
 
 def flag_settings(**flags: Any) -> dict[str, Any]:
     """The flags that several commands or the library share, by the paths of their settings."""
-    if isinstance(kind := flags.get("feedback"), str):
-        flags["feedback"] = kind.lower()
+    for name in ("feedback", "sharing"):
+        if isinstance(word := flags.get(name), str):
+            flags[name] = word.lower()
     return {FLAGS[name]: value for name, value in flags.items()}
 
 

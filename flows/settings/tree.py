@@ -62,6 +62,8 @@ class DecisionSettings(Section, frozen=True):
     seed: int | str | None = None
     baseline_threshold: Number | None = None
     """The user's own cut on the mean score, on the scale of `models.score_range`."""
+    sharing: Literal["shared", "none"] | None = None
+    """Whether keys learn together. Without it, a new state's do, and any other stays as it is."""
 
 
 class FeedbackSettings(Section, frozen=True):
@@ -92,7 +94,8 @@ class LedgerSettings(Section, frozen=True):
     assume_label: str | int | None = None
     assume_after: str | None = None
     max_entries: Annotated[int, Meta(ge=1, le=500_000_000)] = 20_000_000
-    max_keys: Annotated[int, Meta(ge=1, le=10_000_000)] = 10_000
+    max_keys: Annotated[int, Meta(ge=1, le=10_000_000)] | None = None
+    """In a partition. Without it, a million where they learn together, and else 10,000."""
     max_clock_jump: str = "1d"
     max_early_labels: Annotated[int, Meta(ge=1, le=500_000_000)] | None = None
     """How many labels can wait for their events. Without it, as many as `max_entries`."""

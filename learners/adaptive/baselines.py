@@ -6,7 +6,7 @@ the scores lack, so the tiles take it as a context.
 
 from learners.adaptive.aggregation import THRESHOLD
 from learners.arrays import Array, Floats, Ints
-from learners.batch import cheapest_action, costs_of
+from learners.batch import NO_LABEL, cheapest_action, costs_of
 from learners.compiled import stage, step
 
 STATE_NAME = "has_own_baseline"
@@ -17,10 +17,12 @@ decision, since the guards may change the row's `baseline` afterwards."""
 
 
 @stage
-def mark_rows(events: int, belief: Floats, costs: Floats, baseline: Ints, marks: Array) -> None:
-    for row in range(events):
-        cheapest = cheapest_action(belief[row], costs_of(costs, row), None)
-        marks[row] = 0 if baseline[row] == cheapest else baseline[row] + 1
+def mark_rows(updates: Array, belief: Floats, costs: Floats, baseline: Ints, marks: Array) -> None:
+    for update in updates:
+        if update["label"] == NO_LABEL:
+            row = update["row"]
+            cheapest = cheapest_action(belief[row], costs_of(costs, row), None)
+            marks[row] = 0 if baseline[row] == cheapest else baseline[row] + 1
 
 
 @step

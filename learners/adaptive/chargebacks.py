@@ -29,13 +29,13 @@ def initial_state() -> Floats:
     return np.zeros(3)
 
 
-def balanced_updates(updates: Array, rows: Rows, costs: CostModel, state: Floats) -> Array:
-    """The updates as the experts are to learn them. Marks the given ones that come `early`."""
+def balanced_weights(updates: Array, rows: Rows, costs: CostModel, state: Floats) -> Floats:
+    """The weights with which the experts are to learn. Marks the updates that come `early`."""
     reviews = ~costs.flags
     reviews[ALLOW] = False
-    balanced = updates.copy()
-    _balance(updates, balanced["weight"], rows.baseline, reviews[rows.action], state)
-    return balanced
+    weights: Floats = updates["weight"].copy()
+    _balance(updates, weights, rows.baseline, reviews[rows.action], state)
+    return weights
 
 
 @stage

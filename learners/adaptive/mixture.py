@@ -107,6 +107,7 @@ def process(
     for update in batch.updates:
         row, slot = update["row"], update["slot"]
         risk.begin(state.risk_stage, slot, state.counters[slot, DECIDED], state.risk_weights)
+        state.counters[slot, DECIDED] = max(state.counters[slot, DECIDED], update["decided"])
         if update["label"] == NO_LABEL:
             saved.actions[row, THRESHOLD] = rows.baseline[row]
             costs = costs_of(rows.costs, row) if mixture.by_event else mixture.boundaries.costs

@@ -19,7 +19,7 @@ PACES = ("slow", "fast")
 LOGIT = np.int16
 """The fixed-point type in which the experts' shifts are saved with a decision."""
 NO_LOGITS = np.zeros((0, 0, 0), LOGIT)
-_UNIT = 1 / 256
+UNIT = 1 / 256
 _MAX_LOGIT = 127.0
 _X, _GAIN = range(2)
 """The rows of the scratch array."""
@@ -66,7 +66,7 @@ def process(
         for head in range(heads):
             for i in range(logits.shape[2] if deciding else 0):
                 clipped = min(max(batch.shifts[row, head, 1 + i], -_MAX_LOGIT), _MAX_LOGIT)
-                logits[row, head, i] = np.rint(clipped / _UNIT)
+                logits[row, head, i] = np.rint(clipped / UNIT)
             _write_features(model, batch.inputs, logits, row, head)
             base = batch.inputs[row, head, BASE]
             for expert in range(len(model.drift)):
@@ -88,7 +88,7 @@ def _write_features(model: Regressions, inputs: Floats, logits: Array, row: int,
     for i in range(scored):
         model.scratch[_X, i] = inputs[row, head, i]
     for i in range(logits.shape[2]):
-        model.scratch[_X, np.uint64(scored + i)] = _UNIT * logits[row, head, i]
+        model.scratch[_X, np.uint64(scored + i)] = UNIT * logits[row, head, i]
 
 
 @inlined

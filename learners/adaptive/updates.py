@@ -17,11 +17,30 @@ UPDATE = np.dtype(
         ("weight", np.float64),  # Negative takes the label back.
         ("clock", np.float64),  # Labels that the key has learned, this one included.
         ("age", np.float64),  # Labels learned since this one first was.
+        ("decided", np.float64),  # Events by now, where others have decided them. Else zero.
         ("revision", np.bool_),
         ("early", np.bool_),  # Negatives have not begun to arrive, so no cohort is complete.
     ],
     align=True,
 )
+
+
+class Weighted(NamedTuple):
+    """Updates, with what the kind of feedback and the costs make of them."""
+
+    updates: Array
+    expert_weights: Floats | None
+    """By update, where the experts learn with other weights than they are judged with."""
+    regrets: Floats | None
+    """[row, label, action], where each event has its own costs."""
+
+    @property
+    def for_experts(self) -> Array:
+        if self.expert_weights is None:
+            return self.updates
+        balanced = self.updates.copy()
+        balanced["weight"] = self.expert_weights
+        return balanced
 
 
 class ExpertBatch(NamedTuple):

@@ -84,6 +84,11 @@ class StreamClock:
         times = _Times(events.times, _timestamps(events), labels.times, _timestamps(labels))
         return _advance(self._state, self._jumps, batch.steps, times, self._max_jump)
 
+    @property
+    def watermark(self) -> int:
+        """The latest time that the messages have reached, wild ones aside."""
+        return int(self._clock["watermark"]) if self._clock["seen"] else EARLIEST
+
     def set_forward(self, reading: int) -> None:
         gain = max(0, reading - self._clock["now"])
         self._clock["now"] += gain

@@ -70,6 +70,12 @@ class ScoredBatch(NamedTuple):
     steps: Ints
     """`i` stands for event i, and `~j` for label j."""
 
+    @property
+    def step_times(self) -> Ints:
+        times = np.empty(len(self.steps), np.int64)
+        times[self.steps >= 0], times[self.steps < 0] = self.events.times, self.labels.times
+        return times
+
     def keeping(self, events: Bools, labels: Bools | None = None) -> "ScoredBatch":
         """With only these events, and these or all labels."""
         labels = np.ones(len(self.labels.ids), bool) if labels is None else labels

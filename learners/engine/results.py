@@ -16,6 +16,8 @@ class Decisions(NamedTuple):
     """Holds the columns of `policy.record_types`, `label_chance` and `audit`."""
     decided_by: Array
     """The name of an expert or a guard."""
+    control: int | None = None
+    """The offset up to which the control log was behind all of them, if there is one."""
 
     @property
     def risk(self) -> Floats:
@@ -30,6 +32,15 @@ class Decisions(NamedTuple):
     @property
     def audited(self) -> Bools:
         return self.table["audit"]
+
+
+def joined(parts: list[Decisions]) -> Decisions:
+    """Only the columns that all have: a part can have more, for the labels that it met."""
+    if len(parts) == 1:
+        return parts[0]
+    names = [name for name in parts[0].table if all(name in one.table for one in parts)]
+    table = {name: np.concatenate([one.table[name] for one in parts]) for name in names}
+    return Decisions(table, np.concatenate([one.decided_by for one in parts]))
 
 
 class OutcomeCosts(NamedTuple):

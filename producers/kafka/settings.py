@@ -78,7 +78,7 @@ class KafkaSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
 
 
 class TopicSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The names of the job's five topics."""
+    """The names of the job's topics."""
 
     events: TopicName = "events"
     labels: TopicName = "labels"
@@ -87,7 +87,14 @@ class TopicSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     dead_letters: TopicName = "dead-letters"
     partitions: Annotated[int, msgspec.Meta(ge=1, le=1024)] | None = None
     """For topics that must be created: by default as many as the others have, else one."""
+    control: TopicName | None = None
+    """Through which partitions share what they learn. By default it is named after `decisions`."""
+
+    @property
+    def control_name(self) -> str:
+        return self.control or f"{self.decisions[:241]}-control"
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The five that have the same number of partitions."""
         return self.events, self.labels, self.decisions, self.outcomes, self.dead_letters

@@ -1,0 +1,111 @@
+"""The control topic, read once for all the partitions of a process."""
+
+import logging
+import threading
+import time
+from bisect import bisect_left
+from operator import itemgetter
+
+from flows.codecs.control import decode_report
+from flows.errors import JobError
+from flows.kafka.broker import Broker
+from flows.kafka.consumer import offset_of
+from flows.kafka.reader import Reader
+from flows.settings.tree import Settings
+from learners.sharing.exchange import Link
+from learners.sharing.replica import RoundCache
+from learners.sharing.rounds import Report
+from producers.errors import InputError
+from producers.kafka.topics import batch_bytes, create_topics, partition_counts
+
+Record = tuple[int, Report | None]
+"""With its offset."""
+
+_FETCHED, _KEPT_BYTES, _RECORD_BYTES = 256, 32 << 20, 512
+_UNUSED_SECONDS = 10.0
+_HEADER_BYTES, _MOST_LESSON_BYTES = 1024, 512 << 10
+
+log = logging.getLogger(__name__)
+
+
+class _Tail:
+    """A reader, with the latest records that it has read."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.reader, self.start, self.used_at = reader, reader.next, time.monotonic()
+        self._records: list[Record] = []
+        self._bytes = 0
+
+    def read(self, offset: int, seconds: float) -> list[Record]:
+        self.used_at, records = time.monotonic(), self._records
+        if not records or records[-1][0] < offset:
+            self._trim()
+            for message in self.reader.fetch(_FETCHED, seconds):
+                records.append(record := (offset_of(message), decode_report(message.value())))
+                self._bytes += _size_of(record[1])
+        first = bisect_left(records, offset, key=itemgetter(0))
+        return records[first : first + _FETCHED]
+
+    def _trim(self) -> None:
+        while self._bytes > _KEPT_BYTES:
+            offset, report = self._records.pop(0)
+            self.start, self._bytes = offset + 1, self._bytes - _size_of(report)
+
+
+class ControlTopic:
+    """Its first partition is the control log. Thread-safe."""
+
+    def __init__(self, settings: Settings, broker: Broker, partitions: int) -> None:
+        self._kafka, self.name, self._broker = settings.kafka, settings.topics.control_name, broker
+        if not partition_counts(self._kafka, [self.name]):
+            create_topics(self._kafka, [self.name], 1, {"cleanup.policy": "delete"})
+        self.batch_bytes = batch_bytes(self._kafka, [self.name])
+        self.lesson_bytes = min(self.batch_bytes - _HEADER_BYTES, _MOST_LESSON_BYTES)
+        # A cluster's processes all get here before any of them decides, so they find the same.
+        self._start, self._partitions = self.extent()[1], partitions
+        self._cache, self._lock = RoundCache(), threading.Lock()
+        self._tails: list[_Tail] = []
+
+    def link(self, partition: int) -> Link:
+        return Link(partition, self._partitions, self._cache, self._start)
+
+    def extent(self) -> tuple[int, int]:
+        return self._broker.extent(self.name, 0)
+
+    def read(self, offset: int, seconds: float = 0) -> list[Record]:
+        """Some of the records from this offset on. A partition far behind gets its own reader."""
+        with self._lock:
+            covering = (one for one in self._tails if one.start <= offset <= one.reader.next)
+            if not (tail := max(covering, key=lambda one: one.reader.next, default=None)):
+                self._tails.append(tail := _Tail(Reader(self._kafka, self.name, 0, offset)))
+            try:
+                records = tail.read(offset, seconds)
+            except JobError as error:
+                cause = str(error).partition(";")[0]
+                raise JobError(f"{cause}; start the job again, which goes on without") from None
+            for unused in [one for one in self._tails if one.used_at < tail.used_at - _UNUSED_SECONDS]:
+                unused.reader.close()
+                self._tails.remove(unused)
+            return records
+
+    def close(self) -> None:
+        for tail in self._tails:
+            tail.reader.close()
+
+
+def open_control(
+    settings: Settings, broker: Broker, partitions: int, *, required: bool
+) -> ControlTopic | None:
+    """A job that may not create the topic, and never asked for it, does without."""
+    try:
+        return ControlTopic(settings, broker, partitions)
+    except InputError as error:
+        advice = f"create {settings.topics.control_name}, and let the job read and write it"
+        if required:
+            raise JobError(f"{error}; {advice}, or give --sharing none") from None
+        log.warning("Keys learn together only within each partition: %s. To mend it, %s.", error, advice)
+        return None
+
+
+def _size_of(report: Report | None) -> int:
+    return _RECORD_BYTES + (len(report.lessons) + len(report.seed or b"") if report else 0)

@@ -1,0 +1,1 @@
+"""`adaptive` with keys that learn together, within a partition and across partitions."""

@@ -1,0 +1,203 @@
+"""The shared model: one `adaptive` for all keys, and a second mixture for their corrections.
+
+The second mixture takes the first one's decision as its baseline, so a correction acts only once
+the corrections of all keys together have saved cost.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from learners.adaptive import baselines, chargebacks, odds, regression, regrets
+from learners.adaptive.learner import Adaptive
+from learners.adaptive.losses import DECIDED
+from learners.adaptive.mixer import Mixer, prefixed
+from learners.adaptive.odds import BASE, BIAS, WIDTH, label_of, log_odds, sigmoid
+from learners.adaptive.updates import ExpertBatch, Weighted
+from learners.arrays import Array, Floats, Ints
+from learners.batch import MAX_WEIGHT, NO_LABEL, Batch, Rows
+from learners.compiled import stage
+from learners.keyed_state import COUNT, KeyedState
+from learners.learner import LearnerOptions
+from learners.problem import Problem
+from learners.sharing import corrections, influence
+from learners.sharing.influence import JUDGED, SHARED
+
+EXPERTS = (*corrections.EXPERTS, "key-stack")
+_SECOND = "keys_"
+"""Begins the names of the second mixture's arrays."""
+_LOCAL = {
+    *(prefix + name for prefix in ("", _SECOND) for name in ("crowd", baselines.STATE_NAME)),
+    *(chargebacks.STATE_NAME, regrets.STATE_NAME, "local_counts"),
+}
+"""These follow a partition's events and not its labels, so each partition has its own."""
+OWN_LABELS, UNREPORTED = range(2)
+"""The `local_counts`: the partition's labels, and its events since the last of them."""
+_SCORE, _COMMON, _FIRST_SHIFT = range(BASE + 1, BASE + 4)
+"""The further columns of the second stack's inputs."""
+_COMMON_STEP = 0.1
+
+Correct = Callable[[ExpertBatch, Floats], None]
+"""Writes the keys' shifts, given the common offset by update and head."""
+
+
+class SharedModel:
+    """All that the keys learn together, in one slot of `state`."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.first = first = Adaptive(problem, LearnerOptions())
+        self._heads = heads = odds.head_count(problem.labels)
+        self.mixer = Mixer(problem, len(EXPERTS) + 1, len(corrections.EXPERTS), _SECOND)
+        self.stacked = min(len(first.experts) - 2, WIDTH - _FIRST_SHIFT - len(corrections.EXPERTS))
+        """How many of the first mixture's experts, the last ones, the second stack weighs anew."""
+        self._stack = _stack(self.stacked)
+        own = {"learned": np.array(0.0), "stack": self._stack.initial(heads)}
+        initial = prefixed(_SECOND, own) | self.mixer.initial_state
+        initial |= {"totals": influence.initial_totals(), "common": np.zeros(heads)}
+        limits = {**first.state.limits, **self.mixer.limits, _SECOND + "learned": COUNT}
+        initial["local_counts"] = np.zeros(2, np.int64)
+        limits |= dict.fromkeys(("totals", "local_counts"), COUNT)
+        self.state = first.state = KeyedState(first.state.initial | initial, limits)
+        self.state.grow(1)
+        forecast = np.dtype((np.float32, (2, heads)))
+        said = np.dtype((regression.LOGIT, (heads, len(corrections.EXPERTS))))
+        self.context_fields: dict[str, np.dtype[Any]] = {
+            **first.context_fields,
+            **self.mixer.context_fields,
+            **prefixed(_SECOND, {"forecast": forecast, "said": said}),
+        }
+        self._exchanged = [name for name in self.state.initial if name not in _LOCAL]
+        self.size = sum(self.state.initial[name].nbytes for name in self._exchanged)
+
+    @property
+    def labels(self) -> int:
+        return int(self.state["learned"][0])
+
+    def decide(self, batch: Batch, updates: Array, notes: Array, correct: Correct) -> Weighted:
+        """Take a partition's own updates. Returns them as `learn` needs them."""
+        chosen, places = influence.select(updates, notes, SHARED, self.state["learned"])
+        taken = self.first.take(batch, chosen)
+        weighted = Weighted(updates, None, taken.regrets)
+        if taken.expert_weights is not None:
+            weighted = weighted._replace(expert_weights=updates["weight"].copy())
+            weighted.expert_weights[places] = taken.expert_weights  # type: ignore[index]
+            updates["early"][places] = chosen["early"]
+        self._correct(batch.rows, batch.decision_context, batch.events, weighted, notes, correct)
+        return weighted
+
+    def learn(self, rows: Rows, saved: Mapping[str, Array], weighted: Weighted, notes: Array) -> None:
+        """From labels whose events were decided elsewhere."""
+        influence.count_labels(notes, self.state["totals"][0])
+        self.first.run(rows, saved, 0, self._for_role(weighted, notes, SHARED, "learned"))
+        self._correct(rows, saved, 0, weighted, notes, None)
+
+    @property
+    def decided(self) -> float:
+        return float(self.state["numbers"][0, DECIDED])
+
+    @decided.setter
+    def decided(self, events: float) -> None:
+        for mixer in (self.first.mixer, self.mixer):
+            mixer.arrays(self.state).counters[0, DECIDED] = events
+
+    def export(self) -> bytes:
+        """What all partitions have in common."""
+        return b"".join([self.state[name][:1].data for name in self._exchanged])
+
+    def restore(self, exported: bytes) -> None:
+        start = 0
+        for name in self._exchanged:
+            cells = self.state[name][:1].reshape(-1)
+            cells[:] = np.frombuffer(exported, cells.dtype, len(cells), start)
+            start += cells.nbytes
+
+    def expert_weights(self) -> Floats:
+        second = self.mixer.weights(self.state, 0)
+        return np.concatenate([second[0] * self.first.expert_weights(0), second[1:]])
+
+    def describe(self) -> dict[str, Any]:
+        described = self.first.describe(0)
+        described["acts_as_threshold"] &= bool(self.mixer.weights(self.state, 0)[0] == 1)
+        return described
+
+    def stack_coefficients(self) -> Floats:
+        """[head, input]: on the first mixture's log-odds, and on its `stacked` experts."""
+        means = self.state[_SECOND + "stack"][0, 0, :, -1]
+        own = means[:, BASE] - means[:, _SCORE]
+        return np.column_stack([own, means[:, _FIRST_SHIFT : _FIRST_SHIFT + self.stacked]])
+
+    def _for_role(self, weighted: Weighted, notes: Array, role: int, clock: str) -> Weighted:
+        chosen, places = influence.select(weighted.updates, notes, role, self.state[clock])
+        weights = weighted.expert_weights
+        return Weighted(chosen, None if weights is None else weights[places], weighted.regrets)
+
+    def _correct(
+        self,
+        rows: Rows,
+        saved: Mapping[str, Array],
+        events: int,
+        weighted: Weighted,
+        notes: Array,
+        correct: Correct | None,
+    ) -> None:
+        heads, updates = self._heads, weighted.for_experts
+        inputs = np.empty((len(rows.scores), heads, _FIRST_SHIFT + self.stacked))
+        work = ExpertBatch(updates, inputs, np.zeros((events, heads, WIDTH)))
+        common, forecast = np.empty((len(updates), heads)), saved[_SECOND + "forecast"]
+        state = self.state["common"][0]
+        _write_inputs(work, notes, rows.scores, rows.belief, saved["said"], forecast, state, common)
+        if correct:
+            correct(work._replace(updates=weighted.updates), common)
+        judged = self._for_role(weighted, notes, JUDGED, _SECOND + "learned")
+        if not len(judged.updates):
+            return
+        work = work._replace(updates=judged.for_experts)
+        stack, said = self.state[_SECOND + "stack"], saved[_SECOND + "said"]
+        regression.process(work, self._stack, stack, said, len(EXPERTS))
+        second = rows._replace(baseline=rows.action.copy(), expert=np.zeros_like(rows.expert))
+        marks = saved[_SECOND + baselines.CONTEXT_NAME]
+        baselines.mark_rows(judged.updates, rows.belief, rows.costs, second.baseline, marks)
+        self.mixer.run(work._replace(updates=judged.updates), self.state, second, saved, judged)
+        np.copyto(rows.expert, len(self.first.experts) - 1 + second.expert, where=second.expert > 0)
+
+
+def _stack(experts: int) -> regression.Regressions:
+    """It drifts far more slowly than the first, which follows what changes for all keys."""
+    prior = np.repeat([0.1, 0.01, 0.05], [1, 1, experts + 2 + len(corrections.EXPERTS)])
+    drift = np.repeat([[3e-8, 1e-9]], [1, len(prior) - 1], axis=1)
+    return regression.Regressions(prior, drift, np.zeros((2, WIDTH)))
+
+
+@stage
+def _write_inputs(
+    batch: ExpertBatch,
+    notes: Array,
+    scores: Floats,
+    beliefs: Floats,
+    said: Array,
+    forecast: Array,
+    offset: Floats,
+    common: Floats,
+) -> None:
+    """Also tracks the `offset` that all keys' latest labels have from their forecasts. It is old
+    news to the shared model by now, and no key's doing."""
+    _, heads, columns = batch.inputs.shape
+    for at, update in enumerate(batch.updates):
+        row, label = update["row"], update["label"]
+        for head in range(heads):
+            own, inputs, score = label_of(head, heads), batch.inputs[row, head], 0.0
+            if label == NO_LABEL:
+                forecast[row, 0, head] = log_odds(beliefs[row, own])
+                forecast[row, 1, head] = offset[head]
+            for model in range(scores.shape[1]):
+                score += scores[row, model, own] / scores.shape[1]
+            inputs[BIAS], inputs[BASE] = 1.0, forecast[row, 0, head]
+            inputs[_SCORE], inputs[_COMMON] = log_odds(score) - inputs[BASE], forecast[row, 1, head]
+            for column in range(_FIRST_SHIFT, columns):
+                inputs[column] = regression.UNIT * said[row, head, said.shape[2] - columns + column]
+            common[at, head] = offset[head]
+            if notes[at]["roles"] & SHARED and update["weight"] > 0.0:
+                error = (label == own) - sigmoid(inputs[BASE] + offset[head])
+                offset[head] += _COMMON_STEP * min(update["weight"], MAX_WEIGHT) * error
