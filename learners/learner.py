@@ -28,6 +28,7 @@ class Learner(ABC):
     feedback: ClassVar[tuple[FeedbackKind, ...]] = ("full",)
     """The kinds of feedback that it can learn from."""
     backtest_only: ClassVar[bool] = False
+    earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {}
 
     problem: Problem
     state: KeyedState

@@ -18,7 +18,7 @@ from learners.reasons.conditions import LeafTrees
 from learners.reasons.evidence import MOST_LABELS, Evidence, newest
 from learners.reasons.learned import key_rules
 from learners.reasons.search import FEWEST_LABELS
-from learners.reasons.shifts import KeyCopy, key_state
+from learners.reasons.shifts import KeyCopy, key_state, learns_from_all
 
 MOST_KEYS = 3
 
@@ -54,7 +54,8 @@ class LearnedCollector:
         homes = ((key, engine) for key in by_count for engine in engines if key in engine.keys)
         trees, found = LeafTrees(self._setup.scorer), []
         for key, engine in islice(homes, MOST_KEYS):
-            own = Evidence._make(column[keys == key] for column in evidence)
+            rows = (keys == key) | learns_from_all(engine.policy.learner, engine.keys.slot(key))
+            own = Evidence._make(column[rows] for column in evidence)
             found.append({"key": key} | self._of_key(trees, engine, key, own))
         return {"keys": found, "note": None if found else "the keys share one learner"}
 

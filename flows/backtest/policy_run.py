@@ -10,6 +10,7 @@ import numpy as np
 from flows.backtest.batches import TableBatch
 from flows.backtest.record import LearnerRecord
 from flows.backtest.reviews import Reviews, reviewed_actions
+from flows.backtest.rounds import Lockstep
 from flows.settings.setup import Setup
 from flows.state.checkpoint import capture, commit
 from flows.state.folder import StateFolder, new_identity
@@ -20,7 +21,7 @@ from learners.engine.counts import COUNTS
 from learners.engine.decision_log import Table
 from learners.engine.engine import Engine
 from learners.engine.inputs import ScoredBatch
-from learners.engine.results import Decisions
+from learners.engine.results import Decisions, joined
 from learners.state.log import SEGMENT_BYTES
 from producers.kafka.topics import partition_of
 
@@ -42,6 +43,7 @@ class PolicyRun:
             store = FolderStore(self.state.partition(number))
             config = setup.engine.for_partition(number, identity.partitions)
             self.engines.append(Engine(config, store, identity.secrets))
+        self._lockstep = Lockstep(self.engines)
         self._partition = lru_cache(1 << 16)(partial(partition_of, partitions=identity.partitions))
         self.record = LearnerRecord(setup.learner, column, self.engines[0].policy.learner.experts)
         self._reviews = Reviews(setup, self._decide) if reviewed_actions(setup).any() else None
@@ -89,6 +91,7 @@ class PolicyRun:
             checkpoint, _ = capture(engine, self.setup, Position())
             saved = checkpoint.engine
             saved.logs, saved.ledger, saved.schemas = {"learners": saved.logs["learners"]}, None, []
+            saved.exchange = None
             saved.checksums = {"learners": saved.checksums["learners"]}
             kept = list(folder.glob("learners-*"))
             for path in set(folder.iterdir()) - set(kept):
@@ -102,6 +105,9 @@ class PolicyRun:
     def _decide(self, batch: ScoredBatch) -> Decisions:
         if len(self.engines) == 1:
             return self.engines[0].process(batch)[0]
+        return joined([self._decide_apart(part) for part in self._lockstep.parts(batch)])
+
+    def _decide_apart(self, batch: ScoredBatch) -> Decisions:
         of_events, of_labels = map(self.partitions_of, (batch.events.keys, batch.labels.keys))
         table: Table = self.engines[0].policy.blank_table(len(of_events))
         decided_by = np.empty(len(of_events), object)

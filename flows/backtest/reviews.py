@@ -83,5 +83,3 @@ class Reviews:
         order = ~steps[steps < 0]
         steps[steps < 0] = ~np.arange(len(order))
         return part._replace(labels=selected(labels, order), steps=steps)
-
-

@@ -15,6 +15,8 @@ from flows.text import printable
 if TYPE_CHECKING:
     from flows.state.folder import StateFolder
 
+_WHEN = "within a second if the job runs, else when it starts"
+
 state = Typer(help="Inspect, back up or repair the job's state.", no_args_is_help=True)
 
 
@@ -41,7 +43,10 @@ def backup(
 
 @state.command()
 def reset(
-    key: Annotated[str, Argument(metavar="KEY")],
+    key: Annotated[str | None, Argument(metavar="KEY")] = None,
+    everything: Annotated[
+        bool, Option("--all", help="Every key, and the model that they share.")
+    ] = False,
     folder: options.State = None,
     config: options.Config = None,
 ) -> None:
@@ -50,15 +55,26 @@ def reset(
     from flows.state.inspection import key_names
 
     stored = _state(folder, config)
+    if (key is None) != everything:
+        raise JobError("give either a KEY or --all")
+    if key is None:
+        for number in stored.checkpoints():
+            resets.request(stored.partition(number), resets.EVERYTHING)
+        out.print(f"All that the job has learned is reset {_WHEN}.")
+        return
     keys = {n: key_names(stored, n, one) for n, one in stored.checkpoints().items()}
     if not (holders := [number for number in keys if key in keys[number]]):
         hint = suggestion(key, (name for names in keys.values() for name in names))
         raise JobError(f"the state in {stored.path} has no key {key}{hint}")
     for number in holders:
         resets.request(stored.partition(number), key)
-    out.print(
-        f"Key {printable(key)} is reset within a second if the job runs, else when it starts."
-    )
+    out.print(f"Key {printable(key)} is reset {_WHEN}.")
+    if any(one.engine.policies[0].parts for one in stored.checkpoints().values()):
+        out.print(
+            "That takes back its correction and any learner of its own. It cannot take back what "
+            "its labels have taught the model that keys share, unless no other key has had a "
+            "label. For that, correct or retract those labels first, or use `state reset --all`."
+        )
 
 
 @state.command()

@@ -38,12 +38,13 @@ class MergedTopics(DynamicSource[tuple[PartitionTask, MicroBatch]]):
             tasks = _open_tasks(self._runtime, numbers)
             job.state.drop_unused_models(job.setup.models_version)
         log.info(
-            "Deciding with %s on partitions %s of %s (models %s, settings %s).",
+            "Deciding with %s on partitions %s of %s (models %s, settings %s, sharing %s).",
             job.setup.learner,
             ", ".join(map(str, numbers)) or "none",
             job.setup.settings.topics.events,
             job.setup.models_version,
             job.setup.settings_version,
+            "shared" if job.setup.shares else "none",
         )
         return _Tasks(job, tasks, worker_count > 1)
 

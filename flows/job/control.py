@@ -70,7 +70,9 @@ class ControlTopic:
         return Link(partition, self._partitions, self._cache, self._start)
 
     def extent(self) -> tuple[int, int]:
-        return self._broker.extent(self.name, 0)
+        """A new leader can show an earlier end for a moment, so it waits for the real one."""
+        end = self._broker.settled_end(self.name, 0)
+        return self._broker.extent(self.name, 0)[0], end
 
     def read(self, offset: int, seconds: float = 0) -> list[Record]:
         """Some of the records from this offset on. A partition far behind gets its own reader."""
@@ -83,7 +85,9 @@ class ControlTopic:
             except JobError as error:
                 cause = str(error).partition(";")[0]
                 raise JobError(f"{cause}; start the job again, which goes on without") from None
-            for unused in [one for one in self._tails if one.used_at < tail.used_at - _UNUSED_SECONDS]:
+            for unused in [
+                one for one in self._tails if one.used_at < tail.used_at - _UNUSED_SECONDS
+            ]:
                 unused.reader.close()
                 self._tails.remove(unused)
             return records
@@ -103,7 +107,9 @@ def open_control(
         advice = f"create {settings.topics.control_name}, and let the job read and write it"
         if required:
             raise JobError(f"{error}; {advice}, or give --sharing none") from None
-        log.warning("Keys learn together only within each partition: %s. To mend it, %s.", error, advice)
+        log.warning(
+            "Keys learn together only within each partition: %s. To mend it, %s.", error, advice
+        )
         return None
 
 

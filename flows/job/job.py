@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from flows.job.control import ControlTopic
 from flows.job.metrics import JobMetrics
 from flows.job.stopping import Stop
 from flows.settings.setup import Setup
@@ -13,7 +14,7 @@ from flows.state.warm import WarmStart
 
 @dataclass
 class Job:
-    """A job as the start-up checks have settled it. It holds no connection."""
+    """A job as the start-up checks have settled it."""
 
     setup: Setup
     state: StateFolder
@@ -25,4 +26,6 @@ class Job:
     ends: dict[int, tuple[int, int]]
     """By partition, where its events and labels end, if the job is to stop there."""
     warm_start: WarmStart | None
+    control: ControlTopic | None = None
+    """Where partitions share what they learn."""
     on_progress: Callable[[int], None] = lambda events: None

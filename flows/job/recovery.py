@@ -7,6 +7,7 @@ with the models and settings of the time, and sends only what the topics lack.
 import logging
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import groupby
 
 import msgspec
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from flows.codecs.codec import Messages, Output
 from flows.errors import JobError
 from flows.job import take_over
+from flows.job.control import ControlTopic
 from flows.job.job import Job
 from flows.job.merged_reader import MergedReader
 from flows.job.published import OUTCOMES, Recorded
@@ -45,6 +47,7 @@ class Recovery:
         self._last_outcome, self._outcomes_sent = last, last.sequence + 1 if last else 0
         self._foreign = self._repeats = 0
         """Messages of other writers, and second decisions by a copy of this state."""
+        self._control_extent: tuple[int, int] | None = None
         self.is_from_format_1 = len(checkpoint.engine.clock) == FORMAT_1_LENGTH
         self.is_needed = (
             checkpoint.position.decisions != sink.decisions_end
@@ -59,9 +62,11 @@ class Recovery:
         start, count = self._checkpoint.position, 0
         readers = self._source.open(start, self._source.ends())
         with closing(MergedReader(processor, *readers)) as merged:
-            for recorded in self._own_decisions(start):
-                self._decide_again(merged, recorded)
-                count += len(recorded)
+            for batch in self._own_decisions(start):
+                for _, run in groupby(batch, lambda decision: decision.offsets.control):
+                    self._follow_control((recorded := list(run))[0])
+                    self._decide_again(merged, recorded)
+                count += len(batch)
             self._learn_trailing_labels(merged)
             position = merged.position(start, self._sink.decisions_end)
         log.info("Partition %d: recovered %s decisions.", self._partition, f"{count:,}")
@@ -100,6 +105,28 @@ class Recovery:
                     "stop it, then start this one with --take-over"
                 )
             yield own
+
+    def _follow_control(self, decision: Recorded) -> None:
+        """Take up what the other partitions had reported by this decision."""
+        exchange, topic = self._processor.engine.exchange, self._job.control
+        if (offset := decision.offsets.control) is None or not exchange or not topic:
+            return
+        if exchange.received < offset:
+            if not self._has_control(topic, exchange.received, offset):
+                raise JobError(
+                    f"{topic.name} no longer has the records that the decisions in {self._where} "
+                    f"were made with; {skip_advice(self._partition)}"
+                )
+            while exchange.received < offset:
+                self._job.stop.exit_if_asked()
+                for at, report in topic.read(exchange.received, _WAIT_SECONDS):
+                    exchange.receive(at, report)
+        exchange.adopt_at(offset)
+
+    def _has_control(self, topic: ControlTopic, start: int, end: int) -> bool:
+        if not self._control_extent or self._control_extent[1] < end:
+            self._control_extent = topic.extent()
+        return self._control_extent[0] <= start and end <= self._control_extent[1]
 
     def _decide_again(self, merged: MergedReader, recorded: list[Recorded]) -> None:
         decided = np.array([decision.offsets.event for decision in recorded])

@@ -43,6 +43,8 @@ def skip_ahead(
             )
             if outcome := published.last_outcome(identity.job, other_writers=True):
                 saved.outcomes = max(saved.outcomes, outcome.sequence + 1)
+            if saved.exchange:
+                saved.exchange.skip()
             commit(state.partition(number), checkpoint)
             yield number, before, checkpoint.position
 

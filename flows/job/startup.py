@@ -8,6 +8,7 @@ from pathlib import Path
 from flows.codecs.decoding import classifiers_behind
 from flows.errors import JobError
 from flows.job import descriptors
+from flows.job.control import ControlTopic, open_control
 from flows.job.job import Job
 from flows.job.metrics import JobMetrics
 from flows.job.stopping import Stop, fatal_errors
@@ -19,7 +20,7 @@ from flows.settings.tree import Settings
 from flows.state.checkpoint import Checkpoint, lock
 from flows.state.folder import StateFolder, check_fit, new_identity
 from flows.state.position import Position
-from flows.state.warm import WarmStart
+from flows.state.warm import WarmStart, is_shared
 from learners.classifiers.scorer import Scorer
 from producers.errors import InputError
 from producers.kafka.topics import batch_bytes, ensure_topics
@@ -39,6 +40,10 @@ class Runtime:
         stop, start = Stop(self._state.path), _start_time(settings.job.start)
         check_streaming(setup := resolve_setup(settings, scorer))
         checkpoints = self._check_state(setup)
+        if checkpoints:
+            setup = setup.keeping(any(one.engine.sharing for one in checkpoints.values()))
+        elif settings.job.warm_start:
+            setup = setup.keeping(is_shared(Path(settings.job.warm_start)))
         self._partitions = self._check_topics()
         self._broker = Broker(settings)
         self._batch_bytes = batch_bytes(settings.kafka, settings.topics.names[2:])
@@ -47,6 +52,8 @@ class Runtime:
         numbers = range(self._partitions)
         starts = {n: self._first_position(n, start) for n in numbers if n not in checkpoints}
         warm_start = self._warm_start(setup, wanted=bool(starts))
+        if control := self._control_topic(setup, checkpoints):
+            self._batch_bytes = min(self._batch_bytes, control.batch_bytes)
         ends = {n: self._source(n).ends() for n in numbers if settings.job.until_end}
         positions = starts | {n: checkpoint.position for n, checkpoint in checkpoints.items()}
         self.backlog = sum(ends[n][0] - positions[n].events for n in ends)
@@ -56,7 +63,9 @@ class Runtime:
         topics = topics_with_offsets(settings.topics)
         self._state.create(new_identity(setup, topics, self._partitions))
         identity = self._state.identity()
-        self.job = Job(setup, self._state, identity, stop, metrics, starts, ends, warm_start)
+        self.job = Job(
+            setup, self._state, identity, stop, metrics, starts, ends, warm_start, control
+        )
         for warning in setup.warnings(self._partitions):
             log.warning("%s", warning)
         self._closed = threading.Event()
@@ -74,6 +83,8 @@ class Runtime:
         self._watcher.join(_WATCH_SECONDS)
         if not self._watcher.is_alive():
             self._broker.close()
+        if self.job.control:
+            self.job.control.close()
         if self._server:
             self._server.close()
 
@@ -106,6 +117,19 @@ class Runtime:
         if self._state.exists() and (stored := self._state.identity().partitions) != found:
             raise JobError(more_partitions(self._settings.topics.events, found, stored))
         return found
+
+    def _control_topic(
+        self, setup: Setup, checkpoints: dict[int, Checkpoint]
+    ) -> ControlTopic | None:
+        """Recovery needs it too, even if the job will then share no more."""
+        settings, has_used = (
+            self._settings,
+            any(one.engine.exchange for one in checkpoints.values()),
+        )
+        if not has_used and not (setup.shares and self._partitions > 1):
+            return None
+        required = has_used or bool(settings.decisions.sharing or settings.topics.control)
+        return open_control(settings, self._broker, self._partitions, required=required)
 
     def _source(self, partition: int) -> Source:
         return Source(self._broker, self._settings, partition)

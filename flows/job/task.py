@@ -12,6 +12,7 @@ from flows.job import take_over
 from flows.job.checkpointer import Checkpointer
 from flows.job.job import Job
 from flows.job.merged_reader import MergedReader, TimeOrder
+from flows.job.peers import Peers, rejoin
 from flows.job.recovery import Recovery
 from flows.job.topics import Sink, Source
 from flows.processor import MicroBatch, Processor
@@ -23,9 +24,11 @@ from flows.state.store import FolderStore
 from learners.engine.engine import Engine
 from learners.engine.inputs import ScoredBatch
 from learners.engine.snapshot import EngineSnapshot
+from learners.sharing.exchange import Exchange
 from producers.messages.times import duration
 
 _REPORT_SECONDS = 1.0
+_STILL_SHARED = " What its labels have taught the shared model stays."
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +51,7 @@ class PartitionTask:
         start = self._resume(checkpoint) if checkpoint else self._begin()
         self._start = replace(start, topic_ids=source.topic_ids)
         job.state.keep(job.setup)
+        self._peers = self._join_peers()
         # Before any decision, so that recovery knows which models and settings made it.
         self._checkpoints.take_now(self.processor, self._start)
         self._merged = MergedReader(self.processor, *source.open(start, job.ends.get(partition)))
@@ -68,12 +72,20 @@ class PartitionTask:
         self._between_batches()
         if self._sink.congested or self._job.stop.asked:
             return None
-        batch = self._order.take()
+        if not (peers := self._peers):
+            batch = self._order.take()
+        elif peers.is_waiting():
+            return None
+        else:
+            batch = self._order.take(peers.limit)
+            peers.after_batch(is_idle=not batch and self._merged.exhausted)
         self.in_flight = batch is not None
         return batch
 
     def decide(self, batch: MicroBatch, scored: ScoredBatch) -> Output:
         self._job.on_progress(len(batch.label_offsets))
+        if self._peers:
+            self._peers.before(scored.events)
         return self.processor.process(batch, scored)
 
     def send(self, output: Output) -> None:
@@ -113,6 +125,8 @@ class PartitionTask:
         rules = checkpoint.engine.rules
         earlier = job.setup if unchanged else job.state.kept(*versions)
         self._open_engine(earlier.under_rules(rules), checkpoint.engine)
+        if checkpoint.engine.exchange:
+            self._link()
         position = recovery.run(self.processor)
         if rules != job.setup.engine.rules or not unchanged:
             reached = replace(position, topic_ids=self._source.topic_ids)
@@ -128,6 +142,20 @@ class PartitionTask:
         engine = Engine(config, FolderStore(self._folder), identity.secrets, saved)
         self.processor = Processor(setup, engine, identity.job, self._partition)
 
+    def _link(self) -> Exchange | None:
+        engine, setup, control = self.processor.engine, self.processor.setup, self._job.control
+        if engine.exchange or not control:
+            return engine.exchange
+        lineage = f"{self._job.identity.job} {setup.models_version} {setup.settings_version}"
+        return engine.link(control.link(self._partition), lineage)
+
+    def _join_peers(self) -> Peers | None:
+        if not (exchange := self._link()) or not (control := self._job.control):
+            return None
+        rejoin(exchange, control)
+        clock, until_end = self.processor.engine.clock, self._partition in self._job.ends
+        return Peers(exchange, control, clock, self._sink.send_control, until_end=until_end)
+
     def _between_batches(self) -> None:
         self._sink.poll()
         if (now := time.monotonic()) >= self._next_report:
@@ -141,10 +169,14 @@ class PartitionTask:
         """A reset is not on any topic, so it must be in a checkpoint before the next decision."""
         engine = self.processor.engine
         for path, key in resets.pending(self._folder):
-            if key in engine.keys:
-                engine.reset_key(engine.keys.slot(key))
+            if key == resets.EVERYTHING:
+                engine.reset_all()
                 self._checkpoints.take_now(self.processor, self._position)
-                log.info("Partition %d: key %s is reset.", self._partition, key)
+                log.info("Partition %d: all that it has learned is reset.", self._partition)
+            elif key in engine.keys:
+                kept = "" if engine.reset_key(engine.keys.slot(key)) else _STILL_SHARED
+                self._checkpoints.take_now(self.processor, self._position)
+                log.info("Partition %d: key %s is reset.%s", self._partition, key, kept)
             path.unlink()
 
     def _report(self, final: bool = False) -> None:

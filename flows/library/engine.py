@@ -32,7 +32,7 @@ from flows.messages import Decision, Outcome
 from flows.processor import MicroBatch
 from flows.reasons import Explainer, Reasons
 from flows.settings.loading import Tables
-from flows.settings.setup import Setup, wanted_features
+from flows.settings.setup import DEFAULT_MAX_KEYS, Setup, wanted_features
 from flows.settings.tree import Settings
 from flows.state.folder import check_fit, new_identity
 from learners.engine.scoring import NO_SCORE, are_numbers
@@ -304,6 +304,11 @@ def _drop_replaced(saved: Tables, given: Settings) -> None:
     """Saved settings that belong to what the caller replaces must not outlive it."""
     if str(given.learner.get("name", saved["learner"]["name"])).lower() != saved["learner"]["name"]:
         del saved["learner"]
+    if saved["ledger"]["max_keys"] in DEFAULT_MAX_KEYS.values() and given.decisions.sharing not in (
+        None,
+        saved["decisions"]["sharing"],
+    ):
+        del saved["ledger"]["max_keys"]
     if given.costs.matrix:
         saved["costs"] = {
             name: saved["costs"][name] for name in saved["costs"].keys() & {"max_amount"}

@@ -16,7 +16,7 @@ from flows.settings.tree import Settings
 from flows.state.checkpoint import Checkpoint, capture
 from flows.state.folder import Identity
 from flows.state.position import Position
-from flows.state.warm import WarmStart, classifiers_in
+from flows.state.warm import WarmStart, classifiers_in, is_shared
 from learners.arrays import Ints
 from learners.engine.engine import Engine
 from learners.engine.inputs import Events, Labels, ScoredBatch, Timed
@@ -36,6 +36,7 @@ def prepare(settings: Settings) -> tuple[Setup, WarmStart | None]:
     if not settings.job.warm_start:
         return setup, None
     source = Path(settings.job.warm_start)
+    setup = setup.keeping(is_shared(source))
     if setup.infers_classifiers:
         setup = setup.with_precomputed(classifiers_in(source))
     return setup, WarmStart(source, setup)
@@ -56,6 +57,7 @@ class LocalPartition:
         self._position = checkpoint.position if checkpoint else Position()
         self._next_report, self._released_at = 0.0, 0
         self._counts_scores = setup.infers_classifiers
+        setup = setup.keeping(checkpoint.engine.sharing) if checkpoint else setup
         if checkpoint and self._counts_scores:
             setup = setup.with_precomputed(checkpoint.engine.policies[0].spec.models)
         self._open(setup, checkpoint.engine if checkpoint else None)

@@ -4,7 +4,7 @@ from flows.reasons import KeyHistory, without_conditions
 from flows.settings.setup import Setup
 from learners.engine.engine import Engine
 from learners.reasons.evidence import labelled_entries, read_evidence
-from learners.reasons.shifts import key_state
+from learners.reasons.shifts import key_state, learns_from_all
 
 
 def key_history(setup: Setup, engine: Engine, key: str) -> KeyHistory | str:
@@ -17,5 +17,6 @@ def key_history(setup: Setup, engine: Engine, key: str) -> KeyHistory | str:
         return f"adds nothing: it has decided no event of the key {key}{dropped}"
     entries = labelled_entries(*engine.ledger.live_entries(), engine.config)
     log, since = engine.records_of(slot)
-    evidence = read_evidence(entries, log, engine.config, slot, since)
+    scope = (None, 0) if learns_from_all(learner, slot) else (slot, since)
+    evidence = read_evidence(entries, log, engine.config, *scope)
     return KeyHistory(key_state(learner, slot), evidence)

@@ -26,9 +26,9 @@ from learners.engine.inputs import ScoredBatch
 from learners.engine.scoring import published_scores
 from learners.errors import DamageError, LearnerError
 from learners.reasons.evidence import read_evidence, saved_entries
-from learners.reasons.shifts import key_state
+from learners.reasons.shifts import key_state, learns_from_all
 from learners.registry import build_learner
-from learners.state.keyed import StoredState
+from learners.sharing import moving
 
 _ATTEMPTS = 3
 _FAILURES = JobError, LearnerError, OSError
@@ -148,13 +148,13 @@ def _saved_key(store: FolderStore, checkpoint: Checkpoint, setup: Setup, key: st
         dropped = ", or was dropped" * bool(saved.counts.get("keys_dropped"))
         raise JobError(f"the key is newer than the job's last checkpoint{dropped}")
     learner = build_learner(setup.learner, config.problem, config.policy.options)
-    learner.state.grow(1)
-    StoredState(learner.state, logs["learners"]).adopt(
-        np.zeros(1, np.int64), logs["learners"], policy.learner, np.array([slot])
+    moving.adopt(
+        learner, np.array([0]), logs["learners"], policy.learner, policy.parts, np.array([slot])
     )
     entries = saved_entries(logs["journal"], saved.ledger.queues["journal"], config)
     decisions = DecisionLog(logs["records"], logs["names"], saved.schemas)
-    evidence = read_evidence(entries, decisions, config, slot, keys.first_record(slot))
+    scope = (None, 0) if learns_from_all(learner, 0) else (slot, keys.first_record(slot))
+    evidence = read_evidence(entries, decisions, config, *scope)
     return KeyHistory(key_state(learner, 0), evidence)
 
 

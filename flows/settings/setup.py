@@ -25,13 +25,16 @@ from learners.engine.policy import needs_labels
 from learners.engine.scoring import score
 from learners.guards.stack import GuardOptions
 from learners.problem import Problem
-from learners.registry import build_learner, learner_class, option_names
+from learners.registry import SHARING, build_learner, learner_class, option_names
 from producers.messages.formats import comparable_name
 from producers.messages.times import duration
 from producers.tables.chunks import FeatureSpec
 
 PRECOMPUTED = "precomputed"
 """The models' version where events carry their scores."""
+
+DEFAULT_MAX_KEYS = {False: 10_000, True: 1_000_000}
+"""By whether they learn together."""
 
 DECIDING_SECTIONS = ("decisions", "costs", "learner", "feedback", "ledger", "guards")
 """With the models, these settings fix every decision."""
@@ -84,6 +87,11 @@ class Setup:
         return not self.scorer and not self.settings.models.precomputed
 
     @property
+    def shares(self) -> bool:
+        """Whether the keys of the learner in force learn together."""
+        return self.problem.shared and self.learner in SHARING
+
+    @property
     def scores_per_model(self) -> int:
         return 1 if self.problem.labels == 2 else self.problem.labels
 
@@ -100,6 +108,9 @@ class Setup:
             "labels": self.vocabulary.labels,
             "actions": self.vocabulary.actions,
         }
+        chosen["decisions"].pop("sharing", None)
+        chosen["decisions"] |= {"sharing": "shared"} if self.problem.shared else {}
+        chosen["ledger"]["max_keys"] = self.engine.max_keys
         chosen["learner"] = {"name": self.learner} | self.engine.policy.options
         chosen["models"] = {
             "precomputed": None if self.scorer else self.problem.models,
@@ -149,6 +160,8 @@ class Setup:
     def warnings(self, partitions: int) -> list[str]:
         """Of settings that work, but may well not do what was meant."""
         found = list(feedback_warnings(self.settings, self.vocabulary))
+        if self.settings.decisions.sharing == "shared" and not self.shares:
+            found.append(f"The keys of {self.learner} learn apart: only adaptive can share.")
         for action, places in self.settings.guards.shared_capacity_per_hour.items():
             if 0 < places < partitions:
                 found.append(
@@ -160,6 +173,13 @@ class Setup:
     def under_rules(self, rules: int) -> "Setup":
         """To decide as the version that wrote a checkpoint did."""
         return dataclasses.replace(self, engine=self.engine.under_rules(rules))
+
+    def keeping(self, shared: bool) -> "Setup":
+        """With the sharing that a state has, unless the user has asked for either."""
+        if self.settings.decisions.sharing or shared:
+            return self
+        section = replace(self.settings.decisions, sharing="none")
+        return resolve_setup(replace(self.settings, decisions=section), self.scorer)
 
     def with_precomputed(self, models: int) -> "Setup":
         """For events that carry the scores of this many classifiers."""
@@ -206,6 +226,7 @@ def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
         leaves=scorer.leaves if scorer else None,
         contexts=len(settings.decisions.contexts) + 1,
         feedback=settings.feedback.kind,
+        shared=settings.decisions.sharing != "none",
     )
     check_feedback(settings, vocabulary)
     options = dict(settings.learner)
@@ -214,7 +235,7 @@ def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
     build_learner(name, problem, options)
     version = scorer.version if scorer else PRECOMPUTED
     contexts = [str(value) for value in settings.decisions.contexts]
-    limits = ledger_limits(settings, vocabulary)
+    limits, shares = ledger_limits(settings, vocabulary), problem.shared and name in SHARING
     engine = EngineConfig(
         problem,
         PolicySpec(
@@ -224,8 +245,8 @@ def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
         freeze=settings.guards.freeze,
         ledger=limits,
         sampling=sampling(settings, vocabulary),
-        max_keys=settings.ledger.max_keys,
-        min_key_idle=limits.label_window,
+        max_keys=settings.ledger.max_keys or DEFAULT_MAX_KEYS[shares],
+        min_key_idle=0 if shares else limits.label_window,
         max_clock_jump=duration(settings.ledger.max_clock_jump),
         seed=settings.decisions.seed,
         baseline_threshold=_baseline_threshold(settings, problem.labels),

@@ -185,6 +185,7 @@ class StateFolder:
             raise JobError(
                 f"{file} is from a later boltzflow ({error}); upgrade this one"
             ) from None
+        tables["decisions"].setdefault("sharing", "none")
         if models_version != PRECOMPUTED:
             tables["models"]["path"] = str(self._models_folder(models_version))
         return dict(tables)

@@ -81,9 +81,13 @@ def _partition(state: StateFolder, number: int, checkpoint: Checkpoint) -> dict[
         "offsets": msgspec.structs.asdict(checkpoint.position),
         **learners[0],
         "settings": checkpoint.settings,
+        "sharing": "shared" if saved.policies[0].parts else "none",
         "parked": learners[1:],
         "keys": key_names(state, number, checkpoint),
-        "resets_pending": [key for _, key in resets.pending(state.partition(number))],
+        "resets_pending": [
+            "--all" if key == resets.EVERYTHING else key
+            for _, key in resets.pending(state.partition(number))
+        ],
         "waiting": saved.ledger.waiting if saved.ledger else 0,
         "bytes": sum(end - start for start, end in saved.logs.values()),
         "cost": saved.cost,

@@ -7,6 +7,8 @@ from pathlib import Path
 from flows.state.damage import DamagedFileError
 from flows.state.files import write_durably
 
+EVERYTHING = "\0" * 2000
+"""In place of a key: all keys, and what they share. It is longer than any key can be."""
 _ADVICE = "delete it, and ask again with `boltzflow state reset`"
 
 

@@ -89,7 +89,12 @@ class WarmStart:
             sources.append(policy := self._sources[number][1])
             own = origins[kept] == number
             with _as_refusal(), self._learners(number) as log:
-                _adopt(engine, log, policy, places[own], slots[kept[own]])
+                engine.policy.adopt(places[own], log, policy, slots[kept[own]])
+        # A partition that gets no key needs what they all share no less.
+        for number, (_, policy) in self._sources.items():
+            if policy.parts and engine.policy.parts:
+                with _as_refusal(), self._learners(number) as log:
+                    engine.policy.adopt(slots[:0], log, policy, slots[:0])
         if changes := {one for saved in sources for one in engine.policy.changes_from(saved)}:
             _log.warning("Partition %d starts warm, but %s.", partition, "; ".join(sorted(changes)))
 
@@ -135,6 +140,13 @@ def classifiers_in(source: Path) -> int:
     return next((one.engine.policies[0].spec.models for one in checkpoints), 1)
 
 
+def is_shared(source: Path) -> bool:
+    """Whether the keys of a warm start have learned together."""
+    with _as_refusal():
+        checkpoints = _state_in(source).checkpoints().values()
+    return next((one.engine.sharing for one in checkpoints), True)
+
+
 def _state_in(source: Path) -> StateFolder:
     inner = StateFolder(source / BACKTEST_STATE)
     return inner if inner.identity_file.exists() else StateFolder(source)
@@ -162,12 +174,6 @@ def _most_recent(names: list[str], places: Ints, idle: Ints, limit: int) -> Ints
         return places
     own = np.flatnonzero([names[place] != OVERFLOW for place in places.tolist()])
     return np.delete(places, own[idle[places[own]].argsort(kind="stable")[limit:]])
-
-
-def _adopt(engine: Engine, log: Log, policy: SavedPolicy, places: Ints, slots: Ints) -> None:
-    for stored, saved in zip(engine.policy.stored, (policy.learner, policy.guards), strict=True):
-        if (known := slots < saved.slots).any():
-            stored.adopt(places[known], log, saved, slots[known])
 
 
 def _fitting_policy(checkpoint: Checkpoint, setup: Setup, source: Path) -> SavedPolicy:

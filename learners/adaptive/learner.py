@@ -126,9 +126,7 @@ class Adaptive(Learner):
         bins.process(work, state["bins"], THRESHOLD + 1)
         no_logits, logits = regression.NO_LOGITS, saved["said"]
         regression.process(work, self._scores, state["scores"], no_logits, index("scores-slow"))
-        found = tiles.find_tiles(
-            inputs, rows.context, saved[baselines.CONTEXT_NAME]
-        )
+        found = tiles.find_tiles(inputs, rows.context, saved[baselines.CONTEXT_NAME])
         cells = {"tiles": (found, np.ones(len(inputs), bool))}
         if self.uses_leaves:
             cells["leaves"] = self._leaf_cells(rows), rows.has_leaves

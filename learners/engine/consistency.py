@@ -16,6 +16,7 @@ from learners.engine.ledger import FORMAT_1_CURSORS, FORMAT_1_FIELDS, Ledger, Sa
 from learners.engine.policy import SavedPolicy
 from learners.engine.record_limits import RecordLimits
 from learners.engine.snapshot import LOGS, EngineSnapshot
+from learners.sharing.learner import PARTS
 from learners.state.records import Fields, is_layout, record_type
 from learners.state.store import MANIFEST, StateStore
 
@@ -117,6 +118,12 @@ def _policy_checks(policy: SavedPolicy, saved: EngineSnapshot) -> Checks:
         yield "layout of a key", is_layout(part.fields)
         yield "keys", part.slots <= saved.slots
         yield "positions of keys", part.fits(start, end)
+    if policy.parts:
+        yield (
+            "shared model",
+            policy.parts.keys() == set(PARTS) and policy.parts[PARTS[0]].slots == 1,
+        )
+        yield "shared model", all(part.fits(start, end) for part in policy.parts.values())
 
 
 def _ledger_checks(ledger: SavedLedger, saved: EngineSnapshot) -> Checks:

@@ -21,13 +21,15 @@ from learners.engine.matching import ALLOWED, STOPPED, UNREPORTED, Rules
 from learners.engine.policy import Policies, SavedPolicy
 from learners.engine.pricing import label_prices
 from learners.engine.record_limits import RecordLimits
-from learners.engine.results import Decisions, Outcomes
+from learners.engine.results import Decisions, Outcomes, joined
 from learners.engine.sampling import sampling_chances
 from learners.engine.snapshot import LOGS, EngineSnapshot
 from learners.engine.updates import PolicyBatch, decide_and_update
 from learners.errors import LearnerError
 from learners.guards.stack import shared_state
 from learners.problem import mean_scores
+from learners.sharing.exchange import Exchange, Link
+from learners.sharing.learner import SharedAdaptive
 from learners.state.store import MANIFEST, StateStore
 
 
@@ -68,6 +70,8 @@ class Engine:
         self.ledger.check(problem.labels, len(saved.cost_matrices), self._decision_log.are_records)
         if config.ledger.assumes_only_allowed:
             self.ledger.complete_silence(self._decision_log.actions_at)
+        self.exchange: Exchange | None = None
+        self._saved_exchange = saved.exchange
         self.policies.log_changes(store.owner)
 
     def process(self, batch: ScoredBatch) -> tuple[Decisions, list[Outcomes]]:
@@ -77,19 +81,35 @@ class Engine:
             batch = batch._replace(events=batch.events._replace(baselines=None), labels=labels)
         clock = self.clock.advance(batch)
         parts = [self._process(part, readings) for part, readings in self._cut(batch, clock)]
-        if len(parts) == 1:
-            return parts[0]
-        made = [decisions for decisions, _ in parts]
-        table = {
-            name: np.concatenate([one.table[name] for one in made])
-            for name in self.policy.blank_table(0)
-        }
-        decided_by = np.concatenate([one.decided_by for one in made])
-        return Decisions(table, decided_by), [group for _, groups in parts for group in groups]
+        decisions = joined([made for made, _ in parts])
+        if self.exchange and len(clock):
+            self.exchange.note_time(int(batch.step_times.max()))
+            decisions = decisions._replace(control=self.exchange.seen)
+        return decisions, [group for _, groups in parts for group in groups]
 
-    def reset_key(self, slot: int) -> None:
-        self.keys.note_reset(slot, self._decision_log.next_record[0])
-        self.policies.reset(np.array([slot]))
+    def link(self, link: Link, lineage: str) -> Exchange | None:
+        """Share with the other partitions from now on, if there is anything to share.
+
+        `lineage` names all that they must have in common for that.
+        """
+        learner = self.policy.learner
+        if isinstance(learner, SharedAdaptive) and link.partitions > 1 and not self.config.freeze:
+            try:
+                self.exchange = Exchange(learner, link, lineage, self._saved_exchange)
+            except LearnerError as error:
+                raise self.store.damage(MANIFEST, str(error)) from None
+        self._saved_exchange = None
+        return self.exchange
+
+    def reset_key(self, slot: int) -> bool:
+        """Returns whether that took back all that the key has taught, also to other keys."""
+        sharing = self._sharing_learners()
+        alone = [one for one in sharing if slot < one.state.slots and one.is_alone(slot)]
+        self._reset([slot], alone)
+        return self.policy.learner in alone or self.policy.learner not in sharing
+
+    def reset_all(self) -> None:
+        self._reset([*range(self.keys.slots)], self._sharing_learners())
 
     def records_of(self, slot: int) -> tuple[DecisionLog, int]:
         """For reading: the log, and the position from which the slot's records count."""
@@ -118,6 +138,8 @@ class Engine:
             cost_matrix=counters.matrix_in_force,
             shared_capacity=self._shared.export(0),
             rules=self.config.rules,
+            sharing=self.config.problem.shared,
+            exchange=self.exchange.save() if self.exchange else None,
         )
         # Most files are idle until the next snapshot, and many partitions add up.
         self.store.close()
@@ -136,6 +158,18 @@ class Engine:
 
     def close(self) -> None:
         self.store.close()
+
+    def _sharing_learners(self) -> list[SharedAdaptive]:
+        learners = (policy.learner for policy in self.policies.by_id.values())
+        return [one for one in learners if isinstance(one, SharedAdaptive)]
+
+    def _reset(self, slots: list[int], shared: list[SharedAdaptive]) -> None:
+        self.keys.note_reset(np.array(slots, np.int64), self._decision_log.next_record[0])
+        self.policies.reset(np.array(slots, np.int64))
+        for learner in shared:
+            learner.forget_shared()
+        if self.exchange and self.policy.learner in shared:
+            self.exchange.forget()
 
     def _save_learners(self) -> tuple[list[SavedPolicy], SavedKeyTable | None]:
         log, stored = self.logs["learners"], self.policies.stored

@@ -131,9 +131,9 @@ class Keys:
         self._columns["owned_from"][slots] = position
         self._shelve(slots)
 
-    def note_reset(self, slot: int, position: int) -> None:
+    def note_reset(self, slot: int | Ints, position: int) -> None:
         """The key's records before this position are to teach nothing."""
-        self._stored.touch({slot})
+        self._stored.touch(np.atleast_1d(slot))
         self._columns["reset_from"][slot] = self._columns["owned_from"][slot]
         self._columns["reset_to"][slot] = position
 

@@ -20,6 +20,8 @@ from learners.guards.stack import Guards
 from learners.keyed_state import KeyedState
 from learners.problem import FeedbackKind, Problem
 from learners.registry import build_learner, learner_class
+from learners.sharing import moving
+from learners.sharing.learner import SharedAdaptive
 from learners.state.keyed import SavedKeys, StoredState
 from learners.state.log import Log
 from learners.state.records import Fields, describe
@@ -30,6 +32,8 @@ PARKED_POLICIES = 2
 _CONTEXT_PREFIX = "memo_"
 """Of the stored columns that hold a learner's or a guard's decision context."""
 _STORED_AS = {"expert": "member"}
+_SPARE_SLOTS = 4096
+"""A batch can add so many beyond the limit, before it frees those of dropped keys."""
 
 _log = logging.getLogger(__name__)
 
@@ -41,6 +45,8 @@ class SavedPolicy(msgspec.Struct):
     feedback: FeedbackKind
     learner: SavedKeys
     guards: SavedKeys
+    parts: dict[str, SavedKeys] = {}
+    """Of `Learner.parts`. Only a learner whose keys share has any."""
 
 
 def needs_labels(learner: str) -> bool:
@@ -96,18 +102,16 @@ class PolicyVersion:
             spec.leaves,
             len(spec.contexts) + 1,
             saved.feedback if saved and not self.can_learn else feedback,
+            config.problem.shared,
         )
-        self.learner = build_learner(spec.learner, problem, spec.options)
+        earlier = learner_class(spec.learner).earlier_defaults.items()
+        defaults = {k: v for rules, old in earlier if config.rules < rules for k, v in old.items()}
+        self.learner = build_learner(spec.learner, problem, defaults | spec.options)
         self.guards = Guards(problem, config.guards, shared)
         self.stored = StoredState(self.learner.state, log), StoredState(self.guards.state, log)
+        self.parts = {name: StoredState(part, log) for name, part in self.learner.parts.items()}
         if saved:
-            if self.stored[0].reshaped(saved.learner):
-                raise LearnerError(
-                    f"the stored state of {spec.learner} does not fit these settings; "
-                    "go back to the earlier ones, or use a new state folder"
-                )
-            self.stored[0].load(saved.learner)
-            self.stored[1].load(saved.guards)
+            self._load(config, log, saved)
         trees = len(spec.leaves.counts) if spec.leaves and self.learner.uses_leaves else 0
         contexts = {**self.learner.context_fields, **self.guards.context_fields}
         types = record_types(problem, trees)
@@ -123,6 +127,9 @@ class PolicyVersion:
 
     def changes_from(self, saved: SavedPolicy) -> list[str]:
         """In words, what opening this saved version starts afresh or drops."""
+        if bool(saved.parts) != bool(self.parts):
+            how = "together" if self.parts else "apart"
+            return [f"lets its keys learn {how} from now on, with what they have learned"]
         parts = zip(
             (self.spec.learner, "the guards"),
             self.stored,
@@ -176,7 +183,42 @@ class PolicyVersion:
 
     def save(self, live_bytes: int) -> SavedPolicy:
         learner, guards = (stored.save(live_bytes) for stored in self.stored)
-        return SavedPolicy(self.spec, self.learner.problem.feedback, learner, guards)
+        parts = {name: stored.save(live_bytes) for name, stored in self.parts.items()}
+        return SavedPolicy(self.spec, self.learner.problem.feedback, learner, guards, parts)
+
+    def adopt(self, slots: Ints, log: Log, saved: SavedPolicy, saved_slots: Ints) -> None:
+        """Read keys from another state, whether or not they shared there."""
+        known = saved_slots < saved.learner.slots
+        if known.any() or saved.parts:
+            moving.adopt(
+                self.learner, slots[known], log, saved.learner, saved.parts, saved_slots[known]
+            )
+        if (known := saved_slots < saved.guards.slots).any():
+            self.stored[1].adopt(slots[known], log, saved.guards, saved_slots[known])
+
+    def _load(self, config: EngineConfig, log: Log, saved: SavedPolicy) -> None:
+        self.stored[1].load(saved.guards)
+        if bool(saved.parts) != bool(self.parts):
+            if saved.parts and saved.learner.slots > config.max_keys + _SPARE_SLOTS:
+                raise LearnerError(
+                    f"{saved.learner.slots:,} keys are too many for a learner each; stay with "
+                    "--sharing shared, raise ledger.max_keys, or give this state to a new one as "
+                    "--warm-start, which keeps the most recent keys"
+                )
+            slots = np.arange(saved.learner.slots)
+            moving.adopt(self.learner, slots, log, saved.learner, saved.parts, slots)
+            return
+        pairs = [(self.stored[0], saved.learner)]
+        pairs += [(stored, saved.parts[name]) for name, stored in self.parts.items()]
+        for stored, keys in pairs:
+            if stored.reshaped(keys):
+                raise LearnerError(
+                    f"the stored state of {self.spec.learner} does not fit these settings; "
+                    "go back to the earlier ones, or use a new state folder"
+                )
+            stored.load(keys)
+        if isinstance(self.learner, SharedAdaptive) and not self.learner.own.fits():
+            raise log.damage(log.start, "its keys and their own learners do not match")
 
 
 class Policies:
@@ -216,7 +258,11 @@ class Policies:
     @property
     def stored(self) -> list[StoredState]:
         """All that they keep in the log."""
-        return [part for policy in self.by_id.values() for part in policy.stored]
+        return [
+            part
+            for policy in self.by_id.values()
+            for part in (*policy.stored, *policy.parts.values())
+        ]
 
     def save(self, live_bytes: int) -> list[SavedPolicy]:
         """`live_bytes` is what all that shares the log needs."""

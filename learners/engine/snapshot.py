@@ -11,6 +11,7 @@ from learners.engine.decision_log import SchemaRange
 from learners.engine.keys import Keys, SavedKeyTable
 from learners.engine.ledger import SavedLedger
 from learners.engine.policy import SavedPolicy
+from learners.sharing.exchange import SavedExchange
 from learners.state.log import Checksums, Extent, Log
 from learners.state.records import Count
 from learners.state.store import StateStore
@@ -46,6 +47,9 @@ class EngineSnapshot(msgspec.Struct):
     rules: Count = 0
     """`config.RULES`, for the decisions that follow."""
     key_table: SavedKeyTable | None = None
+    sharing: bool = False
+    """Whether keys learn together, under any learner that can."""
+    exchange: SavedExchange | None = None
 
     @property
     def slots(self) -> int:

@@ -114,7 +114,11 @@ def _process(config: EngineConfig, policy: PolicyVersion, part: PolicyBatch) -> 
     own = feedback
     if (part.matches["last_learned"] != part.matches["previous"]).any():
         own = _feedback(config, policy, part, "last_learned")
-    for_learner = for_guards & ((own.label != NO_LABEL) | (own.previous != NO_LABEL))
+    # What all keys share can still learn from the labels of a key that is gone.
+    usable = for_guards
+    if policy.parts and part.orphaned.any():
+        usable = usable | (part.orphaned & (feedback.weight > 0) & (feedback.label != COST_ONLY))
+    for_learner = usable & ((own.label != NO_LABEL) | (own.previous != NO_LABEL))
     for_learner &= policy.can_learn and not config.freeze
 
     learned = int(for_learner.sum())
@@ -149,7 +153,9 @@ def _feedback(
     elif config.problem.feedback == "bandit":
         label[label >= 0] = COST_ONLY
     weight = part.table["weight"][part.rows]
-    return Feedback(part.rows, label, previous, priced, weight, matches["clock"].copy())
+    return Feedback(
+        part.rows, label, previous, priced, weight, matches["clock"].copy(), part.orphaned
+    )
 
 
 def _batch(policy: PolicyVersion, part: PolicyBatch, feedback: Feedback, kept: Bools) -> Batch:

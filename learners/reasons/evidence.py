@@ -64,9 +64,9 @@ def saved_entries(journal: Log, saved: SavedQueue, config: EngineConfig) -> Arra
 
 
 def read_evidence(
-    entries: Array, log: DecisionLog, config: EngineConfig, slot: int, since: int
+    entries: Array, log: DecisionLog, config: EngineConfig, slot: int | None, since: int
 ) -> Evidence:
-    """What the policy version of `config` decided for one key, from the position `since` on."""
+    """What the policy version of `config` decided for one key or all, from `since` on."""
     entries = entries[entries["position"] >= since]
     own = dict(log.by_policy(entries["position"])).get(config.policy.id, np.zeros(0, np.int64))
     parts: list[Evidence] = []
@@ -75,7 +75,8 @@ def read_evidence(
         if config.problem.feedback == "bandit":
             costs = matrices_of(config.problem.costs.matrix, table, np.arange(len(block)))
             labels = recovered_labels(costs, table["action"], labels, block["cost"])
-        kept = (table["slot"] == slot) & table["has_leaves"] & (table["weight"] > 0) & (labels >= 0)
+        kept = table["has_leaves"] & (table["weight"] > 0) & (labels >= 0)
+        kept &= slot is None or table["slot"] == slot
         scores = mean_scores(table["scores"][kept])
         parts.append(Evidence(table["leaves"][kept], scores, labels[kept], table["weight"][kept]))
         if sum(len(part.labels) for part in parts) >= MOST_LABELS:

@@ -13,13 +13,32 @@ from learners.engine.config import EngineConfig, Secrets
 from learners.engine.engine import Engine
 from learners.engine.inputs import ScoredBatch
 from learners.learner import Learner
+from learners.sharing.influence import NO_PLACE
+from learners.sharing.learner import SharedAdaptive
 from learners.state.store import MemoryStore
 
 LEARNER = "adaptive"
 
 
 def key_state(learner: Learner, slot: int) -> dict[str, Array]:
-    return {name: learner.state[name][slot].copy() for name in learner.state.initial}
+    """All that decides for the key. The arrays of a learner's parts are named `part/array`."""
+    rows = {"": (learner.state, slot)}
+    if isinstance(learner, SharedAdaptive):
+        rows["shared/"] = learner.model.state, 0
+        if (place := learner.state["place"][slot]) != NO_PLACE:
+            rows |= {"own/": (learner.own.state, place), "places/": (learner.own.places, place)}
+    return {
+        part + name: state[name][row].copy()
+        for part, (state, row) in rows.items()
+        for name in state.initial
+    }
+
+
+def learns_from_all(learner: Learner, slot: int) -> bool:
+    """Whether other keys' labels are behind what decides for this one."""
+    if not isinstance(learner, SharedAdaptive):
+        return False
+    return not learner.own.leads(slot) and not learner.is_alone(slot)
 
 
 class KeyCopy:
@@ -27,11 +46,17 @@ class KeyCopy:
 
     def __init__(self, config: EngineConfig, state: Mapping[str, Array]) -> None:
         self._engine = Engine(config, MemoryStore(), Secrets("", ""))
-        self._engine.policy.touch({0})
         self._learner, self._problem = self._engine.policy.learner, config.problem
-        for name, value in state.items():
-            self._learner.state[name][0] = value
-        self._weights = self._learner.expert_weights(0)
+        for path, value in state.items():
+            part, _, name = path.rpartition("/")
+            (arrays := self._learner.parts.get(part, self._learner.state)).grow(1)
+            arrays[name][0] = value
+        self._weights, self._deciding = self._learner.expert_weights(0), self._learner
+        self._shared = None
+        if isinstance(shared := self._learner, SharedAdaptive):
+            shared.state["place"][0] = min(shared.state["place"][0], 0)
+            self._shared = None if shared.own.leads(0) else shared.model
+            self._deciding = self._shared.first if self._shared else shared.own.adaptive
 
     @property
     def gate_is_shut(self) -> bool:
@@ -44,7 +69,7 @@ class KeyCopy:
     def leaf_shifts(self, leaves: Array) -> Floats:
         """[decision, head]: the log-odds that the weights of these leaves add, as now mixed."""
         assert self._problem.leaves
-        counts, cells = np.array(self._problem.leaves.counts), self._learner.state["leaves"][0]
+        counts, cells = np.array(self._problem.leaves.counts), self._deciding.state["leaves"][0]
         first, shares = starts(counts), self._pace_shares()
         heads = len(shares)
         head_of_leaf = np.repeat(np.arange(len(counts)) % heads, counts)
@@ -58,10 +83,15 @@ class KeyCopy:
 
     def _pace_shares(self) -> Floats:
         """[head, pace]: a leaf expert counts by its own weight, and again through the stack."""
-        experts = self._learner.experts
+        experts, weights = self._deciding.experts, self._deciding.expert_weights(0)
         own = np.array([experts.index(f"leaves-{pace}") for pace in PACES])
         # The stack regresses on some scores, then on every expert between the threshold and itself.
         stacked = len(experts) - 2
         scored = min(input_count(self._problem.models), WIDTH - stacked)
-        coefficients = self._learner.state["stack"][0, 0, :, -1][:, scored + own - 1]
-        return np.asarray(self._weights[own] + self._weights[experts.index("stack")] * coefficients)
+        coefficients = self._deciding.state["stack"][0, 0, :, -1][:, scored + own - 1]
+        shares: Floats = weights[own] + weights[experts.index("stack")] * coefficients
+        if self._shared:
+            # The second stack scales all of that, and has the leaf experts among its last inputs.
+            second = self._weights[-1] * self._shared.stack_coefficients()
+            shares = shares * (1 + second[:, :1]) + second[:, -len(PACES) :]
+        return shares

@@ -52,6 +52,10 @@ class SavedExchange(msgspec.Struct):
     totals: tuple[Count, Count, Count]
     offer: tuple[Count, Count, bytes] | None
 
+    def skip(self) -> None:
+        """Past any lessons that were reported after this snapshot, lest new ones pass for them."""
+        self.lessons, self.next_lesson = b"", self.next_lesson + 2**40
+
 
 class Exchange:
     """Reports a learner's lessons, and brings it those of the other partitions."""
@@ -59,14 +63,19 @@ class Exchange:
     def __init__(
         self, learner: SharedAdaptive, link: Link, lineage: str, saved: SavedExchange | None
     ) -> None:
-        self._learner, self._model, self._link, self._lineage = learner, learner.model, link, lineage
+        self._learner, self._model, self._link, self._lineage = (
+            learner,
+            learner.model,
+            link,
+            lineage,
+        )
         self.partition = link.partition
         self._replica, working = Replica(learner.problem, link.cache), learner.model.export()
         if not saved or saved.lineage != lineage:
             saved = self._first(working)
         schedule = saved.schedule
-        lengths = map(len, (schedule.next_times, schedule.next_lessons, schedule.totals))
-        if set(lengths) != {link.partitions}:
+        lengths = {len(schedule.next_times), len(schedule.next_lessons), len(schedule.totals)}
+        if lengths != {link.partitions}:
             raise LearnerError("its rounds are for another number of partitions")
         self._common = Common.of(apply_patch(working, saved.common), saved.seed)
         self._replica.check(self._common.model)
@@ -94,9 +103,15 @@ class Exchange:
         self._own_time = max(self._own_time, time)
 
     def reports(
-        self, next_time: int, until: int, most_bytes: int, *, live: bool, given_up: Sequence[int] = ()
+        self,
+        next_time: int,
+        until: int,
+        most_bytes: int,
+        *,
+        live: bool,
+        given_up: Sequence[int] = (),
     ) -> list[Report]:
-        """All that is new, and where the partition stands. No label counts as later than `until`."""
+        """All that is new, and where the partition stands. No label counts as after `until`."""
         lessons, reports = self._own_lessons(), []
         start = self._next_lesson - len(lessons)
         own = Report(self._lineage, self.partition, self._next_lesson, 0, b"", NEVER)
@@ -106,7 +121,9 @@ class Exchange:
         step, time = max(1, most_bytes // lessons.itemsize), min(self._own_time, until)
         for at in range(max(self._reported - start, 0), len(lessons), step):
             part = lessons[at : at + step]
-            reports.append(_with(own, first=start + at, count=len(part), lessons=part.tobytes(), time=time))
+            reports.append(
+                _with(own, first=start + at, count=len(part), lessons=part.tobytes(), time=time)
+            )
         self._reported, self._own_time = self._next_lesson, NEVER
         events, *labels_and_delays = self._totals
         last = _with(
@@ -122,7 +139,11 @@ class Exchange:
     def receive(self, offset: int, report: Report | None) -> None:
         """Take the log's next record. None stands for one that is no report of this job."""
         self.received = offset + 1
-        if not report or report.lineage != self._lineage or report.partition >= self._link.partitions:
+        if (
+            not report
+            or report.lineage != self._lineage
+            or report.partition >= self._link.partitions
+        ):
             return
         if round := self.rounds.add(offset, report):
             self.closed.append(round)
@@ -152,7 +173,7 @@ class Exchange:
             self.learn_round()
 
     def adopt_before(self, time: int) -> None:
-        """Have the next event decided with the common model, unless that has labels of this time."""
+        """Have the next event decided with the common model, if its labels are all earlier."""
         is_new = self._common.checksum != self._adopted and self.offset != self.seen
         is_due = is_new and not self._offer and self._common_time < time
         self._learner.before_next_event = self._adopt if is_due else None
@@ -161,7 +182,9 @@ class Exchange:
         """Have the next event decided as one was that had seen the log up to this offset."""
         while self.closed and self.closed[0].end_offset <= offset:
             self.learn_round()
-        self._learner.before_next_event = self._adopt if self.offset == offset != self.seen else None
+        self._learner.before_next_event = (
+            self._adopt if self.offset == offset != self.seen else None
+        )
 
     def forget(self) -> None:
         """Have all partitions start the shared model afresh, as this one just has."""
@@ -195,7 +218,10 @@ class Exchange:
     def _first(self, working: bytes) -> SavedExchange:
         """Partitions that have learned something already agree on the model with most labels."""
         start, labels = self._link.start, self._model.labels
-        schedule, offer = Schedule.first(self._link.partitions), (0, labels, working) if labels else None
+        schedule, offer = (
+            Schedule.first(self._link.partitions),
+            (0, labels, working) if labels else None,
+        )
         common = make_patch(working, self._replica.blank.model)
         adopted = 0 if labels else self._replica.blank.checksum
         rest = NO_SEED, (NEVER, NEVER), adopted, b"", int(labels > 0), (0, 0, 0), offer

@@ -44,8 +44,8 @@ INHERITED, NEXT_TRIAL, GRANTED, TAUGHT = range(7, 11)
 _SHARE_RATE = math.log(2) / 4096
 _USUAL_LABELS, _KEY_LABELS, _PRIOR_LABELS = 256.0, 32.0, 4.0
 _TOLERATED = 3.0
-"""How many times the usual odds of disagreeing a key may have. Less where it has many of the labels,
-and where the models are so weak that even flipped labels do not stand out by much."""
+"""How many times the usual odds of disagreeing a key may have. Less where it has many of the
+labels, and where the models are so weak that even flipped labels do not stand out by much."""
 _LEAST_MASS = 1 / 16
 _SPELL = 48.0
 """So many withheld labels are a bad spell, from which the corrections' mixture should learn."""
@@ -181,7 +181,16 @@ def _plan(
             else:
                 own_age = age * share_of(standing, keys.totals)
             update, roles = updates[count], before | before << REVISES
-            _start(update, notes[count], row, corrected, feedback.previous[~at], roles, place, keys.totals)
+            _start(
+                update,
+                notes[count],
+                row,
+                corrected,
+                feedback.previous[~at],
+                roles,
+                place,
+                keys.totals,
+            )
             update["weight"], update["revision"], update["age"] = -weight, True, age
             notes[count]["own_age"] = own_age
             count += 1
@@ -198,7 +207,16 @@ def _plan(
         learned += (roles & ~before & SHARED) > 0
         since = math.floor(mark) if roles & before & SHARED else learned
         rows.marks[row] = since + (roles + _MARK_BITS / 2) / _MARK_BITS
-        _start(update, note, row, corrected, label, roles | (roles & before) << REVISES, place, keys.totals)
+        _start(
+            update,
+            note,
+            row,
+            corrected,
+            label,
+            roles | (roles & before) << REVISES,
+            place,
+            keys.totals,
+        )
         update["weight"], update["age"], note["own_age"] = weight, age, own_age
         count += 1
         if slot >= 0 and not own and _is_due(standing, keys):
@@ -208,7 +226,14 @@ def _plan(
 
 @step
 def _start(
-    update: Array, note: Array, row: int, slot: int, label: int, roles: int, place: int, totals: Floats
+    update: Array,
+    note: Array,
+    row: int,
+    slot: int,
+    label: int,
+    roles: int,
+    place: int,
+    totals: Floats,
 ) -> None:
     update["row"], update["slot"], update["label"] = row, slot, label
     update["clock"], note["roles"], note["place"] = totals[LABELS], roles, place

@@ -19,6 +19,7 @@ from learners.sharing.influence import ALONE, LABELS, NO_PLACE, OWN
 from learners.sharing.lessons import Lessons
 from learners.sharing.model import OWN_LABELS, SharedModel
 
+PARTS = "shared", "own", "places"
 _SHARED = "shared_"
 """Begins the names of the shared model's decision context. That of a key's own learner has the
 names of `Adaptive`, so decisions stay learnable when sharing is turned on or off."""
@@ -35,19 +36,26 @@ class SharedAdaptive(Learner):
         self.problem, self.model = problem, SharedModel(problem)
         self.uses_leaves = self.model.first.uses_leaves
         self.experts = (*self.model.first.experts, *model.EXPERTS)
-        initial = {
+        initial: dict[str, Array] = {
             "standing": influence.initial_standing(),
             "corrections": corrections.initial_state(odds.head_count(problem.labels)),
             "faded_at": np.array(0.0),
             "place": np.array(NO_PLACE, np.int32),
         }
-        limits = {**corrections.LIMITS, "standing": COUNT, "faded_at": COUNT}
+        limits = {
+            **corrections.LIMITS,
+            "standing": COUNT,
+            "place": (NO_PLACE, 2**31),
+            "faded_at": COUNT,
+        }
         if problem.feedback == "chargeback":
             initial[chargebacks.STATE_NAME] = chargebacks.initial_state()
             limits |= chargebacks.LIMITS
         self.state = KeyedState(initial, limits)
         self.own = own.OwnLearners(problem, self.state, self.model)
-        self.parts = {"shared": self.model.state, "own": self.own.state, "places": self.own.places}
+        self.parts = dict(
+            zip(PARTS, (self.model.state, self.own.state, self.own.places), strict=True)
+        )
         self.context_fields = {
             **self.own.adaptive.context_fields,
             **prefixed(_SHARED, self.model.context_fields),
@@ -87,6 +95,10 @@ class SharedAdaptive(Learner):
     def reset(self, slots: Ints) -> None:
         self.own.forget(slots)
         self.state.reset(slots)
+
+    def forget_shared(self) -> None:
+        self.model.state.will_change(_ONLY_SLOT)
+        self.model.state.reset(_ONLY_SLOT)
 
     def is_alone(self, slot: int) -> bool:
         """Whether all that the shared model knows is from this key."""
@@ -145,4 +157,6 @@ class SharedAdaptive(Learner):
             updates["weight"] = chargebacks.balanced_weights(updates, batch.rows, costs, flow)
             work = work._replace(updates=updates)
         arrays = self.state["corrections"], self.state["faded_at"]
-        corrections.process(work, corrections.Corrections(*arrays, common, censored, self._chances), 1)
+        corrections.process(
+            work, corrections.Corrections(*arrays, common, censored, self._chances), 1
+        )

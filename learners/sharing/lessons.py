@@ -56,13 +56,21 @@ class Lessons:
 
     def read(self, data: bytes, count: int | None = None) -> Array:
         whole, rest = divmod(len(data), self.layout.itemsize)
-        if rest or count not in (None, whole) or not self._are_sound(np.frombuffer(data, self.layout)):
+        if (
+            rest
+            or count not in (None, whole)
+            or not self._are_sound(np.frombuffer(data, self.layout))
+        ):
             raise LearnerError("its lessons cannot be right")
         return np.frombuffer(data, self.layout)
 
     def joined(self, parts: list[Array]) -> Array:
         """NumPy would compare the layouts, and copy field by field."""
-        return parts[0] if len(parts) == 1 else np.frombuffer(b"".join(part.tobytes() for part in parts), self.layout)
+        return (
+            parts[0]
+            if len(parts) == 1
+            else np.frombuffer(b"".join(part.tobytes() for part in parts), self.layout)
+        )
 
     def reordered(self, lessons: Array, order: Ints) -> Array:
         return lessons.view(np.dtype((np.void, lessons.itemsize)))[order].view(self.layout)

@@ -5,7 +5,6 @@ the corrections of all keys together have saved cost.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from learners.adaptive.losses import DECIDED
 from learners.adaptive.mixer import Mixer, prefixed
 from learners.adaptive.odds import BASE, BIAS, WIDTH, label_of, log_odds, sigmoid
 from learners.adaptive.updates import ExpertBatch, Weighted
-from learners.arrays import Array, Floats, Ints
+from learners.arrays import Array, Floats
 from learners.batch import MAX_WEIGHT, NO_LABEL, Batch, Rows
 from learners.compiled import stage
 from learners.keyed_state import COUNT, KeyedState
@@ -87,7 +86,9 @@ class SharedModel:
         self._correct(batch.rows, batch.decision_context, batch.events, weighted, notes, correct)
         return weighted
 
-    def learn(self, rows: Rows, saved: Mapping[str, Array], weighted: Weighted, notes: Array) -> None:
+    def learn(
+        self, rows: Rows, saved: Mapping[str, Array], weighted: Weighted, notes: Array
+    ) -> None:
         """From labels whose events were decided elsewhere."""
         influence.count_labels(notes, self.state["totals"][0])
         self.first.run(rows, saved, 0, self._for_role(weighted, notes, SHARED, "learned"))

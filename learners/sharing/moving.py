@@ -73,7 +73,9 @@ def _separate(learner: Learner, slots: Ints, source: SharedAdaptive) -> None:
     _copy(learner.state, slots[apart], source.own.state, source.state["place"][apart])
 
 
-def _join(learner: SharedAdaptive, slots: Ints, log: Log, saved: SavedKeys, saved_slots: Ints) -> None:
+def _join(
+    learner: SharedAdaptive, slots: Ints, log: Log, saved: SavedKeys, saved_slots: Ints
+) -> None:
     """Each key keeps its learner, and the one with most labels also starts the shared model."""
     own, places = learner.own.state, learner.own.places.slots + np.arange(len(slots))
     _read(own, places, log, saved, saved_slots)
@@ -88,7 +90,9 @@ def _join(learner: SharedAdaptive, slots: Ints, log: Log, saved: SavedKeys, save
 def _read(state: KeyedState, slots: Ints, log: Log, saved: SavedKeys, saved_slots: Ints) -> None:
     if len(slots):
         state.grow(int(slots.max()) + 1)
+        watcher = state.will_change
         StoredState(state, log).adopt(slots, log, saved, saved_slots)
+        state.will_change = watcher
 
 
 def _copy(target: KeyedState, slots: Ints, source: KeyedState, source_slots: Ints) -> None:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.adaptive import regrets
 from learners.adaptive.aggregation import THRESHOLD
 from learners.adaptive.learner import Adaptive
 from learners.adaptive.mixture import Decisions
@@ -66,6 +65,15 @@ class OwnLearners:
 
     def held(self) -> Ints:
         return np.flatnonzero(self.places["holder"][: self.places.slots] != _FREE)
+
+    def fits(self) -> bool:
+        """Whether stored keys and places name each other."""
+        places, holders = self._keys["place"][: self._keys.slots], self.places["holder"]
+        slots = np.flatnonzero(places != NO_PLACE)
+        if self.state.slots != self.places.slots or not np.isin(places[slots], self.held()).all():
+            return False
+        named = np.count_nonzero(holders[: self.places.slots] >= 0)
+        return named == len(slots) and bool((holders[places[slots]] == slots).all())
 
     def room(self) -> tuple[bool, bool]:
         """Whether any key can get a learner, and whether one can on trial."""

@@ -82,7 +82,9 @@ class Replica:
                     lessons = self._lessons.read(report.lessons, report.count)[known:]
                     by_partition.setdefault(report.partition, []).append(lessons)
             except LearnerError as error:
-                log.warning("A control record of partition %d is ignored: %s.", report.partition, error)
+                log.warning(
+                    "A control record of partition %d is ignored: %s.", report.partition, error
+                )
         parts = [part for _, own in sorted(by_partition.items()) for part in own]
         if not parts:
             return common

@@ -102,7 +102,9 @@ class Rounds:
         if report.next_time is None:
             return None
         if report.totals > schedule.totals[own]:
-            for at, (now, before) in enumerate(zip(report.totals, schedule.totals[own], strict=True)):
+            for at, (now, before) in enumerate(
+                zip(report.totals, schedule.totals[own], strict=True)
+            ):
                 self._added[at] += max(now - before, 0)
             schedule.totals[own] = report.totals
         if is_ahead := report.round[0] > schedule.end:

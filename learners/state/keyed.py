@@ -52,6 +52,7 @@ class StoredState:
 
     def __init__(self, state: KeyedState, log: Log) -> None:
         self.state, self._log = state, log
+        state.will_change = self.touch
         self.fields = describe(
             {name: np.dtype((value.dtype, value.shape)) for name, value in state.initial.items()}
         )
