@@ -51,12 +51,12 @@ class KeyCopy:
             part, _, name = path.rpartition("/")
             (arrays := self._learner.parts.get(part, self._learner.state)).grow(1)
             arrays[name][0] = value
-        self._weights, self._deciding = self._learner.expert_weights(0), self._learner
-        self._shared = None
+        self._deciding, self._shared = self._learner, None
         if isinstance(shared := self._learner, SharedAdaptive):
             shared.state["place"][0] = min(shared.state["place"][0], 0)
             self._shared = None if shared.own.leads(0) else shared.model
             self._deciding = self._shared.first if self._shared else shared.own.adaptive
+        self._weights = self._learner.expert_weights(0)
 
     @property
     def gate_is_shut(self) -> bool:
