@@ -16,8 +16,8 @@ NEVER, NOT_AWAITED = -(2**62), 2**62
 _Span = Annotated[int, msgspec.Meta(ge=1, le=2**50)]
 _SHORTEST = 1000
 _FEWEST_EVENTS, _MOST_EVENTS = 64, 2048
-"""For each partition in a round. Between these, a round is as long as a label's delay."""
-_GROWTH, _KEPT = 4, 0.75
+"""For each partition in a round. Between these, a round is _DELAYS label delays long."""
+_DELAYS, _GROWTH, _KEPT = 2, 4, 0.75
 
 
 class Report(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -140,6 +140,6 @@ class Rounds:
         events, labels, delays, span = (_KEPT * old + new for old, new in added)
         schedule.recent = events, labels, delays, span
         each = len(schedule.next_times) * span / events
-        wanted = max(1000 * delays / max(labels, 1.0), _FEWEST_EVENTS * each)
+        wanted = max(_DELAYS * 1000 * delays / max(labels, 1.0), _FEWEST_EVENTS * each)
         longest = min(_MOST_EVENTS * each, _GROWTH * schedule.span, 2**40)
         schedule.span = max(int(min(wanted, longest)), _SHORTEST)
