@@ -59,10 +59,13 @@ def regret(world_name, rounds, segments, seeds):
         return means[-1]
 
     ours = min(row(player.name, play, player) for player in OURS)
-    for player in OURS:
+    untuned = min(
         row(f"{player.name}, default interval", play, player._replace(interval="default"))
+        for player in OURS
+    )
     theirs = min(row(f"VW {name}", rival_actions, flags) for name, flags in RIVALS.items())
     print(f"Our best has {ours / theirs:.2f} of the dynamic regret of Vowpal Wabbit's best.")
+    print(f"With the default interval, it has {untuned / theirs:.2f}.")
 
 
 def speed():

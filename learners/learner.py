@@ -29,6 +29,7 @@ class Learner(ABC):
     """The kinds of feedback that it can learn from."""
     backtest_only: ClassVar[bool] = False
     earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {}
+    """By the `RULES` number that changed them, the options that were the defaults before."""
 
     problem: Problem
     state: KeyedState

@@ -14,6 +14,7 @@ from learners.learner import Learner, LearnerOptions
 from learners.problem import Problem
 
 Interval = Annotated[int, Meta(ge=4, le=10_000_000)]
+"""The longest stretch, in costs received, over which the world is taken to hold still."""
 _Cost = Annotated[float, Meta(ge=-1e100, le=1e100)]
 
 FAILURE_CHANCE = 0.05
@@ -27,8 +28,6 @@ class BanditOptions(LearnerOptions, frozen=True):
 
     policies: PolicyKind = "thresholds"
     bins: Annotated[int, Meta(ge=1, le=1024)] | None = None
-    interval: Interval = 100_000
-    """The longest stretch, in costs received, over which the world is taken to hold still."""
     constants: Literal["scaled", "paper"] = "scaled"
     cost_min: _Cost | None = None
     cost_max: _Cost | None = None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from learners.arrays import Floats, Ints
-from learners.bandits.bandit import Bandit, BanditBatch, BanditOptions, centred, observed
+from learners.bandits.bandit import Bandit, BanditBatch, BanditOptions, Interval, centred, observed
 from learners.bandits.bistro import Bistro, Stream, bistro_probabilities, new_bistro, uniform
 from learners.batch import Batch, drawn_action
 from learners.compiled import inlined, stage
@@ -55,6 +55,13 @@ class Workspace(NamedTuple):
     stream: Stream
 
 
+class CorralOptions(BanditOptions, frozen=True):
+    """The options of Corral."""
+
+    interval: Interval = 100_000
+    """The horizon T, after which it starts afresh."""
+
+
 class Corral(Bandit):
     """A master over bases of several ages. It starts afresh at each horizon T, the `interval`.
 
@@ -62,9 +69,10 @@ class Corral(Bandit):
     independently of the cost, so the probabilities are valid importance weights.
     """
 
+    Options = CorralOptions
     experts = ("corral",)
 
-    def __init__(self, problem: Problem, options: BanditOptions) -> None:
+    def __init__(self, problem: Problem, options: CorralOptions) -> None:
         super().__init__(problem, options)
         horizon, actions, size = options.interval, problem.actions, self.policies.log_size
         bases: float = (horizon / size) ** 0.25 / math.sqrt(actions)

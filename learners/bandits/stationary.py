@@ -5,15 +5,14 @@ import numpy as np
 from learners.arrays import Ints
 from learners.bandits.ada_greedy import AdaGreedy
 from learners.bandits.ada_iltcb import AdaIltcb
-from learners.bandits.bandit import BanditOptions
-from learners.bandits.exp4s import Exp4S
+from learners.bandits.exp4s import Exp4S, Exp4SOptions
 from learners.problem import Problem
 
 
 class Exp4(Exp4S):
     """Exp4.S without the fixed share."""
 
-    def __init__(self, problem: Problem, options: BanditOptions) -> None:
+    def __init__(self, problem: Problem, options: Exp4SOptions) -> None:
         super().__init__(problem, options)
         # Not zero: a weight that underflowed could never return, as an exact one does.
         self.rates = self.rates._replace(share=1e-290)

@@ -13,12 +13,18 @@ RELEASES = {
     path.stem: json.loads(path.read_text()) for path in Path(__file__).parent.glob("*.json")
 }
 FIRST = RELEASES["0.1.0"]
+JUSTIFIED = {
+    # The bank has far less regret where the world changes. A stored state keeps what it learned,
+    # a crash is recovered by `earlier_defaults`, and `interval = 100000` decides as before.
+    "0.1.0": ["learner exp4s interval: default was 100000, and is None"],
+}
+"""By release, the breaks that were made on purpose."""
 
 
 def test_all_that_was_released_is_still_there():
     present = interface()
     found = {version: list(breaks(released, present)) for version, released in RELEASES.items()}
-    assert found == {version: [] for version in RELEASES}
+    assert found == {version: JUSTIFIED.get(version, []) for version in RELEASES}
 
 
 def test_changes_to_the_code_are_found(monkeypatch):
