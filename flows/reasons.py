@@ -58,7 +58,9 @@ class Learned:
     remainder: float
     """From the leaf weights, under conditions that are not named."""
     recalibration: float
-    """From the scores alone, and so in no feature."""
+    """From the scores alone and the key's correction, and so in no feature."""
+    shared: bool = False
+    """The conditions are those of the model that all keys share, and count all keys' labels."""
 
 
 @dataclass(frozen=True)
@@ -115,8 +117,11 @@ class Reasons:
             yield _part(learned.remainder, f"from the features; {note}")
         else:
             yield _part(learned.remainder, "smaller conditions")
-            yield _part(learned.common, "all events of this key")
-        yield _part(learned.recalibration, "recalibration of the scores, which is in no feature")
+            yield _part(learned.common, "all events" + " of this key" * (not learned.shared))
+        own = " and this key's correction" * learned.shared
+        yield _part(
+            learned.recalibration, f"recalibration of the scores{own}, which is in no feature"
+        )
 
 
 class KeyHistory(NamedTuple):
@@ -174,7 +179,15 @@ class Explainer:
         shift = float(logit(chance) - logit(mean_scores(event.scores.classes)[0, label]))
         conditions = [Condition(r.condition, r.shift, r.counts, r.recent) for r in found.rules]
         by_leaves = sum(each.shift for each in conditions) + found.common + found.remainder
-        return Learned(chance, shift, conditions, found.common, found.remainder, shift - by_leaves)
+        return Learned(
+            chance,
+            shift,
+            conditions,
+            found.common,
+            found.remainder,
+            shift - by_leaves,
+            learner.is_shared,
+        )
 
     def _value(self, features: Floats32, column: int) -> float | str | None:
         value, names = float(str(features[column])), self._scorer.categories.get(column, ())

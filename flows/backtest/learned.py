@@ -52,11 +52,14 @@ class LearnedCollector:
         # Keys that were pooled or dropped have learned nothing of their own.
         by_count = (key for key, _ in Counter(keys.tolist()).most_common())
         homes = ((key, engine) for key in by_count for engine in engines if key in engine.keys)
-        trees, found = LeafTrees(self._setup.scorer), []
+        trees, has_shared = LeafTrees(self._setup.scorer), False
+        found: list[dict[str, Any]] = []
         for key, engine in islice(homes, MOST_KEYS):
-            rows = (keys == key) | learns_from_all(engine.policy.learner, engine.keys.slot(key))
-            own = Evidence._make(column[rows] for column in evidence)
-            found.append({"key": key} | self._of_key(trees, engine, key, own))
+            shared = learns_from_all(engine.policy.learner, engine.keys.slot(key))
+            if not (shared and has_shared):
+                own = Evidence._make(column[(keys == key) | shared] for column in evidence)
+                found.append({"key": key, "shared": shared} | self._of_key(trees, engine, key, own))
+            has_shared |= shared
         return {"keys": found, "note": None if found else "the keys share one learner"}
 
     def _of_key(

@@ -35,14 +35,14 @@ _ADMITS_BELIEF = 1.0
 _SWING = 0.25
 """A gain is taken to vary by this share of the score's error, from one label delay to the next."""
 _WEIGHED_AT = LONGEST - 1
-_UNSEEN, _INHERITED, _OWN = range(3)
+_UNSEEN, _INHERITED, OWN = range(3)
 """A key's stage. Earlier versions published the belief, so their keys go on with it at first."""
 _TAKES_OVER = 4096
 """The judged labels after which such a key gets weights of its own."""
 
 STATE_NAMES = "risk_losses", "risk_weights", "risk_stage"
 CONTEXT_NAME, CONTEXT_TYPE = "risks", np.dtype((np.float32, (FORECASTS,)))
-LIMITS = {"risk_weights": (0, 1), "risk_stage": (_UNSEEN, _OWN)}
+LIMITS = {"risk_weights": (0, 1), "risk_stage": (_UNSEEN, OWN)}
 
 
 def initial_state(labels: int) -> tuple[Floats, Floats, Ints]:
@@ -59,7 +59,7 @@ def initial_state(labels: int) -> tuple[Floats, Floats, Ints]:
 def begin(stages: Ints, slot: int, decided: float, weights: Floats) -> None:
     """A key that has decided events without ever coming here is from an earlier version."""
     if stages[slot] == _UNSEEN:
-        stages[slot] = _INHERITED if decided > 0.0 else _OWN
+        stages[slot] = _INHERITED if decided > 0.0 else OWN
         if decided > 0.0:
             for each in range(FORECASTS):
                 weights[slot, each] = each == _BELIEF
@@ -71,8 +71,8 @@ def has_taken_over(stages: Ints, slot: int, losses: Floats) -> bool:
     for label in range(losses.shape[1]):
         judged += losses[LONGEST, label, SQUARES, _SCORE]
     if judged >= _TAKES_OVER:
-        stages[slot] = _OWN
-    return bool(stages[slot] == _OWN)
+        stages[slot] = OWN
+    return bool(stages[slot] == OWN)
 
 
 @inlined

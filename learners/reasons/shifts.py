@@ -57,6 +57,7 @@ class KeyCopy:
             self._shared = None if shared.own.leads(0) else shared.model
             self._deciding = self._shared.first if self._shared else shared.own.adaptive
         self._weights = self._learner.expert_weights(0)
+        self.is_shared = learns_from_all(self._learner, 0)
 
     @property
     def gate_is_shut(self) -> bool:

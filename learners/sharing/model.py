@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from learners.adaptive import baselines, chargebacks, odds, regression, regrets
+from learners.adaptive import baselines, chargebacks, odds, regression, regrets, risk
 from learners.adaptive.learner import Adaptive
 from learners.adaptive.losses import DECIDED
 from learners.adaptive.mixer import Mixer, prefixed
@@ -56,6 +56,8 @@ class SharedModel:
         initial = prefixed(_SECOND, own) | self.mixer.initial_state
         initial |= {"totals": influence.initial_totals(), "common": np.zeros(heads)}
         limits = {**first.state.limits, **self.mixer.limits, _SECOND + "learned": COUNT}
+        # Others may decide its first events, which would make it pass for an earlier version's.
+        initial |= {prefix + "risk_stage": np.array(risk.OWN) for prefix in ("", _SECOND)}
         initial["local_counts"] = np.zeros(2, np.int64)
         limits |= dict.fromkeys(("totals", "local_counts"), COUNT)
         self.state = first.state = KeyedState(first.state.initial | initial, limits)

@@ -14,10 +14,11 @@ from learners.state.records import Count
 Time = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 NEVER, NOT_AWAITED = -(2**62), 2**62
 _Span = Annotated[int, msgspec.Meta(ge=1, le=2**50)]
-_SHORTEST = 1000
-_FEWEST_EVENTS, _MOST_EVENTS = 64, 2048
-"""For each partition in a round. Between these, a round is _DELAYS label delays long."""
-_DELAYS, _GROWTH, _KEPT = 2, 4, 0.75
+_FIRST_SPAN = 1000
+_FEWEST_EVENTS, _USUAL_EVENTS, _EVENTS_BY_PARTITION = 128, 2048, 4096
+"""A round costs each partition a batch, so it has _USUAL_EVENTS, or more if labels take longer than
+that anyway. The first are shorter, since a young model learns fast."""
+_DELAYS, _AGE_SHARE, _GROWTH, _KEPT = 2, 1 / 16, 4, 0.75
 
 
 class Report(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -54,7 +55,7 @@ class Schedule(msgspec.Struct):
     totals: list[tuple[Count, Count, Count]]
     start: Time = NEVER
     end: Time = NEVER + 1
-    span: _Span = _SHORTEST
+    span: _Span = _FIRST_SPAN
     recent: tuple[float, float, float, float] = 0.0, 0.0, 0.0, 0.0
     """Discounted sums of the rounds' totals and spans."""
 
@@ -139,7 +140,7 @@ class Rounds:
         added = zip(schedule.recent, (*self._added, schedule.span), strict=True)
         events, labels, delays, span = (_KEPT * old + new for old, new in added)
         schedule.recent = events, labels, delays, span
-        each = len(schedule.next_times) * span / events
-        wanted = max(_DELAYS * 1000 * delays / max(labels, 1.0), _FEWEST_EVENTS * each)
-        longest = min(_MOST_EVENTS * each, _GROWTH * schedule.span, 2**40)
-        schedule.span = max(int(min(wanted, longest)), _SHORTEST)
+        each, age = span / events, _AGE_SHARE * sum(own[0] for own in schedule.totals)
+        wanted = max(_DELAYS * 1000 * delays / max(labels, 1.0), _USUAL_EVENTS * each)
+        most = min(max(age, _FEWEST_EVENTS), _EVENTS_BY_PARTITION * len(schedule.totals))
+        schedule.span = max(int(min(wanted, most * each, _GROWTH * schedule.span, 2**40)), 1)

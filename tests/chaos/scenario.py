@@ -23,7 +23,8 @@ PAYMENTS = {
     "feedback": {"kind": "chargeback", "mature_after": "20s", "holdout": 0.2, "holdout_cap": 20},
     "guards": {"shared_capacity_per_hour": {"block": 40_000}, "max_fpr": 0.5},
 }
-"""All that has state: a holdout, costs by event, a shared capacity, and both sides' guards."""
+"""All that has state: a holdout, costs by event, a shared capacity, and both sides' guards.
+The keys learn together, as by default."""
 SHARES = {
     "kill_job": 30,
     "kill_job_while_it_starts": 8,

@@ -31,9 +31,11 @@ def backtest(table, tables=None, **options):
     return record, pq.read_table(record.decisions).to_pydict()
 
 
-@pytest.mark.parametrize("partitions", [1, 3])
-def test_it_decides_as_the_engine_does_on_the_same_messages(tmp_path, partitions):
-    stream = tidy_stream(3000, keys=KEYS[:4])
+@pytest.mark.parametrize(
+    ("partitions", "keys", "sharing"), [(1, 4, "shared"), (3, 1, "shared"), (3, 4, "none")]
+)
+def test_it_decides_as_the_engine_does_on_the_same_messages(tmp_path, partitions, keys, sharing):
+    stream, tables = tidy_stream(3000, keys=KEYS[:keys]), {"decisions": {"sharing": sharing}}
     events = [one for one in stream if is_event(one)]
     table = table_of(
         tmp_path,
@@ -43,8 +45,10 @@ def test_it_decides_as_the_engine_does_on_the_same_messages(tmp_path, partitions
         scores=[[one["scores"]] for one in events],
         label=[one["label"] for one in stream if not is_event(one)],
     )
-    record, rows = backtest(table, {"topics": {"partitions": partitions}}, label_delay="20s")
-    made = Harness(tmp_path, Secrets("0", "")).play(stream).decisions
+    record, rows = backtest(
+        table, tables | {"topics": {"partitions": partitions}}, label_delay="20s"
+    )
+    made = Harness(tmp_path, Secrets("0", ""), **tables).play(stream).decisions
     assert rows["action"] == [one["action"] for one in made]
     assert rows["probability"] == [one["probabilities"][one["action"]] for one in made]
     assert [one.name for one in record.learners] == ["adaptive", "boltzmann"]

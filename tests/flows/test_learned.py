@@ -46,7 +46,11 @@ def test_a_planted_drift_comes_first_and_all_counts_are_true(tmp_path, seed, cla
 def test_keys_are_told_apart_and_stay_text_in_the_page(models):
     drifting, steady = payments(1, 4000, drift=True), payments(2, 100)
     both = map(np.concatenate, zip(drifting, steady, strict=True))
-    found = learned(setup_with(models), *both, keys=["<i>a"] * 4000 + ["b"] * 100)
+    keys = ["<i>a"] * 4000 + ["b"] * 100
+    both, apart = list(both), setup_with(models, decisions_sharing="none")
+    (together,) = learned(setup_with(models), *both, keys=keys)["keys"]
+    assert (together["shared"], together["labels"]) == (True, 4100)
+    found = learned(apart, *both, keys=keys)
     busy, quiet = found["keys"]
     assert (busy["key"], busy["labels"], quiet["conditions"]) == ("<i>a", 4000, [])
     assert busy["explained"] > 0.5

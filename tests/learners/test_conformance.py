@@ -34,10 +34,16 @@ SHAPES = {
 SLOPES = {"payments": {"amount": [[0, 0, 0], [3, 0, 0]]}}
 """In these shapes each event has costs of its own, and the action of the user's system."""
 EVENTS, KEYS = 300, 2
+SHARED = "adaptive, shared"
+
+
+@pytest.fixture(params=[*LEARNERS, SHARED], scope="module")
+def name(request):
+    return request.param
 
 
 @pytest.fixture(params=LEARNERS, scope="module")
-def name(request):
+def apart(request):
     return request.param
 
 
@@ -47,13 +53,14 @@ def shape(request):
 
 
 def build(name, shape="binary", costs=None, **options):
+    name, shared = name.removesuffix(", shared"), name == SHARED
     usual_costs, models, leaves = SHAPES[shape]
     costs = usual_costs if costs is None else costs
     feedback = learner_class(name).feedback[0]
     model = CostModel(np.array(costs, float), SLOPES.get(shape, {}))
     if model.fields and feedback == "bandit":
         options = {"cost_max": 10} | options
-    problem = Problem(model, models, leaves, contexts=3, feedback=feedback)
+    problem = Problem(model, models, leaves, contexts=3, feedback=feedback, shared=shared)
     return build_learner(name, problem, QUICK.get(name, {}) | options)
 
 
@@ -136,14 +143,14 @@ def test_one_step_at_a_time_changes_nothing(name, shape):
     assert_same_decisions(batch, reference(name, shape)[1])
 
 
-def test_a_key_learns_alone_and_in_any_slot(name):
-    learner = build(name)
+def test_a_key_learns_alone_and_in_any_slot(apart):
+    learner = build(apart)
     batch = messy_stream(learner)
     own = batch.rows.slot == 1
     row_of_step = np.concatenate([np.arange(EVENTS), batch.feedback.row[::-1]])[batch.steps]
     batch.rows.slot[:] = 0
     process_steps(learner.process, batch, batch.steps[own[row_of_step]])
-    assert_same_decisions(batch, reference(name)[1], own)
+    assert_same_decisions(batch, reference(apart)[1], own)
 
 
 def test_a_restored_learner_carries_on(name, shape):
@@ -152,6 +159,8 @@ def test_a_restored_learner_carries_on(name, shape):
     process_steps(first.process, batch, batch.steps[:400])
     assert all(array.dtype.kind in "biuf" for array in first.state.initial.values())
     save_and_load(first.state, second.state)
+    for part in first.parts:
+        save_and_load(first.parts[part], second.parts[part])
     second.state.check(np.arange(KEYS))
     process_steps(second.process, batch, batch.steps[400:])
     assert_same_decisions(batch, reference(name, shape)[1])
@@ -159,8 +168,9 @@ def test_a_restored_learner_carries_on(name, shape):
 
 def test_a_reset_slot_repeats_its_decisions(name):
     learner, _ = processed(name, seed=1)
-    for slot in range(KEYS):
-        learner.state.reset(slot)
+    learner.reset(np.arange(KEYS))
+    if name == SHARED:
+        learner.forget_shared()
     batch = messy_stream(learner)
     learner.process(batch)
     assert_same_decisions(batch, reference(name)[1])
@@ -357,10 +367,10 @@ def test_a_state_at_its_lower_limits_stays_within_them(streaming):
             assert_refused_or_usable(learner, batch)
 
 
-def test_a_score_that_is_no_number_spares_the_other_keys(name):
-    learner = build(name)
+def test_a_score_that_is_no_number_spares_the_other_keys(apart):
+    learner = build(apart)
     batch = messy_stream(learner)
     spared = batch.rows.slot == 1
     batch.rows.scores[np.flatnonzero(~spared)[::7]] = np.nan
     learner.process(batch)
-    assert_same_decisions(batch, reference(name)[1], spared)
+    assert_same_decisions(batch, reference(apart)[1], spared)

@@ -32,11 +32,21 @@ class Run:
     """A stream's decisions by a new `adaptive`, or by the given `learner`."""
 
     def __init__(
-        self, costs, scores, labels, *, reported=None, layout=None, learner=None, edit=None, **more
+        self,
+        costs,
+        scores,
+        labels,
+        *,
+        reported=None,
+        layout=None,
+        learner=None,
+        edit=None,
+        shared=False,
+        **more,
     ):
         """`edit` may change the batch first, and `more` goes to `stream_batch`."""
         model = costs if isinstance(costs, CostModel) else CostModel(costs)
-        problem = Problem(model, scores.shape[1], layout)
+        problem = Problem(model, scores.shape[1], layout, shared=shared)
         self.learner = learner or build_learner("adaptive", problem)
         batch = stream_batch(self.learner, scores, labels if reported is None else reported, **more)
         batch = edit(batch) if edit else batch

@@ -46,6 +46,7 @@ def revised(batch, costs, which, labels, after):
         costs=costs[labels] * (labels != NO_LABEL)[:, None],
         weight=old.weight[which],
         time=clock[places - 1],
+        orphaned=old.orphaned[which],
     )
     return batch._replace(
         steps=np.insert(batch.steps, places, ~(len(old.row) + np.arange(len(which)))),

@@ -4,7 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from learners.problem import LeafLayout
+from learners.costs import CostModel
+from learners.problem import LeafLayout, Problem
+from learners.registry import build_learner
+from tests.support.adaptive import Run, cost_matrix
 
 DAY = 86_400_000
 _TREES, _LEAVES = 16, 12
@@ -23,20 +26,29 @@ class KeyedStream:
     label_times: np.ndarray
     layout = LeafLayout(0, (_LEAVES,) * _TREES)
 
+    def run(self, costs=(1, 1), *, shared=True):
+        matrix = cost_matrix(*costs)
+        learner = build_learner(
+            "adaptive", Problem(CostModel(matrix), 1, self.layout, shared=shared)
+        )
+        more = {"times": self.times, "leaves": self.leaves, "slots": self.keys}
+        return Run.of(self, matrix, self.scores, learner=learner, **more)
+
     def flipped(self, key):
         """With every label of this key reported wrongly."""
         return replace(self, reported=np.where(self.keys == key, 1 - self.labels, self.labels))
 
 
-def compromised(seed, *, keys=2000, days=180, bad_share=0.9, delay=7):
-    """A label a day for each key. Every third day, a key turns bad for four weeks."""
-    random = np.random.default_rng(seed)
+def compromised(seed, *, days=180, bad_share=0.9, delay=1):
+    """2,000 keys with a label a day each, `delay` days late. Every third day, one turns bad for
+    four weeks."""
+    random, keys = np.random.default_rng(seed), 2000
     times = np.sort(random.integers(days * DAY, size=keys * days))
     owners, odds = random.integers(keys, size=len(times)), random.normal(-8, 2.2, len(times))
     since = np.full(keys, np.inf)
     since[random.choice(keys, days // 3, replace=False)] = DAY * random.uniform(0, days, days // 3)
     age = times - since[owners]
-    bad = (age >= 0) & (age < 28 * DAY) & (random.random(len(times)) < bad_share * keys / 2000)
+    bad = (age >= 0) & (age < 28 * DAY) & (random.random(len(times)) < bad_share)
     labels = bad | (odds > random.logistic(size=len(times)))
     return _stream(owners, odds, _leaves(random, len(times)), labels, times, delay * DAY)
 

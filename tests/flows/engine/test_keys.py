@@ -20,6 +20,7 @@ from learners.engine import engine
 from learners.engine.keys import OVERFLOW
 from tests.support.engine import Harness, event, label, setup_from
 
+APART = {"decisions": {"sharing": "none"}}
 SMALL = {"learner": {"name": "boltzmann"}}
 
 
@@ -102,7 +103,7 @@ def test_earlier_rules_drop_no_key(tmp_path):
 
 
 def test_labels_of_a_dropped_key_give_outcomes_and_teach_no_other_key(tmp_path):
-    job = Dropping(tmp_path, ledger={"max_keys": 1}, guards={"max_fpr": 0.2})
+    job = Dropping(tmp_path, ledger={"max_keys": 1}, guards={"max_fpr": 0.2}, **APART)
     job.play([*events("aa"), label("0-0", 1, key="a"), *events("b", 1)]).play(events("c", 2))
     assert job.engine.keys.slot("c") == 0
     guards = job.engine.policy.guards.state
@@ -121,7 +122,7 @@ def test_labels_from_before_a_reset_are_never_orphans(tmp_path):
 
 
 def test_a_parked_learner_forgets_a_dropped_key_too(tmp_path):
-    limit = {"ledger": {"max_keys": 1}}
+    limit = {"ledger": {"max_keys": 1}} | APART
     job = Dropping(tmp_path, **limit).play(events("a"))
     fresh = job.learned["a"]
     job.play([label("0-0", 1, key="a")]).restart(**limit, **SMALL)

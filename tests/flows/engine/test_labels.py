@@ -134,7 +134,8 @@ def test_one_wild_time_neither_expires_the_ledger_nor_stops_its_clock(tmp_path, 
 
 
 def test_what_exceeds_the_limits_is_counted(tmp_path):
-    harness = Harness(tmp_path, ledger={"max_entries": 10, "max_keys": 4})
+    limits = {"max_entries": 10, "max_keys": 4}
+    harness = Harness(tmp_path, ledger=limits, decisions={"sharing": "none"})
     harness.play([event(number, key=f"k{number}") for number in range(25)])
     assert (harness.counts["decisions_evicted"], harness.counts["events_over_key_limit"]) == (
         15,

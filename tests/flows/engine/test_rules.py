@@ -20,6 +20,7 @@ THREE["costs"] = {"matrix": [[0, 1, 0.2], [1, 0, 0.2]]}
 CHARGEBACKS = {"kind": "chargeback", "mature_after": "15s", "holdout": 0.3}
 SETTINGS = [
     {},
+    {"decisions": {"sharing": "none"}},
     {"learner": {"name": "boltzmann"}, "ledger": SHORT},
     {"ledger": SHORT | {"assume_label": 0, "assume_after": "30s"}},
     {"ledger": {"max_entries": 20, "max_keys": 3}},
@@ -150,10 +151,10 @@ def test_nothing_vanishes(tables, seed):
     assert [one["sequence"] for one in result.outcomes] == list(range(len(result.outcomes)))
 
 
-def test_keys_learn_apart():
-    messages = tidy_stream(400, keys=KEYS[:3])
-    alone = played([message for message in messages if message["key"] == KEYS[0]]).decisions
-    assert [one for one in played(messages).decisions if one["key"] == KEYS[0]] == alone
+def test_without_sharing_keys_learn_apart():
+    messages, apart = tidy_stream(400, keys=KEYS[:3]), {"decisions": {"sharing": "none"}}
+    alone = played([one for one in messages if one["key"] == KEYS[0]], **apart).decisions
+    assert [one for one in played(messages, **apart).decisions if one["key"] == KEYS[0]] == alone
     assert played([event("a", key="x"), label("a", 1, key="y")]).outcomes == []
 
 

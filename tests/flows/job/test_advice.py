@@ -55,7 +55,7 @@ def test_after_more_partitions_a_new_state_takes_over_warm(deploy, tmp_path):
     assert "--warm-start and --take-over" in job.refusal()
     job.run_to_end("--state", tmp_path / "new", "--warm-start", job.state, "--take-over")
     assert sorted(job.decided()) == sorted([*KEYS, *(f"e{number}" for number in range(3000))])
-    assert [one["id"] for one in job.read("decisions")[3000:] if one["action"] == "block"] == ["pe"]
+    assert [one["id"] for one in job.read("decisions")[3000:] if one["action"] == "allow"] == []
     again = job.run_to_end("--state", tmp_path / "new", "--warm-start", job.state)
     assert "--warm-start is ignored" in again.stderr
 

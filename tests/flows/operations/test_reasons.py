@@ -26,7 +26,7 @@ def job(kafka, tmp_path_factory):
         messages.append({"id": str(n), "time": START + 1000 * n + 500, "label": label})
     with Deployment(kafka, folder) as deployment:
         deployment.send(messages)
-        deployment.run_to_end("--models", models)
+        deployment.run_to_end("--models", models, "--sharing", "none")
         yield deployment
 
 

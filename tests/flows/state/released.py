@@ -30,6 +30,7 @@ def tables(models, learner):
     return {
         "models": {"path": str(models)},
         "learner": {"name": learner},
+        "decisions": {"sharing": "none"},
         "guards": GUARDS if learner == "adaptive" else {},
         "feedback": {"kind": "bandit" if learner in BANDITS else "full"},
     }

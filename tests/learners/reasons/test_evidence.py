@@ -73,7 +73,7 @@ def test_leaf_shifts_are_what_the_learner_loses_without_its_leaves(
     feed.run(*payments(1, 3000, drift=True, classes=classes))
     state = key_state(feed.engine.policy.learner, 0)
     whole = KeyCopy(feed.engine.config, state)
-    bare = KeyCopy(feed.engine.config, state | {"leaves": state["leaves"] * 0})
+    bare = KeyCopy(feed.engine.config, state | {"shared/leaves": state["shared/leaves"] * 0})
     assert not whole.gate_is_shut
     for row in payments(2, 5)[0]:
         event = feed.events(row[None])
