@@ -37,15 +37,16 @@ NOTE = np.dtype(
 
 LABELS, USUAL, _MASS = range(3)
 """The columns of the totals over all keys."""
-_RECENT, _STAMP, _MEAN, _CREDIT, _JUDGING_CREDIT, _WITHHELD = range(1, 7)
-INHERITED, NEXT_TRIAL, GRANTED, TAUGHT = range(7, 11)
+_RECENT, _STAMP, _MEAN, _LONG_MEAN, _CREDIT, _JUDGING_CREDIT, _WITHHELD = range(1, 8)
+INHERITED, NEXT_TRIAL, GRANTED, TAUGHT = range(8, 12)
 """With LABELS, the columns of a key's standing."""
 
 _SHARE_RATE = math.log(2) / 4096
-_USUAL_LABELS, _KEY_LABELS, _PRIOR_LABELS = 256.0, 32.0, 4.0
+_USUAL_LABELS, _KEY_LABELS, _LONG_LABELS, _PRIOR_LABELS = 256.0, 32.0, 128.0, 4.0
 _TOLERATED = 3.0
 """How many times the usual odds of disagreeing a key may have. Less where it has many of the
 labels, and where the models are so weak that even flipped labels do not stand out by much."""
+_CONTRARY_MARGIN, _CONTRARY_NOISE = 0.05, 0.5
 _LEAST_MASS = 1 / 16
 _SPELL = 48.0
 """So many withheld labels are a bad spell, from which the corrections' mixture should learn."""
@@ -125,13 +126,19 @@ def is_alone(standing: Floats, totals: Floats) -> bool:
 @step
 def trust_in(standing: Floats, totals: Floats) -> float:
     """The part of the key's next labels that is shared."""
+    if is_alone(standing, totals):
+        return 1.0
     usual, seen = totals[USUAL], min(standing[LABELS], _KEY_LABELS)
+    # Under weak models a contrary key stands out by little, but it does worse than a coin.
+    excess = max(standing[_LONG_MEAN] - max(usual + _CONTRARY_MARGIN, 0.5), 0.0)
+    errors = excess * math.sqrt(min(standing[LABELS], _LONG_LABELS)) / _CONTRARY_NOISE
+    trust = float(1.0 / (1.0 + errors**4))
     # One label that the models did not foresee proves nothing.
     own = (seen * standing[_MEAN] + _PRIOR_LABELS * usual - 1.0) / (seen + _PRIOR_LABELS)
-    if own <= usual or is_alone(standing, totals):
-        return 1.0
+    if own <= usual:
+        return trust
     tolerated = _TOLERATED ** ((1.0 - usual) ** 2 * (1.0 - share_of(standing, totals) / 2))
-    return min(float(tolerated * usual * (1.0 - own) / (own * (1.0 - usual))), 1.0) ** 3
+    return min(float(tolerated * usual * (1.0 - own) / (own * (1.0 - usual))) ** 3, trust)
 
 
 @stage
@@ -262,6 +269,8 @@ def _admit(standing: Floats, totals: Floats, note: Array) -> int:
     standing[LABELS] += 1.0
     standing[TAUGHT] += roles & SHARED
     standing[_MEAN] += (note["disagreement"] - standing[_MEAN]) / min(standing[LABELS], _KEY_LABELS)
+    long = min(standing[LABELS], _LONG_LABELS)
+    standing[_LONG_MEAN] += (note["disagreement"] - standing[_LONG_MEAN]) / long
     standing[_WITHHELD] = _SPELL_KEPT * standing[_WITHHELD] + 1.0 - trust
     return roles
 

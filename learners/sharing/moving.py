@@ -67,9 +67,9 @@ def _share(learner: Learner, slots: Ints, source: SharedAdaptive) -> None:
 
 
 def _separate(learner: Learner, slots: Ints, source: SharedAdaptive) -> None:
-    """Each key goes on from the learner that decided for it."""
+    """Each key goes on from its own learner, or else from a copy of the shared model."""
     _copy(learner.state, slots, source.model.state, _ONLY)
-    apart = np.array([slot for slot in range(len(slots)) if source.own.leads(slot)], np.int64)
+    apart = source.own.places["holder"][source.own.held()]
     _copy(learner.state, slots[apart], source.own.state, source.state["place"][apart])
 
 

@@ -31,7 +31,7 @@ def test_turning_it_on_keeps_each_keys_learner_and_helps_new_keys(tmp_path, capl
     assert job.engine.policy.learner.describe(1)["labels_learned"] == before
 
 
-def test_turning_it_off_leaves_each_key_what_decided_for_it(tmp_path):
+def test_turning_it_off_leaves_each_key_its_own_learner_or_the_shared_model(tmp_path):
     stream = contrary(tidy_stream(6000, keys=["a"] * 8 + ["odd"]), "odd")
     job = Harness(tmp_path).play([*stream, event("rare", END, key="rare")])
     assert [action(job, key) for key in ("a", "odd", "rare")] == ["block", "allow", "block"]

@@ -40,7 +40,7 @@ def cluster(job):
 
 
 def test_live_processes_teach_each_other_wait_for_nobody_and_forget_together(deploy):
-    job = deploy(2)
+    job = deploy(2, job_checkpoint_interval="300ms")
     first, second = cluster(job)
     second.send_signal(signal.SIGSTOP)
     job.send(lately(tidy_stream(2000, step=10, keys=KEYS[:1])))

@@ -104,7 +104,7 @@ def test_a_learner_of_its_own_is_taken_back_unless_it_helps_whatever_the_batches
     monkeypatch.setattr(own, "_TRIAL_REVIEWS", 2)
     stream = drifted(0, keys=400, events=12_000)
     # Key 0 is busy at first, and then rare.
-    keys = np.where((np.arange(12_000) < 2000) & (stream.keys < 100), 0, stream.keys)
+    keys = np.where((np.arange(12_000) < 2000) & (stream.keys < 8), 0, stream.keys)
     early = replace(
         stream, keys=keys, reported=np.where(np.arange(12_000) < 2000, stream.labels, -1)
     )

@@ -35,7 +35,7 @@ class Partition:
 
     def reports(self, events, seed, most_bytes=10**6, live=False, next_time=5000):
         self.learner.process(noisy_stream(self.learner, events, seed, keys=2))
-        self.exchange.note_batch(events, 100)
+        self.exchange.note_time(100)
         return self.exchange.reports(next_time, 100, most_bytes, live=live)
 
     def model_after(self, log, time=NOT_AWAITED):
