@@ -168,8 +168,8 @@ class SharedModel:
 
 def _stack(experts: int) -> regression.Regressions:
     """It drifts far more slowly than the first, which follows what changes for all keys."""
-    prior = np.repeat([0.1, 0.01, 0.05], [1, 1, experts + 2 + len(corrections.EXPERTS)])
-    drift = np.repeat([[3e-8, 1e-9]], [1, len(prior) - 1], axis=1)
+    prior = np.repeat([0.1, 0.01, 0.05], [1, experts + 3, len(corrections.EXPERTS)])
+    drift = np.repeat([[1e-8, 3e-10]], [1, len(prior) - 1], axis=1)
     return regression.Regressions(prior, drift, np.zeros((2, WIDTH)))
 
 
