@@ -59,32 +59,40 @@ class Workload:
         if inputs:
             topics = replace(topics, events=inputs.events, labels=inputs.labels)
         ensure_topics(self.kafka, topics)
-        self._made |= set(topics.names)
+        self._made |= {*topics.names, topics.control_name}
         return topics
 
-    def filled_topics(self, events, *, keys=1, partitions=1, as_json=False):
+    def filled_topics(self, events, *, keys=1, partitions=1, as_json=False, start=0):
+        """Events are a millisecond apart, from the time `start` on."""
         topics = self.new_topics(partitions)
         for number in range(events + LABEL_DELAY):
             if number < events:
-                self.send_event(topics, number, keys, as_json)
+                self.send_event(topics, number, keys, as_json, start)
             if number >= LABEL_DELAY:
-                self.send_label(topics, number - LABEL_DELAY, keys)
+                self.send_label(topics, number - LABEL_DELAY, keys, start)
             if number % 4096 == 0:
                 self.producer.flush()
         self.producer.flush()
         return topics
 
-    def send_event(self, topics, number, keys=1, as_json=False):
+    def send_event(self, topics, number, keys=1, as_json=False, start=0):
         name, key, row = f"{number:064x}", f"key{number % keys}", self.rows[number % ROWS]
         if as_json:
-            value = json.dumps({"id": name, "key": key, "time": number, "features": row.tolist()})
+            value = json.dumps(
+                {"id": name, "key": key, "time": start + number, "features": row.tolist()}
+            )
         else:
-            value = binary_event(Header(name, key, number), row.data)
+            value = binary_event(Header(name, key, start + number), row.data)
         self.producer.produce(topics.events, value, key, number % keys % topics.partitions)
 
-    def send_label(self, topics, number, keys=1):
+    def send_label(self, topics, number, keys=1, start=0):
         key, label = f"key{number % keys}", self._labels[number % ROWS]
-        value = {"id": f"{number:064x}", "key": key, "time": number + LABEL_DELAY, "label": label}
+        value = {
+            "id": f"{number:064x}",
+            "key": key,
+            "time": start + number + LABEL_DELAY,
+            "label": label,
+        }
         self.producer.produce(
             topics.labels, json.dumps(value), key, number % keys % topics.partitions
         )
@@ -92,4 +100,4 @@ class Workload:
     def close(self):
         self.producer.close()
         with closing(open_admin(self.kafka)) as admin:
-            admin.delete_topics(list(self._made))
+            admin.delete_topics(list(self._made & set(admin.list_topics())))

@@ -14,9 +14,13 @@ RELEASES = {
 }
 FIRST = RELEASES["0.1.0"]
 JUSTIFIED = {
-    # The bank has far less regret where the world changes. A stored state keeps what it learned,
-    # a crash is recovered by `earlier_defaults`, and `interval = 100000` decides as before.
-    "0.1.0": ["learner exp4s interval: default was 100000, and is None"],
+    "0.1.0": [
+        # It is still 10,000 wherever keys learn apart, as they do in every earlier state.
+        "setting ledger max_keys: default was 10000, and is None",
+        # The bank has far less regret where the world changes. A stored state keeps what it
+        # learned, a crash is recovered by `earlier_defaults`, and 100000 decides as before.
+        "learner exp4s interval: default was 100000, and is None",
+    ],
 }
 """By release, the breaks that were made on purpose."""
 

@@ -70,9 +70,9 @@ def with_chargebacks(
 def _stream(scores, labels, times, label_times):
     count = len(labels)
     ids, nothing = list(map(str, range(count))), np.empty((count, 0), np.float32)
-    events = Events(ids, [""] * count, times, np.zeros(count, np.int64), nothing, nothing)
+    events = Events(ids, ["default"] * count, times, np.zeros(count, np.int64), nothing, nothing)
     sent = np.flatnonzero(labels > 0)
     sent = sent[np.argsort(label_times[sent], kind="stable")]
     names, when = [ids[at] for at in sent], label_times[sent]
-    reports = Labels(names, [""] * len(sent), when, labels[sent], np.zeros(len(sent)))
+    reports = Labels(names, ["default"] * len(sent), when, labels[sent], np.zeros(len(sent)))
     return ScoredBatch(events, scores, reports, steps_from(when.searchsorted(times), len(sent)))

@@ -21,8 +21,8 @@ def key_findings(events: list[Address], labels: list[Address]) -> Iterator[Findi
         yield Finding(
             "warning",
             "keys",
-            f"the events of {_listed(spread)} lie in several partitions, each of which will learn "
-            "alone: make `key` the Kafka message key",
+            f"the events of {_listed(spread)} lie in several partitions, each of which will take "
+            "it for a key of its own: make `key` the Kafka message key",
         )
     if fault := next(_mismatches(events, labels, partitions_of), None):
         yield Finding("problem", "keys", fault)

@@ -8,8 +8,10 @@ import urllib.request
 from contextlib import closing
 
 import pyarrow.parquet as pq
+import pytest
 from kafka import TopicPartition
 
+from boltzflow import Engine
 from flows.demo import STREAM_TABLE, TRAINING_TABLE
 from producers.messages.times import iso_time, now
 from tests.support.brokers import free_ports
@@ -38,22 +40,18 @@ def test_the_job_decides_as_the_backtest_does_and_can_start_warm_from_it(kafka, 
             for one in decisions
         } == {one["id"]: (one["action"], one["probabilities"], one["scores"]) for one in expected}
 
-        probes = [
-            event(f"{key}-{n}", 2 * 10**12, [n / 10] * 3, key=key)
-            for key in {one["key"] for one in expected}
-            for n in range(10)
-        ]
-        job.send(probes)
-        job.run_to_end()
-        went_on = {
-            one["id"]: one["probabilities"]
-            for one in job.read("decisions")
-            if one["time"] == 2 * 10**12
-        }
+    probes = [
+        event(f"{key}-{n}", 2 * 10**12, [n / 10] * 3, key=key)
+        for key in {one["key"] for one in expected} | {"new"}
+        for n in range(10)
+    ]
+    engine = Engine(models, warm_start=out)
+    went_on = {one["id"]: engine.decide(**one).risk for one in probes}
+    assert went_on["new-4"] != pytest.approx(0.4)
     with Deployment(kafka, tmp_path / "warm", 3, models_path=models) as warm:
         warm.send(probes)
         warm.run_to_end("--warm-start", out)
-        assert {one["id"]: one["probabilities"] for one in warm.read("decisions")} == went_on
+        assert {one["id"]: one["risk"] for one in warm.read("decisions")} == went_on
 
 
 def test_bad_messages_become_dead_letters_and_the_job_goes_on(deploy):
