@@ -111,8 +111,10 @@ def cpu(arguments):
 class Feed:
     """Batches of events, each with the labels of the batch before."""
 
-    def __init__(self, setup, folder, rows=None):
-        self.engine = Engine(setup.engine, FolderStore(folder), SECRETS)
+    def __init__(self, setup, folder, rows=None, partitions=1):
+        self.engine = Engine(
+            setup.engine.for_partition(0, partitions), FolderStore(folder), SECRETS
+        )
         self._setup, self._rows, self._random = setup, rows, np.random.default_rng(0)
         self._waiting, self._count = ([], [], np.zeros(0, np.int64)), 0
 
@@ -174,7 +176,7 @@ def checkpoints(arguments):
 def _written(setup, folder, rows, partitions, periods=450):
     for number in range(partitions):
         (folder / str(number)).mkdir()
-    feeds = [Feed(setup, folder / str(number), rows) for number in range(partitions)]
+    feeds = [Feed(setup, folder / str(number), rows, partitions) for number in range(partitions)]
     cache, random = RoundCache(), np.random.default_rng(0)
     links = (feed.engine.link(Link(n, partitions, cache), "") for n, feed in enumerate(feeds))
     exchanges, totals, manifests, control, offset = [one for one in links if one], [], 0, 0, 0

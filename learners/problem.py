@@ -33,6 +33,8 @@ class Problem:
     feedback: FeedbackKind = "full"
     shared: bool = False
     """Whether keys learn together, where the learner can."""
+    partitions: int = 1
+    """Among how many engines the keys are divided."""
 
     @property
     def is_sampled(self) -> bool:

@@ -46,7 +46,8 @@ class Peers:
         """The next time that it last reported."""
         self._waited: float | None = None
         """While it waits for a round: the seconds since the last record."""
-        self._reported_at = self._listened_at = 0.0
+        self._reported_at = self._listened_at = self._adopted_at = 0.0
+        self._seen = exchange.seen
         self._active_at, self._lateness = time.monotonic(), 0
 
     def is_waiting(self) -> bool:
@@ -89,9 +90,14 @@ class Peers:
         return NEVER
 
     def before(self, events: Events) -> None:
-        if len(events.times):
-            self._exchange.adopt_before(self._horizon(first := int(events.times[0])))
-            self._active_at, self._lateness = time.monotonic(), max(now() - first, 0)
+        if not len(events.times):
+            return
+        if self._exchange.seen != self._seen:
+            self._seen, self._adopted_at = self._exchange.seen, self._active_at
+        first, self._active_at = int(events.times[0]), time.monotonic()
+        self._lateness = max(now() - first, 0)
+        is_due = self._in_step or self._active_at > self._adopted_at + _LIVE_SECONDS
+        self._exchange.adopt_before(self._horizon(first) if is_due else NEVER)
 
     def after_batch(self, is_idle: bool) -> None:
         """`is_idle` if the partition has no more messages for now."""

@@ -91,12 +91,13 @@ class EngineConfig:
     rules: int = RULES
 
     def for_partition(self, number: int, partitions: int) -> "EngineConfig":
-        """With its share of the capacity that all partitions have together."""
+        """As one of these, with its share of the capacity that all partitions have together."""
         shares = {
             action: total // partitions + (number < total % partitions)
             for action, total in self.guards.shared_capacity_per_hour.items()
         }
-        return replace(self, guards=replace(self.guards, shared_capacity_per_hour=shares))
+        guards = replace(self.guards, shared_capacity_per_hour=shares)
+        return replace(self, guards=guards, problem=replace(self.problem, partitions=partitions))
 
     def under_rules(self, rules: int) -> "EngineConfig":
         guards = replace(self.guards, first_come=rules < 1, bare_baseline=rules < 1)

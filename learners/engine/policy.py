@@ -103,6 +103,7 @@ class PolicyVersion:
             len(spec.contexts) + 1,
             saved.feedback if saved and not self.can_learn else feedback,
             config.problem.shared,
+            config.problem.partitions,
         )
         earlier = learner_class(spec.learner).earlier_defaults.items()
         defaults = {k: v for rules, old in earlier if config.rules < rules for k, v in old.items()}

@@ -158,7 +158,14 @@ class Exchange:
     def learn_round(self) -> None:
         """The common model learns the oldest closed round. No decision changes by that."""
         self.closed_bytes -= (round := self.closed.popleft()).size
+        is_own = all(
+            one.partition == self.partition and one.seed is None for one, _ in round.reports
+        )
+        is_known = is_own and self._common.checksum == self._adopted
         self._common = self._replica.after(self._common, round)
+        if is_known:
+            # The working copy has learned all of it already.
+            self._adopted = self._common.checksum
         self.schedule, self.offset = round.after, round.end_offset
         self._common_time = max(self._common_time, round.time)
         if self._offer and self._offer[0] < self._first_lacking:

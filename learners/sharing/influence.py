@@ -52,7 +52,7 @@ _SPELL = 48.0
 """So many withheld labels are a bad spell, from which the corrections' mixture should learn."""
 _SPELL_KEPT = 1 - 1 / 512
 _MARK_BITS = 16.0
-BUSY_SHARE, _BUSY_LABELS, FIRST_TRIAL = 1 / 128, 16, 256
+_LARGE_SHARE, BUSY_SHARE, _BUSY_LABELS, FIRST_TRIAL = 1 / 4, 1 / 128, 16, 256
 
 
 class Keys(NamedTuple):
@@ -64,6 +64,8 @@ class Keys(NamedTuple):
     learned: float
     """The shared model's clock."""
     has_room: bool
+    has_place: bool
+    """For a busy key. One with _LARGE_SHARE needs only room."""
     has_trial: bool
 
 
@@ -287,8 +289,9 @@ def _draws(standing: Floats, column: int, chance: float) -> bool:
 def _is_due(standing: Floats, keys: Keys) -> bool:
     if not keys.has_room or standing[LABELS] < _BUSY_LABELS or is_alone(standing, keys.totals):
         return False
+    least = BUSY_SHARE if keys.has_place else _LARGE_SHARE
     on_trial = keys.has_trial and standing[LABELS] >= standing[NEXT_TRIAL]
-    return bool(on_trial or share_of(standing, keys.totals) >= BUSY_SHARE)
+    return bool(on_trial or share_of(standing, keys.totals) >= least)
 
 
 @stage

@@ -30,8 +30,9 @@ from learners.sharing.influence import (
 from learners.sharing.model import SharedModel
 
 MOST_BYTES = 256 << 20
-TRIALS = 16
-"""How many keys that are not busy can try a learner of their own at a time."""
+_BUSY_PLACES, _TRIALS, _FEWEST_PLACES = 128, 16, 2
+"""For learners that have yet to prove themselves, in all partitions together. Busy keys need a
+limit too, since every key looks busy to a partition that has not heard from the others."""
 REVIEW_EVERY = 16_384
 """In labels of the partition."""
 _TRIAL_LABELS, _TRIAL_REVIEWS, _IDLE_REVIEWS = 1024, 16, 64
@@ -42,7 +43,7 @@ _TAKES_OVER, _HANDS_BACK = 1.0, 0.5
 
 CONTEXT_NAME, CONTEXT_TYPE = "rival_actions", np.dtype((np.uint16, (2,)))
 """One more than the shared model's action and the own learner's. Zero without such a learner."""
-_EXTRA, _SQUARES, _LEADS, _ON_TRIAL, _LABELS, _RECENT, _SINCE, _UNPROVEN, _IDLE = range(9)
+_EXTRA, _SQUARES, _LEADS, _ON_TRIAL, _PROVEN, _LABELS, _RECENT, _SINCE, _UNPROVEN, _IDLE = range(10)
 """The columns of a place's `contest`. _RECENT counts its labels since those of all keys stood at
 _SINCE. The last two count reviews."""
 _FREE, _KEYLESS = -1, -2
@@ -61,6 +62,9 @@ class OwnLearners:
         self._keys, self._shared, self.state = keys, shared, adaptive.state
         initial = {"holder": np.array(_FREE), "contest": np.zeros(_IDLE + 1)}
         self.places = KeyedState(initial, {"holder": (_KEYLESS, COUNT[1])})
+        self._limits = [
+            max(n // problem.partitions, _FEWEST_PLACES) for n in (_BUSY_PLACES, _TRIALS)
+        ]
         self._most = MOST_BYTES // sum(part.nbytes for part in self.state.initial.values())
 
     def held(self) -> Ints:
@@ -75,10 +79,16 @@ class OwnLearners:
         named = np.count_nonzero(holders[: self.places.slots] >= 0)
         return named == len(slots) and bool((holders[places[slots]] == slots).all())
 
-    def room(self) -> tuple[bool, bool]:
-        """Whether any key can get a learner, and whether one can on trial."""
-        on_trial = self.places["contest"][held := self.held(), _ON_TRIAL]
-        return len(held) < self._most, bool(on_trial.sum() < TRIALS)
+    def room(self) -> tuple[bool, bool, bool]:
+        """Whether any key can get a learner, whether a busy one can, and whether one on trial."""
+        contests = self.places["contest"][self.held()]
+        trials, unproven = contests[:, _ON_TRIAL].sum(), len(contests) - contests[:, _PROVEN].sum()
+        busy, most_trials = self._limits
+        return (
+            len(contests) < self._most,
+            bool(unproven - trials < busy),
+            bool(trials < most_trials),
+        )
 
     def leads(self, slot: int) -> bool:
         place = self._keys["place"][slot]
@@ -99,11 +109,13 @@ class OwnLearners:
     def grant(self, slot: int) -> None:
         """A key that has taught the shared model nearly all it knows goes on from a copy."""
         standing, shared = self._keys["standing"][slot], self._shared.state
+        has_place = self.room()[1]
         free = np.flatnonzero(self.places["holder"][: self.places.slots] == _FREE)
         place = int(free[0]) if len(free) else self.places.slots
         self._give(np.array([slot]), np.array([place]))
         standing[GRANTED], contest = self._shared.labels + 1, self.places["contest"][place]
-        contest[_ON_TRIAL] = influence.share_of(standing, shared["totals"][0]) < BUSY_SHARE
+        is_busy = influence.share_of(standing, shared["totals"][0]) >= BUSY_SHARE
+        contest[_ON_TRIAL] = not (is_busy and has_place)
         if standing[influence.TAUGHT] >= _MAJORITY * self._shared.labels:
             for name in self.state.initial:
                 self.state[name][place] = shared[name][0]
@@ -123,7 +135,7 @@ class OwnLearners:
         contest, now = self.places["contest"][held].T, self._shared.state["totals"][0, LABELS]
         is_busy = contest[_RECENT] >= BUSY_SHARE / 2 * np.maximum(now - contest[_SINCE], 1)
         unproven = ~is_busy & (contest[_LEADS] == 0)
-        contest[_ON_TRIAL] *= unproven
+        contest[_ON_TRIAL], contest[_PROVEN] = contest[_ON_TRIAL] * unproven, contest[_LEADS]
         contest[_UNPROVEN] = (contest[_UNPROVEN] + 1) * unproven
         contest[_IDLE] = (contest[_IDLE] + 1) * (contest[_RECENT] == 0)
         contest[_RECENT], contest[_SINCE] = 0, now

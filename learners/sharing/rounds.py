@@ -14,11 +14,11 @@ from learners.state.records import Count
 Time = Annotated[int, msgspec.Meta(ge=-(2**62), le=2**62)]
 NEVER, NOT_AWAITED = -(2**62), 2**62
 _Span = Annotated[int, msgspec.Meta(ge=1, le=2**50)]
-_FIRST_SPAN = 1000
+_FIRST_SPAN, _USUAL_SPAN = 1000, 60_000
 _FEWEST_EVENTS, _USUAL_EVENTS, _EVENTS_BY_PARTITION = 128, 2048, 4096
-"""A round costs each partition a batch, so it has _USUAL_EVENTS, or more if labels take longer than
-that anyway. The first are shorter, since a young model learns fast."""
-_DELAYS, _AGE_SHARE, _GROWTH, _KEPT = 2, 1 / 16, 4, 0.75
+"""A round costs each partition a batch, so it has _USUAL_EVENTS, or more if those come quickly or
+labels take longer anyway. The first are shorter, since a young model learns fast."""
+_DELAYS, _AGE_SHARE, _GROWTH, _KEPT = 2, 1 / 4, 4, 0.75
 
 
 class Report(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -141,6 +141,6 @@ class Rounds:
         events, labels, delays, span = (_KEPT * old + new for old, new in added)
         schedule.recent = events, labels, delays, span
         each, age = span / events, _AGE_SHARE * sum(own[0] for own in schedule.totals)
-        wanted = max(_DELAYS * 1000 * delays / max(labels, 1.0), _USUAL_EVENTS * each)
+        wanted = max(_DELAYS * 1000 * delays / max(labels, 1.0), _USUAL_EVENTS * each, _USUAL_SPAN)
         most = min(max(age, _FEWEST_EVENTS), _EVENTS_BY_PARTITION * len(schedule.totals))
         schedule.span = max(int(min(wanted, most * each, _GROWTH * schedule.span, 2**40)), 1)
