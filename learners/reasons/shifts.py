@@ -13,8 +13,8 @@ from learners.engine.config import EngineConfig, Secrets
 from learners.engine.engine import Engine
 from learners.engine.inputs import ScoredBatch
 from learners.learner import Learner
-from learners.sharing.influence import NO_PLACE
 from learners.sharing.learner import SharedAdaptive
+from learners.sharing.routing import NO_PLACE
 from learners.state.store import MemoryStore
 
 LEARNER = "adaptive"

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.adaptive.odds import BASE, label_of, log_odds, sigmoid
+from learners.adaptive.odds import BASE, WIDTH, label_of, log_odds, sigmoid
 from learners.adaptive.updates import ExpertBatch
 from learners.arrays import Array, Floats, Floats32
 from learners.batch import MAX_WEIGHT, NO_LABEL
@@ -26,13 +26,17 @@ _EXIT = (1.0, 2e-3, 2e-3, 0.02, 0.04, 0.04)
 _SOME_SHARE, _MOST_SHARE = 0.3, 0.85
 _LEAST_LIKELIHOOD = 1e-3
 
-_PASSING_AT, _SLOW_AT, _FAST_AT, _LINE_AT, _COLUMNS = 6, 8, 10, 12, 17
-"""Each offset has a mean and a variance. The line has two means and three covariances."""
+_PASSING_AT, _SLOW_AT, _FAST_AT, _LINE_AT, _UNLIKE_FOR, _COLUMNS = 6, 8, 10, 12, 17, 18
+"""Each offset has a mean and a variance. The line has two means and three covariances. Last
+comes the number of labels for which the key has been unlike the rest."""
 _PASSING_VARIANCE, _SLOW_VARIANCE, _FAST_VARIANCE = 0.4, 0.3, 9.0
 _PASSING_LABELS = 500.0
 """Of all keys together, so it fades even where the key has none."""
 _SLOW_KEPT, _FAST_KEPT = 0.997, 0.97
 _LINE_VARIANCES, _LINE_DRIFT = (2.0, 1.0), (1e-3, 1e-4)
+_LASTING_LABELS, _SPELL_ODDS, _FREE_SHIFT = 48.0, math.log(4.0), 1.0
+_HAS_LASTED = WIDTH - 1
+"""The lane of the shifts that tells `restrain` so. No expert has it."""
 LIMITS = {"corrections": (-1e6, 1e6)}
 
 
@@ -80,6 +84,7 @@ def process(batch: ExpertBatch, state: Corrections, first_expert: int) -> None:
                 shifts[first_expert] = kept * key[_PASSING_AT]
                 shifts[first_expert + 1] = log_odds(_mixed(key, chances, _FAST)) - base
                 shifts[first_expert + 2] = log_odds(_mixed(key, chances, _STATES)) - base
+                shifts[_HAS_LASTED] = key[_UNLIKE_FOR] >= _LASTING_LABELS
                 if state.fades_by_event:
                     _move_on(key)
                 continue
@@ -91,6 +96,22 @@ def process(batch: ExpertBatch, state: Corrections, first_expert: int) -> None:
             _learn(key, base + state.common[at, head], wanted, weight, chances)
         if update["label"] != NO_LABEL:
             state.stamps[slot] = update["clock"]
+
+
+@stage
+def restrain(batch: ExpertBatch, experts: int) -> None:
+    """A spell may be over by the time its labels come. So until a key's difference has lasted, a
+    large shift ends at odds of four to one. The gate would see its harm only afterwards."""
+    for update in batch.updates:
+        row = update["row"]
+        for head in range(batch.inputs.shape[1] if update["label"] == NO_LABEL else 0):
+            shifts, base = batch.shifts[row, head], batch.inputs[row, head, BASE]
+            least, most = (
+                min(-_SPELL_ODDS - base, -_FREE_SHIFT),
+                max(_SPELL_ODDS - base, _FREE_SHIFT),
+            )
+            for expert in range(0 if shifts[_HAS_LASTED] else experts):
+                shifts[expert] = min(max(shifts[expert], least), most)
 
 
 @step
@@ -117,6 +138,7 @@ def _learn(key: Array, base: float, wanted: float, weight: float, chances: Float
         likelihood = wanted * chances[state] + (1.0 - wanted) * (1.0 - chances[state])
         key[state] *= max(1.0 + min(weight, 1.0) * (likelihood - 1.0), _LEAST_LIKELIHOOD)
     _move_on(key)
+    key[_UNLIKE_FOR] = min(key[_UNLIKE_FOR] + 1.0, _LASTING_LABELS) * (key[_ALIKE] < 0.5)
     _offset_step(key, _PASSING_AT, base, wanted, weight)
     _offset_step(key, _SLOW_AT, base, wanted, weight)
     _offset_step(key, _FAST_AT, base, wanted, weight)

@@ -14,10 +14,11 @@ from learners.batch import Batch
 from learners.keyed_state import COUNT, KeyedState
 from learners.learner import Learner, LearnerOptions
 from learners.problem import Problem
-from learners.sharing import corrections, influence, model, own
-from learners.sharing.influence import ALONE, LABELS, NO_PLACE, OWN
+from learners.sharing import corrections, influence, model, own, routing
+from learners.sharing.influence import LABELS
 from learners.sharing.lessons import Lessons
 from learners.sharing.model import OWN_LABELS, SharedModel
+from learners.sharing.routing import ALONE, NO_PLACE, OWN
 
 PARTS = "shared", "own", "places"
 _SHARED = "shared_"
@@ -74,15 +75,15 @@ class SharedAdaptive(Learner):
         shared, counts = batch._replace(decision_context=context), self.model.state["local_counts"]
         rows, is_shared = batch.rows, context["number"] > 0
         is_shared[: batch.events] = True
-        decided = influence.Decided(rows.slot, rows.time, rows.scores, rows.learned_at, is_shared)
+        decided = routing.Decided(rows.slot, rows.time, rows.scores, rows.learned_at, is_shared)
         while len(steps):
             if self.before_next_event and steps[0] >= 0:
                 self.before_next_event()
                 self.before_next_event = None
             arrays = self.state["standing"], self.state["place"], self.model.state["totals"][0]
-            keys = influence.Keys(*arrays, float(self.model.labels), *self.own.room())
+            keys = routing.Keys(*arrays, float(self.model.labels), *self.own.room())
             part = steps[: self._undisturbed(steps)]
-            updates, notes, taken, due = influence.plan(part, batch.feedback, decided, keys)
+            updates, notes, taken, due = routing.plan(part, batch.feedback, decided, keys)
             self._take(batch, shared, updates, notes)
             labels = np.count_nonzero(steps[:taken] < 0)
             counts[0, OWN_LABELS] += labels

@@ -9,8 +9,8 @@ from learners.arrays import Array, Ints
 from learners.batch import NO_LABEL, Batch, Rows
 from learners.errors import LearnerError
 from learners.problem import Problem
-from learners.sharing.influence import NOTE
 from learners.sharing.model import UNREPORTED, SharedModel
+from learners.sharing.routing import NOTE
 
 _ROW_COLUMNS = "scores", "leaves", "has_leaves", "context"
 _CONTEXT = "memo_"

@@ -21,8 +21,8 @@ from learners.compiled import stage
 from learners.keyed_state import COUNT, KeyedState
 from learners.learner import LearnerOptions
 from learners.problem import Problem
-from learners.sharing import corrections, influence
-from learners.sharing.influence import JUDGED, SHARED
+from learners.sharing import corrections, influence, routing
+from learners.sharing.routing import JUDGED, SHARED
 
 EXPERTS = (*corrections.EXPERTS, "key-stack")
 _SECOND = "keys_"
@@ -78,7 +78,7 @@ class SharedModel:
 
     def decide(self, batch: Batch, updates: Array, notes: Array, correct: Correct) -> Weighted:
         """Take a partition's own updates. Returns them as `learn` needs them."""
-        chosen, places = influence.select(updates, notes, SHARED, self.state["learned"])
+        chosen, places = routing.select(updates, notes, SHARED, self.state["learned"])
         taken = self.first.take(batch, chosen)
         weighted = Weighted(updates, None, taken.regrets)
         if taken.expert_weights is not None:
@@ -92,7 +92,7 @@ class SharedModel:
         self, rows: Rows, saved: Mapping[str, Array], weighted: Weighted, notes: Array
     ) -> None:
         """From labels whose events were decided elsewhere."""
-        influence.count_labels(notes, self.state["totals"][0])
+        routing.count_labels(notes, self.state["totals"][0])
         self.first.run(rows, saved, 0, self._for_role(weighted, notes, SHARED, "learned"))
         self._correct(rows, saved, 0, weighted, notes, None)
 
@@ -132,7 +132,7 @@ class SharedModel:
         return np.column_stack([own, means[:, _FIRST_SHIFT : _FIRST_SHIFT + self.stacked]])
 
     def _for_role(self, weighted: Weighted, notes: Array, role: int, clock: str) -> Weighted:
-        chosen, places = influence.select(weighted.updates, notes, role, self.state[clock])
+        chosen, places = routing.select(weighted.updates, notes, role, self.state[clock])
         weights = weighted.expert_weights
         return Weighted(chosen, None if weights is None else weights[places], weighted.regrets)
 
@@ -159,6 +159,7 @@ class SharedModel:
         work = work._replace(updates=judged.for_experts)
         stack, said = self.state[_SECOND + "stack"], saved[_SECOND + "said"]
         regression.process(work, self._stack, stack, said, len(EXPERTS))
+        corrections.restrain(work, len(EXPERTS) + 1)
         second = rows._replace(baseline=rows.action.copy(), expert=np.zeros_like(rows.expert))
         marks = saved[_SECOND + baselines.CONTEXT_NAME]
         baselines.mark_rows(judged.updates, rows.belief, rows.costs, second.baseline, marks)

@@ -8,8 +8,8 @@ from learners.adaptive.losses import DECIDED
 from learners.arrays import Ints
 from learners.keyed_state import KeyedState
 from learners.learner import Learner, LearnerOptions
-from learners.sharing.influence import NO_PLACE
 from learners.sharing.learner import SharedAdaptive
+from learners.sharing.routing import NO_PLACE
 from learners.state.keyed import SavedKeys, StoredState
 from learners.state.log import Log
 

@@ -17,17 +17,10 @@ from learners.compiled import stage
 from learners.keyed_state import COUNT, KeyedState
 from learners.learner import LearnerOptions
 from learners.problem import Problem
-from learners.sharing import influence
-from learners.sharing.influence import (
-    BUSY_SHARE,
-    GRANTED,
-    INHERITED,
-    LABELS,
-    NEXT_TRIAL,
-    NO_PLACE,
-    OWN,
-)
+from learners.sharing import influence, routing
+from learners.sharing.influence import GRANTED, INHERITED, LABELS, NEXT_TRIAL
 from learners.sharing.model import SharedModel
+from learners.sharing.routing import BUSY_SHARE, NO_PLACE, OWN
 
 MOST_BYTES = 256 << 20
 _BUSY_PLACES, _TRIALS, _FEWEST_PLACES = 128, 16, 2
@@ -97,7 +90,7 @@ class OwnLearners:
     def decide(self, batch: Batch, before: Rows, updates: Array, notes: Array) -> None:
         """`batch` has the shared model's decisions, and `before` the columns as they were."""
         self._will_change(np.unique(notes["place"][notes["roles"] & OWN > 0]))
-        chosen, _ = influence.select(updates, notes, OWN, self.state["learned"])
+        chosen, _ = routing.select(updates, notes, OWN, self.state["learned"])
         # Key by key, so that a key's state is fetched from memory once.
         chosen = chosen[np.argsort(chosen["slot"], kind="stable")]
         costs = self.adaptive.take(batch._replace(rows=before), chosen).regrets
