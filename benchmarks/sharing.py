@@ -181,9 +181,9 @@ def _written(setup, folder, rows, partitions, periods=450):
     links = (feed.engine.link(Link(n, partitions, cache), "") for n, feed in enumerate(feeds))
     exchanges, totals, manifests, control, offset = [one for one in links if one], [], 0, 0, 0
     for period in range(periods):
-        # A report a second would change no cell more, so one goes just before the last second.
-        for share, moment in ((900, 10_000 * period), (100, 10_000 * period + 9000)):
-            keys = random.integers(1000, size=share)
+        # A report a second would change no cell more, so only the last seconds have their own.
+        for second, count in ((0, 800), (8, 100), (9, 100)):
+            keys, moment = random.integers(1000, size=count), 10_000 * period + 1000 * second
             for exchange in exchanges:
                 exchange.adopt_before(NOT_AWAITED)
             for number, feed in enumerate(feeds):
@@ -194,7 +194,7 @@ def _written(setup, folder, rows, partitions, periods=450):
                 offset, control = offset + 1, control + len(msgspec.msgpack.encode(report))
                 for exchange in exchanges:
                     exchange.receive(offset - 1, report)
-            for exchange in exchanges if share > 100 else ():
+            for exchange in exchanges if second < 9 else ():
                 exchange.catch_up(NOT_AWAITED)
         for feed in feeds:
             feed.engine.release(saved := feed.engine.snapshot())

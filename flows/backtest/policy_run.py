@@ -77,6 +77,7 @@ class PolicyRun:
     def finish(self) -> LearnerRecord:
         if self._reviews:
             self._reviews.finish()
+        self._lockstep.finish()
         counts = sum(engine.counters.counts for engine in self.engines)
         self.record.counts = dict(zip(COUNTS, np.asarray(counts).tolist(), strict=True))
         for engine in self.engines:

@@ -8,6 +8,7 @@ from learners.engine.engine import Engine
 from learners.engine.inputs import ScoredBatch
 from learners.sharing.exchange import Link
 from learners.sharing.replica import RoundCache
+from learners.sharing.rounds import NOT_AWAITED
 
 _WHOLE = 1 << 62
 
@@ -32,6 +33,12 @@ class Lockstep:
             end = int(times.searchsorted(self._exchanges[0].schedule.end))
             yield batch.between(start, end)
             start = end
+
+    def finish(self) -> None:
+        """Every partition takes up the last round, for a warm start."""
+        self._close_round(NOT_AWAITED)
+        for exchange in self._exchanges:
+            exchange.adopt_now()
 
     def _close_round(self, next_time: int) -> None:
         for sender in self._exchanges:

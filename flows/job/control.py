@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from bisect import bisect_left
+from collections.abc import Iterator
 from operator import itemgetter
 
 from flows.codecs.control import decode_report
@@ -16,14 +17,14 @@ from learners.sharing.exchange import Link
 from learners.sharing.replica import RoundCache
 from learners.sharing.rounds import Report
 from producers.errors import InputError
-from producers.kafka.topics import batch_bytes, create_topics, partition_counts
+from producers.kafka.topics import batch_bytes, create_topics, partition_counts, topic_configs
 
 Record = tuple[int, Report | None]
 """With its offset."""
 
 _FETCHED, _KEPT_BYTES, _RECORD_BYTES = 256, 32 << 20, 512
-_UNUSED_SECONDS = 10.0
-_HEADER_BYTES, _MOST_LESSON_BYTES = 1024, 512 << 10
+_UNUSED_SECONDS, _SILENT_SECONDS = 10.0, 5.0
+_HEADER_BYTES, _MOST_LESSON_BYTES, _USUAL_LIMIT = 1024, 512 << 10, 1 << 20
 
 log = logging.getLogger(__name__)
 
@@ -55,10 +56,11 @@ class _Tail:
 class ControlTopic:
     """Its first partition is the control log. Thread-safe."""
 
-    def __init__(self, settings: Settings, broker: Broker, partitions: int) -> None:
+    def __init__(
+        self, settings: Settings, broker: Broker, partitions: int, model_bytes: int
+    ) -> None:
         self._kafka, self.name, self._broker = settings.kafka, settings.topics.control_name, broker
-        if not partition_counts(self._kafka, [self.name]):
-            create_topics(self._kafka, [self.name], 1, {"cleanup.policy": "delete"})
+        self._ensure(model_bytes + model_bytes // 16 + _HEADER_BYTES)
         self.batch_bytes = batch_bytes(self._kafka, [self.name])
         self.lesson_bytes = min(self.batch_bytes - _HEADER_BYTES, _MOST_LESSON_BYTES)
         # A cluster's processes all get here before any of them decides, so they find the same.
@@ -92,17 +94,35 @@ class ControlTopic:
                 self._tails.remove(unused)
             return records
 
+    def read_to_end(self, offset: int) -> Iterator[Record]:
+        end = self.extent()[1]
+        while offset < end and (records := self.read(offset, _SILENT_SECONDS)):
+            yield from records
+            offset = records[-1][0] + 1
+
     def close(self) -> None:
         for tail in self._tails:
             tail.reader.close()
 
+    def _ensure(self, largest: int) -> None:
+        """The largest record holds a whole shared model, as after a change of settings."""
+        if not partition_counts(self._kafka, [self.name]):
+            limit = {"max.message.bytes": str(max(largest, _USUAL_LIMIT))}
+            create_topics(self._kafka, [self.name], 1, {"cleanup.policy": "delete"} | limit)
+        config = topic_configs(self._kafka, [self.name]).get(self.name, {})
+        if int(config.get("max.message.bytes", largest)) < largest:
+            raise JobError(
+                f"{self.name} must take the whole shared model in one record; give it a "
+                f"max.message.bytes of {largest} or more"
+            )
+
 
 def open_control(
-    settings: Settings, broker: Broker, partitions: int, *, required: bool
+    settings: Settings, broker: Broker, partitions: int, model_bytes: int, *, required: bool
 ) -> ControlTopic | None:
     """A job that may not create the topic, and never asked for it, does without."""
     try:
-        return ControlTopic(settings, broker, partitions)
+        return ControlTopic(settings, broker, partitions, model_bytes)
     except InputError as error:
         advice = f"create {settings.topics.control_name}, and let the job read and write it"
         if required:

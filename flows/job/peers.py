@@ -113,6 +113,13 @@ class Peers:
             lets_go = is_full and seconds > self._active_at + _IDLE_SECONDS
             exchange.catch_up(NOT_AWAITED if lets_go else now() - self._lateness - _IDLE_MARGIN)
 
+    def find_other_teachers(self) -> None:
+        """Read on until another partition has taught something, or to the end of the log."""
+        for record in self._topic.read_to_end(self._exchange.received):
+            self._exchange.receive(*record)
+            if self._exchange.others_have_taught:
+                break
+
     def _listen(self) -> bool:
         exchange, start = self._exchange, self._exchange.received
         while exchange.closed_bytes <= _MOST_WAITING_BYTES:
@@ -156,3 +163,13 @@ def rejoin(exchange: Exchange, topic: ControlTopic) -> None:
             *(exchange.partition, topic.name, exchange.offset),
         )
         exchange.skip_to(first)
+
+
+def leave(exchange: Exchange, topic: ControlTopic) -> None:
+    """Before sharing stops: take up all that the others have taught since the last event."""
+    rejoin(exchange, topic)
+    for record in topic.read_to_end(exchange.received):
+        exchange.receive(*record)
+        exchange.catch_up(NOT_AWAITED)
+    exchange.catch_up(NOT_AWAITED)
+    exchange.adopt_now()

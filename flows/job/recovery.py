@@ -115,7 +115,8 @@ class Recovery:
             if not self._has_control(topic, exchange.received, offset):
                 raise JobError(
                     f"{topic.name} no longer has the records that the decisions in {self._where} "
-                    f"were made with; {skip_advice(self._partition)}"
+                    "were made with; if topics.control has changed, go back, or else "
+                    f"{skip_advice(self._partition)}"
                 )
             while exchange.received < offset:
                 self._job.stop.exit_if_asked()

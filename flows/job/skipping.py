@@ -12,7 +12,8 @@ from flows.settings.tree import Settings
 from flows.state.checkpoint import commit, lock
 from flows.state.folder import StateFolder
 from flows.state.position import Position
-from producers.kafka.topics import ensure_topics
+from learners.engine.snapshot import EngineSnapshot
+from producers.kafka.topics import ensure_topics, partition_counts
 
 
 def skip_ahead(
@@ -25,14 +26,18 @@ def skip_ahead(
     identity, topics = state.identity(), replace(settings.topics, **state.identity().topics)
     ensure_topics(settings.kafka, topics, create=())
     state.upgrade()
+    shares = any(one.engine.exchange for one in state.checkpoints().values())
+    has_control = shares and partition_counts(settings.kafka, [topics.control_name])
     with ExitStack() as stack, closing(Broker(replace(settings, topics=topics))) as broker:
         for number in range(identity.partitions):
             stack.enter_context(lock(state.partition(number)))
+        control = broker.extent(topics.control_name, 0) if has_control else (0, 0)
         for number, checkpoint in state.checkpoints().items():
             before, saved = checkpoint.position, checkpoint.engine
-            if not (gaps := gaps_at(broker, topics, number, before)) and number not in named:
-                continue
+            gaps = gaps_at(broker, topics, number, before)
             published = Published(broker, topics, number)
+            if not (gaps or number in named or _lacks_control(control, saved, published)):
+                continue
             last = published.last_decision(search_all=not _recreated(gaps, "events"))
             events, labels = _input_offsets(before, gaps, last, identity.job)
             checkpoint.position = Position(
@@ -47,6 +52,14 @@ def skip_ahead(
                 saved.exchange.skip()
             commit(state.partition(number), checkpoint)
             yield number, before, checkpoint.position
+
+
+def _lacks_control(extent: tuple[int, int], saved: EngineSnapshot, published: Published) -> bool:
+    """Whether its decisions since the checkpoint were made with control records that are gone."""
+    if not saved.exchange or not (last := published.last_decision(search_all=False)):
+        return False
+    start, needed = saved.exchange.offset, last.offsets.control or 0
+    return start < needed and (start < extent[0] or extent[1] < needed)
 
 
 def _input_offsets(

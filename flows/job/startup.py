@@ -22,6 +22,8 @@ from flows.state.folder import StateFolder, check_fit, new_identity
 from flows.state.position import Position
 from flows.state.warm import WarmStart, is_shared
 from learners.classifiers.scorer import Scorer
+from learners.engine.policy import check_room_apart
+from learners.sharing.model import SharedModel
 from producers.errors import InputError
 from producers.kafka.topics import batch_bytes, ensure_topics
 from producers.messages.times import milliseconds
@@ -45,6 +47,11 @@ class Runtime:
         elif settings.job.warm_start:
             setup = setup.keeping(is_shared(Path(settings.job.warm_start)))
         self._partitions = self._check_topics()
+        # Before any partition is converted.
+        for number, checkpoint in checkpoints.items():
+            config = setup.engine.for_partition(number, self._partitions)
+            for policy in checkpoint.engine.policies[:1]:
+                check_room_apart(config, policy)
         self._broker = Broker(settings)
         self._batch_bytes = batch_bytes(settings.kafka, settings.topics.names[2:])
         if setup.infers_classifiers:
@@ -129,7 +136,8 @@ class Runtime:
         if not has_used and not (setup.shares and self._partitions > 1):
             return None
         required = has_used or bool(settings.decisions.sharing or settings.topics.control)
-        return open_control(settings, self._broker, self._partitions, required=required)
+        size = SharedModel(setup.engine.problem).size if setup.shares else 0
+        return open_control(settings, self._broker, self._partitions, size, required=required)
 
     def _source(self, partition: int) -> Source:
         return Source(self._broker, self._settings, partition)

@@ -12,7 +12,7 @@ from flows.job import take_over
 from flows.job.checkpointer import Checkpointer
 from flows.job.job import Job
 from flows.job.merged_reader import MergedReader, TimeOrder
-from flows.job.peers import Peers, rejoin
+from flows.job.peers import Peers, leave, rejoin
 from flows.job.recovery import Recovery
 from flows.job.topics import Sink, Source
 from flows.processor import MicroBatch, Processor
@@ -117,7 +117,9 @@ class PartitionTask:
         job = self._job
         self._source.check(checkpoint.position)
         recovery = Recovery(job, self._source, self._sink, checkpoint)
-        if not recovery.is_needed:
+        will_share = job.setup.shares and not job.setup.engine.freeze
+        stops_sharing = bool(checkpoint.engine.exchange) and not will_share
+        if not recovery.is_needed and not stops_sharing:
             self._open_engine(job.setup, checkpoint.engine)
             return checkpoint.position
         versions = checkpoint.models, checkpoint.settings
@@ -125,14 +127,15 @@ class PartitionTask:
         rules = checkpoint.engine.rules
         earlier = job.setup if unchanged else job.state.kept(*versions)
         self._open_engine(earlier.under_rules(rules), checkpoint.engine)
-        if checkpoint.engine.exchange:
-            self._link()
-        position = recovery.run(self.processor)
+        exchange = self._link() if checkpoint.engine.exchange else None
+        position = recovery.run(self.processor) if recovery.is_needed else checkpoint.position
+        if stops_sharing and exchange and job.control:
+            leave(exchange, job.control)
         if rules != job.setup.engine.rules or not unchanged:
             reached = replace(position, topic_ids=self._source.topic_ids)
             saved = self._checkpoints.take_now(self.processor, reached).engine
             # Two ledgers at once could exhaust the memory.
-            del recovery, self.processor
+            del recovery, exchange, self.processor
             self._open_engine(job.setup, saved)
         return position
 
@@ -174,6 +177,8 @@ class PartitionTask:
                 self._checkpoints.take_now(self.processor, self._position)
                 log.info("Partition %d: all that it has learned is reset.", self._partition)
             elif key in engine.keys:
+                if self._peers:
+                    self._peers.find_other_teachers()
                 kept = "" if engine.reset_key(engine.keys.slot(key)) else _STILL_SHARED
                 self._checkpoints.take_now(self.processor, self._position)
                 log.info("Partition %d: key %s is reset.%s", self._partition, key, kept)

@@ -58,4 +58,6 @@ def producer_config(kafka: KafkaSettings, batch_bytes: int) -> dict[str, Any]:
         "queue.buffering.max.messages": 0,
         "queue.buffering.max.kbytes": 2**31 - 1,
         "linger.ms": 1,
+        # With many classes, the shared model is more than the default of 1 MB. The topic limits it.
+        "message.max.bytes": 10**9,
     }

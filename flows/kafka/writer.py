@@ -142,5 +142,5 @@ class Writer:
     def _undelivered(self, topic: str, error: KafkaError) -> None:
         self._failure = self._failure or (
             f"cannot deliver to partition {self._partition} of {topic}: {error.str()}; "
-            "fix that and start the job again, and nothing will be lost"
+            "fix that and start the job again, and nothing will be lost unless a topic was deleted"
         )

@@ -105,6 +105,8 @@ class Engine:
         """Returns whether that took back all that the key has taught, also to other keys."""
         sharing = self._sharing_learners()
         alone = [one for one in sharing if slot < one.state.slots and one.is_alone(slot)]
+        if self.exchange and self.exchange.others_have_taught:
+            alone = [one for one in alone if one is not self.policy.learner]
         self._reset([slot], alone)
         return self.policy.learner in alone or self.policy.learner not in sharing
 

@@ -19,9 +19,10 @@ from learners.errors import DamageError, LearnerError
 from learners.guards.stack import Guards
 from learners.keyed_state import KeyedState
 from learners.problem import FeedbackKind, Problem
-from learners.registry import build_learner, learner_class
+from learners.registry import SHARING, build_learner, learner_class
 from learners.sharing import moving
 from learners.sharing.learner import SharedAdaptive
+from learners.sharing.model import EXPERTS as SHARED_EXPERTS
 from learners.state.keyed import SavedKeys, StoredState
 from learners.state.log import Log
 from learners.state.records import Fields, describe
@@ -121,7 +122,9 @@ class PolicyVersion:
         self._columns = {name: kind for name, (kind, _) in types.items()}
         self.fields: Fields = describe({name: np.dtype(kind) for name, (_, kind) in types.items()})
         self._deciders = np.array([*self.learner.experts, *self.guards.names], object)
-        sizes = problem.actions, problem.contexts, len(self.learner.experts)
+        # A decision may be from when the keys shared.
+        experts = len(self.learner.experts) + len(SHARED_EXPERTS) * (spec.learner in SHARING)
+        sizes = problem.actions, problem.contexts, experts
         self.limits = RecordLimits(self.blank_table(0), *sizes, spec.leaves)
         # For the decision's message only, so they are in no record.
         self._columns |= {"label_chance": np.dtype(np.float64), "audit": np.dtype(bool)}
@@ -200,12 +203,7 @@ class PolicyVersion:
     def _load(self, config: EngineConfig, log: Log, saved: SavedPolicy) -> None:
         self.stored[1].load(saved.guards)
         if bool(saved.parts) != bool(self.parts):
-            if saved.parts and saved.learner.slots > config.max_keys + _SPARE_SLOTS:
-                raise LearnerError(
-                    f"{saved.learner.slots:,} keys are too many for a learner each; stay with "
-                    "--sharing shared, raise ledger.max_keys, or give this state to a new one as "
-                    "--warm-start, which keeps the most recent keys"
-                )
+            check_room_apart(config, saved)
             slots = np.arange(saved.learner.slots)
             moving.adopt(self.learner, slots, log, saved.learner, saved.parts, slots)
             return
@@ -220,6 +218,17 @@ class PolicyVersion:
             stored.load(keys)
         if isinstance(self.learner, SharedAdaptive) and not self.learner.own.fits():
             raise log.damage(log.start, "its keys and their own learners do not match")
+
+
+def check_room_apart(config: EngineConfig, saved: SavedPolicy) -> None:
+    """Refuses to part more keys than may have a learner each."""
+    parts_keys = saved.parts and not config.problem.shared
+    if parts_keys and saved.learner.slots > config.max_keys + _SPARE_SLOTS:
+        raise LearnerError(
+            f"{saved.learner.slots:,} keys are too many for a learner each; stay with "
+            "--sharing shared, raise ledger.max_keys, or give this state to a new one as "
+            "--warm-start, which keeps the most recent keys"
+        )
 
 
 class Policies:

@@ -34,6 +34,12 @@ def key_state(learner: Learner, slot: int) -> dict[str, Array]:
     }
 
 
+def new_key_state(learner: SharedAdaptive) -> dict[str, Array]:
+    shared = learner.model.state
+    own = {name: value.copy() for name, value in learner.state.initial.items()}
+    return own | {f"shared/{name}": shared[name][0].copy() for name in shared.initial}
+
+
 def learns_from_all(learner: Learner, slot: int) -> bool:
     """Whether other keys' labels are behind what decides for this one."""
     if not isinstance(learner, SharedAdaptive):

@@ -98,6 +98,12 @@ class Exchange:
     def has_news(self) -> bool:
         return self._next_lesson > max(self._reported, self._first_lacking)
 
+    @property
+    def others_have_taught(self) -> bool:
+        """By the records that it has received, which the working copy may not know of yet."""
+        lessons = self.rounds.schedule.next_lessons
+        return sum(lessons) > lessons[self.partition]
+
     def note_time(self, time: int) -> None:
         """Of a message whose labels may be among the next lessons."""
         self._own_time = max(self._own_time, time)
@@ -192,6 +198,12 @@ class Exchange:
         self._learner.before_next_event = (
             self._adopt if self.offset == offset != self.seen else None
         )
+
+    def adopt_now(self) -> None:
+        """No decision records this, so a snapshot must follow before the next."""
+        if self._common.checksum != self._adopted and not self._offer:
+            self._model.state.will_change(np.zeros(1, np.int64))
+            self._adopt()
 
     def forget(self) -> None:
         """Have all partitions start the shared model afresh, as this one just has."""

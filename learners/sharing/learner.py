@@ -100,6 +100,7 @@ class SharedAdaptive(Learner):
     def forget_shared(self) -> None:
         self.model.state.will_change(_ONLY_SLOT)
         self.model.state.reset(_ONLY_SLOT)
+        self.own.free_keyless()
 
     def is_alone(self, slot: int) -> bool:
         """Whether all that the shared model knows is from this key."""

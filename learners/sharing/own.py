@@ -151,6 +151,11 @@ class OwnLearners:
         self.state.reset(places)
         self.places["holder"][places] = _KEYLESS
 
+    def free_keyless(self) -> None:
+        places = np.flatnonzero(self.places["holder"][: self.places.slots] == _KEYLESS)
+        self.places.will_change(places)
+        self.places.reset(places)
+
     def _give(self, slots: Ints, places: Ints) -> None:
         for state in (self.state, self.places):
             state.grow(int(places.max(initial=-1)) + 1)

@@ -19,6 +19,7 @@ _FEWEST_EVENTS, _USUAL_EVENTS, _EVENTS_BY_PARTITION = 128, 2048, 4096
 """A round costs each partition a batch, so it has _USUAL_EVENTS, or more if those come quickly or
 labels take longer anyway. The first are shorter, since a young model learns fast."""
 _DELAYS, _AGE_SHARE, _GROWTH, _KEPT = 2, 1 / 4, 4, 0.75
+_NEXT_TO_NONE = 1e-9
 
 
 class Report(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -135,12 +136,15 @@ class Rounds:
 
     def _choose_span(self) -> None:
         schedule = self.schedule
-        if not self._added[0]:
+        if schedule.start == NEVER:
             return
         added = zip(schedule.recent, (*self._added, schedule.span), strict=True)
         events, labels, delays, span = (_KEPT * old + new for old, new in added)
         schedule.recent = events, labels, delays, span
-        each, age = span / events, _AGE_SHARE * sum(own[0] for own in schedule.totals)
+        each, age = (
+            span / max(events, _NEXT_TO_NONE),
+            _AGE_SHARE * sum(own[0] for own in schedule.totals),
+        )
         wanted = max(_DELAYS * 1000 * delays / max(labels, 1.0), _USUAL_EVENTS * each, _USUAL_SPAN)
         most = min(max(age, _FEWEST_EVENTS), _EVENTS_BY_PARTITION * len(schedule.totals))
         schedule.span = max(int(min(wanted, most * each, _GROWTH * schedule.span, 2**40)), 1)

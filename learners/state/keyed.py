@@ -16,7 +16,7 @@ from learners.state.records import Count, Fields, describe, is_layout, record_ty
 
 _BLOCK_BYTES = 16 << 20
 _LARGE_ROW_BYTES = 4096
-_MOST_COPIED_BYTES = 128 << 20
+_MOST_COPIED_BYTES = 256 << 20
 
 
 class SavedKeys(msgspec.Struct, omit_defaults=True):

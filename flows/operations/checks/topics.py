@@ -99,7 +99,7 @@ def _retention_faults(
         fault = f"but the saving is estimated from events older than {span(mature)}"
         advice = f"set retention.ms={2 * mature} or more"
         yield Finding("warning", "retention", f"{topic} keeps {span(kept)}, {fault}: {advice}")
-    if topic not in (topics.events, topics.labels, topics.decisions):
+    if topic not in (topics.events, topics.labels, topics.decisions, topics.control_name):
         return
     needed = duration(job.checkpoint_interval) + duration(job.broker_patience)
     advice = f"set retention.ms={max(needed, _OUTAGE)} or more"

@@ -55,6 +55,22 @@ def test_one_key_goes_on_through_a_switch_as_if_there_were_none(tmp_path, first,
     assert "labels_not_learned" not in switched.counts
 
 
+def test_labels_of_decisions_by_a_correction_are_learned_after_turning_it_off(tmp_path):
+    stream = tidy_stream(8000, delay=2000, keys=[f"k{number}" for number in range(300)])
+    cut = sum(one["time"] < 8_000_000 for one in stream)
+    job = Harness(tmp_path).play(stream[:cut])
+    assert any(one["decided_by"].startswith("key-") for one in job.decisions[-1000:])
+    job.restart(**APART).play(stream[cut:]).restart()
+    assert len(job.outcomes) == 8000
+
+
+def test_a_reset_of_all_frees_the_places_of_own_learners(tmp_path):
+    job = Harness(tmp_path).play(tidy_stream(2000, keys=KEYS))
+    assert len(job.engine.policy.learner.own.held())
+    job.engine.reset_all()
+    assert not len(job.restart().engine.policy.learner.own.held())
+
+
 def test_too_many_keys_cannot_be_parted_until_the_limit_is_raised(tmp_path, monkeypatch):
     monkeypatch.setattr("learners.engine.policy._SPARE_SLOTS", 0)
     job = Harness(tmp_path).play([event(key, key=key) for key in KEYS])

@@ -45,6 +45,13 @@ def test_reasons_name_the_drift_and_change_no_decision(models, options):
     assert own.scores == [pytest.approx(reasons.score, abs=1e-5)]
 
 
+def test_a_new_key_has_the_reasons_of_the_shared_model(models):
+    engine = taught(models)
+    learned = engine.explain(EVENT, key="new").learned
+    assert PLANTED in learned.conditions[0].text
+    assert engine.decide("x", EVENT, key="new").risk == pytest.approx(learned.chance, abs=0.03)
+
+
 def test_what_cannot_be_explained_is_said(models):
     assert "no event of the key b" in str(boltzflow.Engine(models).explain(EVENT, key="b"))
     other = boltzflow.Engine(models, learner="boltzmann").explain(EVENT)

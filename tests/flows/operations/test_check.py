@@ -12,6 +12,7 @@ from flows.operations.checks.topics import _replication_faults
 from flows.settings.setup import load_setup
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder, new_identity
+from producers.kafka import topics as kafka_topics
 from producers.kafka.connection import open_admin
 from producers.kafka.topics import ensure_topics
 from producers.messages.times import now
@@ -139,6 +140,11 @@ class TestTopics:
     def test_unequal_partition_counts(self, kafka, topics, invoke):
         error = invoke(created(kafka, topics, labels={"num_partitions": 2}), "check").error
         assert f"{topics.events} has 1, {topics.labels} has 2" in error
+
+    def test_the_control_topic_needs_retention_too(self, kafka, topics, invoke):
+        settings = created(kafka, topics)
+        kafka_topics.create_topics(kafka, [topics.control_name], 1, {"retention.ms": "60000"})
+        assert f"{topics.control_name} keeps 1 min, too short" in invoke(settings, "check").out
 
     def test_each_fault_of_a_topic_is_found_and_its_advice_mends_it(self, kafka, topics, invoke):
         faults = [

@@ -60,6 +60,14 @@ def test_a_round_closes_when_all_are_through_or_given_up():
     assert rounds.awaited() == [0]
 
 
+def test_a_long_stretch_without_events_takes_few_rounds():
+    rounds, closed = Rounds(Schedule.first(1)), 0
+    for offset, minute in enumerate(range(14 * 24 * 60)):
+        if (time := 60_000 * minute) >= rounds.schedule.end:
+            closed += bool(rounds.add(offset, report(0, time, totals=(5000, minute, 0))))
+    assert closed < 30
+
+
 def test_a_live_report_waits_for_nobody():
     assert Rounds(Schedule.first(3)).add(0, report(1, NOT_AWAITED, live=True))
 
