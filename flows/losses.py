@@ -71,7 +71,7 @@ OVER_KEY_LIMIT = Loss(
 KEYS_DROPPED = Loss(
     "keys_dropped",
     _EVENTS,
-    "idle keys made way for new ones at ledger.max_keys, and lost their learners",
+    "idle keys made way for new ones at ledger.max_keys, and lost what was their own",
     "raise it if such keys come back",
 )
 UNKNOWN_BASELINE = Loss(

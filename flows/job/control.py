@@ -86,7 +86,9 @@ class ControlTopic:
                 records = tail.read(offset, seconds)
             except JobError as error:
                 cause = str(error).partition(";")[0]
-                raise JobError(f"{cause}; start the job again, which goes on without") from None
+                raise JobError(
+                    f"{cause}; start the job again, and it skips those records"
+                ) from None
             for unused in [
                 one for one in self._tails if one.used_at < tail.used_at - _UNUSED_SECONDS
             ]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from boltzflow import Engine
 from flows.backtest.runner import run_backtest
 from flows.errors import JobError
 from flows.report.evaluation import evaluate
@@ -52,6 +53,14 @@ def test_it_decides_as_the_engine_does_on_the_same_messages(tmp_path, partitions
     assert rows["action"] == [one["action"] for one in made]
     assert rows["probability"] == [one["probabilities"][one["action"]] for one in made]
     assert [one.name for one in record.learners] == ["adaptive", "boltzmann"]
+
+
+def test_a_warm_start_has_the_last_labels_of_all_partitions(tmp_path):
+    times, keys = pa.array(range(400), pa.timestamp("s")), [f"k{n}" for n in range(400)]
+    table = table_of(tmp_path, time=times, key=keys, scores=[[0.1]] * 400, label=[0] * 400)
+    backtest(table, {"topics": {"partitions": 4}}, label_delay="1d", learners=["adaptive"])
+    engine = Engine(warm_start=tmp_path / "out")
+    assert engine._partition.processor.engine.policy.learner.model.labels == 400
 
 
 def test_a_label_that_ties_with_events_teaches_none_of_them(tmp_path):
