@@ -278,7 +278,7 @@ EVENTS = placed(range(20), "a") + placed(range(20, 40), "b", 1)
         (EVENTS, placed([99], "default"), "problem", "keys a, b, but the labels have the key def"),
         (EVENTS, placed([99], "b"), "problem", "key b are in partition 1, but a label is in 0"),
         (placed([1], "k#0") + placed([2], "k#1"), placed([1], "k#1"), "problem", "shards"),
-        (EVENTS + placed([50], "a", 1), placed([50], "a", 1), "warning", "will learn alone"),
+        (EVENTS + placed([50], "a", 1), placed([50], "a", 1), "warning", "a key of its own"),
         (EVENTS, placed([1], "b", 1), "ok", "0 labels met"),
         (placed([1], "a") + placed([2], "b"), placed([3], "c"), "ok", "2 seen"),
     ],

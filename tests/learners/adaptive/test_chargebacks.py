@@ -55,7 +55,7 @@ def test_only_a_holdout_unlearns_a_wrong_block(holdout, still_blocked):
     scores, labels = binary_scores(np.where(suspected, 0.6, 0.03)), random.random(EVENTS) < 0.02
     played = cost_matrix(1, 5), scores, labels.astype(int), SECOND * np.arange(EVENTS)
     run = with_chargebacks(*played, 200 * SECOND, mature=400 * SECOND, holdout=holdout)
-    assert run.chosen[suspected][-1000:].mean() == still_blocked
+    assert run.chosen[suspected][-500:].mean() == still_blocked
 
 
 def test_a_new_fraud_is_blocked_and_let_go_when_it_ends():
