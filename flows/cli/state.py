@@ -57,19 +57,20 @@ def reset(
     stored = _state(folder, config)
     if (key is None) != everything:
         raise JobError("give either a KEY or --all")
+    checkpoints = stored.checkpoints()
     if key is None:
-        for number in stored.checkpoints():
+        for number in checkpoints:
             resets.request(stored.partition(number), resets.EVERYTHING)
         out.print(f"All that the job has learned is reset {_WHEN}.")
         return
-    keys = {n: key_names(stored, n, one) for n, one in stored.checkpoints().items()}
+    keys = {n: key_names(stored, n, one) for n, one in checkpoints.items()}
     if not (holders := [number for number in keys if key in keys[number]]):
         hint = suggestion(key, (name for names in keys.values() for name in names))
         raise JobError(f"the state in {stored.path} has no key {key}{hint}")
     for number in holders:
         resets.request(stored.partition(number), key)
     out.print(f"Key {printable(key)} is reset {_WHEN}.")
-    if any(one.engine.policies[0].parts for one in stored.checkpoints().values()):
+    if any(one.engine.policies[0].parts for one in checkpoints.values()):
         out.print(
             "That takes back its correction and any learner of its own. It cannot take back what "
             "its labels have taught the model that keys share, unless no other key has had a "

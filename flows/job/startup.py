@@ -129,10 +129,8 @@ class Runtime:
         self, setup: Setup, checkpoints: dict[int, Checkpoint]
     ) -> ControlTopic | None:
         """Recovery needs it too, even if the job will then share no more."""
-        settings, has_used = (
-            self._settings,
-            any(one.engine.exchange for one in checkpoints.values()),
-        )
+        settings = self._settings
+        has_used = any(one.engine.exchange for one in checkpoints.values())
         if not has_used and not (setup.shares and self._partitions > 1):
             return None
         required = has_used or bool(settings.decisions.sharing or settings.topics.control)

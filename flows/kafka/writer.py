@@ -56,9 +56,7 @@ class Writer:
         return self.busy and time.monotonic() - self._last_delivery > _STALLED_SECONDS
 
     def send(self, output: Output) -> None:
-        if not self.busy:
-            self._last_delivery = time.monotonic()
-        self._undelivered_bytes += sum(messages.size for messages in output)
+        self._await_delivery(sum(messages.size for messages in output))
         self._produce(self._topics.decisions, output.decisions)
         self._produce(self._topics.dead_letters, output.dead_letters)
         if output.outcomes.values:
@@ -66,10 +64,8 @@ class Writer:
 
     def send_control(self, values: list[bytes]) -> None:
         """To the first partition of the control topic, which all partitions write to."""
-        if not self.busy:
-            self._last_delivery = time.monotonic()
         messages = Messages([str(self._partition)] * len(values), values)
-        self._undelivered_bytes += messages.size
+        self._await_delivery(messages.size)
         self._produce(self._topics.control_name, messages, partition=0)
 
     def poll(self, seconds: float = 0) -> None:
@@ -94,6 +90,11 @@ class Writer:
 
     def close(self) -> None:
         self._producer.close()
+
+    def _await_delivery(self, size: int) -> None:
+        if not self.busy:
+            self._last_delivery = time.monotonic()
+        self._undelivered_bytes += size
 
     def _produce(self, topic: str, messages: Messages, partition: int | None = None) -> None:
         keys, values = messages

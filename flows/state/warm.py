@@ -84,15 +84,15 @@ class WarmStart:
         seen = engine.clock.save()[NOW] - idle[kept]
         places = engine.keys.add([names[at] for at in kept.tolist()], seen, turns[kept])
         engine.policy.touch(set(places.tolist()))
-        sources = []
-        for number in np.unique(origins[kept]).tolist():
+        sources, givers = [], np.unique(origins[kept]).tolist()
+        for number in givers:
             sources.append(policy := self._sources[number][1])
             own = origins[kept] == number
             with _as_refusal(), self._learners(number) as log:
                 engine.policy.adopt(places[own], log, policy, slots[kept[own]])
         # A partition that gets no key needs what they all share no less.
         for number, (_, policy) in self._sources.items():
-            if policy.parts and engine.policy.parts:
+            if policy.parts and engine.policy.parts and number not in givers:
                 with _as_refusal(), self._learners(number) as log:
                     engine.policy.adopt(slots[:0], log, policy, slots[:0])
         if changes := {one for saved in sources for one in engine.policy.changes_from(saved)}:

@@ -52,8 +52,7 @@ class Mixer:
         if weighted.regrets is not None:
             constants = constants._replace(regrets=weighted.regrets, by_event=True)
         context = losses.DecisionContext._make(map(saved.__getitem__, self.context_fields))
-        decisions = mixture.Decisions._make(_DECISION_COLUMNS(rows))
-        mixture.process(work, constants, self.arrays(state), context, decisions)
+        mixture.process(work, constants, self.arrays(state), context, decisions_in(rows))
 
     def arrays(self, state: KeyedState) -> mixture.State:
         return mixture.State._make(map(state.__getitem__, self.initial_state))
@@ -71,6 +70,10 @@ class Mixer:
                 for label in range(self._labels)
             ],
         }
+
+
+def decisions_in(rows: Rows) -> mixture.Decisions:
+    return mixture.Decisions._make(_DECISION_COLUMNS(rows))
 
 
 def prefixed(prefix: str, named: Mapping[str, Any]) -> dict[str, Any]:

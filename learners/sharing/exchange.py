@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from learners.arrays import Array
 from learners.errors import LearnerError
@@ -63,12 +64,8 @@ class Exchange:
     def __init__(
         self, learner: SharedAdaptive, link: Link, lineage: str, saved: SavedExchange | None
     ) -> None:
-        self._learner, self._model, self._link, self._lineage = (
-            learner,
-            learner.model,
-            link,
-            lineage,
-        )
+        self._learner, self._model = learner, learner.model
+        self._link, self._lineage = link, lineage
         self.partition = link.partition
         self._replica, working = Replica(learner.problem, link.cache), learner.model.export()
         if not saved or saved.lineage != lineage:
@@ -123,16 +120,16 @@ class Exchange:
         own = Report(self._lineage, self.partition, self._next_lesson, 0, b"", NEVER)
         if self._offer and self._offer[0] >= self._reported:
             number, labels, seed = self._offer
-            reports.append(_with(own, first=number, count=1, seed=seed, seed_labels=labels))
+            reports.append(replace(own, first=number, count=1, seed=seed, seed_labels=labels))
         step, time = max(1, most_bytes // lessons.itemsize), min(self._own_time, until)
         for at in range(max(self._reported - start, 0), len(lessons), step):
             part = lessons[at : at + step]
             reports.append(
-                _with(own, first=start + at, count=len(part), lessons=part.tobytes(), time=time)
+                replace(own, first=start + at, count=len(part), lessons=part.tobytes(), time=time)
             )
         self._reported, self._own_time = self._next_lesson, NEVER
         events, *labels_and_delays = self._totals
-        last = _with(
+        last = replace(
             reports.pop() if reports else own,
             live=live,
             next_time=next_time,
@@ -202,7 +199,6 @@ class Exchange:
     def adopt_now(self) -> None:
         """No decision records this, so a snapshot must follow before the next."""
         if self._common.checksum != self._adopted and not self._offer:
-            self._model.state.will_change(np.zeros(1, np.int64))
             self._adopt()
 
     def forget(self) -> None:
@@ -237,10 +233,8 @@ class Exchange:
     def _first(self, working: bytes) -> SavedExchange:
         """Partitions that have learned something already agree on the model with most labels."""
         start, labels = self._link.start, self._model.labels
-        schedule, offer = (
-            Schedule.first(self._link.partitions),
-            (0, labels, working) if labels else None,
-        )
+        schedule = Schedule.first(self._link.partitions)
+        offer = (0, labels, working) if labels else None
         common = make_patch(working, self._replica.blank.model)
         adopted = 0 if labels else self._replica.blank.checksum
         rest = NO_SEED, (NEVER, NEVER), adopted, b"", int(labels > 0), (0, 0, 0), offer
@@ -266,7 +260,3 @@ class Exchange:
         self._learner.lessons.teach(self._own_lessons()[-_MOST_RELEARNED:])
         self._model.decided += self._unreported
         self.seen, self._adopted = self.offset, self._common.checksum
-
-
-def _with(report: Report, **changes: object) -> Report:
-    return msgspec.structs.replace(report, **changes)

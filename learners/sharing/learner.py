@@ -17,7 +17,7 @@ from learners.problem import Problem
 from learners.sharing import corrections, influence, model, own, routing
 from learners.sharing.influence import LABELS
 from learners.sharing.lessons import Lessons
-from learners.sharing.model import OWN_LABELS, SharedModel
+from learners.sharing.model import ONLY_SLOT, OWN_LABELS, SharedModel
 from learners.sharing.routing import ALONE, NO_PLACE, OWN
 
 PARTS = "shared", "own", "places"
@@ -25,7 +25,6 @@ _SHARED = "shared_"
 """Begins the names of the shared model's decision context. That of a key's own learner has the
 names of `Adaptive`, so decisions stay learnable when sharing is turned on or off."""
 _WRITTEN = "belief", "risk", "probabilities", "action", "expert"
-_ONLY_SLOT = np.zeros(1, np.int64)
 
 
 class SharedAdaptive(Learner):
@@ -69,7 +68,7 @@ class SharedAdaptive(Learner):
         self._chances = corrections.blank_scratch()
 
     def process(self, batch: Batch) -> None:
-        self.model.state.will_change(_ONLY_SLOT)
+        self.model.state.will_change(ONLY_SLOT)
         names, steps = self.model.context_fields, batch.steps
         context = {name: batch.decision_context[_SHARED + name] for name in names}
         shared, counts = batch._replace(decision_context=context), self.model.state["local_counts"]
@@ -98,8 +97,8 @@ class SharedAdaptive(Learner):
         self.state.reset(slots)
 
     def forget_shared(self) -> None:
-        self.model.state.will_change(_ONLY_SLOT)
-        self.model.state.reset(_ONLY_SLOT)
+        self.model.state.will_change(ONLY_SLOT)
+        self.model.state.reset(ONLY_SLOT)
         self.own.free_keyless()
 
     def is_alone(self, slot: int) -> bool:

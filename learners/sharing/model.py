@@ -25,6 +25,7 @@ from learners.sharing import corrections, influence, routing
 from learners.sharing.routing import JUDGED, SHARED
 
 EXPERTS = (*corrections.EXPERTS, "key-stack")
+ONLY_SLOT = np.zeros(1, np.int64)
 _SECOND = "keys_"
 """Begins the names of the second mixture's arrays."""
 _LOCAL = {
@@ -110,6 +111,7 @@ class SharedModel:
         return b"".join([self.state[name][:1].data for name in self._exchanged])
 
     def restore(self, exported: bytes) -> None:
+        self.state.will_change(ONLY_SLOT)
         start = 0
         for name in self._exchanged:
             cells = self.state[name][:1].reshape(-1)

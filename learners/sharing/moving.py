@@ -9,11 +9,10 @@ from learners.arrays import Ints
 from learners.keyed_state import KeyedState
 from learners.learner import Learner, LearnerOptions
 from learners.sharing.learner import SharedAdaptive
+from learners.sharing.model import ONLY_SLOT
 from learners.sharing.routing import NO_PLACE
 from learners.state.keyed import SavedKeys, StoredState
 from learners.state.log import Log
-
-_ONLY = np.zeros(1, np.int64)
 
 
 def adopt(
@@ -29,7 +28,7 @@ def adopt(
     Of the shared model that it has and the one that is offered, it keeps that with more labels.
     """
     if parts:
-        source = read_shared(learner, log, saved, parts, saved_slots)
+        source = _read_shared(learner, log, saved, parts, saved_slots)
         (_share if isinstance(learner, SharedAdaptive) else _separate)(learner, slots, source)
     elif isinstance(learner, SharedAdaptive):
         _join(learner, slots, log, saved, saved_slots)
@@ -37,13 +36,13 @@ def adopt(
         _read(learner.state, slots, log, saved, saved_slots)
 
 
-def read_shared(
+def _read_shared(
     like: Learner, log: Log, saved: SavedKeys, parts: Mapping[str, SavedKeys], saved_slots: Ints
 ) -> SharedAdaptive:
     """A learner with only these keys, numbered from zero."""
     source = SharedAdaptive(like.problem, LearnerOptions())
     _read(source.state, np.arange(len(saved_slots)), log, saved, saved_slots)
-    _read(source.model.state, _ONLY, log, parts["shared"], _ONLY)
+    _read(source.model.state, ONLY_SLOT, log, parts["shared"], ONLY_SLOT)
     holders = np.flatnonzero((places := source.state["place"][: len(saved_slots)]) != NO_PLACE)
     if (places >= min(parts["own"].slots, parts["places"].slots)).any():
         raise log.damage(log.start, "a key's own learner is missing")
@@ -58,7 +57,7 @@ def _share(learner: Learner, slots: Ints, source: SharedAdaptive) -> None:
     assert isinstance(learner, SharedAdaptive)
     _copy(learner.state, slots, source.state, np.arange(len(slots)))
     if source.model.labels > learner.model.labels:
-        _copy(learner.model.state, _ONLY, source.model.state, _ONLY)
+        _copy(learner.model.state, ONLY_SLOT, source.model.state, ONLY_SLOT)
     held = source.own.held()
     places, holders = learner.own.places.slots + held, slots[source.own.places["holder"][held]]
     for name in ("own", "places"):
@@ -68,7 +67,7 @@ def _share(learner: Learner, slots: Ints, source: SharedAdaptive) -> None:
 
 def _separate(learner: Learner, slots: Ints, source: SharedAdaptive) -> None:
     """Each key goes on from its own learner, or else from a copy of the shared model."""
-    _copy(learner.state, slots, source.model.state, _ONLY)
+    _copy(learner.state, slots, source.model.state, ONLY_SLOT)
     apart = source.own.places["holder"][source.own.held()]
     _copy(learner.state, slots[apart], source.own.state, source.state["place"][apart])
 
@@ -84,7 +83,7 @@ def _join(
     used = own["numbers"][places, DECIDED] > 0
     learner.own.inherit(slots[used], places[used])
     if len(places) and own["learned"][places].max() > learner.model.labels:
-        _copy(learner.model.state, _ONLY, own, places[[own["learned"][places].argmax()]])
+        _copy(learner.model.state, ONLY_SLOT, own, places[[own["learned"][places].argmax()]])
 
 
 def _read(state: KeyedState, slots: Ints, log: Log, saved: SavedKeys, saved_slots: Ints) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from learners.adaptive.aggregation import THRESHOLD
 from learners.adaptive.learner import Adaptive
+from learners.adaptive.mixer import decisions_in
 from learners.adaptive.mixture import Decisions
 from learners.arrays import Array, Floats, Ints
 from learners.batch import MAX_WEIGHT, NO_LABEL, Batch, Rows, costs_of
@@ -95,7 +96,7 @@ class OwnLearners:
         chosen = chosen[np.argsort(chosen["slot"], kind="stable")]
         costs = self.adaptive.take(batch._replace(rows=before), chosen).regrets
         costs = self.adaptive.mixer.constants.regrets if costs is None else costs
-        rivals = _Rivals(*(Decisions._make(_columns(rows)) for rows in (batch.rows, before)))
+        rivals = _Rivals(decisions_in(batch.rows), decisions_in(before))
         actions = batch.decision_context[CONTEXT_NAME]
         _choose(chosen, rivals, actions, costs, self.places["contest"])
 
@@ -166,10 +167,6 @@ class OwnLearners:
     def _will_change(self, places: Ints) -> None:
         self.state.will_change(places)
         self.places.will_change(places)
-
-
-def _columns(rows: Rows) -> list[Array]:
-    return [getattr(rows, name) for name in Decisions._fields]
 
 
 @stage

@@ -13,7 +13,7 @@ from learners.arrays import Array
 from learners.errors import LearnerError
 from learners.problem import Problem
 from learners.sharing.lessons import Lessons
-from learners.sharing.model import SharedModel
+from learners.sharing.model import ONLY_SLOT, SharedModel
 from learners.sharing.rounds import Round
 
 NO_SEED = -1, 0
@@ -68,7 +68,7 @@ class Replica:
         if len(model) != self._model.size:
             raise LearnerError("the shared model has another size")
         self._model.restore(model)
-        self._model.state.check(np.zeros(1, np.int64))
+        self._model.state.check(ONLY_SLOT)
 
     def _learn(self, common: Common, round: Round) -> Common:
         by_partition: dict[int, list[Array]] = {}
