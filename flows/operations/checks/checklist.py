@@ -41,8 +41,7 @@ def findings(settings: Settings) -> Iterator[Finding]:
         counts = partition_counts(settings.kafka, settings.topics.names)
         yield _broker(settings.kafka)
         yield _topics(settings.topics, counts)
-        control = partition_counts(settings.kafka, [settings.topics.control_name])
-        configs = topic_configs(settings.kafka, counts | control)
+        configs = topic_configs(settings.kafka, counts | _control_counts(settings))
         yield from retention_findings(settings, configs)
         yield from size_findings(settings.topics, setup, configs)
         yield from replication_findings(settings.kafka, configs)
@@ -79,6 +78,14 @@ def _broker(kafka: KafkaSettings) -> Finding:
         if not kafka.uses_tls and str(kafka.sasl_mechanism).upper() == "PLAIN":
             return Finding("warning", "broker", f"{reached}: the password travels unencrypted")
     return Finding("ok", "broker", reached)
+
+
+def _control_counts(settings: Settings) -> dict[str, int]:
+    """Kafka refuses to describe it without a permission, which most jobs do not need."""
+    try:
+        return partition_counts(settings.kafka, [settings.topics.control_name])
+    except InputError:
+        return {}
 
 
 def _topics(topics: TopicSettings, counts: dict[str, int]) -> Finding:

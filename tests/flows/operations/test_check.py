@@ -146,6 +146,17 @@ class TestTopics:
         kafka_topics.create_topics(kafka, [topics.control_name], 1, {"retention.ms": "60000"})
         assert f"{topics.control_name} keeps 1 min, too short" in invoke(settings, "check").out
 
+    def test_it_needs_no_permission_on_the_control_topic(self, kafka, topics, invoke, monkeypatch):
+        settings, describe = created(kafka, topics), kafka_topics._partitions
+
+        def guarded(admin, names):
+            if topics.control_name in names:
+                raise errors.TopicAuthorizationFailedError(topics.control_name)
+            return describe(admin, names)
+
+        monkeypatch.setattr(kafka_topics, "_partitions", guarded)
+        assert invoke(settings, "check").error is None
+
     def test_each_fault_of_a_topic_is_found_and_its_advice_mends_it(self, kafka, topics, invoke):
         faults = [
             ("events", "retention.ms", 7_200_000, "warning  retention  {} keeps 2 h"),
