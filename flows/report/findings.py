@@ -27,7 +27,7 @@ _LOSSES = {
     EXPIRED: "label came after ledger.label_window and taught nothing",
     EVICTED: "decision left a full ledger before its label came",
     OVER_KEY_LIMIT: "event had a key beyond ledger.max_keys, and got the shared learner",
-    KEYS_DROPPED: "idle key made way for a new one at ledger.max_keys, and lost its learner",
+    KEYS_DROPPED: "idle key made way for a new one at ledger.max_keys, and lost what was its own",
     UNKNOWN_BASELINE: (
         "event names a baseline that is none of the actions, so the threshold stands in for it"
     ),
