@@ -131,11 +131,13 @@ def live(arguments):
     kafka = KafkaSettings(bootstrap_servers=arguments.brokers, group=uuid.uuid4().hex)
     models = ["--models", arguments.models] if arguments.models else []
     flags = ["--feedback", "chargeback", "--mature-after", "14d", "--holdout", arguments.holdout]
-    fields = other_fields(setup.problem.costs, setup.scorer)
+    fields = other_fields(setup.problem.costs, setup.features)
     with (
         tempfile.TemporaryDirectory() as folder,
         Deployment(kafka, Path(folder), decisions_seed=arguments.seed) as deployment,
-        open_table(arguments.table, settings.table, wanted_features(setup.scorer), fields) as table,
+        open_table(
+            arguments.table, settings.table, wanted_features(setup.features), fields
+        ) as table,
     ):
         job = deployment.started(*models, *flags, "--fn-cost", arguments.fn_cost)
         decisions = closed_loop.drive(deployment, job, table_rows(setup, table, labels))

@@ -4,34 +4,36 @@ import numpy as np
 
 from flows.settings.setup import Setup
 from learners.arrays import Floats, Floats32
-from learners.classifiers.scorer import Scorer
+from learners.classifiers.features import FeatureSet
 from learners.costs import CostModel
 from learners.engine.inputs import Events, Scores
 from learners.engine.scoring import NO_SCORE, are_numbers
 from producers.messages.formats import comparable_name
 
 
-def feature_columns(costs: CostModel, scorer: Scorer | None) -> list[int | None]:
+def feature_columns(costs: CostModel, features: FeatureSet | None) -> list[int | None]:
     """For each field, the models' numeric feature of that name."""
-    if not scorer or not costs.fields:
+    if not features or not costs.fields:
         return [None] * len(costs.fields)
-    names = enumerate(scorer.feature_names or ())
-    columns = {comparable_name(name): at for at, name in names if at not in scorer.categories}
+    names = enumerate(features.names or ())
+    columns = {comparable_name(name): at for at, name in names if at not in features.categories}
     return [columns.get(comparable_name(field)) for field in costs.fields]
 
 
-def other_fields(costs: CostModel, scorer: Scorer | None) -> list[str]:
+def other_fields(costs: CostModel, features: FeatureSet | None) -> list[str]:
     """The fields that are no features, and so need a column of their own in a table."""
-    columns = zip(costs.fields, feature_columns(costs, scorer), strict=True)
+    columns = zip(costs.fields, feature_columns(costs, features), strict=True)
     return [field for field, column in columns if column is None]
 
 
-def table_amounts(setup: Setup, features: Floats32, others: Floats | None) -> Floats | None:
+def table_amounts(
+    costs: CostModel, features: FeatureSet | None, rows: Floats32, others: Floats | None
+) -> Floats | None:
     """[event, field]. `others` has the columns of `other_fields`."""
-    if not (columns := feature_columns(setup.problem.costs, setup.scorer)):
+    if not (columns := feature_columns(costs, features)):
         return None
     given = iter(() if others is None else others.T)
-    parts = [next(given) if at is None else as_written(features[:, at]) for at in columns]
+    parts = [next(given) if at is None else as_written(rows[:, at]) for at in columns]
     return np.column_stack(parts)
 
 

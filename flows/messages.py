@@ -11,13 +11,15 @@ DEAD_LETTER_BYTES = 64 * 1024
 """How much of a message its dead letter keeps, so that the letter always fits."""
 
 
-class Versions(msgspec.Struct, frozen=True, gc=False):
+class Versions(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """The models, settings and job that made a decision."""
 
     models: str
     settings: str
     job: str
     """Names the state folder that made the decision."""
+    challenger: str | None = None
+    """The retrained model that took part."""
 
 
 class Offsets(msgspec.Struct, omit_defaults=True, gc=False):
@@ -60,6 +62,8 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     """In shadow mode, where it differs: the baseline within the same guards as `proposed`."""
     amounts: dict[str, float] | None = None
     """Those that the costs depend on."""
+    model_weights: dict[str, float] | None = None
+    """Where several versions of models decide together: each one's share."""
 
 
 class Superseded(msgspec.Struct, omit_defaults=True, gc=False):
@@ -71,6 +75,7 @@ class Superseded(msgspec.Struct, omit_defaults=True, gc=False):
     proposed_cost: float | None
     proposed_baseline_cost: float | None = None
     expected_cost: float | None = None
+    challenger_saving: float | None = None
 
 
 class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
@@ -111,6 +116,8 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     """Of a held-out event: the mean over the holdout's draw. It takes `cost`'s place in a sum."""
     loss: float | None = None
     """The real loss that came with the label, even if neither side made the mistake."""
+    challenger_saving: float | None = None
+    """What the decision would have cost more without the retrained model, if one took part."""
 
 
 class DeadLetter(msgspec.Struct, gc=False):

@@ -35,8 +35,15 @@ class Processor:
 
     def __init__(self, setup: Setup, engine: Engine, job: str, partition: int) -> None:
         self.setup, self.engine, self.codec = setup, engine, Codec(setup, job, partition)
+        self._job, self._partition = job, partition
         self._losses = LossLog(partition, self.counts())
         self._baseline_log = BaselineLog(setup, engine, partition)
+
+    def swap(self, setup: Setup) -> None:
+        """To other models. What was decoded for the earlier ones must be decoded again."""
+        partitions = self.engine.config.problem.partitions
+        self.engine.swap(setup.engine.for_partition(self._partition, partitions))
+        self.setup, self.codec = setup, Codec(setup, self._job, self._partition)
 
     def score(self, batch: MicroBatch) -> ScoredBatch:
         """The usable messages, with the events' scores. It changes no state."""

@@ -61,6 +61,8 @@ class Learned:
     """From the scores alone and the key's correction, and so in no feature."""
     shared: bool = False
     """The conditions are those of the model that all keys share, and count all keys' labels."""
+    beside_others: bool = False
+    """Other models decide too. The `recalibration` then includes all that they add."""
 
 
 @dataclass(frozen=True)
@@ -119,9 +121,8 @@ class Reasons:
             yield _part(learned.remainder, "smaller conditions")
             yield _part(learned.common, "all events" + " of this key" * (not learned.shared))
         own = " and this key's correction" * learned.shared
-        yield _part(
-            learned.recalibration, f"recalibration of the scores{own}, which is in no feature"
-        )
+        rest = "and other models" if learned.beside_others else "which is in no feature"
+        yield _part(learned.recalibration, f"recalibration of the scores{own}, {rest}")
 
 
 class KeyHistory(NamedTuple):
@@ -135,12 +136,13 @@ class Explainer:
     """Gives reasons under one setup, which has models."""
 
     def __init__(self, setup: Setup) -> None:
-        assert setup.scorer
-        self.setup, self._scorer = setup, setup.scorer
+        assert setup.scorers
+        self.setup, self._scorer = setup, setup.scorers.deployed
+        self._own_features = setup.scorers.for_deployed
 
     def reasons(self, event: ScoredBatch, key: KeyHistory | str) -> Reasons:
         """For a batch of one event that the models scored. A text says why there is no learner."""
-        scores, features = event.scores.classes[0], event.events.features[0]
+        scores, features = event.scores.classes[0], self._own_features(event.events.features)[0]
         mean, learned, notes = mean_scores(scores[None])[0], None, {}
         learner = None if isinstance(key, str) else KeyCopy(self.setup.engine, key.state)
         if isinstance(key, str) or not learner or learner.gate_is_shut:
@@ -187,6 +189,7 @@ class Explainer:
             found.remainder,
             shift - by_leaves,
             learner.is_shared,
+            bool(self.setup.problem.lineup.others),
         )
 
     def _value(self, features: Floats32, column: int) -> float | str | None:

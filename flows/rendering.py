@@ -22,6 +22,8 @@ from matplotlib.figure import Figure
 
 from learners.arrays import Array, Ints
 
+WIDTH = 9.0
+"""Of a chart, in inches."""
 INK = "#1c2530"
 MUTED = "#66717e"
 GRID = "#e6e9ed"
@@ -80,7 +82,7 @@ def chart_style() -> Iterator[None]:
         yield
 
 
-def new_figure(width: float = 9.0, height: float = 3.2) -> Figure:
+def new_figure(width: float = WIDTH, height: float = 3.2) -> Figure:
     return Figure(figsize=(width, height))
 
 

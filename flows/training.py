@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from flows.errors import JobError
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import MAX_NAMES, Vocabulary, load_vocabulary
-from learners.arrays import Ints
+from learners.arrays import Floats, Ints
 from learners.classifiers.folder import model_paths
 from learners.classifiers.training import Examples, train_classifiers
 from producers.tables.reader import Table, open_table
@@ -22,6 +22,7 @@ _HARMLESS = frozenset({
     "negative", "no", "normal", "ok", "safe",
 })
 # fmt: on
+_MOST_WEIGHT = 1e12
 _AS_A_FEATURE = {
     "baseline": "your present system's action, it cannot be the baseline for these models",
     "loss": "the real loss, it gives the label away, and new events will not have it",
@@ -64,20 +65,34 @@ def _read_examples(table: Table, settings: Settings, max_rows: int | None) -> Ex
     chosen = np.zeros(table.rows, bool)
     chosen[np.random.default_rng(0).choice(table.rows, size, replace=False)] = True
     features, labels = np.empty((size, table.width), np.float32), np.empty(size, np.int64)
-    read = kept = 0
+    weights, read, kept = np.ones(size), 0, 0
     for chunk in table.chunks():
         assert chunk.features is not None
         own = np.array([-1 if value is None else codes[value] for value in chunk.labels])
         keep = (own >= 0) & chosen[read : read + len(chunk)]
         end = kept + int(keep.sum())
         features[kept:end], labels[kept:end] = chunk.features[keep], own[keep]
+        if chunk.weights is not None:
+            weights[kept:end] = np.where(np.isnan(chunk.weights), 1.0, chunk.weights)[keep]
         read, kept = read + len(chunk), end
     features, labels, names = features[:kept], labels[:kept], vocabulary.labels
     if settings.table.features is None:
         _warn_of_roles_as_features(table, features)
     if not settings.decisions.labels and _first_is_positive(names, labels):
         labels, names = 1 - labels, names[::-1]
-    return Examples(features, labels, names, table.feature_names, table.categories)
+    examples = Examples(features, labels, names, table.feature_names, table.categories)
+    return examples._replace(weights=_checked_weights(weights[:kept], table, settings))
+
+
+def _checked_weights(weights: Floats, table: Table, settings: Settings) -> Floats | None:
+    if not ((weights >= 0) & (weights <= _MOST_WEIGHT)).all() or (
+        len(weights) and not weights.any()
+    ):
+        raise JobError(
+            f"{table.path}: column {settings.table.label_weight} must hold weights from 0 to "
+            f'{_MOST_WEIGHT:g}, not all 0; if it means something else, set table.label_weight = ""'
+        )
+    return None if (weights == 1).all() else weights
 
 
 def _warn_of_roles_as_features(table: Table, features: NDArray[np.float32]) -> None:

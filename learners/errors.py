@@ -9,5 +9,5 @@ class DamageError(LearnerError):
     """Stored state is missing, fails its checksum, or holds a value that cannot be right."""
 
     def __init__(self, place: object, problem: str, advice: str) -> None:
-        self.finding = f"{place} is damaged ({problem})"
+        self.problem, self.finding = problem, f"{place} is damaged ({problem})"
         super().__init__(f"{self.finding}; {advice}")

@@ -43,6 +43,16 @@ class KeyedState:
             self._arrays[name][self.slots : slots] = value
         self.slots = slots
 
+    def take_over(self, other: "KeyedState", sources: Mapping[str, str]) -> None:
+        """Its slots, and by name these of its arrays, which are not copied."""
+        self.slots, self._capacity = other.slots, other._capacity
+        for name, value in self.initial.items():
+            if name in sources:
+                self._arrays[name] = other[sources[name]]
+            else:
+                self._arrays[name] = _blank(self._capacity, value)
+                self._arrays[name][: self.slots] = value
+
     def check(self, slots: Ints) -> None:
         """Refuse stored keys whose values would lead a compiled loop out of its arrays."""
         for name, (least, most) in self.limits.items():

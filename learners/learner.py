@@ -28,6 +28,8 @@ class Learner(ABC):
     feedback: ClassVar[tuple[FeedbackKind, ...]] = ("full",)
     """The kinds of feedback that it can learn from."""
     backtest_only: ClassVar[bool] = False
+    takes_lineups: ClassVar[bool] = False
+    """Whether several sets of models can decide together, so that a swap forgets nothing."""
     earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {}
     """By the `RULES` number that changed them, the options that were the defaults before."""
 
@@ -40,6 +42,8 @@ class Learner(ABC):
     context_fields: Mapping[str, np.dtype[Any]] = {}
     """What is saved with each decision, such as `{"votes": np.dtype((np.uint8, (12,)))}`."""
     uses_leaves: bool = False
+    input_fields: Mapping[str, np.dtype[Any]] = {}
+    """What the other models of a lineup say of an event. It comes with the decision context."""
 
     @abstractmethod
     def process(self, batch: Batch) -> None:

@@ -1,7 +1,7 @@
 """What a learner is told once, when it is built."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from learners.arrays import Floats
 from learners.costs import CostModel
 
 FeedbackKind = Literal["full", "selective", "chargeback", "bandit"]
+MOST_DEPLOYED = 3
+"""How many of the user's sets of models can decide together. A challenger comes on top."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,51 @@ class LeafLayout:
     """The model's place among the scores."""
     counts: tuple[int, ...]
     """Leaves in each tree. In a model of K > 2 classes, tree t adds to class t mod K."""
+
+    @property
+    def stored_type(self) -> str:
+        return "u1" if max(self.counts, default=0) <= 256 else "<u2"
+
+
+@dataclass(frozen=True)
+class ModelSet:
+    """One folder of models, as a learner sees it."""
+
+    version: str
+    models: int
+    leaves: LeafLayout
+
+    def fields(self, labels: int) -> dict[str, np.dtype[Any]]:
+        """What a decision keeps of them, unless they are the deployed ones."""
+        return {
+            "scores": np.dtype((np.float64, (self.models, labels))),
+            "leaves": np.dtype((self.leaves.stored_type, (len(self.leaves.counts),))),
+            "has_leaves": np.dtype(bool),
+            "threshold_action": np.dtype(np.uint16),
+        }
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """The models that decide beside the deployed ones."""
+
+    earlier: tuple[ModelSet, ...] = ()
+    """Those that were deployed before and are not retired yet, the oldest first."""
+    challenger: ModelSet | None = None
+    """The latest from retraining."""
+
+    @property
+    def others(self) -> tuple[ModelSet, ...]:
+        return (*self.earlier, self.challenger) if self.challenger else self.earlier
+
+    def is_challenger(self, version: str) -> bool:
+        return self.challenger is not None and self.challenger.version == version
+
+    def versions(self, deployed: str) -> list[str]:
+        """Of all that decide, in the order in which they joined. A challenger comes last."""
+        versions = [one.version for one in self.others]
+        versions.insert(len(self.earlier), deployed)
+        return versions
 
 
 @dataclass(frozen=True)
@@ -35,6 +82,7 @@ class Problem:
     """Whether keys learn together, where the learner can."""
     partitions: int = 1
     """Among how many engines the keys are divided."""
+    lineup: Lineup = Lineup()
 
     @property
     def is_sampled(self) -> bool:

@@ -1,6 +1,7 @@
 """A table's timeline as the engine's input, in batches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,13 @@ from flows.errors import JobError
 from flows.settings.setup import Setup
 from learners.arrays import Bools, Floats, Ints
 from learners.batch import NO_LABEL
+from learners.classifiers.features import Conversion, FeatureSet
 from learners.costs import NEGATIVE
 from learners.engine.inputs import (
     Events,
     Labels,
     ScoredBatch,
+    Scores,
     selected,
     steps_from,
 )
@@ -36,19 +39,27 @@ class TableBatch(NamedTuple):
     """By event: its `truth` is not the table's, but the label that silence means."""
 
 
-def batches_of(setup: Setup, stream: StreamBatch, size: int) -> Iterator[TableBatch]:
-    """Of at most `size` events each. With chargebacks, no negative label comes."""
+def batches_of(
+    setup: Setup,
+    stream: StreamBatch,
+    size: int,
+    cuts: Sequence[int] = (),
+    score: Callable[[Events], Scores] | None = None,
+) -> Iterator[TableBatch]:
+    """Of at most `size` events each, and cut at these times. Each is scored when it is taken.
+
+    With chargebacks, no negative label comes.
+    """
     events, labels = events_of(setup, stream.events), labels_of(setup, stream.labels)
     truth = _label_indices(setup, stream.events.labels)
     first_label = 0
-    for start in range(0, max(1, len(truth)), size):
-        rows = slice(start, start + size)
+    starts = {*range(0, len(truth), size), *events.times.searchsorted(cuts).tolist()}
+    for rows in starmap(slice, pairwise([*sorted(starts - {len(truth)} | {0}), len(truth)])):
         last_label = stream.labels_before[rows.stop] if rows.stop < len(truth) else len(labels.ids)
         own = selected(events, rows)
         steps = steps_from(stream.labels_before[rows] - first_label, last_label - first_label)
-        scored = ScoredBatch(
-            own, setup.score(own), selected(labels, slice(first_label, last_label)), steps
-        )
+        scores = (score or setup.score)(own)
+        scored = ScoredBatch(own, scores, selected(labels, slice(first_label, last_label)), steps)
         if setup.problem.feedback == "chargeback":
             scored = scored.keeping(np.ones(len(own.ids), bool), scored.labels.values != NEGATIVE)
         losses = None if stream.events.losses is None else stream.events.losses[rows]
@@ -70,7 +81,8 @@ def without_refused(setup: Setup, batch: TableBatch, set_aside: SetAside) -> Tab
     return TableBatch(batch.scored.keeping(kept), *columns)
 
 
-def events_of(setup: Setup, chunk: EventChunk) -> Events:
+def events_of(setup: Setup, chunk: EventChunk, given: FeatureSet | None = None) -> Events:
+    """`given` are the chunk's features, if they may not be those of the set-up."""
     count = len(chunk)
     scores = (
         np.full((count, setup.score_width), np.nan)
@@ -82,8 +94,12 @@ def events_of(setup: Setup, chunk: EventChunk) -> Events:
     features = np.empty((count, 0), np.float32) if chunk.features is None else chunk.features
     contexts = setup.context_indices(chunk.contexts or [None] * count)
     events = Events(chunk.ids, chunk.keys, chunk.times, contexts, features, scores)
+    if given and setup.features and given != setup.features:
+        events = events._replace(features=Conversion(given, setup.features)(features))
     return events._replace(
-        amounts=table_amounts(setup, features, chunk.amounts),
+        amounts=table_amounts(
+            setup.problem.costs, given or setup.features, features, chunk.amounts
+        ),
         baselines=setup.baseline_indices(chunk.baselines or []),
     )
 

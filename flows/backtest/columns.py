@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from flows.backtest.batches import TableBatch
 from flows.backtest.policy_run import PolicyRun
 from flows.backtest.prices import action_prices
 from learners.arrays import Bools, Floats, Ints
 from learners.engine.results import Decisions
-from learners.engine.scoring import published_scores
+from learners.engine.scoring import beliefs, published_scores
 
 _TIME = pa.timestamp("ms", "UTC")
 
@@ -59,6 +60,15 @@ def decision_rows(
     for other, its in zip(runs[1:], made[1:], strict=True):
         columns[other.record.column] = _names(actions, its.table[own])
     return pa.record_batch(columns)
+
+
+def mean_beliefs(scores: pa.Array | pa.ChunkedArray, labels: int) -> Floats:
+    """[event, label], from the column `scores`. A swap can change how many a row has."""
+    widths, belief = np.asarray(pc.list_value_length(scores)), np.empty((len(scores), labels))
+    for width in np.unique(widths).tolist():
+        own = np.asarray(pc.list_flatten(scores.filter(widths == width)), np.float64)
+        belief[widths == width] = beliefs(own.reshape(-1, width), labels)
+    return belief
 
 
 def _names(names: Sequence[str], places: Ints, missing: Bools | None = None) -> pa.Array:

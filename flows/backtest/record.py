@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from flows.backtest.blanks import Blanks
 from flows.backtest.set_aside import SetAside
@@ -12,6 +12,16 @@ from learners.arrays import Floats
 from learners.costs import CostModel
 from learners.engine.config import EngineConfig
 from learners.problem import FeedbackKind
+
+
+class Arrival(NamedTuple):
+    """A set of models that joined."""
+
+    time: int | None
+    """None for the first."""
+    version: str
+    folder: str | None
+    """None for a challenger."""
 
 
 @dataclass
@@ -29,6 +39,10 @@ class LearnerRecord:
     """The experts' weights at those times, averaged over the events' keys."""
     keys: dict[str, dict[str, Any]] = field(default_factory=dict)
     """`Learner.describe` for each key at the end."""
+    arrivals: list[Arrival] = field(default_factory=list)
+    model_weights: list[dict[str, float]] = field(default_factory=list)
+    """By version, the mean weights in the decisions up to each of the `weight_times`."""
+    training_seconds: float = 0.0
 
 
 @dataclass

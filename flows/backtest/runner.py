@@ -19,14 +19,18 @@ from flows.backtest.maturity import matured, with_clocks
 from flows.backtest.policy_run import PolicyRun
 from flows.backtest.record import BacktestRecord
 from flows.backtest.set_aside import SetAside
-from flows.backtest.setups import cost_columns, learner_setups
+from flows.backtest.setups import WITHOUT_RETRAINING, cost_columns, learner_setups
 from flows.backtest.suspect_blocks import BlockTally
+from flows.backtest.swaps import Swap, SwapSchedule
 from flows.errors import JobError
 from flows.settings.setup import Setup, load_models, wanted_features
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder
 from flows.state.warm import BACKTEST_STATE
 from learners.batch import NO_LABEL
+from learners.classifiers.scorers import Scorers
+from learners.engine.inputs import Events, Scores
+from learners.engine.scoring import score
 from producers.progress import ProgressBar
 from producers.tables.chunks import StreamBatch
 from producers.tables.reader import Table, open_table
@@ -46,18 +50,21 @@ def run_backtest(
     learners: Sequence[str] = (),
     label_delay: str | None = None,
     missing_labels: float = 0.0,
+    swaps: Sequence[Swap] = (),
 ) -> BacktestRecord:
     """Over a table's path, or a data frame.
 
     Writes decisions.parquet and the first learner's final state, both or neither.
     """
     scorer = load_models(settings)
-    wanted, fields = wanted_features(scorer), cost_columns(settings, scorer)
+    schedule = SwapSchedule(swaps, settings, scorer)
+    wanted, fields = wanted_features(schedule.features), cost_columns(settings, schedule.features)
+    scorers = Scorers(scorer, features=schedule.features) if scorer else None
     with ExitStack() as stack:
         table = stack.enter_context(
             open_table(given, settings.table, wanted, fields, settings.models.score_range)
         )
-        setups = learner_setups(settings, scorer, table, learners)
+        setups = learner_setups(settings, scorers, table, learners)
         stream = timeline(
             table, label_delay, missing_share=missing_labels, seed=settings.decisions.seed
         )
@@ -66,11 +73,12 @@ def run_backtest(
         staging = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=out)))
         runs: list[PolicyRun] = []
         for setup in setups:
-            column = f"action_{setup.learner}" if runs else "action"
-            run = PolicyRun(setup, staging / setup.learner, column)
+            is_again = runs and setup.learner == setups[0].learner
+            name = WITHOUT_RETRAINING if is_again else setup.learner
+            run = PolicyRun(setup, staging / name, name, f"action_{name}" if runs else "action")
             runs.append(stack.enter_context(closing(run)))
         blanks = _blanks(setups[0], table, missing_labels, progress)
-        replay = _Replay(runs, table, blanks)
+        replay = _Replay(runs, table, blanks, schedule)
         with progress("Deciding", table.rows) as advance:
             _write(staging / "decisions", replay.rows(stream, advance))
         records = [run.finish() for run in runs]
@@ -99,7 +107,7 @@ def run_backtest(
         replay.set_aside,
         replay.named_baselines,
         blanks,
-        setups[0].warnings(len(runs[0].engines)),
+        setups[0].warnings(len(runs[0].engines)) + schedule.warnings(),
         learned,
         replay.blocks.finish(),
     )
@@ -129,8 +137,10 @@ def _blanks(setup: Setup, table: Table, missing: float, progress: ProgressBar) -
 class _Replay:
     """Gives a table's stream to every learner, and counts what it meets on the way."""
 
-    def __init__(self, runs: list[PolicyRun], table: Table, blanks: Blanks | None) -> None:
-        self._runs, self._rows, self._blanks = runs, table.rows, blanks
+    def __init__(
+        self, runs: list[PolicyRun], table: Table, blanks: Blanks | None, schedule: SwapSchedule
+    ) -> None:
+        self._runs, self._rows, self._blanks, self._schedule = runs, table.rows, blanks, schedule
         self.set_aside, self.named_baselines = SetAside(), 0
         self.learned = LearnedCollector(runs[0].setup)
         self.blocks = BlockTally(runs[0].setup, named=names_actions(runs[0].setup, table))
@@ -140,7 +150,8 @@ class _Replay:
     ) -> Iterator[pa.RecordBatch]:
         runs, rows, setup, done = self._runs, self._rows, self._runs[0].setup, 0
         size = min(max(rows // _WEIGHT_SAMPLES, _BATCH_EVENTS[0]), _BATCH_EVENTS[1])
-        for whole in chain.from_iterable(batches_of(setup, part, size) for part in stream):
+        parts = (batches_of(setup, one, size, self._schedule.times, self._score) for one in stream)
+        for whole in chain.from_iterable(parts):
             batch, count = without_refused(setup, whole, self.set_aside), len(whole.truth)
             if self._blanks:
                 batch = self._blanks.filled(setup, batch)
@@ -159,6 +170,14 @@ class _Replay:
             advance(count)
         if self.set_aside.events == done:
             raise JobError(f"no row can be decided: {'; '.join(self.set_aside.causes)}")
+
+    def _score(self, events: Events) -> Scores:
+        """By the models that are deployed at the first event. Each run adds its own others."""
+        for folder, scorer in self._schedule.due(events.times[0]) if len(events.ids) else ():
+            for run in self._runs:
+                run.swap(scorer, str(folder), int(events.times[0]))
+            self.learned = LearnedCollector(self._runs[0].setup)
+        return score(self._runs[0].setup.scorers, self._runs[0].setup.problem, events)
 
 
 def _write(path: Path, batches: Iterator[pa.RecordBatch]) -> None:

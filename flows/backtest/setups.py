@@ -9,18 +9,20 @@ from msgspec.structs import replace
 from flows.amounts import other_fields
 from flows.errors import JobError
 from flows.settings.setup import Setup, check_learner_options, resolve_setup
-from flows.settings.tree import DecisionSettings, Settings
+from flows.settings.tree import DecisionSettings, RetrainSettings, Settings
 from flows.settings.vocabulary import load_vocabulary
-from learners.classifiers.scorer import Scorer
+from learners.classifiers.features import FeatureSet
+from learners.classifiers.scorers import Scorers
 from learners.errors import LearnerError
 from learners.registry import option_names
 from producers.tables.reader import Table
 
 REFERENCE = "boltzmann"
 """The paper's learner, which every report shows."""
+WITHOUT_RETRAINING = "no-retraining"
 
 
-def cost_columns(settings: Settings, scorer: Scorer | None) -> list[str]:
+def cost_columns(settings: Settings, features: FeatureSet | None) -> list[str]:
     """The costs' fields that need a column. The table has yet to tell its labels and actions."""
     costs = settings.costs
     if not costs.matrix:
@@ -29,23 +31,28 @@ def cost_columns(settings: Settings, scorer: Scorer | None) -> list[str]:
         actions = tuple(map(str, range(len(costs.matrix[0]))))
         settings = replace(settings, decisions=DecisionSettings(actions=actions))
     try:
-        return other_fields(load_vocabulary(settings, None).costs, scorer)
+        return other_fields(load_vocabulary(settings, None).costs, features)
     except JobError:
         # `learner_setups` says what is wrong, in terms of the real labels.
         return []
 
 
 def learner_setups(
-    settings: Settings, scorer: Scorer | None, table: Table, learners: Sequence[str]
+    settings: Settings, scorer: Scorers | None, table: Table, learners: Sequence[str]
 ) -> list[Setup]:
-    """An option in `[learner]` goes to each of the learners that has it."""
+    """An option in `[learner]` goes to each of the learners that has it. Only the first retrains,
+    and is then also run without."""
     if scorer is None:
         settings = _for_precomputed(settings, table)
     names = list(dict.fromkeys(name.lower() for name in learners))
     if names:
         check_learner_options(settings.learner, names)
-    setups = [resolve_setup(_for_learner(settings, name), scorer) for name in names]
-    setups = setups or [resolve_setup(settings, scorer)]
+    first = _for_learner(settings, names[0]) if names else settings
+    settings = replace(settings, retrain=RetrainSettings())
+    setups = [resolve_setup(first, scorer)]
+    if setups[0].retrains:
+        setups.append(resolve_setup(replace(first, retrain=settings.retrain), scorer))
+    setups += [resolve_setup(_for_learner(settings, name), scorer) for name in names[1:]]
     check_table(setups[0], table.path, table.label_values, table.score_width)
     if all(setup.learner != REFERENCE for setup in setups):
         # It cannot run on every problem, and nobody asked for it.

@@ -20,9 +20,15 @@ def backtest(
         list[str] | None,
         Option("--learner", metavar="NAME", help="Repeat it to compare learners (adaptive)."),
     ] = None,
+    swap: Annotated[
+        list[str] | None,
+        Option("--swap", metavar="TIME=DIR", help="Change to these models then. Repeatable."),
+    ] = None,
     label_delay: options.LabelDelay = None,
     missing_labels: options.MissingLabels = 0.0,
     sharing: options.Sharing = None,
+    retrain: options.Retrain = None,
+    keep_features: options.KeepFeatures = None,
     baseline_threshold: options.BaselineThreshold = None,
     score_range: options.ScoreRange = None,
     fp_cost: options.FalsePositiveCost = None,
@@ -45,6 +51,7 @@ def backtest(
 ) -> None:
     """Run the job's scorer and engine over history, and report what it would have saved."""
     from flows.backtest.runner import run_backtest
+    from flows.backtest.swaps import parse_swap
     from flows.report.evaluation import evaluate
     from flows.report.page import write_results
 
@@ -62,6 +69,8 @@ def backtest(
         shadow=shadow,
         seed=seed,
         sharing=sharing,
+        retrain=retrain,
+        keep_features=keep_features,
         shards=shards,
         partitions=partitions,
     )
@@ -73,13 +82,14 @@ def backtest(
         learners=learner or (),
         label_delay=label_delay,
         missing_labels=missing_labels,
+        swaps=[parse_swap(text) for text in swap or ()],
     )
     facts = write_results(evaluation := evaluate(record), out)
     for warning in facts["warnings"]:
         err.print(f"warning: {printable(warning)}")
     say(facts["headline"])
-    if facts["chargeback"]:
-        say(facts["chargeback"]["sentence"])
+    for part in filter(None, (facts["chargeback"], facts["retraining"])):
+        say(part["sentence"])
     rows = {facts["baseline"]["name"]: facts["proposed_baseline"] or facts["baseline"]}
     rows |= facts["learners"] | ({facts["learner"]: facts["proposed"]} if facts["proposed"] else {})
     width = max(17, *map(len, rows))

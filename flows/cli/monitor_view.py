@@ -62,6 +62,8 @@ def _parts(figures: Figures) -> Iterator[RenderableType]:
     for headline in wording.headlines(figures):
         headlines.add_row(*map(Text, headline))
     yield from ("", headlines)
+    if lines := wording.model_lines(figures):
+        yield from map(_line, ["", *lines])
     if scope.actions:
         yield from ("", _actions(figures))
     if scope.drifts:

@@ -86,3 +86,11 @@ Seed = Annotated[int | None, Option("--seed", help="Fixes the random draws.")]
 MissingLabels = Annotated[
     float, Option("--missing-labels", metavar="SHARE", help="This share of labels never come.")
 ]
+Retrain = Annotated[
+    bool | None,
+    Option("--retrain/--no-retrain", help="Keep labelled events, and train challengers on them."),
+]
+KeepFeatures = Annotated[
+    bool | None,
+    Option("--keep-features/--no-keep-features", help="Keep labelled events, for export alone."),
+]

@@ -67,7 +67,7 @@ def replay(
         from learners.classifiers.scorer import load_scorer
 
         scorer = load_scorer(Path(settings.models.path))
-        wanted = wanted_features(scorer)
+        wanted = wanted_features(scorer.features)
     fields = _cost_fields(settings, scorer) if scorer else []
     with open_table(table, settings.table, wanted, fields, settings.models.score_range) as source:
         if source.categories and not wanted:
@@ -140,7 +140,7 @@ def _cost_fields(settings: Settings, scorer: "Scorer") -> list[str]:
     from flows.amounts import other_fields
     from producers.messages.formats import EVENT_FIELDS
 
-    fields = other_fields(_vocabulary(settings, scorer).costs, scorer)
+    fields = other_fields(_vocabulary(settings, scorer).costs, scorer.features if scorer else None)
     return [field for field in fields if field not in EVENT_FIELDS]
 
 

@@ -36,6 +36,8 @@ def run(
         str | None, Option("--learner", metavar="NAME", help="The learner (adaptive).")
     ] = None,
     sharing: options.Sharing = None,
+    retrain: options.Retrain = None,
+    keep_features: options.KeepFeatures = None,
     baseline_threshold: options.BaselineThreshold = None,
     score_range: options.ScoreRange = None,
     fp_cost: options.FalsePositiveCost = None,
@@ -85,6 +87,8 @@ def run(
         max_fpr=max_fpr,
         seed=seed,
         sharing=sharing,
+        retrain=retrain,
+        keep_features=keep_features,
         learner=learner,
         shadow=shadow,
         freeze=freeze,

@@ -25,7 +25,7 @@ def inspect(folder: options.State = None, config: options.Config = None) -> None
     """Print each partition's offsets, versions, keys and counts, as JSON."""
     from flows.state.inspection import describe
 
-    out.print(json.dumps(describe(_state(folder, config)), indent=2))
+    out.print(json.dumps(describe(state_folder(folder, config)), indent=2))
 
 
 @state.command()
@@ -37,7 +37,7 @@ def backup(
     """Copy the state, also while the job runs. The copy serves as --state."""
     from flows.state.backup import back_up
 
-    back_up(_state(folder, config), target)
+    back_up(state_folder(folder, config), target)
     out.print(f"Backed up to {target}")
 
 
@@ -54,7 +54,7 @@ def reset(
     from flows.state import resets
     from flows.state.inspection import key_names
 
-    stored = _state(folder, config)
+    stored = state_folder(folder, config)
     if (key is None) != everything:
         raise JobError("give either a KEY or --all")
     checkpoints = stored.checkpoints()
@@ -91,7 +91,7 @@ def skip(
     from flows.job.skipping import skip_ahead
 
     settings = load_settings(config, flag_settings(brokers=brokers))
-    moves = list(skip_ahead(settings, _state(folder, config), partition or ()))
+    moves = list(skip_ahead(settings, state_folder(folder, config), partition or ()))
     for number, before, after in moves:
         out.print(
             f"Partition {number}: events {before.events:,} to {after.events:,}, labels "
@@ -102,7 +102,7 @@ def skip(
         out.print("There was nothing to skip.")
 
 
-def _state(folder: Path | None, config: Path | None) -> "StateFolder":
+def state_folder(folder: Path | None, config: Path | None) -> "StateFolder":
     from flows.state.folder import StateFolder
 
     return StateFolder(Path(load_settings(config, flag_settings(state=folder)).job.state))

@@ -14,7 +14,7 @@ import numpy as np
 from flows.codecs.features import FeatureReader, Unusable
 from flows.codecs.fields import AmountReader
 from flows.settings.setup import Setup
-from learners.arrays import Floats, Ints
+from learners.arrays import Floats, Floats32, Ints
 from learners.batch import COST_ONLY, NO_LABEL
 from learners.engine.inputs import NO_TIMESTAMP, Events, Labels
 from learners.engine.scoring import are_probabilities
@@ -85,7 +85,7 @@ class Decoder:
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._features = FeatureReader(setup.scorer)
+        self._features = FeatureReader(setup.scorers)
         self._amounts = AmountReader(setup) if setup.problem.costs.fields else None
 
     def events(
@@ -95,8 +95,7 @@ class Decoder:
         scores = np.full((count, self._setup.score_width), np.nan)
         rejections: dict[int, Rejection] = {}
         if plain := self._plain_binary(messages):
-            headers, numbers = plain
-            features = np.frombuffer(numbers, "<f4").reshape(count, width)
+            headers, features = plain
         else:
             features, headers = np.zeros((count, width), np.float32), []
             for row, message in enumerate(messages):
@@ -146,10 +145,15 @@ class Decoder:
         columns = np.array(values, np.int64), costs, timestamps, losses, ranks
         return Labels(ids, keys, times, *columns), rejections
 
-    def _plain_binary(self, messages: Sequence[bytes]) -> tuple[list[Header], bytearray] | None:
+    def _plain_binary(self, messages: Sequence[bytes]) -> tuple[list[Header], Floats32] | None:
         """The headers and all features at once, if every message is a faultless binary event."""
-        size, start = 4 * self._features.width, BINARY_PREFIX.size
-        if not messages or not size or max(map(len, messages)) > formats.MAX_MESSAGE_BYTES:
+        start = BINARY_PREFIX.size
+        size = (
+            len(messages[0]) - start - int.from_bytes(messages[0][2:start], "little")
+            if messages
+            else 0
+        )
+        if size <= 0 or size % 4 or max(map(len, messages)) > formats.MAX_MESSAGE_BYTES:
             return None
         texts = [message[start:-size] for message in messages]
         prefixes = np.frombuffer(b"".join([message[:start] for message in messages]), np.uint8)
@@ -158,14 +162,16 @@ class Decoder:
             return None
         try:
             headers = list(map(_decode_plain_header, texts))
-            for version, layout in {(header.version, header.layout) for header in headers}:
+            forms = {(header.version, header.layout) for header in headers}
+            for version, _ in forms:
                 _check_version(version)
-                self._features.check_layout(layout)
+            order, *others = {self._features.order(size // 4, layout) for _, layout in forms}
         except (Unusable, *_UNREADABLE):
             return None
-        if max(map(len, texts)) >> 16:
+        if others or max(map(len, texts)) >> 16:
             return None
-        return headers, bytearray().join([message[-size:] for message in messages])
+        numbers = bytearray().join([message[-size:] for message in messages])
+        return headers, order.convert(np.frombuffer(numbers, "<f4").reshape(len(messages), -1))
 
     def _plain_labels(
         self, messages: Sequence[bytes]
@@ -192,8 +198,7 @@ class Decoder:
             _check_version(message[1])
             header = _decode_header(text)
             _check_version(header.version)
-            self._features.check_layout(header.layout)
-            features[:] = self._features.from_bytes(numbers)
+            features[:] = self._features.from_bytes(numbers, header.layout)
             return header
         try:
             event = _decode_event(message)
@@ -202,8 +207,7 @@ class Decoder:
         _check_version(event.version)
         has_features = bytes(memoryview(event.features)[:4]) not in (b"", b"null")
         if has_features and (self._setup.scorer or event.scores is None):
-            self._features.check_layout(event.layout)
-            features[:] = self._features.from_json(event.features)
+            features[:] = self._features.from_json(event.features, event.layout)
         elif event.scores is not None:
             scores[:] = self._precomputed(event.scores)
         else:

@@ -9,7 +9,7 @@ import numpy as np
 
 from flows.messages import CERTAIN, VERSION, Decision, Offsets, Outcome, Superseded, Versions
 from flows.settings.setup import Setup
-from learners.arrays import Array, Bools, Ints
+from learners.arrays import Array, Bools, Floats, Ints
 from learners.batch import NO_LABEL
 from learners.costs import ALLOW
 from learners.engine.inputs import Events
@@ -26,6 +26,25 @@ def _where(present: Bools, values: Array) -> Iterable[Any]:
     return np.where(present, values, None).tolist() if present.any() else repeat(None)  # type: ignore[call-overload]
 
 
+def _objects(names: Sequence[str], rows: Floats | None) -> Iterable[dict[str, float] | None]:
+    if rows is None:
+        return repeat(None)
+    return (dict(zip(names, row, strict=True)) for row in rows.tolist())
+
+
+def _scores(group: Outcomes) -> list[list[float]]:
+    """As the decisions gave them, whichever models were deployed then."""
+    earlier = {
+        row: own
+        for first, scores in group.published
+        for row, own in enumerate(published_scores(scores).tolist(), first)
+    }
+    if "scores" not in group.table:
+        return [earlier[row] for row in group.rows.tolist()]
+    own: list[list[float]] = published_scores(group.table["scores"][group.rows]).tolist()
+    return [*map(earlier.get, group.rows.tolist(), own)] if earlier else own
+
+
 def _dates(times: Ints) -> list[int]:
     """An assumed label can fall after the year 9999, and state format 1 can hold such a time."""
     return np.minimum(np.maximum(times, EARLIEST), LATEST).tolist()  # type: ignore[no-any-return]
@@ -36,7 +55,13 @@ class Encoder:
 
     def __init__(self, setup: Setup, job: str, partition: int) -> None:
         self._setup, self._partition = setup, partition
-        self._versions = Versions(setup.models_version, setup.settings_version, job)
+        retrained = setup.problem.lineup.challenger
+        self._versions = Versions(
+            setup.models_version,
+            setup.settings_version,
+            job,
+            retrained.version if retrained else None,
+        )
         self._actions = np.array(setup.vocabulary.actions, object)
         # NO_LABEL and COST_ONLY index from the end.
         self._labels = np.array([*setup.vocabulary.labels, None, None], object)
@@ -56,9 +81,9 @@ class Encoder:
             made.held_out.tolist(),
             _where(limited != table["baseline"], self._actions[limited]),
         ]
-        if events.amounts is not None:
-            fields = self._setup.problem.costs.fields
-            optional.append(dict(zip(fields, row, strict=True)) for row in events.amounts.tolist())
+        weights = table["model_weights"].round(3) if "model_weights" in table else None
+        optional.append(_objects(self._setup.problem.costs.fields, events.amounts))
+        optional.append(_objects(self._setup.engine.policy.versions, weights))
         decisions = map(
             Decision,
             repeat(VERSION),
@@ -131,7 +156,7 @@ class Encoder:
             self._labels[costs.label].tolist(),
             self._actions[table["action"][rows]].tolist(),
             map(self._by_action, *table["probabilities"][rows].T.tolist()),
-            published_scores(table["scores"][rows]).tolist(),
+            _scores(group),
             # msgspec writes NaN as null.
             costs.cost.tolist(),
             self._actions[table["baseline"][rows]].tolist(),
@@ -147,6 +172,7 @@ class Encoder:
             _where(held, self._actions[held_back]),
             _where(held, costs.expected_cost),
             _where(matches["priced_by"] == REAL_LOSS, matches["cost"]),
+            _where(~np.isnan(costs.challenger_saving), costs.challenger_saving),
         )
         return map(self._encode, outcomes)
 
@@ -161,6 +187,7 @@ class Encoder:
             _where(group.table["shadow"][group.rows], was.proposed_cost),
             _where(limited, was.proposed_baseline_cost),
             _where(held, was.expected_cost),
+            _where(~np.isnan(was.challenger_saving), was.challenger_saving),
         )
         revisions = zip(earlier, group.matches["revision"], strict=True)
         return [one if revised else None for one, revised in revisions]

@@ -22,7 +22,7 @@ class AmountReader:
 
     def __init__(self, setup: Setup) -> None:
         self._fields = setup.problem.costs.fields
-        self._columns = feature_columns(setup.problem.costs, setup.scorer)
+        self._columns = feature_columns(setup.problem.costs, setup.features)
 
     def read(
         self,

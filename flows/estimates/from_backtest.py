@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
+from flows.backtest.columns import mean_beliefs
 from flows.errors import JobError
-from flows.estimates.log import Log, Sides, beliefs, immature_note, logged_fields
+from flows.estimates.log import Log, Sides, immature_note, logged_fields
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import Vocabulary, load_vocabulary
 from learners.arrays import Floats, Ints
@@ -93,7 +94,7 @@ def _log(
     feedback: FeedbackKind,
     summary: _Summary,
 ) -> Log:
-    width, count = len(table["scores"][0]), len(table)
+    count = len(table)
     if "immature" in table.column_names:
         table = table.filter(pc.invert(table["immature"]))
         if not len(table) and feedback != "chargeback":
@@ -108,7 +109,7 @@ def _log(
             raise ValueError(column)
         return places
 
-    belief = beliefs(rows("scores", width), len(vocabulary.labels))
+    belief = mean_beliefs(table["scores"], len(vocabulary.labels))
     action, baseline, held_back = (
         actions("action"),
         actions("baseline"),

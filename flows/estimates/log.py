@@ -12,7 +12,7 @@ from flows.estimates.estimators import Estimates, Observations, estimate_cost
 from flows.settings.vocabulary import Vocabulary
 from learners.arrays import Bools, Floats, Ints
 from learners.costs import threshold_actions
-from learners.problem import FeedbackKind, mean_scores
+from learners.problem import FeedbackKind
 from producers.messages.formats import comparable_name
 
 _COST_BINS = 10
@@ -140,13 +140,6 @@ class Log:
         """Scales the matrix to the logged costs, which may be money where it has only 0 and 1."""
         expected = (self.belief * abs(self._by_label(self.action)) ** power).sum(axis=1).mean()
         return float((abs(self.paid) ** power).mean() / expected) if expected else 1.0
-
-
-def beliefs(scores: Floats, labels: int) -> Floats:
-    """[event, label], from scores as decisions publish them."""
-    if labels == 2:
-        return mean_scores(np.stack([1 - scores, scores], axis=2))
-    return mean_scores(scores.reshape(len(scores), scores.shape[1] // labels, labels))
 
 
 def immature_note(events: int) -> tuple[str, ...]:

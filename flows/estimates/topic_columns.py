@@ -21,12 +21,12 @@ from flows.codecs.outputs import (
     matches_key,
 )
 from flows.errors import JobError
-from flows.estimates.log import beliefs
 from flows.settings.formulas import MAX_FIELDS
 from flows.settings.vocabulary import Vocabulary
 from learners.arrays import Array, Floats, Ints
 from learners.batch import NO_LABEL
 from learners.costs import ALLOW, risk_of
+from learners.engine.scoring import beliefs
 
 Columns = dict[str, Array]
 Batches = Iterable[list[Message]]

@@ -13,6 +13,7 @@ from flows.job.job import Job
 from flows.job.startup import Runtime
 from flows.job.stopping import fatal_errors
 from flows.job.task import PartitionTask
+from flows.lineup.stored import editing
 from flows.processor import MicroBatch
 
 _IDLE_AFTER_SECONDS = 1.0
@@ -36,7 +37,10 @@ class MergedTopics(DynamicSource[tuple[PartitionTask, MicroBatch]]):
         job.metrics.starting(numbers)
         with fatal_errors():
             tasks = _open_tasks(self._runtime, numbers)
-            job.state.drop_unused_models(job.setup.models_version)
+            with editing(job.state) as editor:
+                editor.drop_unused_models()
+        if 0 in numbers:
+            job.lineups.lead()
         log.info(
             "Deciding with %s on partitions %s of %s (models %s, settings %s, sharing %s).",
             job.setup.learner,

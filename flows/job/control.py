@@ -13,6 +13,7 @@ from flows.kafka.broker import Broker
 from flows.kafka.consumer import offset_of
 from flows.kafka.reader import Reader
 from flows.settings.tree import Settings
+from learners.problem import MOST_DEPLOYED
 from learners.sharing.exchange import Link
 from learners.sharing.replica import RoundCache
 from learners.sharing.rounds import Report
@@ -60,7 +61,8 @@ class ControlTopic:
         self, settings: Settings, broker: Broker, partitions: int, model_bytes: int
     ) -> None:
         self._kafka, self.name, self._broker = settings.kafka, settings.topics.control_name, broker
-        self._ensure(model_bytes + model_bytes // 16 + _HEADER_BYTES)
+        limit = self._ensure(model_bytes + model_bytes // 16 + _HEADER_BYTES)
+        self._most_seed_bytes = max((limit - _HEADER_BYTES) * 16 // 17, model_bytes)
         self.batch_bytes = batch_bytes(self._kafka, [self.name])
         self.lesson_bytes = min(self.batch_bytes - _HEADER_BYTES, _MOST_LESSON_BYTES)
         # A cluster's processes all get here before any of them decides, so they find the same.
@@ -68,8 +70,9 @@ class ControlTopic:
         self._cache, self._lock = RoundCache(), threading.Lock()
         self._tails: list[_Tail] = []
 
-    def link(self, partition: int) -> Link:
-        return Link(partition, self._partitions, self._cache, self._start)
+    def link(self, partition: int, start: int | None = None) -> Link:
+        start = self._start if start is None else start
+        return Link(partition, self._partitions, self._cache, start, self._most_seed_bytes)
 
     def extent(self) -> tuple[int, int]:
         """A new leader can show an earlier end for a moment, so it waits for the real one."""
@@ -106,10 +109,11 @@ class ControlTopic:
         for tail in self._tails:
             tail.reader.close()
 
-    def _ensure(self, largest: int) -> None:
-        """The largest record holds a whole shared model, as after a change of settings."""
+    def _ensure(self, largest: int) -> int:
+        """The largest record holds a whole shared model, as after a swap. A new topic has room
+        for one with a full lineup. Returns the topic's limit."""
         if not partition_counts(self._kafka, [self.name]):
-            limit = {"max.message.bytes": str(max(largest, _USUAL_LIMIT))}
+            limit = {"max.message.bytes": str(max((MOST_DEPLOYED + 2) * largest, _USUAL_LIMIT))}
             create_topics(self._kafka, [self.name], 1, {"cleanup.policy": "delete"} | limit)
         config = topic_configs(self._kafka, [self.name]).get(self.name, {})
         if int(config.get("max.message.bytes", largest)) < largest:
@@ -117,6 +121,7 @@ class ControlTopic:
                 f"{self.name} must take the whole shared model in one record; give it a "
                 f"max.message.bytes of {largest} or more"
             )
+        return int(config.get("max.message.bytes", _USUAL_LIMIT))
 
 
 def open_control(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from flows.job.control import ControlTopic
+from flows.job.lineups import Lineups
 from flows.job.metrics import JobMetrics
 from flows.job.stopping import Stop
 from flows.settings.setup import Setup
@@ -17,6 +18,8 @@ class Job:
     """A job as the start-up checks have settled it."""
 
     setup: Setup
+    """With the models of the start. `lineups` has any that came since."""
+    lineups: Lineups
     state: StateFolder
     identity: Identity
     stop: Stop

@@ -20,8 +20,8 @@ class MergedReader:
     """Cuts a partition's two input topics into micro-batches."""
 
     def __init__(self, processor: Processor, events: Reader, labels: Reader) -> None:
-        codec, scorer = processor.codec, processor.setup.scorer
-        batch = min(_BATCH_MESSAGES, _BATCH_BYTES // (4 * (scorer.width if scorer else 1)) + 1)
+        codec, features = processor.codec, processor.setup.features
+        batch = min(_BATCH_MESSAGES, _BATCH_BYTES // (4 * (features.width if features else 1)) + 1)
         self.events = TopicBuffer(events, codec.decode_events, batch)
         self.labels = TopicBuffer(labels, codec.decode_labels, _BATCH_MESSAGES)
 

@@ -10,11 +10,14 @@ from flows.errors import JobError
 from flows.job import descriptors
 from flows.job.control import ControlTopic, open_control
 from flows.job.job import Job
+from flows.job.lineups import Lineups
 from flows.job.metrics import JobMetrics
 from flows.job.stopping import Stop, fatal_errors
 from flows.job.task import PartitionTask
 from flows.job.topics import Sink, Source
 from flows.kafka.broker import Broker, more_partitions, topics_with_offsets
+from flows.lineup.resuming import KeptModels, start_warm
+from flows.lineup.stored import settle
 from flows.settings.setup import PRECOMPUTED, Setup, check_streaming, resolve_setup
 from flows.settings.tree import Settings
 from flows.state.checkpoint import Checkpoint, lock
@@ -69,9 +72,11 @@ class Runtime:
         self._server = metrics.serve(address) if address else None
         topics = topics_with_offsets(settings.topics)
         self._state.create(new_identity(setup, topics, self._partitions))
-        identity = self._state.identity()
+        identity, models = self._state.identity(), KeptModels.of(self._state)
+        setup = settle(self._state, models, warm_start.setup if warm_start else setup)
+        lineups = Lineups(self._state, models, setup, stop)
         self.job = Job(
-            setup, self._state, identity, stop, metrics, starts, ends, warm_start, control
+            setup, lineups, self._state, identity, stop, metrics, starts, ends, warm_start, control
         )
         for warning in setup.warnings(self._partitions):
             log.warning("%s", warning)
@@ -87,6 +92,7 @@ class Runtime:
 
     def close(self) -> None:
         self._closed.set()
+        self.job.lineups.close()
         self._watcher.join(_WATCH_SECONDS)
         if not self._watcher.is_alive():
             self._broker.close()
@@ -116,6 +122,7 @@ class Runtime:
                     f"the state in {folder} belongs to the {role} topic {identity.topics[role]}, "
                     f"not {name}; go back to that, or use a new state folder"
                 )
+        self._state.lineup()
         return self._state.checkpoints()
 
     def _check_topics(self) -> int:
@@ -143,7 +150,7 @@ class Runtime:
     def _warm_start(self, setup: Setup, wanted: bool) -> WarmStart | None:
         if (source := self._settings.job.warm_start) and not wanted:
             log.info("--warm-start is ignored, since %s has its own learners.", self._state.path)
-        return WarmStart(Path(source), setup) if source and wanted else None
+        return start_warm(Path(source), setup) if source and wanted else None
 
     def _first_position(self, partition: int, start: int | str) -> Position:
         topics, broker = self._settings.topics, self._broker

@@ -15,6 +15,7 @@ from flows.job.merged_reader import MergedReader, TimeOrder
 from flows.job.peers import Peers, leave, rejoin
 from flows.job.recovery import Recovery
 from flows.job.topics import Sink, Source
+from flows.lineup.changes import in_words
 from flows.processor import MicroBatch, Processor
 from flows.settings.setup import Setup
 from flows.state import resets
@@ -28,6 +29,8 @@ from learners.sharing.exchange import Exchange
 from producers.messages.times import duration
 
 _REPORT_SECONDS = 1.0
+_REVIEWED_LABELS = 1000
+"""With `--until-end`, the job looks whether to retrain after about so many."""
 _STILL_SHARED = " What its labels have taught the shared model stays."
 
 log = logging.getLogger(__name__)
@@ -51,7 +54,15 @@ class PartitionTask:
         start = self._resume(checkpoint) if checkpoint else self._begin()
         self._start = replace(start, topic_ids=source.topic_ids)
         job.state.keep(job.setup)
-        self._peers = self._join_peers()
+        # After a swap alone, other partitions may have begun the new exchange before this start.
+        only_models = checkpoint and checkpoint.settings == job.setup.settings_version
+        swapped = checkpoint and checkpoint.lineup != job.setup.lineup_number
+        self._peers = self._join_peers(
+            job.lineups.first_control if only_models and swapped else None
+        )
+        if checkpoint and swapped:
+            self._log_swap(checkpoint.lineup, self._start)
+        self._labels_reviewed = 0
         # Before any decision, so that recovery knows which models and settings made it.
         self._checkpoints.take_now(self.processor, self._start)
         self._merged = MergedReader(self.processor, *source.open(start, job.ends.get(partition)))
@@ -122,10 +133,11 @@ class PartitionTask:
         if not recovery.is_needed and not stops_sharing:
             self._open_engine(job.setup, checkpoint.engine)
             return checkpoint.position
-        versions = checkpoint.models, checkpoint.settings
+        versions, rules = (checkpoint.models, checkpoint.settings), checkpoint.engine.rules
         unchanged = versions == (job.setup.models_version, job.setup.settings_version)
-        rules = checkpoint.engine.rules
         earlier = job.setup if unchanged else job.state.kept(*versions)
+        earlier = job.lineups.models.setup_at(earlier, checkpoint)
+        unchanged &= checkpoint.lineup == job.setup.lineup_number
         self._open_engine(earlier.under_rules(rules), checkpoint.engine)
         exchange = self._link() if checkpoint.engine.exchange else None
         position = recovery.run(self.processor) if recovery.is_needed else checkpoint.position
@@ -145,15 +157,16 @@ class PartitionTask:
         engine = Engine(config, FolderStore(self._folder), identity.secrets, saved)
         self.processor = Processor(setup, engine, identity.job, self._partition)
 
-    def _link(self) -> Exchange | None:
+    def _link(self, start: int | None = None) -> Exchange | None:
         engine, setup, control = self.processor.engine, self.processor.setup, self._job.control
         if engine.exchange or not control:
             return engine.exchange
         lineage = f"{self._job.identity.job} {setup.models_version} {setup.settings_version}"
-        return engine.link(control.link(self._partition), lineage)
+        lineage += f" {setup.lineup_number}" if setup.lineup_number else ""
+        return engine.link(control.link(self._partition, start), lineage)
 
-    def _join_peers(self) -> Peers | None:
-        if not (exchange := self._link()) or not (control := self._job.control):
+    def _join_peers(self, start: int | None) -> Peers | None:
+        if not (exchange := self._link(start)) or not (control := self._job.control):
             return None
         rejoin(exchange, control)
         clock, until_end = self.processor.engine.clock, self._partition in self._job.ends
@@ -165,8 +178,40 @@ class PartitionTask:
             self._next_report = now + _REPORT_SECONDS
             self._report()
             self._reset_keys()
+        if self._job.ends:
+            self._await_training()
+        setup, control = self._job.lineups.latest
+        if setup.lineup_number > self.processor.setup.lineup_number and not self._sink.stalled:
+            self._swap(setup, control)
         if self._checkpoints.poll():
             self._checkpoints.start(self.processor, self._position)
+
+    def _await_training(self) -> None:
+        features, partitions = self.processor.engine.features, self._job.identity.partitions
+        if not features or not self.processor.setup.retrains:
+            return
+        if features.labels >= self._labels_reviewed + _REVIEWED_LABELS // partitions + 1:
+            self._labels_reviewed = features.labels
+            self._checkpoints.take_now(self.processor, self._position)
+            self._job.lineups.catch_up()
+
+    def _swap(self, setup: Setup, control: int | None) -> None:
+        """Like a reset, it must be in a checkpoint before the next decision."""
+        before = self.processor.setup.lineup_number
+        self.processor.swap(setup)
+        self._merged.events.decode_with(self.processor.codec.decode_events)
+        self._peers = self._join_peers(control)
+        self._log_swap(before, self._position)
+        self._checkpoints.take_now(self.processor, self._position)
+
+    def _log_swap(self, before: int, at: Position) -> None:
+        setup, exchange = self.processor.setup, self.processor.engine.exchange
+        log.info(
+            "Partition %d: from lineup %d to %d at offsets %d, %d%s: %s.",
+            *(self._partition, before, setup.lineup_number, at.events, at.labels),
+            f" and {exchange.offset}" if exchange else "",
+            in_words(setup.scorers) if setup.scorers else "no models",
+        )
 
     def _reset_keys(self) -> None:
         """A reset is not on any topic, so it must be in a checkpoint before the next decision."""

@@ -79,6 +79,11 @@ class TopicBuffer(Generic[Timed]):
             # Decoding a few messages twice costs less than joining wide columns.
             self._load(self._messages[self._head :] + fetched)
 
+    def decode_with(self, decode: Decode[Timed]) -> None:
+        """Also the messages that wait."""
+        self._decode = decode
+        self._load(self._messages[self._head :])
+
     def catch_up(self) -> bool:
         """Refill, and say whether that reached the end as it was before. Under steady traffic
         the present end has always moved on, and the newest messages would wait a batch more."""

@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import cached_property
 from html import escape
@@ -24,6 +24,7 @@ from flows.library.options import (
 from flows.report.evaluation import Evaluation, evaluate
 from flows.report.page import report, write_results
 from flows.report.summary import summary
+from producers.messages.times import Time, milliseconds
 from producers.progress import silent
 
 log = logging.getLogger(__name__)
@@ -67,6 +68,7 @@ def backtest(
     learner: str | Sequence[str] | None = None,
     shards: int | None = None,
     partitions: int | None = None,
+    swaps: Mapping[Time, Location] | None = None,
     out: Location | None = None,
     config: Config = None,
     **options: Unpack[Options],
@@ -74,8 +76,8 @@ def backtest(
     """Run the job's engine over history, and work out what it would have saved.
 
     `table` is a file's path, or a pandas, Polars or Arrow table. Several learners are compared,
-    and the first is reported on. With `out`, it also writes the folder that the command writes,
-    which serves as a warm start.
+    and the first is reported on. `swaps` has the models to change to, by time. With `out`, it also
+    writes the folder that the command writes, which serves as a warm start.
     """
     if isinstance(label_delay, timedelta):
         label_delay = duration_text(label_delay)
@@ -90,6 +92,7 @@ def backtest(
             learners=[learner] if isinstance(learner, str) else list(learner),
             label_delay=None if label_delay is None else str(label_delay),
             missing_labels=missing_labels,
+            swaps=[(milliseconds(time), Path(folder)) for time, folder in (swaps or {}).items()],
         )
         result = BacktestResult(evaluation := evaluate(record))
     if out:

@@ -28,6 +28,9 @@ from flows.library.partition import LocalPartition, prepare
 from flows.library.reasons import key_history
 from flows.library.rows import by_name
 from flows.library.tables import decision_table, outcome_table
+from flows.lineup.export import export_examples
+from flows.lineup.resuming import KeptModels, resumed
+from flows.lineup.swapping import check_features
 from flows.messages import Decision, Outcome
 from flows.processor import MicroBatch
 from flows.reasons import Explainer, Reasons
@@ -35,12 +38,15 @@ from flows.settings.loading import Tables
 from flows.settings.setup import DEFAULT_MAX_KEYS, Setup, wanted_features
 from flows.settings.tree import Settings
 from flows.state.folder import check_fit, new_identity
+from learners.classifiers.features import FeatureSet
+from learners.classifiers.scorer import load_scorer
 from learners.engine.scoring import NO_SCORE, are_numbers
 from learners.errors import DamageError
 from producers.errors import InputError
 from producers.messages.building import Features, Message, MessageBuilder
 from producers.messages.formats import DEFAULT_KEY
 from producers.messages.times import Time, now
+from producers.tables.chunks import EventChunk
 from producers.tables.frames import frame_events, frame_labels
 from producers.tables.reader import FRAME, FeatureSpec
 
@@ -61,6 +67,9 @@ class Engine:
 
     Threads may share an engine. Bad input raises `InputError`, and changes nothing.
     """
+
+    _explainer: Explainer | None = None
+    _build: MessageBuilder
 
     def __init__(
         self,
@@ -95,11 +104,11 @@ class Engine:
     ) -> Self:
         """The engine that `save` wrote, with its models and settings unless you give others.
 
-        Other models or another learner start afresh, as they do in a job.
+        Other models join as after a `swap`. Another learner starts afresh, as in a job.
         """
         with as_input_errors():
             try:
-                identity, store, checkpoint, saved = saving.load(Path(path))
+                state, store, checkpoint, saved = saving.load(Path(path))
             except DamageError as error:
                 raise InputError(f"{error.finding}; load another copy") from None
             named = {"models": models, "learner": learner}
@@ -109,7 +118,8 @@ class Engine:
             if settings.table.shards != (shards := saved["table"]["shards"]):
                 raise InputError(f"{path} was saved with {shards} shard(s), which cannot change")
             setup, _ = prepare(settings)
-            check_fit(identity, setup, Path(path))
+            check_fit(identity := state.identity(), setup, Path(path))
+            setup = resumed(setup, checkpoint, KeptModels.of(state))
             partition = LocalPartition(setup, identity, saved=(store, checkpoint))
         engine = cls.__new__(cls)
         engine._start(partition, on_outcome)
@@ -134,7 +144,7 @@ class Engine:
         what your present system did. `fields` has the amounts for the costs that are no features.
         """
         setup = self._partition.setup
-        row = by_name(features, setup.scorer, setup.problem.costs.fields)
+        row = by_name(features, setup.features, setup.problem.costs.fields)
         event = self._build.event(id, row, scores, key, time, context, baseline, fields).value
         before = np.zeros(1, np.int64)
         return self._process(lambda: self._partition.decode([event], [], before))[0][0]
@@ -181,19 +191,15 @@ class Engine:
         decided.
         """
         setup = self._partition.setup
-        settings = setup.settings
-        wanted, fields = _columns_needed(setup)
-        events = frame_events(
-            frame, settings.table, wanted, now(), fields, settings.models.score_range
-        )
+        events, features = _read_frame(frame, setup)
         if events is None:
             return decision_table([])
 
         def batch() -> MicroBatch:
             width = 0 if events.scores is None else events.scores.shape[1]
             self._partition.expect_scores(max(1, width // setup.scores_per_model))
-            check_table(self._partition.setup, FRAME, (), width)
-            return self._partition.batch_of(events_of(self._partition.setup, events))
+            check_table(current := self._partition.setup, FRAME, (), width)
+            return self._partition.batch_of(events_of(current, events, features))
 
         return decision_table(self._process(batch)[0])
 
@@ -228,9 +234,11 @@ class Engine:
         other threads wait only while the labels are read. `id` only chooses the key's shard.
         """
         setup = self._partition.setup
-        if not self._explainer:
+        if not setup.scorer:
             raise InputError("reasons in features need the models: make the Engine with them")
-        event = self._build.event(id, by_name(features, setup.scorer, ()), None, key, None, context)
+        event = self._build.event(
+            id, by_name(features, setup.features, ()), None, key, None, context
+        )
         with self._lock, as_input_errors():
             batch = self._partition.decode([event.value], [], np.zeros(1, np.int64))
             for rejection in batch.events.rejections.values():
@@ -238,9 +246,37 @@ class Engine:
             scored = self._partition.processor.score(batch)
             if not are_numbers(scored.scores).all():
                 raise InputError(f"event {event.id:.100}: {NO_SCORE}")
+            setup = self._partition.setup
             history = key_history(setup, self._partition.processor.engine, event.key)
+            if not (explainer := self._explainer) or explainer.setup is not setup:
+                explainer = self._explainer = Explainer(setup)
         with as_input_errors():
-            return self._explainer.reasons(scored, history)
+            return explainer.reasons(scored, history)
+
+    def swap(self, models: Location, *, alone: bool = False) -> None:
+        """Deploy other models, or go back to earlier ones. Other threads decide while they load.
+
+        The earlier ones go on deciding until these have done better, unless they are to be `alone`.
+        """
+        given = self._partition.setup.settings.models
+        with as_input_errors():
+            if not (old := self._partition.setup.scorer):
+                raise InputError("a swap needs an Engine that was made with models")
+            new = load_scorer(Path(models), leaf_model=given.leaf_model, threads=given.threads)
+            if not alone:
+                check_features(new, old, Path(models))
+            with self._lock:
+                self._partition.swap(new, alone=alone)
+
+    def export(self, path: Location, *, immature: bool = False) -> int:
+        """Write the kept events with their final labels as Parquet, and return how many.
+
+        It needs `retrain` or `keep_features`. The newest are left out unless `immature` is set.
+        """
+        with self._lock, as_input_errors():
+            engine, labels = self._partition.processor.engine, self._partition.identity.labels
+            readers = [engine.examples()] if engine.features else []
+            return export_examples(readers, labels, Path(path), immature=immature).events
 
     def counts(self) -> dict[str, int]:
         """What became of the events and labels so far, and how many decisions are `waiting`."""
@@ -263,7 +299,6 @@ class Engine:
             raise TypeError(f"on_outcome must be a function, not {on_outcome!r:.60}")
         self._partition, self._lock = partition, threading.Lock()
         self._on_outcome = on_outcome or (lambda outcome: None)
-        self._explainer = Explainer(partition.setup) if partition.setup.scorer else None
         self._build = MessageBuilder(partition.setup.settings.table.shards)
 
     def _feedback(self, label: Message) -> Outcome | None:
@@ -275,7 +310,7 @@ class Engine:
     def _process(self, read: Callable[[], MicroBatch]) -> tuple[list[Decision], list[Outcome]]:
         """What would be a dead letter in the job is raised, before any state changes."""
         with self._lock, as_input_errors():
-            batch = read()
+            batch = self._partition.read(read)
             for rejection in (batch.events.rejections | batch.labels.rejections).values():
                 raise InputError(rejection.reason)
             scored = self._partition.processor.score(batch)
@@ -295,9 +330,23 @@ class Engine:
         return list(map(_decision, output.decisions.values)), outcomes
 
 
+def _read_frame(frame: object, setup: Setup) -> tuple[EventChunk | None, FeatureSet | None]:
+    """With all the features of the lineup, or else those of any of the user's models."""
+    settings, scorers, failures = setup.settings, setup.scorers, []
+    own = [one.features for one in scorers.users] if scorers else []
+    for features in [setup.features, *(one for one in own if one != setup.features)]:
+        wanted, fields = wanted_features(features), other_fields(setup.problem.costs, features)
+        try:
+            arguments = wanted, now(), fields, settings.models.score_range
+            return frame_events(frame, settings.table, *arguments), features
+        except InputError as error:
+            failures.append(error)
+    raise failures[0]
+
+
 def _columns_needed(setup: Setup) -> tuple[FeatureSpec | None, list[str]]:
     """By the models, and by the costs."""
-    return wanted_features(setup.scorer), other_fields(setup.problem.costs, setup.scorer)
+    return wanted_features(setup.features), other_fields(setup.problem.costs, setup.features)
 
 
 def _drop_replaced(saved: Tables, given: Settings) -> None:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
 import msgspec
@@ -13,6 +14,7 @@ from bytewax.dataflow import Stream, operator
 from bytewax.operators import StatefulBatchLogic
 
 from flows.codecs.decoding import identity_of, is_label
+from flows.errors import JobError
 from flows.library.options import (
     IN_MEMORY,
     Config,
@@ -22,12 +24,15 @@ from flows.library.options import (
     settings_from,
 )
 from flows.library.partition import LocalPartition, prepare
+from flows.lineup.resuming import KeptModels, resumed
 from flows.messages import DeadLetter, Decision, Outcome
 from flows.settings.setup import Setup
 from flows.state.checkpoint import Checkpoint
 from flows.state.files import FORMAT
 from flows.state.folder import Identity, check_fit, new_identity
 from flows.state.warm import WarmStart
+from learners.classifiers.folder import models_version, read_folder
+from learners.classifiers.scorers import Scorers
 from learners.state.store import MANIFEST, MemoryStore
 from producers.errors import InputError
 from producers.kafka.topics import partition_of
@@ -77,7 +82,34 @@ def decide(
         settings = settings_from(config, options, IN_MEMORY, partitions=partitions, **named)
         setup, warm = prepare(settings)
     count = settings.topics.partitions or _PARTITIONS
-    return _decide(step_id, events, labels, count, partial(_DecideLogic, setup, warm, count))
+    logic = partial(_DecideLogic, setup, warm, count, _SnapshotModels())
+    return _decide(step_id, events, labels, count, logic)
+
+
+class _SnapshotModels(KeptModels):
+    """A snapshot holds its challenger, and of the user's far larger models only their folders."""
+
+    def __init__(self) -> None:
+        super().__init__(self._find)
+        self.places: dict[str, str | dict[str, bytes]] = {}
+
+    def _find(self, version: str) -> tuple[Path, dict[str, bytes]]:
+        if isinstance(place := self.places.get(version), dict):
+            return Path(), place
+        if place is None or models_version(files := read_folder(Path(place))) != version:
+            raise JobError(f"the models {version} are no longer in {place or 'a known folder'}")
+        return Path(place), files
+
+
+def _places(scorers: Scorers | None) -> dict[str, str | dict[str, bytes]]:
+    return (
+        {
+            one.version: one.files if scorers.challenger is one else str(one.folder.resolve())
+            for one in scorers.all
+        }
+        if scorers
+        else {}
+    )
 
 
 class _Routed(NamedTuple):
@@ -139,8 +171,14 @@ class _DecideLogic(StatefulBatchLogic[_Routed, list[list[bytes]], Snapshot]):
     """One partition. Its output is a batch's messages, by stream."""
 
     def __init__(
-        self, setup: Setup, warm: WarmStart | None, partitions: int, saved: Snapshot | None
+        self,
+        setup: Setup,
+        warm: WarmStart | None,
+        partitions: int,
+        models: _SnapshotModels,
+        saved: Snapshot | None,
     ) -> None:
+        self._models = models
         self._setup, self._warm, self._partitions = setup, warm, partitions
         # A new one learns its number from its first batch.
         self._partition = self._resumed(saved) if saved else None
@@ -153,7 +191,8 @@ class _DecideLogic(StatefulBatchLogic[_Routed, list[list[bytes]], Snapshot]):
             is_event = np.array([one.is_event for one in part])
             events = [one.message for one in part if one.is_event]
             labels = [one.message for one in part if not one.is_event]
-            batch = partition.decode(events, labels, (~is_event).cumsum()[is_event])
+            before = (~is_event).cumsum()[is_event]
+            batch = partition.read(partial(partition.decode, events, labels, before))
             output = partition.process(batch, partition.processor.score(batch))
             outputs.append([messages.values for messages in output])
         return outputs, self.RETAIN
@@ -171,6 +210,7 @@ class _DecideLogic(StatefulBatchLogic[_Routed, list[list[bytes]], Snapshot]):
             "format": FORMAT,
             "partition": partition.number,
             "identity": msgspec.json.encode(partition.identity),
+            "models": _places(partition.setup.scorers),
             "files": [
                 (name, at, bytes(data)) for name, (at, data) in partition.store.files.items()
             ],
@@ -197,4 +237,6 @@ class _DecideLogic(StatefulBatchLogic[_Routed, list[list[bytes]], Snapshot]):
         with as_input_errors():
             check_fit(identity, self._setup, "the snapshot")
             state = store, msgspec.json.decode(manifest, type=Checkpoint)
-            return LocalPartition(self._setup, identity, saved["partition"], state)
+            self._models.places |= saved.get("models", {})
+            setup = resumed(self._setup, state[1], self._models)
+            return LocalPartition(setup, identity, saved["partition"], state)

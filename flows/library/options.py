@@ -38,6 +38,8 @@ class Options(TypedDict, total=False):
     freeze: bool
     seed: int | str
     sharing: Literal["shared", "none"]
+    retrain: bool
+    keep_features: bool
 
 
 def settings_from(

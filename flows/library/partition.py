@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -10,6 +10,9 @@ import numpy as np
 
 from flows.codecs.codec import Decoded, Output
 from flows.codecs.decoding import Rejection, classifiers_behind
+from flows.lineup.changes import swapped
+from flows.lineup.local import LocalReviewer
+from flows.lineup.resuming import start_warm
 from flows.processor import MicroBatch, Processor
 from flows.settings.setup import Setup, check_streaming, load_setup
 from flows.settings.tree import Settings
@@ -18,6 +21,7 @@ from flows.state.folder import Identity
 from flows.state.position import Position
 from flows.state.warm import WarmStart, classifiers_in, is_shared
 from learners.arrays import Ints
+from learners.classifiers.scorer import Scorer
 from learners.engine.engine import Engine
 from learners.engine.inputs import Events, Labels, ScoredBatch, Timed
 from learners.engine.snapshot import EngineSnapshot
@@ -39,7 +43,8 @@ def prepare(settings: Settings) -> tuple[Setup, WarmStart | None]:
     setup = setup.keeping(is_shared(source))
     if setup.infers_classifiers:
         setup = setup.with_precomputed(classifiers_in(source))
-    return setup, WarmStart(source, setup)
+    warm = start_warm(source, setup)
+    return warm.setup, warm
 
 
 class LocalPartition:
@@ -74,6 +79,23 @@ class LocalPartition:
             self.store = self.store if has_labels else MemoryStore()
             self._open(self.setup.with_precomputed(classifiers), saved)
 
+    def swap(self, scorer: Scorer, *, alone: bool = False) -> None:
+        engine = self.processor.engine
+        parked = [one.spec.models_version for one in engine.policies.by_id.values()][1:]
+        standings = engine.policy.standings()
+        self.processor.swap(swapped(self.setup, scorer, standings, alone=alone, parked=parked))
+
+    def read(self, decode: Callable[[], MicroBatch]) -> MicroBatch:
+        """A batch. If models are retired or retrained before it, it is decoded for the new ones."""
+        batch = decode()
+        if not self.setup.needs_reviews:
+            return batch
+        times = batch.events.columns.times[batch.events.usable]
+        if len(times) and (changed := self._reviewer.before_event(self.setup, int(times[0]))):
+            self.processor.swap(changed)
+            return decode()
+        return batch
+
     def decode(self, events: Sequence[bytes], labels: Sequence[bytes], before: Ints) -> MicroBatch:
         """By event, `before` counts the labels that precede it."""
         if events and self._is_unsettled:
@@ -100,6 +122,7 @@ class LocalPartition:
 
     def process(self, batch: MicroBatch, scored: ScoredBatch) -> Output:
         output, engine = self.processor.process(batch, scored), self.processor.engine
+        self._reviewer.note_events(len(scored.events.ids))
         self._position.events += len(batch.events.values)
         self._position.labels += len(batch.labels.values)
         if (end := engine.logs["records"].end) > self._released_at + self.store.slack:
@@ -125,6 +148,7 @@ class LocalPartition:
         config = setup.engine.for_partition(self.number, self.identity.partitions)
         engine = Engine(config, self.store, self.identity.secrets, saved)
         self.processor = Processor(setup, engine, self.identity.job, self.number)
+        self._reviewer = LocalReviewer(setup, [engine], waits=False)
 
     def _records(
         self,

@@ -3,19 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from learners.classifiers.scorer import Scorer
+from learners.classifiers.features import FeatureSet
 from producers.errors import InputError
 from producers.messages.formats import comparable_name
 
 
-def by_name(features: Any, scorer: Scorer | None, fields: Sequence[str]) -> Any:
+def by_name(features: Any, needed: FeatureSet | None, fields: Sequence[str]) -> Any:
     """A dict of the models' features and the costs' `fields`, if the row and the models name them.
 
     Read by position, a row in another order, or with categories, would score wrongly in silence.
     """
-    if not (scorer and scorer.feature_names) or (row := _named(features)) is None:
+    if not (needed and needed.names) or (row := _named(features)) is None:
         return features
-    names = (*scorer.feature_names, *fields)
+    names = (*needed.names, *fields)
     if all(name in row for name in names):
         return {name: row[name] for name in names}
     wanted = set(map(comparable_name, names))

@@ -12,7 +12,7 @@ from flows.library.partition import LocalPartition
 from flows.settings.loading import Tables
 from flows.state.checkpoint import Checkpoint, commit
 from flows.state.files import FORMAT, sync
-from flows.state.folder import Identity, StateFolder
+from flows.state.folder import StateFolder
 from flows.state.kept import MANIFEST_FILE
 from flows.state.store import FolderStore
 from learners.state.store import MemoryStore
@@ -37,7 +37,7 @@ def save(partition: LocalPartition, path: Path) -> None:
     shutil.rmtree(_previous(path), ignore_errors=True)
 
 
-def load(path: Path) -> tuple[Identity, MemoryStore, Checkpoint, Tables]:
+def load(path: Path) -> tuple[StateFolder, MemoryStore, Checkpoint, Tables]:
     """With the settings that it was saved under, which name its copy of the models."""
     previous = _previous(path.resolve())
     state = StateFolder(previous if previous.exists() and not path.exists() else path)
@@ -53,7 +53,7 @@ def load(path: Path) -> tuple[Identity, MemoryStore, Checkpoint, Tables]:
     tables = state.kept_tables(checkpoint.models, checkpoint.settings)
     # The checkpoint tells it, and knows whether an event has settled it yet.
     del tables["models"]["precomputed"]
-    return identity, store, checkpoint, tables | {"table": identity.table or {}}
+    return state, store, checkpoint, tables | {"table": identity.table or {}}
 
 
 def _write(partition: LocalPartition, state: StateFolder) -> None:

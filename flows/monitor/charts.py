@@ -19,6 +19,7 @@ from flows.rendering import (
     new_figure,
     use_dates,
 )
+from flows.weight_charts import model_chart
 
 PROPOSED = PALETTE[2]
 
@@ -38,6 +39,14 @@ def trend_charts(figures: Figures) -> Markup | None:
             _format_axes(axes, title)
         figure.axes[0].yaxis.set_major_formatter(EngFormatter(sep=""))
         return inline_svg(figure, "Cost, blocked share, false-positive rate and recall by period")
+
+
+def models_chart(figures: Figures) -> Markup | None:
+    if not (models := figures.models) or len(models.period_starts) < 2:
+        return None
+    with chart_style():
+        figure = model_chart(models.period_starts, models.bands, (11.5, 2.2))
+        return inline_svg(figure, "Weights of the models by period")
 
 
 def _format_axes(axes: Axes, title: str) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from flows.messages import DeadLetter, Progress, Versions
 from flows.monitor.drift import Drift
 from flows.monitor.mature import Mature
+from flows.monitor.models import ModelFigures
 from flows.monitor.sums import Sums
 from flows.monitor.tally import DELAY_STEPS, Tally
 from learners.arrays import Floats, Ints
@@ -115,6 +116,7 @@ class Figures:
     versions: Versions | None
     estimated: bool
     warnings: list[str]
+    models: ModelFigures | None = None
 
     def job_count(self, name: str) -> int | None:
         return sum(each.counts.get(name, 0) for each in self.progress) if self.progress else None
@@ -176,6 +178,7 @@ def figures_of(
         versions=versions,
         estimated=tally.weighted,
         warnings=[*warnings, *_warnings(tally, shown)],
+        models=tally.models.figures() if key is None else None,
     )
 
 

@@ -66,6 +66,7 @@ def render(figures: Figures) -> str:
         figures=figures,
         scope=figures.scope,
         charts=charts.trend_charts(figures),
+        models_chart=charts.models_chart(figures),
         proposed_colour=charts.PROPOSED,
         style=rendering,
         wording=wording,

@@ -12,6 +12,7 @@ from flows.codecs.outputs import FeedbackSigns
 from flows.messages import DeadLetter, Decision, Outcome
 from flows.monitor.drift import ScoreDrift
 from flows.monitor.mature import MatureTally
+from flows.monitor.models import ModelTally
 from flows.monitor.sums import Sums
 from flows.monitor.timeline import Timeline
 from flows.settings.names import Naming
@@ -74,6 +75,7 @@ class Tally:
             NameIndex(MAX_KINDS),
         )
         self.timeline = Timeline(MAX_KEYS + 1, len(Sums._fields))
+        self.models = ModelTally()
         self.drift = ScoreDrift(MAX_KEYS + 1)
         # [key, action], each.
         self.taken, self.proposed, self.answered = np.zeros((3, MAX_KEYS + 1, MAX_ACTIONS + 1))
@@ -113,6 +115,7 @@ class Tally:
         sums = np.array(columns, np.float64).T
         self.timeline.add(keys, times, 0, sums)
         self.mature.add_decisions(keys, decisions, sums)
+        self.models.add_decisions(decisions, times)
         self._signs.add_decisions(decisions)
         np.add.at(self.taken, (keys, actions), 1.0)
         np.add.at(self.proposed, (keys, proposed), 1.0)
@@ -223,4 +226,5 @@ class Tally:
         times = np.array([each.time for each in outcomes], np.int64)
         self.timeline.add(keys, times, Sums._fields.index("labelled"), sign * columns.T)
         self.mature.add_outcomes(keys, partition, outcomes, columns.T, negative, sign)
+        self.models.add_outcomes(outcomes, sign)
         np.add.at(self.answered, (keys, actions), answered * float(sign))

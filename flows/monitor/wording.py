@@ -8,6 +8,7 @@ from flows.estimates.totals import Total
 from flows.monitor.drift import Drift
 from flows.monitor.figures import Figures, Scope, ratio, saving
 from flows.text import UNKNOWN, amount, count, percent, span
+from flows.weight_charts import CHALLENGERS
 
 _DRIFT_LEVELS = ((0.25, "large shift"), (0.1, "shift"))
 
@@ -150,3 +151,21 @@ def key_row(scope: Scope) -> list[str]:
         span(scope.median_delay),
         f"{max(drift.index for drift in scope.drifts):.2f}" if scope.drifts else UNKNOWN,
     ]
+
+
+def model_lines(figures: Figures) -> list[str]:
+    if not (models := figures.models):
+        return []
+    shares = ", ".join(f"{name} {percent(weight)}" for name, weight in models.latest.items())
+    lines = [f"Weight of the models now: {shares}."]
+    if CHALLENGERS not in models.bands:
+        return lines
+    if models.saved is None:
+        return [*lines, "What retraining has saved is unknown until its decisions have labels."]
+    if figures.scope.mature or figures.scope.baseline_cost is None:
+        return [*lines, "These labels cannot tell what retraining has saved; a backtest can."]
+    share = saving(models.cost, models.cost + models.saved)
+    part = "" if share is None else f", or {percent(abs(share))} of the cost without it"
+    verb = "saved" if models.saved >= 0 else "cost"
+    about = "about " * figures.estimated
+    return [*lines, f"Retraining has {verb} {about}{amount(abs(models.saved))}{part}."]

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from flows.codecs.decoding import Decoder
 from flows.codecs.outputs import Decision
 from flows.errors import JobError
+from flows.lineup.resuming import KeptModels
 from flows.operations.lookup import find_event
 from flows.reasons import Explainer, KeyHistory, Reasons, without_conditions
 from flows.settings.names import Naming
@@ -89,7 +90,12 @@ class ReasonFinder:
         if scorer.version != versions.models:
             raise JobError(f"the models in {path} are damaged; give the originals as --models")
         models = replace(settings.models, path=str(path))
-        return resolve_setup(replace(settings, models=models), scorer)
+        setup = resolve_setup(replace(settings, models=models), scorer)
+        with suppress(*_FAILURES):
+            checkpoint = read_checkpoint(self._state.partition(decision.offsets.partition))
+            if checkpoint and checkpoint.models == versions.models:
+                return KeptModels.of(self._state, compiled=False).setup_at(setup, checkpoint)
+        return setup
 
     def _check_state(self, decision: Decision) -> None:
         if not self._state.exists():
@@ -140,7 +146,7 @@ def _saved_key(store: FolderStore, checkpoint: Checkpoint, setup: Setup, key: st
         raise JobError("the state has an older format, which the job upgrades when it starts")
     check_snapshot(store, saved, config.problem.labels, config.problem.actions)
     policy = next((one for one in saved.policies if one.spec.id == config.policy.id), None)
-    if policy is None:
+    if policy is None or policy.spec != config.policy:
         raise JobError("the job has had other models or another learner since")
     logs = {log: saved.open_log(store, log) for log in ("learners", "records", "names", "journal")}
     keys = saved.open_keys(logs["learners"])

@@ -10,19 +10,21 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
 from flows.backtest.record import LearnerRecord
-from flows.backtest.setups import REFERENCE
+from flows.backtest.setups import REFERENCE, WITHOUT_RETRAINING
 from flows.rendering import (
     ACCENT,
     BASELINE,
     INK,
     MUTED,
     PALETTE,
+    WIDTH,
     chart_dates,
-    chart_text,
     new_figure,
     use_dates,
 )
 from flows.report.evaluation import Evaluation, Policy
+from flows.report.models import model_bands
+from flows.weight_charts import model_chart, weight_chart
 from learners.arrays import Floats
 
 _WINDOWS_PER_STREAM = 25
@@ -47,6 +49,7 @@ def colour(evaluation: Evaluation, policy: Policy) -> str:
 
 def title(evaluation: Evaluation, policy: Policy) -> str:
     name = f"{policy.name} (the paper’s learner)" if policy.name == REFERENCE else policy.name
+    name = f"{evaluation.main.name}, without retraining" if name == WITHOUT_RETRAINING else name
     proposes = evaluation.record.engine.guards.shadow and policy is not evaluation.main
     return name + ", as proposed" * (proposes and policy.kind == "learner")
 
@@ -123,28 +126,18 @@ def reliability(calibration: dict[str, Any]) -> Figure:
 
 
 def expert_weights(learner: LearnerRecord) -> Figure:
-    figure = new_figure(height=3.2)
-    axes = figure.subplots()
     weights = np.array(learner.weights)
     bands = {learner.experts[expert]: weights[:, expert] for expert in _leading_experts(weights)}
     colours = _expert_colours(list(bands))
     if rest := len(learner.experts) - len(bands):
         others = f"{rest:,} more"
         bands[others], colours[others] = weights.sum(axis=1) - sum(bands.values()), _OTHERS
-    axes.stackplot(
-        chart_dates(np.array(learner.weight_times)),
-        [bands[name] for name in colours],
-        labels=list(map(chart_text, colours)),
-        colors=list(colours.values()),
-        linewidth=0,
-    )
-    axes.set_ylim(0, 1)
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.set_ylabel("Share of the weight", labelpad=10)
-    use_dates(axes)
-    # Top to bottom, as the bands lie.
-    figure.legend(loc="outside right upper", reverse=True, labelspacing=0.3)
-    return figure
+    times, ordered = np.array(learner.weight_times), {name: bands[name] for name in colours}
+    return weight_chart(times, ordered, [*colours.values()], (WIDTH, 3.2))
+
+
+def model_weights(learner: LearnerRecord) -> Figure:
+    return model_chart(np.array(learner.weight_times), model_bands(learner), (WIDTH, 2.8))
 
 
 def _leading_experts(weights: Floats) -> list[int]:

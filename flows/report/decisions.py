@@ -8,9 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from flows.backtest.columns import mean_beliefs
 from flows.backtest.prices import action_prices
 from flows.backtest.record import BacktestRecord
 from learners.arrays import Bools, Floats, Ints
+from learners.costs import risk_of
 
 _BATCH_ROWS = 32_768
 _FOR_PRICES = "label", "action", "amounts", "loss"
@@ -63,9 +65,7 @@ class Decisions:
 
     def mean_scores(self) -> Floats:
         """The models' mean chance that the event is not negative."""
-        scores, labels = np.asarray(self.batch["scores"].flatten(), np.float64), self.record.labels
-        by_model = scores.reshape(len(self), self.record.engine.problem.models, -1).mean(axis=1)
-        return np.asarray(by_model[:, 0] if len(labels) == 2 else by_model[:, 1:].sum(axis=1))
+        return risk_of(mean_beliefs(self.batch["scores"], len(self.record.labels)))
 
     def matrices(self) -> Floats:
         """As `CostModel.matrices`."""

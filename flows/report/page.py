@@ -10,6 +10,7 @@ import numpy as np
 from markupsafe import Markup
 
 from flows.backtest.record import LearnerRecord
+from flows.backtest.setups import WITHOUT_RETRAINING
 from flows.rendering import chart_style, inline_svg, templates
 from flows.report import charts
 from flows.report.evaluation import Evaluation, Policy
@@ -97,6 +98,11 @@ def _charts(evaluation: Evaluation, facts: dict[str, Any]) -> dict[str, Any]:
         if facts["calibration"]:
             description = "The share of positives against the predicted chance"
             drawn["reliability"] = inline_svg(charts.reliability(facts["calibration"]), description)
+        main = evaluation.record.learners[0]
+        if facts["lineup"] and len(set(main.weight_times)) > 1:
+            drawn["models"] = inline_svg(
+                charts.model_weights(main), "Weights of the models over time"
+            )
         for learner in evaluation.record.learners:
             if len(set(learner.weight_times)) > 1 and _shares_weight(learner, evaluation):
                 description = f"Weights of the experts of {learner.name} over time"
@@ -106,6 +112,8 @@ def _charts(evaluation: Evaluation, facts: dict[str, Any]) -> dict[str, Any]:
 
 def _shares_weight(learner: LearnerRecord, evaluation: Evaluation) -> bool:
     """Whether to chart its weights. A comparison learner with one dominant expert is skipped."""
+    if learner.name == WITHOUT_RETRAINING:
+        return False
     ceiling = 1 if learner.name == evaluation.main.name else _DOMINANT_WEIGHT
     return bool(np.mean(learner.weights, axis=0).max() < ceiling)
 

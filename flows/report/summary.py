@@ -11,6 +11,7 @@ from flows.backtest.suspect_blocks import SuspectBlocks
 from flows.report.evaluation import Evaluation, Policy
 from flows.report.findings import warnings
 from flows.report.headline import headline, live_estimate
+from flows.report.models import lineup, retraining
 from flows.report.straw_man import straw_man
 from flows.settings.formulas import formulas_of
 from producers.messages.times import iso_time
@@ -58,6 +59,8 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         "first_time": iso_time(survey.first_time),
         "last_time": iso_time(survey.last_time),
         "models": record.models,
+        "lineup": lineup(record.learners[0]),
+        "retraining": retraining(evaluation),
         "labels": record.labels,
         "actions": record.actions,
         "costs": formulas_of(record.costs),

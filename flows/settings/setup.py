@@ -18,14 +18,17 @@ from flows.settings.loading import suggestion
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import Vocabulary, load_vocabulary
 from learners.arrays import Floats, Ints
+from learners.classifiers.features import FeatureSet
 from learners.classifiers.scorer import Scorer, load_scorer
+from learners.classifiers.scorers import Scorers
 from learners.engine.config import EngineConfig, PolicySpec, digest
 from learners.engine.inputs import NO_BASELINE, NO_SUCH_ACTION, Events, Scores
 from learners.engine.policy import needs_labels
-from learners.engine.scoring import score
+from learners.engine.scoring import score, with_others
 from learners.guards.stack import GuardOptions
-from learners.problem import Problem
+from learners.problem import Lineup, Problem
 from learners.registry import SHARING, build_learner, learner_class, option_names
+from learners.retraining.store import Retention
 from producers.messages.formats import comparable_name
 from producers.messages.times import duration
 from producers.tables.chunks import FeatureSpec
@@ -36,8 +39,8 @@ PRECOMPUTED = "precomputed"
 DEFAULT_MAX_KEYS = {False: 10_000, True: 1_000_000}
 """By whether they learn together."""
 
-DECIDING_SECTIONS = ("decisions", "costs", "learner", "feedback", "ledger", "guards")
-"""With the models, these settings fix every decision."""
+DECIDING_SECTIONS = ("decisions", "costs", "learner", "feedback", "ledger", "guards", "retrain")
+"""With the models, these settings fix every decision and all that is stored."""
 
 _ALWAYS_IN_DIGEST = {
     "decisions": ("labels", "actions", "contexts", "fallback", "seed"),
@@ -63,11 +66,36 @@ class Setup:
     """Settings and models that fit each other, and what follows from them."""
 
     settings: Settings
-    scorer: Scorer | None
+    scorers: Scorers | None
     vocabulary: Vocabulary
     engine: EngineConfig
     fallback: int | None
     """The action for an event that cannot be scored."""
+    lineup_number: int = 0
+    """In a job, it rises with each change of models."""
+
+    @property
+    def scorer(self) -> Scorer | None:
+        """The deployed models."""
+        return self.scorers.deployed if self.scorers else None
+
+    @property
+    def features(self) -> FeatureSet | None:
+        """Of an event's row, from which each set of models takes its own."""
+        return self.scorers.features if self.scorers else None
+
+    @property
+    def takes_lineups(self) -> bool:
+        return bool(self.problem.leaves) and learner_class(self.learner).takes_lineups
+
+    @property
+    def retrains(self) -> bool:
+        return self.settings.retrain.enabled and self.takes_lineups and not self.engine.freeze
+
+    @property
+    def needs_reviews(self) -> bool:
+        """Whether its models can change without a swap."""
+        return self.retrains or bool(self.problem.lineup.earlier)
 
     @property
     def problem(self) -> Problem:
@@ -125,7 +153,10 @@ class Setup:
         return digest(self.deciding_settings)
 
     def score(self, events: Events) -> Scores:
-        return score(self.scorer, self.problem, events)
+        return self.with_others(events, score(self.scorers, self.problem, events))
+
+    def with_others(self, events: Events, scores: Scores) -> Scores:
+        return with_others(self.scorers, self.engine, events, scores) if self.scorers else scores
 
     def context_indices(self, values: Sequence[str | int | None]) -> Ints:
         """Values that the settings do not list share the last context."""
@@ -179,7 +210,24 @@ class Setup:
         if self.settings.decisions.sharing or shared:
             return self
         section = replace(self.settings.decisions, sharing="none")
-        return resolve_setup(replace(self.settings, decisions=section), self.scorer)
+        return resolve_setup(
+            replace(self.settings, decisions=section), self.scorers, self.vocabulary.labels
+        )
+
+    def with_models(
+        self, new: Scorer, earlier: Sequence[Scorer] = (), challenger: Scorer | None = None
+    ) -> "Setup":
+        """Under the same settings and names. Raises if the models do not fit those."""
+        features = self.scorers.given_features if self.scorers else None
+        scorers = Scorers(new, earlier, challenger, features)
+        labels = self.vocabulary.labels
+        known = self.scorer and self.scorer.class_names
+        if new.classes != len(labels) or (new.class_names or labels) not in (labels, known):
+            own = ", ".join(new.class_names or map(str, range(new.classes)))
+            raise JobError(
+                f"the models have the classes {own}, but the job has {', '.join(labels)}"
+            )
+        return resolve_setup(self.settings, scorers, labels)
 
     def with_precomputed(self, models: int) -> "Setup":
         """For events that carry the scores of this many classifiers."""
@@ -209,16 +257,21 @@ def load_models(settings: Settings) -> Scorer | None:
     return load_scorer(Path(models.path), leaf_model=models.leaf_model, threads=models.threads)
 
 
-def wanted_features(scorer: Scorer | None) -> FeatureSpec | None:
-    return FeatureSpec(scorer.width, scorer.feature_names, scorer.categories) if scorer else None
+def wanted_features(features: FeatureSet | None) -> FeatureSpec | None:
+    return FeatureSpec(features.width, features.names, features.categories) if features else None
 
 
 def load_setup(settings: Settings) -> Setup:
     return resolve_setup(settings, load_models(settings))
 
 
-def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
-    classes = scorer.class_names or tuple(map(str, range(scorer.classes))) if scorer else None
+def resolve_setup(
+    settings: Settings, models: Scorer | Scorers | None, classes: tuple[str, ...] | None = None
+) -> Setup:
+    """`classes` stand in for the names that the models give to theirs."""
+    scorers = Scorers(models) if isinstance(models, Scorer) else models
+    if scorer := scorers.deployed if scorers else None:
+        classes = classes or scorer.class_names or tuple(map(str, range(scorer.classes)))
     vocabulary = load_vocabulary(settings, classes)
     problem = Problem(
         costs=vocabulary.costs,
@@ -227,6 +280,7 @@ def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
         contexts=len(settings.decisions.contexts) + 1,
         feedback=settings.feedback.kind,
         shared=settings.decisions.sharing != "none",
+        lineup=scorers.lineup if scorers else Lineup(),
     )
     check_feedback(settings, vocabulary)
     options = dict(settings.learner)
@@ -236,11 +290,10 @@ def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
     version = scorer.version if scorer else PRECOMPUTED
     contexts = [str(value) for value in settings.decisions.contexts]
     limits, shares = ledger_limits(settings, vocabulary), problem.shared and name in SHARING
+    spec = version, problem.models, problem.leaves, contexts, name, _plain_options(options)
     engine = EngineConfig(
         problem,
-        PolicySpec(
-            version, problem.models, problem.leaves, contexts, name, _plain_options(options)
-        ),
+        PolicySpec(*spec, problem.lineup),
         guards=_guard_options(settings, vocabulary),
         freeze=settings.guards.freeze,
         ledger=limits,
@@ -251,10 +304,11 @@ def resolve_setup(settings: Settings, scorer: Scorer | None) -> Setup:
         seed=settings.decisions.seed,
         baseline_threshold=_baseline_threshold(settings, problem.labels),
         max_amount=settings.costs.max_amount,
+        retention=_retention(settings, scorer, name),
     )
     named = settings.decisions.fallback
     fallback = None if named is None else vocabulary.action_index(named, "decisions.fallback")
-    return Setup(settings, scorer, vocabulary, engine, fallback)
+    return Setup(settings, scorers, vocabulary, engine, fallback)
 
 
 def check_streaming(setup: Setup) -> None:
@@ -284,6 +338,19 @@ def _learner_name(named: object, problem: Problem) -> str:
         f"learner {name} needs labels, and under these costs bandit feedback does not give "
         "them away; choose exp4s, ada-greedy, ada-iltcb or corral"
     )
+
+
+def _retention(settings: Settings, scorer: Scorer | None, learner: str) -> Retention:
+    given = settings.retrain
+    if (keeps := given.enabled or given.keep_features) and not scorer:
+        raise JobError("--retrain and --keep-features need --models, to know the events' features")
+    if given.enabled and not (learner_class(learner).takes_lineups and scorer and scorer.leaves):
+        raise JobError(
+            "--retrain needs the learner adaptive, and a model with leaves; to train on the "
+            "labels yourself, give --keep-features instead and use `boltzflow export`"
+        )
+    features = scorer.features if scorer and keeps else None
+    return Retention(features, given.max_megabytes * 10**6, duration(given.max_age))
 
 
 def _guard_options(settings: Settings, vocabulary: Vocabulary) -> GuardOptions:

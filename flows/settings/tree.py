@@ -113,6 +113,19 @@ class GuardSettings(Section, frozen=True):
     shared_capacity_per_hour: dict[str, Annotated[int, Meta(ge=0, le=1_000_000_000)]] = {}
 
 
+class RetrainSettings(Section, frozen=True):
+    """`[retrain]`: keeping labelled events with their features, and training on them."""
+
+    enabled: bool = False
+    keep_features: bool = False
+    """Keep them for `export`, also without training."""
+    max_megabytes: Annotated[int, Meta(ge=1, le=10**9)] = 4000
+    """For all partitions together."""
+    max_age: str = "730d"
+    delay: str = "1m"
+    """In a backtest and the library: the stream time that a training is taken to last."""
+
+
 class JobSettings(Section, frozen=True):
     """`[job]`: where the job starts, keeps its state and reports."""
 
@@ -143,4 +156,5 @@ class Settings(Section, frozen=True):
     feedback: FeedbackSettings = FeedbackSettings()
     ledger: LedgerSettings = LedgerSettings()
     guards: GuardSettings = GuardSettings()
+    retrain: RetrainSettings = RetrainSettings()
     job: JobSettings = JobSettings()

@@ -1,7 +1,9 @@
 """A partition's checkpoint: one small file that names all of its state."""
 
 import fcntl
+import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -20,10 +22,11 @@ from flows.state.position import Position
 from flows.state.store import FolderStore
 from learners.engine.engine import Engine
 from learners.engine.snapshot import EngineSnapshot
+from learners.state.records import Count
 from learners.state.store import MANIFEST
 from producers.messages.times import LATEST, now
 
-_Version = Annotated[str, msgspec.Meta(pattern=r"\A\w{1,64}\Z")]
+Version = Annotated[str, msgspec.Meta(pattern=r"\A\w{1,64}\Z")]
 
 
 class Checkpoint(msgspec.Struct):
@@ -32,10 +35,12 @@ class Checkpoint(msgspec.Struct):
     format: int
     time: Annotated[int, msgspec.Meta(ge=0, le=LATEST)]
     position: Position
-    models: _Version
-    settings: _Version
+    models: Version
+    settings: Version
     """The versions that made any decision after this position."""
     engine: EngineSnapshot = msgspec.field(name="decider")
+    lineup: Count = 0
+    """The number of the job's lineup that it decides with."""
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:
@@ -63,7 +68,7 @@ def capture(engine: Engine, setup: Setup, position: Position) -> tuple[Checkpoin
     """A checkpoint, and the files that must reach the disk before it does."""
     saved, versions = engine.snapshot(), (setup.models_version, setup.settings_version)
     written = [name for log in engine.logs.values() for name in log.unsynced()]
-    return Checkpoint(FORMAT, now(), position, *versions, saved), written
+    return Checkpoint(FORMAT, now(), position, *versions, saved, setup.lineup_number), written
 
 
 def commit(folder: Path, checkpoint: Checkpoint, written: Iterable[str] = ()) -> None:
@@ -76,9 +81,20 @@ def lock(folder: Path) -> BinaryIO:
     """Held until the file is closed or the process ends, however it ends."""
     folder.mkdir(exist_ok=True)
     file = (folder / "lock").open("ab")
+    # Again, in case `is_locked` was just looking.
+    for pause in (0.0, 0.05):
+        time.sleep(pause)
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return file
+    file.close()
+    raise JobError(f"another boltzflow is using {folder}; stop it first")
+
+
+def is_locked(folder: Path) -> bool:
     try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        raise JobError(f"another boltzflow is using {folder}; stop it first") from None
-    return file
+        with (folder / "lock").open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

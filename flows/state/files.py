@@ -14,7 +14,7 @@ from crc32c import crc32c
 from flows.errors import JobError
 from flows.state.damage import DamagedFileError
 
-FORMAT = 3
+FORMAT = 4
 UNCHECKED_FORMAT = 1
 """The one without checksums."""
 
@@ -101,11 +101,11 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def wait_for_lock(path: Path) -> BinaryIO:
+def wait_for_lock(path: Path, *, shared: bool = False) -> BinaryIO:
     """On the file that has this name once the wait is over: the last holder may replace it."""
     while True:
-        file = path.open("r+b")
-        fcntl.flock(file, fcntl.LOCK_EX)
+        file = path.open("rb" if shared else "r+b")
+        fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         if os.path.samestat(os.fstat(file.fileno()), path.stat()):
             return file
         file.close()

@@ -3,6 +3,7 @@
 import logging
 import secrets
 import shutil
+from collections.abc import Collection
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +13,7 @@ import msgspec
 from flows.errors import JobError
 from flows.settings.setup import PRECOMPUTED, Setup, load_setup
 from flows.settings.tree import Settings
-from flows.state import kept, migrations
+from flows.state import kept, lineup, migrations
 from flows.state.checkpoint import Checkpoint, lock, new_marker, read_checkpoint
 from flows.state.damage import DamagedFileError
 from flows.state.files import (
@@ -23,7 +24,9 @@ from flows.state.files import (
     wait_for_lock,
     write_versioned,
 )
+from flows.state.lineup import StoredLineup
 from flows.state.store import FolderStore
+from learners.classifiers.scorer import Scorer
 from learners.engine.config import Secrets
 from learners.engine.consistency import check_logs, check_snapshot
 from learners.state.store import MANIFEST
@@ -73,7 +76,8 @@ class StateFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.identity_file = path / _IDENTITY_FILE
-        self._kept: set[tuple[str, str]] = set()
+        self.lineup_file = path / lineup.FILE
+        self._kept: list[str] = []
 
     def exists(self) -> bool:
         """False where a new state can begin. A state that has lost its identity is an error."""
@@ -156,24 +160,33 @@ class StateFolder:
 
     def keep(self, setup: Setup) -> None:
         """Recovery must decide again with these, whatever the job is restarted with."""
-        if (versions := (setup.models_version, setup.settings_version)) in self._kept:
+        if (versions := [*setup.engine.policy.versions, setup.settings_version]) == self._kept:
             return
         kept.keep_settings(self._settings_file(setup.settings_version), setup)
-        if setup.scorer:
-            kept.keep_models(self._models_folder(setup.models_version), setup.scorer.files)
+        for scorer in setup.scorers.all if setup.scorers else ():
+            self.keep_models(scorer)
         sync(self.path)
-        self._kept.add(versions)
+        self._kept = versions
+
+    def keep_models(self, scorer: Scorer) -> None:
+        kept.keep_models(self.models_folder(scorer.version), scorer.files)
 
     def kept_files(self, models_version: str, settings_version: str) -> dict[Path, bytes]:
         """The copies of these versions, checked. A backtest keeps none."""
-        if (identity := self.identity()).is_backtest:
+        if self.identity().is_backtest:
             return {}
-        file, models = self._settings_file(settings_version), self._models_folder(models_version)
+        file = self._settings_file(settings_version)
         files = {file: kept.read_settings(file)}
         if models_version != PRECOMPUTED:
-            found = kept.read_models(models, listed=identity.format != UNCHECKED_FORMAT)
-            files |= {models / name: content for name, content in found.items()}
+            files |= self.model_files(models_version)
         return files
+
+    def model_files(self, version: str) -> dict[Path, bytes]:
+        """Checked."""
+        folder, listed = self.models_folder(version), self.identity().format != UNCHECKED_FORMAT
+        return {
+            folder / name: text for name, text in kept.read_models(folder, listed=listed).items()
+        }
 
     def kept_tables(self, models_version: str, settings_version: str) -> dict[str, dict[str, Any]]:
         """The kept settings, with the path of the kept models."""
@@ -187,15 +200,24 @@ class StateFolder:
             ) from None
         tables["decisions"].setdefault("sharing", "none")
         if models_version != PRECOMPUTED:
-            tables["models"]["path"] = str(self._models_folder(models_version))
+            tables["models"]["path"] = str(self.models_folder(models_version))
         return dict(tables)
 
     def kept(self, models_version: str, settings_version: str) -> Setup:
         tables = self.kept_tables(models_version, settings_version)
         return load_setup(msgspec.convert(tables, Settings))
 
-    def drop_unused_models(self, current: str) -> None:
-        versions = {current, *(checkpoint.models for checkpoint in self.checkpoints().values())}
+    def lineup(self) -> StoredLineup | None:
+        """Only a job has one."""
+        if not self.lineup_file.exists():
+            return None
+        try:
+            return read_versioned(self.lineup_file, StoredLineup)
+        except DamagedFileError as error:
+            advice = "delete it, and start the job with the --models that are to decide"
+            raise DamagedFileError(self.lineup_file, error.problem, advice) from None
+
+    def drop_models_but(self, versions: Collection[str]) -> None:
         for models in self.path.glob("models/[!.]*"):
             if models.name not in versions:
                 shutil.rmtree(models, ignore_errors=True)
@@ -206,7 +228,7 @@ class StateFolder:
     def _settings_file(self, version: str) -> Path:
         return self.path / "settings" / f"{version}.json"
 
-    def _models_folder(self, version: str) -> Path:
+    def models_folder(self, version: str) -> Path:
         return self.path / "models" / version
 
 

@@ -82,6 +82,8 @@ def _partition(state: StateFolder, number: int, checkpoint: Checkpoint) -> dict[
         **learners[0],
         "settings": checkpoint.settings,
         "sharing": "shared" if saved.policies[0].parts else "none",
+        "beside": [one.version for one in saved.policies[0].spec.lineup.others],
+        "labels_kept": saved.features.labels if saved.features else 0,
         "parked": learners[1:],
         "keys": key_names(state, number, checkpoint),
         "resets_pending": [

@@ -58,10 +58,10 @@ def _add_checksums(state: Path, documents: Documents) -> None:
 
 
 def _keep_as_is(state: Path, documents: Documents) -> None:
-    """An engine reads the keys that a checkpoint lists, and its next one moves them to the log."""
+    """An engine reads these as they are. The new number only keeps earlier versions out."""
 
 
-STEPS: dict[int, Step] = {1: _add_checksums, 2: _keep_as_is}
+STEPS: dict[int, Step] = {1: _add_checksums, 2: _keep_as_is, 3: _keep_as_is}
 """By the format that each starts from."""
 
 

@@ -1,9 +1,12 @@
 """Reads all that is live in a state folder, to find damage or to copy it. The job may run."""
 
+from pathlib import Path
+
+from flows.settings.setup import PRECOMPUTED
 from flows.state import resets
 from flows.state.checkpoint import Checkpoint
 from flows.state.damage import DamagedFileError
-from flows.state.files import UNCHECKED_FORMAT, write_versioned
+from flows.state.files import UNCHECKED_FORMAT, wait_for_lock, write_versioned
 from flows.state.folder import StateFolder
 from flows.state.store import FolderStore
 from learners.state.store import MANIFEST
@@ -13,11 +16,20 @@ _ATTEMPTS = 10
 
 def verify(state: StateFolder, copy: StateFolder | None = None) -> dict[int, Checkpoint]:
     """Returns the checkpoints that were found whole, and writes what they need to `copy`."""
-    versions: set[tuple[str, str]] = set()
-    return {
+    versions: set[tuple[str, ...]] = set()
+    whole = {
         number: _verify_partition(state, number, checkpoint, copy, versions)
         for number, checkpoint in state.checkpoints().items()
     }
+    # Last, so that no checkpoint is ahead of it; under its lock, so that its models stay.
+    if state.lineup_file.exists():
+        with wait_for_lock(state.identity_file, shared=True):
+            if (lineup := state.lineup()) and lineup.deployed != PRECOMPUTED:
+                for version in lineup.versions:
+                    _copy(state, state.model_files(version), copy)
+        if copy and lineup:
+            write_versioned(copy.lineup_file, lineup)
+    return whole
 
 
 def _verify_partition(
@@ -25,7 +37,7 @@ def _verify_partition(
     number: int,
     checkpoint: Checkpoint,
     copy: StateFolder | None,
-    versions: set[tuple[str, str]],
+    versions: set[tuple[str, ...]],
 ) -> Checkpoint:
     """A file can vanish meanwhile, but then a later checkpoint no longer needs it."""
     folder, target = state.partition(number), FolderStore(copy.partition(number)) if copy else None
@@ -37,9 +49,12 @@ def _verify_partition(
             checked = checkpoint.format != UNCHECKED_FORMAT
             checkpoint.engine.read_logs(FolderStore(folder), target, done, with_checksums=checked)
             state.check_values(number, checkpoint)
-            if (checkpoint.models, checkpoint.settings) not in versions:
-                _verify_kept(state, checkpoint, copy)
-                versions.add((checkpoint.models, checkpoint.settings))
+            others = [one.version for one in checkpoint.engine.policies[0].spec.lineup.others]
+            if (own := (checkpoint.models, checkpoint.settings, *others)) not in versions:
+                _copy(state, state.kept_files(checkpoint.models, checkpoint.settings), copy)
+                for version in others:
+                    _copy(state, state.model_files(version), copy)
+                versions.add(own)
             break
         except DamagedFileError:
             earlier, checkpoint = checkpoint, state.checkpoints()[number]
@@ -51,8 +66,8 @@ def _verify_partition(
     return checkpoint
 
 
-def _verify_kept(state: StateFolder, checkpoint: Checkpoint, copy: StateFolder | None) -> None:
-    for path, content in state.kept_files(checkpoint.models, checkpoint.settings).items():
+def _copy(state: StateFolder, files: dict[Path, bytes], copy: StateFolder | None) -> None:
+    for path, content in files.items():
         if copy:
             target = copy.path / path.relative_to(state.path)
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -20,6 +20,7 @@ from learners.engine.engine import Engine
 from learners.engine.keys import OVERFLOW
 from learners.engine.policy import SavedPolicy
 from learners.errors import DamageError
+from learners.problem import Lineup
 from learners.state.log import Log
 from producers.kafka.topics import partition_of
 from producers.messages.formats import DEFAULT_KEY
@@ -46,18 +47,21 @@ class WarmStart:
     """The learners of another state, checked at once so that a refusal changes nothing."""
 
     def __init__(self, source: Path, setup: Setup) -> None:
-        self._state = _state_in(source)
+        self.state = state_in(source)
         with _as_refusal():
-            identity = self._state.identity()
-            check_fit(identity, setup, self._state.path)
+            identity = self.state.identity()
+            check_fit(identity, setup, self.state.path)
             self._sources = {
                 number: (checkpoint, _fitting_policy(checkpoint, setup, source))
-                for number, checkpoint in self._state.checkpoints().items()
+                for number, checkpoint in self.state.checkpoints().items()
             }
             for number in self._sources:
                 with self._learners(number) as log:
                     deque(log.chunks(), 0)
-        self._partitions = identity.partitions
+        self._partitions, self.setup = identity.partitions, setup
+        lineups = (policy.spec.lineup for _, policy in self._sources.values())
+        self.lineup = next(lineups, Lineup())
+        """The models that decided beside those of the `setup`."""
         self._dealt: dict[tuple[int, int], tuple[_Offer, Ints]] = {}
         """Kept, since reading and hashing a million keys for each partition would take minutes."""
 
@@ -129,25 +133,25 @@ class WarmStart:
 
     @contextmanager
     def _learners(self, number: int) -> Iterator[Log]:
-        with closing(FolderStore(self._state.partition(number))) as store:
+        with closing(FolderStore(self.state.partition(number))) as store:
             yield self._sources[number][0].engine.open_log(store, "learners")
 
 
 def classifiers_in(source: Path) -> int:
     """How many classifiers' scores the learners of a warm start have seen."""
     with _as_refusal():
-        checkpoints = _state_in(source).checkpoints().values()
+        checkpoints = state_in(source).checkpoints().values()
     return next((one.engine.policies[0].spec.models for one in checkpoints), 1)
 
 
 def is_shared(source: Path) -> bool:
     """Whether the keys of a warm start have learned together."""
     with _as_refusal():
-        checkpoints = _state_in(source).checkpoints().values()
+        checkpoints = state_in(source).checkpoints().values()
     return next((one.engine.sharing for one in checkpoints), True)
 
 
-def _state_in(source: Path) -> StateFolder:
+def state_in(source: Path) -> StateFolder:
     inner = StateFolder(source / BACKTEST_STATE)
     return inner if inner.identity_file.exists() else StateFolder(source)
 

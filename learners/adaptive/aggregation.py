@@ -19,7 +19,7 @@ AGGREGATORS = HORIZONS - 1
 FINAL = AGGREGATORS
 """The row of a key's weights that decides, below those of the aggregators."""
 _ENERGY, _VARIANCE, _WEIGHT = range(3)
-_STACK_PRIOR = 4.0
+STACK_PRIOR = 4.0
 """The stack already weighs the other experts, so it starts with more weight than each of them."""
 _SHARPNESS = 4.0
 """One standard error of extra cost divides a forecaster's weight by e to this power."""
@@ -43,14 +43,16 @@ def opening(chargebacks: bool, own_baseline: bool) -> float:
 
 
 @step
-def reweigh(losses: Floats, fair: Floats, opens: float, weights: Floats, table: Floats) -> None:
+def reweigh(
+    losses: Floats, fair: Floats, opens: float, stack_prior: float, weights: Floats, table: Floats
+) -> None:
     """Write weights[aggregator or FINAL, expert]. `fair[label]` is 1 less its selection bias."""
     forecasters = table.shape[2]
     experts = forecasters - AGGREGATORS
     _write_energies(losses, fair, table)
     for horizon in range(HORIZONS):
         first, last = (experts, forecasters) if horizon == LONGEST else (0, experts)
-        _boltzmann(table[horizon], first, last)
+        _boltzmann(table[horizon], first, last, stack_prior)
     overall, lately = _saving(table, LONGEST), _saving(table, RECENT)
     is_open = (overall > opens and lately > _CLOSES_LATELY) or lately > _OPENS_LATELY
     for expert in range(experts):
@@ -77,7 +79,7 @@ def _write_energies(losses: Floats, fair: Floats, table: Floats) -> None:
 
 
 @step
-def _boltzmann(table: Floats, first: int, last: int) -> None:
+def _boltzmann(table: Floats, first: int, last: int, stack_prior: float) -> None:
     """weight ∝ prior·exp(-β·energy), over these forecasters at one horizon."""
     # One worst mistake is always counted as noise, so that a run of small savings proves little.
     least, variance, total = np.inf, 1.0, 0.0
@@ -86,7 +88,7 @@ def _boltzmann(table: Floats, first: int, last: int) -> None:
         variance += table[_VARIANCE, each] / (last - first)
     beta, stack = _SHARPNESS / math.sqrt(variance), table.shape[1] - AGGREGATORS - 1
     for each in range(first, last):
-        prior = _STACK_PRIOR if each == stack else 1.0
+        prior = stack_prior if each == stack else 1.0
         table[_WEIGHT, each] = prior * math.exp(beta * (least - table[_ENERGY, each]))
         total += table[_WEIGHT, each]
     for each in range(first, last):

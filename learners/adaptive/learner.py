@@ -1,69 +1,63 @@
-"""The default learner: its experts, its stored state, and the order in which they run."""
+"""The default learner: a member for each set of models, and a contest for each but the first."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from learners.adaptive import (
-    baselines,
-    bins,
-    chargebacks,
-    leaves,
-    odds,
-    regression,
-    regrets,
-    risk,
-    tiles,
-)
+from learners.adaptive import chargebacks, regrets
 from learners.adaptive.aggregation import THRESHOLD
+from learners.adaptive.contest import PARTS, Contest, Sides, Standing, parts_of
+from learners.adaptive.member import Member
 from learners.adaptive.mixer import Mixer
-from learners.adaptive.updates import ExpertBatch, Weighted, plan_updates
-from learners.arrays import Array, Floats
-from learners.batch import Batch, Rows
+from learners.adaptive.odds import head_count
+from learners.adaptive.updates import Weighted, plan_updates
+from learners.arrays import Array, Bools, Floats
+from learners.batch import NO_LABEL, Batch, Rows
+from learners.costs import risk_of
 from learners.keyed_state import COUNT, KeyedState
 from learners.learner import Learner, LearnerOptions
-from learners.problem import Problem
+from learners.problem import Problem, mean_scores
 
-STATE_BYTES = 300_000
-"""For a key. Leaves get what the rest leaves over, and share cells if that is too few."""
-_FEWEST_CELLS = 2048
-_BESIDE_LEAVES = {*risk.STATE_NAMES, baselines.STATE_NAME}
-"""These take no room from the leaves, whose number of cells must stay that of stored states."""
+LINEUP_EXPERTS = _EARLIER, _NEW, _CHALLENGER = "earlier-models", "new-models", "challenger"
+CHALLENGERS = "challenger/"
+"""Begins the names of the contest that each challenger hands on to the next."""
+_WRITTEN = "belief", "risk", "probabilities", "action", "expert"
 
 
 class Adaptive(Learner):
     """Experts shift the models' log-odds, and a mixture acts on those that have saved cost.
 
     Experts learn the probability of each class, so only the mixture's losses depend on the costs.
+    The names of the deployed models' state have no prefix, and those of others their version.
     """
 
     feedback = ("full", "selective", "chargeback", "bandit")
+    takes_lineups = True
 
     def __init__(self, problem: Problem, options: LearnerOptions) -> None:
         self.problem, self.uses_leaves = problem, problem.leaves is not None
-        self.experts = (
-            "threshold",
-            *(f"boltzmann-{half_life}" for half_life in bins.HALF_LIVES),
-            *(f"scores-{pace}" for pace in regression.PACES),
-            *(f"tiles-{pace}" for pace in leaves.PACES),
-            *(f"leaves-{pace}" for pace in leaves.PACES if self.uses_leaves),
-            "stack",
-        )
-        labels, experts = problem.labels, len(self.experts)
-        self.mixer = Mixer(problem, experts, self.experts.index("scores-slow"))
-        heads, inputs = odds.head_count(labels), odds.input_count(problem.models)
-        stacked = experts - 2  # All but the threshold and the stack itself.
-        self._scores, self._stack = regression.on_scores(inputs), regression.stack(inputs, stacked)
-        self._scratch = leaves.blank_scratch()
-        counts = np.array(problem.leaves.counts if problem.leaves else (), np.int64)
-        self._leaf_count = int(counts.sum())
-        self._first_leaves = (counts.cumsum() - counts).astype(np.uint16)
-        self.state = self._keyed_state(heads)
-        logits = np.dtype((regression.LOGIT, (heads, stacked)))
-        self.context_fields = self.mixer.context_fields | {"said": logits}
+        self.deployed = Member(problem, problem.models, problem.leaves)
+        others = problem.lineup.others
+        self._members = [Member(problem, m.models, m.leaves, m.version + "/") for m in others]
+        self._members.insert(len(problem.lineup.earlier), self.deployed)
+        owners = [member.prefix for member in self._members[1:]]
+        if problem.lineup.challenger:
+            owners[-1] = CHALLENGERS
+        self._contests = [Contest(problem, owner) for owner in owners]
+        self.experts = self.deployed.experts + LINEUP_EXPERTS * bool(others)
+        parts: list[Member | Contest] = [*self._members, *self._contests]
+        self.mixers: list[Mixer] = [part.mixer for part in parts]
+        self.state = self._keyed_state(parts)
+        self.input_fields = {
+            f"{one.version}/{name}": kind
+            for one in others
+            for name, kind in one.fields(problem.labels).items()
+        }
+        fields = {name: kind for part in parts for name, kind in part.context_fields.items()}
         if problem.costs.fields:
-            self.context_fields |= {regrets.CONTEXT_NAME: np.dtype(np.float64)}
+            fields[regrets.CONTEXT_NAME] = np.dtype(np.float64)
+        self.context_fields = fields
 
     def process(self, batch: Batch) -> None:
         self.take(batch, plan_updates(batch, self.state["learned"]))
@@ -71,8 +65,6 @@ class Adaptive(Learner):
     def take(self, batch: Batch, updates: Array) -> Weighted:
         """Decide and learn by these updates, in place of the batch's steps."""
         rows, saved, weights = batch.rows, batch.decision_context, None
-        marks = saved[baselines.CONTEXT_NAME]
-        baselines.mark_rows(updates, rows.belief, rows.costs, rows.baseline, marks)
         if self.problem.feedback == "chargeback":
             flow = self.state[chargebacks.STATE_NAME]
             weights = chargebacks.balanced_weights(updates, rows, self.problem.costs, flow)
@@ -85,28 +77,82 @@ class Adaptive(Learner):
         return weighted
 
     def run(self, rows: Rows, saved: Mapping[str, Array], events: int, weighted: Weighted) -> None:
-        work = self._run_experts(rows, saved, events, weighted.for_experts)
-        self.mixer.run(work._replace(updates=weighted.updates), self.state, rows, saved, weighted)
+        if not self._contests:
+            self.deployed.run(self.state, rows, saved, events, weighted)
+            return
+        # A batch may be taken in parts, so only this part's events are written.
+        is_due = np.zeros(len(rows.slot), bool)
+        is_due[weighted.updates["row"][weighted.updates["label"] == NO_LABEL]] = True
+        is_open, leading = is_due.copy(), rows._replace(scores=self.first_seen(rows, saved)[0])
+        incumbents = np.zeros((events, head_count(self.problem.labels), PARTS))
+        for member, contest in zip(self._members, [None, *self._contests], strict=True):
+            own, has_scored = _rows_of(member, rows, saved)
+            work = member.run(self.state, own, saved, events, weighted.among(has_scored))
+            sides = Sides(incumbents, parts_of(work, member.experts), own.belief)
+            # Where no earlier models have scored an event, these decide it alone.
+            alone = np.flatnonzero(is_open & has_scored)
+            share = (
+                np.zeros(events) if contest is None else saved[contest.prefix + "share"][:events]
+            )
+            share[alone] = 1.0
+            if contest:
+                taken = saved[contest.prefix + "number"] > 0
+                taken[is_due] = (has_scored & ~is_open)[is_due]
+                mixed = leading._replace(expert=np.zeros_like(rows.expert))
+                contest.run(self.state, mixed, saved, weighted.among(taken), sides)
+                name = _CHALLENGER if contest.prefix.startswith(CHALLENGERS) else _NEW
+                rows.expert[mixed.expert != THRESHOLD] = self.experts.index(name)
+            if member is not self.deployed:
+                own.expert[:] = self.experts.index(_EARLIER)
+            for name in _WRITTEN:
+                getattr(rows, name)[alone] = getattr(own, name)[alone]
+            is_open[alone] = False
+            incumbents += share[:, None, None] * (sides.newcomer - incumbents)
+
+    def first_seen(self, rows: Rows, saved: Mapping[str, Array]) -> tuple[Floats, Array]:
+        """By row, the scores of the oldest models that have any, and what their experts said.
+        Unlike the deployed ones, these have proved themselves."""
+        if not self._contests:
+            return rows.scores, saved["said"]
+        scores, said = np.zeros((len(rows.slot), 1, self.problem.labels)), saved["said"].copy()
+        for member in self._members[::-1]:
+            mean = mean_scores(saved[member.prefix + "scores"] if member.prefix else rows.scores)
+            scored = mean.any(axis=1)
+            scores[scored, 0], said[scored] = mean[scored], saved[member.prefix + "said"][scored]
+        return scores, said
+
+    def join(self, known: set[str]) -> None:
+        """After a swap: start each mixture whose state is not among the `known` arrays."""
+        new = [mixer for mixer in self.mixers if not known >= mixer.initial_state.keys()]
+        for mixer in new if len(new) < len(self.mixers) else ():
+            veteran = next(one for one in self.mixers if one not in new)
+            mixer.join(self.state, veteran.arrays(self.state))
+
+    def standings(self) -> list[Standing]:
+        return [contest.standing(self.state) for contest in self._contests]
+
+    def model_weights(self, saved: Mapping[str, Array]) -> Floats:
+        return weights_from([saved[contest.prefix + "share"] for contest in self._contests])
 
     def expert_weights(self, slot: int) -> Floats:
-        return self.mixer.weights(self.state, slot)
+        own = self.deployed.mixer.weights(self.state, slot)
+        if not self._contests:
+            return own
+        shares = [contest.shares(self.state, slice(slot, slot + 1)) for contest in self._contests]
+        weights, at = weights_from(shares)[0], len(self.problem.lineup.earlier)
+        return np.append(own * weights[at], [weights[:at].sum(), 0.0, weights[at + 1 :].sum()])
 
     def describe(self, slot: int) -> dict[str, Any]:
-        learned = {"labels_learned": int(self.state["learned"][slot])}
-        return learned | self.mixer.describe(self.state, slot)
+        described = self._members[0].mixer.describe(self.state, slot)
+        described["acts_as_threshold"] = bool(self.expert_weights(slot)[THRESHOLD] == 1)
+        return {"labels_learned": int(self.state["learned"][slot])} | described
 
-    def _keyed_state(self, heads: int) -> KeyedState:
-        initial = {
-            "learned": np.array(0.0),
-            "bins": bins.initial_counts(heads),
-            "scores": self._scores.initial(heads),
-            "tiles": leaves.initial_cells(tiles.CELLS),
-            "stack": self._stack.initial(heads),
-        } | self.mixer.initial_state
-        taken = sum(part.nbytes for name, part in initial.items() if name not in _BESIDE_LEAVES)
-        room = (STATE_BYTES - taken) // leaves.CELL_BYTES
-        initial["leaves"] = leaves.initial_cells(min(self._leaf_count, max(room, _FEWEST_CELLS)))
-        limits = {**self.mixer.limits, "learned": COUNT}
+    def _keyed_state(self, parts: list[Member | Contest]) -> KeyedState:
+        initial: dict[str, Array] = {"learned": np.array(0.0)}
+        limits: dict[str, Any] = {"learned": COUNT}
+        for part in parts:
+            initial |= part.initial_state
+            limits |= part.mixer.limits
         if self.problem.feedback == "chargeback":
             initial[chargebacks.STATE_NAME] = chargebacks.initial_state()
             limits |= chargebacks.LIMITS
@@ -115,31 +161,26 @@ class Adaptive(Learner):
             limits |= regrets.LIMITS
         return KeyedState(initial, limits)
 
-    def _run_experts(
-        self, rows: Rows, saved: Mapping[str, Array], events: int, updates: Array
-    ) -> ExpertBatch:
-        """Each expert learns from the batch and writes its shifts. The threshold's stay zero."""
-        state, index = self.state, self.experts.index
-        inputs = odds.score_inputs(rows.scores)
-        shifts = np.zeros((events, inputs.shape[1], odds.WIDTH))
-        work = ExpertBatch(updates, inputs, shifts)
-        bins.process(work, state["bins"], THRESHOLD + 1)
-        no_logits, logits = regression.NO_LOGITS, saved["said"]
-        regression.process(work, self._scores, state["scores"], no_logits, index("scores-slow"))
-        found = tiles.find_tiles(inputs, rows.context, saved[baselines.CONTEXT_NAME])
-        cells = {"tiles": (found, np.ones(len(inputs), bool))}
-        if self.uses_leaves:
-            cells["leaves"] = self._leaf_cells(rows), rows.has_leaves
-        for name, (active, has_cells) in cells.items():
-            table = leaves.Table(state[name], active, has_cells, self._scratch)
-            leaves.process(work, table, index(f"{name}-slow"))
-        regression.process(work, self._stack, state["stack"], logits, index("stack"))
-        return work
 
-    def _leaf_cells(self, rows: Rows) -> Array:
-        found: Array = rows.leaves + self._first_leaves
-        cells = self.state["leaves"].shape[1]
-        # A leaf that its tree does not have must not lead out of the cells.
-        if cells < self._leaf_count or found.max(initial=0) >= cells:
-            found %= cells
-        return found
+def weights_from(shares: list[Array]) -> Floats:
+    """[row, models], given the share that each newcomer took from all before it."""
+    weights = np.ones((len(shares[0]), len(shares) + 1))
+    for place, share in enumerate(shares, 1):
+        weights[:, :place] *= 1.0 - share[:, None]
+        weights[:, place] = share
+    return weights
+
+
+def _rows_of(member: Member, rows: Rows, saved: Mapping[str, Array]) -> tuple[Rows, Bools]:
+    """As the member's models have them, with room for its decisions; and which they have scored."""
+    if prefix := member.prefix:
+        rows = rows._replace(
+            scores=saved[prefix + "scores"],
+            leaves=saved[prefix + "leaves"].astype(np.uint16),
+            has_leaves=saved[prefix + "has_leaves"],
+            baseline=saved[prefix + "threshold_action"].astype(np.int64),
+        )
+    belief = mean_scores(rows.scores)
+    blank = {name: np.zeros_like(getattr(rows, name)) for name in _WRITTEN[2:]}
+    has_scored = np.asarray(belief.any(axis=1))
+    return rows._replace(belief=belief, risk=risk_of(belief), **blank), has_scored

@@ -24,7 +24,7 @@ class Mixer:
     def __init__(self, problem: Problem, experts: int, recalibrator: int, prefix: str = "") -> None:
         """`prefix` begins the names of its state and its decision context."""
         labels, boundaries = problem.labels, decision_boundaries(problem.costs)
-        self._labels, self._experts = labels, experts
+        self.prefix, self._labels, self._experts = prefix, labels, experts
         self.constants = mixture.Mixture(
             boundaries,
             boundaries.costs[None],
@@ -47,8 +47,9 @@ class Mixer:
         rows: Rows,
         saved: Mapping[str, Array],
         weighted: Weighted,
+        used: Floats | None = None,
     ) -> None:
-        constants = self.constants
+        constants = self.constants if used is None else self.constants._replace(used=used)
         if weighted.regrets is not None:
             constants = constants._replace(regrets=weighted.regrets, by_event=True)
         context = losses.DecisionContext._make(map(saved.__getitem__, self.context_fields))
@@ -56,6 +57,13 @@ class Mixer:
 
     def arrays(self, state: KeyedState) -> mixture.State:
         return mixture.State._make(map(state.__getitem__, self.initial_state))
+
+    def join(self, state: KeyedState, veteran: mixture.State) -> None:
+        """Begin in mid-stream: the events so far must not pass for ones whose labels are lost."""
+        own = self.arrays(state)
+        own.counters[:] = veteran.counters[:, [losses.DECIDED]]
+        own.cohort_ends[:, 0] = veteran.counters[:, losses.DECIDED]
+        own.delays[:], own.risk_stage[:] = veteran.delays, risk.OWN
 
     def weights(self, state: KeyedState, slot: int) -> Floats:
         return np.array(self.arrays(state).weights[slot, FINAL, : self._experts])

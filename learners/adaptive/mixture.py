@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learners.adaptive import baselines, losses, risk
-from learners.adaptive.aggregation import AGGREGATORS, FINAL, THRESHOLD, opening, reweigh
+from learners.adaptive.aggregation import (
+    AGGREGATORS,
+    FINAL,
+    STACK_PRIOR,
+    THRESHOLD,
+    opening,
+    reweigh,
+)
 from learners.adaptive.bias import selection_bias
 from learners.adaptive.boundaries import DecisionBoundaries, action_at
 from learners.adaptive.losses import COHORTS, DECIDED, FIRST_LOSS, HORIZONS, DecisionContext
@@ -14,7 +21,7 @@ from learners.adaptive.updates import ExpertBatch
 from learners.arrays import Array, Floats, Ints
 from learners.batch import NO_LABEL, cheapest_action, costs_of
 from learners.compiled import inlined, stage, step
-from learners.simd import load, total
+from learners.simd import load, store, total
 
 _REWEIGH_EVERY = 16
 """In labels."""
@@ -26,6 +33,7 @@ STATE_NAMES = (
 )
 CONTEXT_NAMES = "number", "gaps", "votes", baselines.CONTEXT_NAME, risk.CONTEXT_NAME
 """The names under which the fields of `State` and of `DecisionContext` are stored."""
+NAMES = *STATE_NAMES, *CONTEXT_NAMES
 
 
 class State(NamedTuple):
@@ -61,6 +69,9 @@ class Mixture(NamedTuple):
     belief: Floats
     fair: Floats
     table: Floats
+    used: Floats = np.zeros((0, WIDTH))
+    """If it has rows: by event, the experts' weights that it was decided with."""
+    stack_prior: float = STACK_PRIOR
 
 
 class Decisions(NamedTuple):
@@ -114,6 +125,8 @@ def process(
             action = _forecast(batch, row, mixture, costs, state.weights[slot], saved)
             weights = state.weights[slot, FINAL, : saved.actions.shape[1] - AGGREGATORS]
             score = rows.risk[row]
+            if len(mixture.used):
+                store(mixture.used, (row,), load(state.weights, (slot, FINAL), WIDTH))
             _write_decision(rows, row, action, mixture.belief, weights)
             recalibrated = risk.chance_by(batch, row, mixture.recalibrator)
             stack = risk.chance_by(batch, row, len(weights) - 1)
@@ -223,7 +236,7 @@ def _learn(update: Array, mixture: Mixture, state: State, saved: DecisionContext
         for label in range(len(mixture.fair)):
             mixture.fair[label] = 1.0 - selection_bias(sums, label, mixture.bias_margin)
         opens = opening(mixture.chargebacks, state.has_own_baseline[slot] != 0)
-        reweigh(sums, mixture.fair, opens, state.weights[slot], mixture.table)
+        reweigh(sums, mixture.fair, opens, mixture.stack_prior, state.weights[slot], mixture.table)
         if risk.has_taken_over(state.risk_stage, slot, errors):
             periods = losses.delays_spanned(delays, sums)
             risk.reweigh(errors, mixture.fair, periods, state.risk_weights[slot])

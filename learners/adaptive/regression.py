@@ -33,6 +33,8 @@ class Regressions(NamedTuple):
     drift: Floats
     """[expert, coefficient]: what a label adds to that variance, up to the prior."""
     scratch: Floats
+    used: Floats = np.zeros((0, WIDTH))
+    """If it has rows: by event, the coefficients that it was decided with, for the last head."""
 
     def initial(self, heads: int) -> Floats:
         """[expert, head]: the covariance of the coefficients, and under it their mean."""
@@ -74,6 +76,8 @@ def process(
                 shift = total(load(state, (size,), WIDTH) * load(model.scratch, (_X,), WIDTH))
                 if deciding:
                     batch.shifts[row, head, first_expert + expert] = shift
+                    if len(model.used):
+                        store(model.used, (row,), load(state, (size,), WIDTH))
                     continue
                 wanted = target(update, head, heads, base)
                 _kalman_step(state, model.scratch, base + shift, wanted, weight)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from learners.adaptive.odds import label_of, sigmoid
-from learners.arrays import Array, Floats, Ints
+from learners.arrays import Array, Bools, Floats, Ints
 from learners.batch import NO_LABEL, Batch, Feedback
 from learners.compiled import stage, step
 
@@ -41,6 +41,13 @@ class Weighted(NamedTuple):
         balanced = self.updates.copy()
         balanced["weight"] = self.expert_weights
         return balanced
+
+    def among(self, rows: Bools) -> "Weighted":
+        """With only the updates of these rows."""
+        if (kept := rows[self.updates["row"]]).all():
+            return self
+        weights = None if self.expert_weights is None else self.expert_weights[kept]
+        return Weighted(self.updates[kept], weights, self.regrets)
 
 
 class ExpertBatch(NamedTuple):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from learners.arrays import Array, Floats, Floats32
+from learners.classifiers.features import FeatureSet
 from learners.classifiers.folder import CLASSES_FILE, models_version, parse_class_names, read_folder
 from learners.classifiers.layout import FeatureLayout
 from learners.classifiers.lightgbm_file import LightGbmFile, parse_model
@@ -22,8 +23,16 @@ _MOST_REPORTED = 2**16
 class Scorer:
     """Runs a folder's models. A row gets the same bits in any batch, and from any thread."""
 
-    def __init__(self, folder: Path, leaf_model: str | None, threads: int, compiled: bool) -> None:
-        self.files = read_folder(folder)
+    def __init__(
+        self,
+        folder: Path,
+        files: dict[str, bytes],
+        leaf_model: str | int | None = None,
+        threads: int = 1,
+        compiled: bool = True,
+    ) -> None:
+        """`files` are as `read_folder` gives them. `leaf_model` is a name or a place."""
+        self.folder, self.files, self.leaf_model = folder, files, leaf_model
         self._paths = [folder / name for name in self.files if name != CLASSES_FILE]
         self._parsed: list[LightGbmFile] = []
         models = [self.parse(place) for place in range(len(self._paths))]
@@ -37,6 +46,8 @@ class Scorer:
         self.width = self.layout.width
         self.feature_names = self.layout.names
         self.categories = self.layout.categories
+        self.features = FeatureSet(self.width, self.feature_names, self.categories)
+        self.split_shares = _split_shares(models, self.layout)
         self.leaves = _leaf_layout(models, leaf_model)
         self._parsed = [] if compiled else models
         build = lightgbm_models if compiled else library_models
@@ -66,7 +77,15 @@ def load_scorer(
 
     Unless `compiled`, LightGBM scores them, which is ready sooner and suits a few rows.
     """
-    return Scorer(folder, leaf_model, threads, compiled)
+    return Scorer(folder, read_folder(folder), leaf_model, threads, compiled)
+
+
+def read_features(folder: Path) -> tuple[FeatureSet, int]:
+    """With the number of classes. It checks the files as loading would, in less time."""
+    files = read_folder(folder)
+    models = [parse_model(folder / name, files[name]) for name in files if name != CLASSES_FILE]
+    layout = FeatureLayout(models)
+    return FeatureSet(layout.width, layout.names, layout.categories), _shared_classes(models)
 
 
 def _shared_classes(models: Sequence[LightGbmFile]) -> int:
@@ -79,14 +98,23 @@ def _shared_classes(models: Sequence[LightGbmFile]) -> int:
     return first.classes
 
 
-def _leaf_layout(models: Sequence[LightGbmFile], name: str | None) -> LeafLayout | None:
+def _split_shares(models: Sequence[LightGbmFile], layout: FeatureLayout) -> Floats:
+    """By feature, its share of a model's splits, averaged over the models."""
+    shares = np.zeros(layout.width)
+    for place, model in enumerate(models):
+        columns = layout.sources(place)[model.trees.columns]
+        shares += np.bincount(columns, minlength=layout.width) / max(len(columns), 1)
+    return shares / len(models)
+
+
+def _leaf_layout(models: Sequence[LightGbmFile], name: str | int | None) -> LeafLayout | None:
     """By default the boosted model with the smallest trees: its leaves see the most labels each."""
     places = [
         n for n, model in enumerate(models) if model.trees.leaf_counts.max() <= _MOST_REPORTED
     ]
     if name is not None:
         files = [models[place].name for place in places]
-        places = [n for n in places if name in (models[n].name, Path(models[n].name).stem)]
+        places = [n for n in places if name in (n, models[n].name, Path(models[n].name).stem)]
         if not places:
             raise LearnerError(f"setting models.leaf_model: {name} is none of {', '.join(files)}")
     if not places:

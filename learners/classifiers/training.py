@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import lightgbm
 import numpy as np
 
-from learners.arrays import Array, Floats32
+from learners.arrays import Array, Floats, Floats32
 from learners.classifiers.folder import CLASSES_FILE
 from learners.errors import LearnerError
 
@@ -45,6 +45,7 @@ class Examples(NamedTuple):
     feature_names: Sequence[str] | None = None
     categories: Mapping[int, Sequence[str]] = {}
     """For each column that holds codes, its values in code order."""
+    weights: Floats | None = None
 
 
 def training_rounds(tree_share: float = 1.0) -> int:
@@ -66,24 +67,22 @@ def train_classifiers(
     """
     class_names = examples.class_names
     _check_classes(examples.labels, class_names)
-    names = None if examples.feature_names is None else _model_names(examples.feature_names)
+    _model_names(examples.feature_names or ())
     out.mkdir(parents=True, exist_ok=True)
-    several = {"objective": "multiclass", "num_class": len(class_names)}
-    objective = several if len(class_names) > 2 else {"objective": "binary"}
     # Nothing in `out` is replaced until all three are trained.
     with tempfile.TemporaryDirectory(prefix=".training-", dir=out) as staging:
         for name, (trees, recipe) in _RECIPES.items():
-            parameters = _SHARED | objective | recipe | {"num_threads": threads}
-            text = _train(examples, parameters, _rounds(trees, tree_share), advance)
-            if not re.search(r"\nsplit_feature=\d", text):
+            parameters = recipe | {"num_threads": threads}
+            text = train_model(examples, parameters, _rounds(trees, tree_share), advance)
+            if not has_splits(text):
                 log.warning(
                     "%s.txt gives every row the same score: no feature splits the rows into "
                     "groups of %s or more",
                     name,
                     recipe["min_data_in_leaf"],
                 )
-            _write(Path(staging, f"{name}.txt"), _with_names(text, names) if names else text)
-        _write(Path(staging, CLASSES_FILE), json.dumps(list(class_names)) + "\n")
+            _write(Path(staging, f"{name}.txt"), text.encode())
+        _write(Path(staging, CLASSES_FILE), class_file(class_names))
         for path in list(Path(staging).iterdir()):
             path.replace(out / path.name)
     return [out / f"{name}.txt" for name in _RECIPES]
@@ -104,19 +103,36 @@ def _check_classes(labels: Array, class_names: Sequence[str]) -> None:
         )
 
 
-def _train(
-    examples: Examples, recipe: dict[str, Any], rounds: int, advance: Callable[[int], None] | None
+def has_splits(text: str) -> bool:
+    return bool(re.search(r"\nsplit_feature=\d", text))
+
+
+def class_file(class_names: Sequence[str]) -> bytes:
+    return json.dumps(list(class_names)).encode() + b"\n"
+
+
+def train_model(
+    examples: Examples,
+    recipe: Mapping[str, Any],
+    rounds: int,
+    advance: Callable[[int], None] | None = None,
 ) -> str:
-    features, labels, _, _, categories = examples
+    """One model's text."""
+    features, labels, class_names, names, categories, weights = examples
+    several = {"objective": "multiclass", "num_class": len(class_names)}
+    recipe = {**_SHARED, **(several if len(class_names) > 2 else {"objective": "binary"}), **recipe}
     # A data set of its own for each model: which columns it keeps depends on min_data_in_leaf.
-    data = lightgbm.Dataset(features, labels, categorical_feature=sorted(categories))
+    data = lightgbm.Dataset(
+        features, labels, weight=weights, categorical_feature=sorted(categories)
+    )
     after: list[Callable[..., None]] = [lambda _: advance(1)] if advance else []
     try:
         booster = lightgbm.train(recipe, data, rounds, callbacks=after, keep_training_booster=True)
     except lightgbm.basic.LightGBMError as error:
         raise LearnerError(f"LightGBM cannot train on this table: {str(error).strip()}") from None
     booster.pandas_categorical = [list(categories[n]) for n in sorted(categories)] or None
-    return booster.model_to_string()
+    text = booster.model_to_string()
+    return _with_names(text, _model_names(names)) if names else text
 
 
 def _model_names(feature_names: Sequence[str]) -> list[str]:
@@ -136,8 +152,8 @@ def _with_names(text: str, names: Sequence[str]) -> str:
     return body + mark + re.sub(r"(?m)^Column_(\d+)", lambda match: names[int(match[1])], tail)
 
 
-def _write(path: Path, text: str) -> None:
+def _write(path: Path, content: bytes) -> None:
     with path.open("wb") as file:
-        file.write(text.encode())
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())

@@ -99,6 +99,10 @@ class StreamClock:
         """How many messages were not taken at their word, by CLOCK_COUNTS."""
         return {name: int(self._clock[name]) for name in CLOCK_COUNTS}
 
+    @property
+    def now(self) -> int:
+        return self.save()[NOW]
+
     def save(self) -> list[int]:
         state, jumps = self._state.copy(), self._jumps[: self._clock["jumps"]]
         jumps = jumps[state["seen"] - state["strays"] - jumps["seen"] <= LONG_EXCURSION]

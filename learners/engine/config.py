@@ -2,14 +2,15 @@
 
 import hashlib
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import msgspec
 
 from learners.arrays import Bools
 from learners.guards.stack import GuardOptions
-from learners.problem import LeafLayout, Problem
+from learners.problem import LeafLayout, Lineup, Problem
+from learners.retraining.store import Retention
 
 RULES = 2
 """Rises when the same settings and input give other decisions. Recovery goes by the checkpoint's.
@@ -33,11 +34,19 @@ class PolicySpec(msgspec.Struct, omit_defaults=True):
     contexts: list[str]
     learner: str
     options: dict[str, Any]
+    lineup: Lineup = Lineup()
+    """It is no part of the id, so that a version goes on when its other models change."""
 
     @property
     def id(self) -> str:
         leaves = self.leaves and {"model": self.leaves.model, "counts": self.leaves.counts}
-        return digest(msgspec.to_builtins(self) | {"leaves": leaves})
+        fields = msgspec.to_builtins(self) | {"leaves": leaves}
+        fields.pop("lineup", None)
+        return digest(fields)
+
+    @property
+    def versions(self) -> list[str]:
+        return self.lineup.versions(self.models_version)
 
     def __str__(self) -> str:
         options = "".join(f", {name}={value}" for name, value in self.options.items())
@@ -89,15 +98,18 @@ class EngineConfig:
     """The user's cut on the risk. Without one, the baseline takes the cheapest action."""
     max_amount: float = math.inf
     rules: int = RULES
+    retention: Retention = field(default_factory=Retention)
 
     def for_partition(self, number: int, partitions: int) -> "EngineConfig":
-        """As one of these, with its share of the capacity that all partitions have together."""
+        """As one of these, with its share of the capacity and the disk that all have together."""
         shares = {
             action: total // partitions + (number < total % partitions)
             for action, total in self.guards.shared_capacity_per_hour.items()
         }
         guards = replace(self.guards, shared_capacity_per_hour=shares)
-        return replace(self, guards=guards, problem=replace(self.problem, partitions=partitions))
+        retention = self.retention._replace(max_bytes=self.retention.max_bytes // partitions)
+        problem = replace(self.problem, partitions=partitions)
+        return replace(self, guards=guards, problem=problem, retention=retention)
 
     def under_rules(self, rules: int) -> "EngineConfig":
         guards = replace(self.guards, first_come=rules < 1, bare_baseline=rules < 1)

@@ -16,6 +16,8 @@ from learners.engine.ledger import FORMAT_1_CURSORS, FORMAT_1_FIELDS, Ledger, Sa
 from learners.engine.policy import SavedPolicy
 from learners.engine.record_limits import RecordLimits
 from learners.engine.snapshot import LOGS, EngineSnapshot
+from learners.problem import MOST_DEPLOYED, ModelSet
+from learners.retraining import store as features
 from learners.sharing.learner import PARTS
 from learners.state.records import Fields, is_layout, record_type
 from learners.state.store import MANIFEST, StateStore
@@ -27,7 +29,7 @@ _CHECKED_BYTES = 4 << 20
 _MOST_MODELS = _MOST_TREES = 10_000
 _RECORD_SCALARS = (
     *("draw", "weight", "time", "event_time", "name_position", "name_length", "slot", "context"),
-    *("baseline", "action", "proposed", "member", "has_leaves", "shadow"),
+    *("baseline", "action", "proposed", "member", "shadow"),
 )
 """With those that have a shape, the columns that every record has had since format 1."""
 _ENTRY_FIELDS = {
@@ -64,7 +66,9 @@ def check_logs(store: StateStore, saved: EngineSnapshot, labels: int, actions: i
 
 
 def _checks(saved: EngineSnapshot, labels: int, actions: int) -> Checks:
-    yield "logs", all(name in LOGS and at <= end for name, (at, end) in saved.logs.items())
+    yield "logs", saved.logs.keys() <= {*LOGS, *features.LOGS}
+    yield "logs", all(start <= end for start, end in saved.logs.values())
+    yield "features", not saved.features or saved.logs.keys() >= {features.EXAMPLES, features.DATA}
     yield "clock", _is_clock(saved.clock)
     yield "keys", len(set(saved.keys)) == len(saved.keys)
     yield "resets", all(slot < len(saved.keys) for slot in saved.resets)
@@ -79,7 +83,7 @@ def _checks(saved: EngineSnapshot, labels: int, actions: int) -> Checks:
     for policy in saved.policies:
         yield from _policy_checks(policy, saved)
     if not saved.ledger:
-        yield "ledger", saved.logs.keys() <= {"learners"} and not saved.schemas
+        yield "ledger", saved.logs.keys() <= {"learners", *features.LOGS} and not saved.schemas
         return
     yield "logs", saved.logs.keys() >= {"records", "names", "learners", *saved.ledger.queues}
     yield from _ledger_checks(saved.ledger, saved)
@@ -111,9 +115,13 @@ def _policy_checks(policy: SavedPolicy, saved: EngineSnapshot) -> Checks:
     names = spec.models_version, spec.learner
     yield "models' version or learner", all(re.fullmatch(r"[\w-]{1,64}", name) for name in names)
     yield "number of models", 1 <= spec.models <= _MOST_MODELS
-    if leaves := spec.leaves:
-        yield "leaves", 0 <= leaves.model < spec.models and len(leaves.counts) <= _MOST_TREES
-        yield "leaves", all(1 <= count <= 2**16 for count in leaves.counts)
+    own = [ModelSet(spec.models_version, spec.models, spec.leaves)] if spec.leaves else []
+    yield "lineup", len(set(spec.versions)) == len(spec.versions) <= MOST_DEPLOYED + 1
+    yield "lineup", bool(own) or not spec.lineup.others
+    for one in (*own, *spec.lineup.others):
+        yield "lineup", one.version.isalnum() and 1 <= one.models <= _MOST_MODELS
+        yield "leaves", 0 <= one.leaves.model < one.models and len(one.leaves.counts) <= _MOST_TREES
+        yield "leaves", all(1 <= count <= 2**16 for count in one.leaves.counts)
     for part in (policy.learner, policy.guards):
         yield "layout of a key", is_layout(part.fields)
         yield "keys", part.slots <= saved.slots
@@ -151,18 +159,19 @@ def _is_record(schema: SchemaRange, spec: PolicySpec | None, labels: int, action
     if not is_layout(schema.fields):
         return False
     shapes = {name: shape for name, _, shape in schema.fields}
-    models = spec.models if spec else max(1, (*shapes.get("scores", ()), 0)[0])
+    is_own = spec and schema.published == "scores"
+    models = spec.models if spec and is_own else max(1, (*shapes.get(schema.published, ()), 0)[0])
     trees = len(spec.leaves.counts) if spec and spec.leaves else 0
     wanted: dict[str, tuple[int, ...]] = dict.fromkeys(_RECORD_SCALARS, ())
-    wanted |= {"scores": (models, labels), "belief": (labels,), "probabilities": (actions,)}
+    wanted |= {schema.published: (models, labels), "belief": (labels,), "probabilities": (actions,)}
     if "costs" in shapes:
         wanted["costs"] = labels, actions
     kinds = {name: np.dtype(kind).kind for name, kind, _ in schema.fields}
     return (
         shapes.items() >= wanted.items()
-        and all(kinds[name] in "iu" for name in _RECORD_SCALARS[2:-2])
-        and all(kinds[name] == "b" for name in _RECORD_SCALARS[-2:])
-        and (not spec or shapes.get("leaves") in ((0,), (trees,)))
+        and all(kinds[name] in "iu" for name in _RECORD_SCALARS[2:-1])
+        and kinds["shadow"] == kinds.get("has_leaves", "" if is_own else "b") == "b"
+        and (not is_own or shapes.get("leaves") in ((0,), (trees,)))
     )
 
 

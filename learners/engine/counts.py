@@ -24,6 +24,7 @@ OTHER_COUNTS = (
     "events_with_baseline",
     "events_unknown_baseline",
     "events_held_out",
+    "events_features_not_kept",
     "labels_assumed",
     "labels_loss_ignored",
     "labels_unsolicited",

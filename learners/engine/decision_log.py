@@ -1,10 +1,12 @@
 """Each decision with its scores and context, kept in the store until its label comes."""
 
 from collections.abc import Callable, Collection, Iterator
+from itertools import groupby
 from typing import Any
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from learners.arrays import Array, Ints
 from learners.costs import risk_of
@@ -15,6 +17,8 @@ from learners.state.records import Count, Fields, record_type
 
 Table = dict[str, Array]
 """Columns by name."""
+Published = list[tuple[int, Array]]
+"""Runs of rows that were decided before a swap: the first, and the scores that they gave."""
 OWN_COSTS = "costs", "has_costs"
 """The columns of a decision whose costs depend on its event. They price it under any settings."""
 _IF_ABSENT: dict[str, Callable[[Array], Array]] = {
@@ -26,16 +30,24 @@ _IF_ABSENT: dict[str, Callable[[Array], Array]] = {
 _BLOCK = 4096
 
 
-class SchemaRange(msgspec.Struct):
+class SchemaRange(msgspec.Struct, omit_defaults=True):
     """A run of records with one layout, decided by one policy version."""
 
     start: Count
     policy: str = msgspec.field(name="lineage")
     fields: Fields
+    published: str = "scores"
+    """The column with the scores that the decisions gave. After a swap it has another name."""
 
     def orphaned(self) -> "SchemaRange":
         """Under an id that no policy version has."""
-        return SchemaRange(self.start, "-" + self.policy.lstrip("-"), self.fields)
+        return replace(self, policy="-" + self.policy.lstrip("-"))
+
+    def renamed(self, policy: str, rename: Callable[[str], str | None]) -> "SchemaRange":
+        """A column that is left without a name is called by its place, so that runs can merge."""
+        names = {old: rename(old) or f"-{at}" for at, (old, _, _) in enumerate(self.fields)}
+        fields = [(names[old], kind, shape) for old, kind, shape in self.fields]
+        return SchemaRange(self.start, policy, fields, names[self.published])
 
 
 class DecisionLog:
@@ -49,12 +61,21 @@ class DecisionLog:
         """Append in this layout. The records of a policy version that is not `resumed` are
         orphaned, or a new one with its id would take back what it never learned."""
         self.schemas = [one if one.policy in resumed else one.orphaned() for one in self.schemas]
-        if not self.schemas or (self.schemas[-1].policy, self.schemas[-1].fields) != (
-            policy,
-            fields,
-        ):
-            self.schemas.append(SchemaRange(self._records.end, policy, fields))
+        self.schemas.append(SchemaRange(self._records.end, policy, fields))
+        runs = groupby(self.schemas, lambda one: (one.policy, one.fields, one.published))
+        self.schemas = [next(run) for _, run in runs]
         self._index_schemas()
+
+    def hand_over(self, old: str, new: str, rename: Callable[[str], str | None]) -> None:
+        """One policy version's records become its successor's. Then call `continue_with`."""
+        self.schemas = [
+            one.renamed(new, rename)
+            if one.policy == old
+            else one.orphaned()
+            if one.policy == new
+            else one
+            for one in self.schemas
+        ]
 
     @property
     def next_record(self) -> tuple[int, int]:
@@ -96,19 +117,23 @@ class DecisionLog:
         )
         return not ((positions - self._starts[schemas]) % sizes[schemas]).any()
 
-    def recall_into(self, table: Table, first_row: int, positions: Ints) -> None:
+    def recall_into(self, table: Table, first_row: int, positions: Ints) -> Published:
         """Read the records at these ascending positions into the table's last rows.
 
         A column that a record lacks, or has in another shape, stays zero. An empty table takes
         the records' columns, and any table takes their OWN_COSTS.
         """
-        adopting = not table
+        adopting, published = not table, []
         ends = [*positions.searchsorted(self._starts[1:]).tolist(), len(positions)]
-        for kind, start, end in zip(self._types, [0, *ends], ends, strict=False):
+        for schema, kind, start, end in zip(
+            self.schemas, self._types, [0, *ends], ends, strict=False
+        ):
             if start == end:
                 continue
             records = self._records.gather(positions[start:end], kind)
             columns = {name: records[name] for name in kind.names or ()}
+            if schema.published != "scores":
+                published.append((first_row + start, columns[schema.published]))
             columns |= {
                 name: get(records) for name, get in _IF_ABSENT.items() if name not in columns
             }
@@ -118,6 +143,7 @@ class DecisionLog:
                     table[name] = np.zeros(shape, column.dtype)
                 if name in table and table[name].shape[1:] == column.shape[1:]:
                     table[name][first_row + start : first_row + end] = column
+        return published
 
     def actions_at(self, positions: Ints) -> Ints:
         actions = np.zeros(len(positions), np.int64)
@@ -134,14 +160,17 @@ class DecisionLog:
         except ValueError:
             raise self._names.damage(position, "a key and id cannot be read") from None
 
+    def value_at(self, position: int, column: str) -> int:
+        record = {column: np.zeros(1, np.int64)}
+        self.recall_into(record, 0, np.array([position]))
+        return int(record[column][0])
+
     def release_before(self, position: int | None) -> None:
         """Give up the records before this one, or all."""
         if position is None:
             self._records.start, self._names.start = self._records.end, self._names.end
         else:
-            record = {"name_position": np.zeros(1, np.int64)}
-            self.recall_into(record, 0, np.array([position]))
-            name = int(record["name_position"][0])
+            name = self.value_at(position, "name_position")
             if not self._names.start <= name < self._names.end:
                 raise self.out_of_range(position, "name_position")
             self._records.start, self._names.start = position, name

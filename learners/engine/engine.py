@@ -6,19 +6,21 @@ import numpy as np
 
 from learners.arrays import Ints
 from learners.batch import NO_LABEL
-from learners.costs import ALLOW, risk_of
+from learners.costs import ALLOW, cheapest_actions, risk_of
 from learners.engine.baseline import baseline_actions
 from learners.engine.clock import StreamClock
 from learners.engine.config import EngineConfig, Secrets
 from learners.engine.consistency import check_snapshot
 from learners.engine.counters import Counters
 from learners.engine.decision_log import DecisionLog
-from learners.engine.hashing import Names, draws, fingerprints, hash_key, names_of
+from learners.engine.hashing import Names, draws, fingerprints, hash_key, name_of, names_of
 from learners.engine.inputs import NO_SUCH_ACTION, ScoredBatch
+from learners.engine.kept_features import keep_labels, open_features
 from learners.engine.keys import NEVER, Admitted, SavedKeyTable
 from learners.engine.ledger import Ledger, Matched
 from learners.engine.matching import ALLOWED, STOPPED, UNREPORTED, Rules
-from learners.engine.policy import Policies, SavedPolicy
+from learners.engine.policies import Policies
+from learners.engine.policy import SavedPolicy
 from learners.engine.pricing import label_prices
 from learners.engine.record_limits import RecordLimits
 from learners.engine.results import Decisions, Outcomes, joined
@@ -28,6 +30,9 @@ from learners.engine.updates import PolicyBatch, decide_and_update
 from learners.errors import LearnerError
 from learners.guards.stack import shared_state
 from learners.problem import mean_scores
+from learners.retraining.examples import ExampleReader
+from learners.retraining.store import LOGS as FEATURE_LOGS
+from learners.retraining.store import FeatureStore
 from learners.sharing.exchange import Exchange, Link
 from learners.sharing.learner import SharedAdaptive
 from learners.state.store import MANIFEST, StateStore
@@ -61,10 +66,13 @@ class Engine:
             self._shared.restore(0, saved.shared_capacity)
         except LearnerError as error:
             raise store.damage(MANIFEST, str(error)) from None
-        self.policies = Policies(config, logs["learners"], saved.policies, self._shared)
+        self._decision_log = records = DecisionLog(logs["records"], logs["names"], saved.schemas)
+        self.policies = Policies(config, logs["learners"], saved.policies, self._shared, records)
         self.policy = self.policies.current
-        self._decision_log = DecisionLog(logs["records"], logs["names"], saved.schemas)
-        self._decision_log.continue_with(self.policy.id, self.policy.fields, self.policies.resumed)
+        self.features: FeatureStore | None = None
+        if config.retention.features or saved.features:
+            logs |= {name: saved.open_log(store, name) for name in FEATURE_LOGS}
+            self.features = open_features(logs, saved.features, config)
         self._rules = Rules(config.ledger, not config.freeze, self.counters.matrix_in_force)
         self.ledger = Ledger(logs["journal"], logs["early"], saved.ledger)
         self.ledger.check(problem.labels, len(saved.cost_matrices), self._decision_log.are_records)
@@ -87,6 +95,15 @@ class Engine:
             decisions = decisions._replace(control=self.exchange.seen)
         return decisions, [group for _, groups in parts for group in groups]
 
+    def swap(self, config: EngineConfig) -> None:
+        """To other models under the same settings. Link it again, if it has peers."""
+        self.config, self.exchange = config, None
+        self.policies.change(config, self.policy.id)
+        self.policy = self.policies.current
+        self.policies.log_changes(self.store.owner)
+        if self.features:
+            self.features.keep(config.retention.features)
+
     def link(self, link: Link, lineage: str) -> Exchange | None:
         """Share with the other partitions from now on, if there is anything to share.
 
@@ -108,18 +125,29 @@ class Engine:
         if self.exchange and self.exchange.others_have_taught:
             alone = [one for one in alone if one is not self.policy.learner]
         self._reset([slot], alone)
+        if self.features:
+            name = next(name_of(key, "") for key, own in self.keys.items() if own == slot)
+            self.features.reset(name, self._decision_log.next_record[0], self.clock.now)
         return self.policy.learner in alone or self.policy.learner not in sharing
 
     def reset_all(self) -> None:
         self._reset([*range(self.keys.slots)], self._sharing_learners())
+        if self.features:
+            self.features.reset_all()
 
     def records_of(self, slot: int) -> tuple[DecisionLog, int]:
         """For reading: the log, and the position from which the slot's records count."""
         return self._decision_log, self.keys.first_record(slot)
 
+    def examples(self, most_labels: int = 2**40) -> ExampleReader:
+        """Valid until the next batch. It must be keeping features."""
+        assert self.features
+        return ExampleReader(self.logs, self.features.save(), self.clock.now, most_labels)
+
     def snapshot(self) -> EngineSnapshot:
         """Appends what changed to the logs. Making them durable is the caller's part."""
-        self._decision_log.release_before(self.ledger.oldest_position())
+        self._release_expired()
+        features = self.features.save() if self.features else None
         self.keys.forget_resets(self.logs["records"].start)
         policies, key_table = self._save_learners()
         ledger, counters = self.ledger.save(), self.counters
@@ -142,6 +170,8 @@ class Engine:
             rules=self.config.rules,
             sharing=self.config.problem.shared,
             exchange=self.exchange.save() if self.exchange else None,
+            standings=self.policy.standings(),
+            features=features,
         )
         # Most files are idle until the next snapshot, and many partitions add up.
         self.store.close()
@@ -154,12 +184,21 @@ class Engine:
 
     def release_records(self) -> None:
         """Where no snapshot will be read from this store: delete what no label can ask for."""
-        self._decision_log.release_before(self.ledger.oldest_position())
-        for name in ("records", "names"):
+        self._release_expired()
+        if self.features:
+            self.features.save()
+        for name in self.logs.keys() & {"records", "names", *FEATURE_LOGS}:
             self.logs[name].delete_before(self.logs[name].start)
 
     def close(self) -> None:
         self.store.close()
+
+    def _release_expired(self) -> None:
+        self._decision_log.release_before(oldest := self.ledger.oldest_position())
+        if self.features:
+            column = "features_position"
+            first = None if oldest is None else self._decision_log.value_at(oldest, column)
+            self.features.release(first, self.clock.now)
 
     def _sharing_learners(self) -> list[SharedAdaptive]:
         learners = (policy.learner for policy in self.policies.by_id.values())
@@ -219,6 +258,11 @@ class Engine:
             if policy_id == self.policy.id:
                 self._add_events(part, batch, names, now)
                 decisions = self._decisions(part, self._update(policy_id, part))
+                if self.features and (features := batch.scores.features) is not None:
+                    wanted = batch.scores.has_leaves & (decisions.table["weight"] > 0)
+                    wanted &= np.isin(np.arange(len(now)), matched.opened)
+                    lost = self.features.add_events(features, wanted, now, part.table)
+                    self.counters.add("events_features_not_kept", lost)
                 self._decision_log.append(part.table, names, matched.opened)
                 silence = np.where(decisions.table["action"] == ALLOW, ALLOWED, STOPPED)
                 if events.unreported is not None:
@@ -228,6 +272,9 @@ class Engine:
                 self._update(policy_id, part)
             if len(numbers):
                 outcomes.append(self._outcomes(part, batch, self.counters.outcomes + numbers))
+                if self.features:
+                    counted = part.learnable | part.orphaned
+                    keep_labels(self.features, outcomes[-1], counted, matched.positions[numbers])
         self.counters.outcomes += len(matched.matches)
         if admitted.dropped:
             self._free(np.fromiter(admitted.dropped, np.int64))
@@ -258,7 +305,7 @@ class Engine:
         recalled, places = np.unique(positions[earlier], return_inverse=True)
         rows[earlier] = events + places
         table = policy.blank_table(events + len(recalled)) if policy else {}
-        self._decision_log.recall_into(table, events, recalled)
+        published = self._decision_log.recall_into(table, events, recalled)
         if events:
             table["slot"][:events] = admitted.slots
         learned_at = np.zeros(events + len(recalled))
@@ -280,8 +327,9 @@ class Engine:
             orphaned |= admitted.dropped_before(table["slot"][rows], matched.events_before[numbers])
         learnable, orphaned = learnable & ~orphaned, learnable & orphaned
         steps = matched.steps_of(numbers, with_events=policy is self.policy)
+        draws = np.empty(events)
         return PolicyBatch(
-            table, learned_at, events, steps, matches, rows, learnable, orphaned, np.empty(events)
+            table, learned_at, events, steps, matches, rows, learnable, orphaned, draws, published
         )
 
     def _add_events(self, part: PolicyBatch, batch: ScoredBatch, names: Names, now: Ints) -> None:
@@ -312,7 +360,15 @@ class Engine:
             columns |= {"costs": costs, "has_costs": True}
         if part.table["leaves"].shape[1]:
             columns |= {"leaves": scores.leaves, "has_leaves": scores.has_leaves}
-        for name, column in columns.items():
+        for version in (one.version for one in config.problem.lineup.others):
+            assert scores.others
+            own = mean_scores(scores.others[f"{version}/scores"])
+            columns[f"{version}/threshold_action"] = (
+                cheapest_actions(own, costs)
+                if config.problem.lineup.is_challenger(version)
+                else baseline_actions(config, events, own, costs)
+            )
+        for name, column in (columns | (scores.others or {})).items():
             part.table[name][: part.events] = column
 
     def _update(self, policy_id: str, part: PolicyBatch) -> Ints:
@@ -321,20 +377,27 @@ class Engine:
         if policy := self.policies.by_id.get(policy_id):
             policy.touch(set(part.table["slot"].tolist()))
             guard, learned = decide_and_update(self.config, policy, part)
+            if (
+                len(part.matches)
+                and (without := policy.unchallenged_actions(part.table)) is not None
+            ):
+                part.table["unchallenged"] = without
             self.ledger.note_learned(part.matches["entry"], part.learned_at[part.rows])
         self.counters.add("labels_not_learned", len(part.matches) - learned)
         return guard
 
     def _decisions(self, part: PolicyBatch, guard: Ints) -> Decisions:
         table = {name: column[: part.events] for name, column in part.table.items()}
+        if (weights := self.policy.model_weights(table)) is not None:
+            table["model_weights"][:] = weights
         self.counters.add_decisions(table["action"])
         self.counters.add("events_held_out", int(np.count_nonzero(table["held_back"])))
         return Decisions(table, self.policy.decided_by(table["member"], guard))
 
     def _outcomes(self, part: PolicyBatch, batch: ScoredBatch, sequence: Ints) -> Outcomes:
         ids, keys = self._identities(part, batch)
-        costs = self.counters.add_outcomes(part)
-        return Outcomes(sequence, ids, keys, part.matches, part.table, part.rows, *costs)
+        costs, table = self.counters.add_outcomes(part), part.table
+        return Outcomes(sequence, ids, keys, part.matches, table, part.rows, *costs, part.published)
 
     def _identities(self, part: PolicyBatch, batch: ScoredBatch) -> tuple[list[str], list[str]]:
         """Each match's id and key. An assumed label has no message, so its record tells them."""

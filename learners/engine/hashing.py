@@ -20,9 +20,13 @@ class Names(NamedTuple):
     lengths: Ints
 
 
-def names_of(keys: list[str], ids: list[str]) -> Names:
+def name_of(key: str, name: str) -> bytes:
     # The key's length keeps ("a", "bc") apart from ("ab", "c").
-    names = [f"{len(key)}:{key}{name}".encode() for key, name in zip(keys, ids, strict=True)]
+    return f"{len(key)}:{key}{name}".encode()
+
+
+def names_of(keys: list[str], ids: list[str]) -> Names:
+    names = list(map(name_of, keys, ids))
     return Names(b"".join(names), np.fromiter(map(len, names), np.int64, len(names)))
 
 

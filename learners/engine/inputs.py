@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from learners.arrays import Bools, Floats, Floats32, Ints
+from learners.arrays import Array, Bools, Floats, Floats32, Ints
 
 NO_TIMESTAMP = -1
 """As Kafka gives it for a record without one."""
@@ -59,6 +59,10 @@ class Scores(NamedTuple):
     """[event, model, label]."""
     leaves: NDArray[np.uint16]
     has_leaves: Bools
+    others: dict[str, Array] | None = None
+    """Of a lineup's other models, by their version, "/" and the name of one of those three."""
+    features: Floats32 | None = None
+    """As the deployed models read them, where they are to be kept."""
 
 
 class ScoredBatch(NamedTuple):
@@ -110,6 +114,8 @@ def selected(columns: Columns, rows: slice | Ints) -> Columns:
 
 
 def _rows_of(column: Any, rows: slice | Ints) -> Any:
+    if isinstance(column, dict):
+        return {name: inner[rows] for name, inner in column.items()}
     if isinstance(column, list) and not isinstance(rows, slice):
         return [column[row] for row in rows]
     return None if column is None else column[rows]

@@ -1,42 +1,37 @@
-"""Policy versions: the learners and guards of all keys, for one set of models and one learner.
+"""A policy version: the learners and guards of all keys, for one learner and its models."""
 
-What a learner knows is about its models' scores and leaves, so other models start a new version.
-The previous one is parked and goes on learning from its own decisions, ready for a rollback.
-"""
-
-import logging
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from learners.arrays import Array, Floats, Ints
+from learners.adaptive.contest import PREFIX, Standing
+from learners.adaptive.learner import CHALLENGERS, LINEUP_EXPERTS, Adaptive
+from learners.arrays import Array, Bools, Floats, Ints
 from learners.batch import Batch, Feedback, Rows
 from learners.engine.config import EngineConfig, PolicySpec
 from learners.engine.decision_log import Table
 from learners.engine.record_limits import ACTION_COLUMNS, RecordLimits
-from learners.errors import DamageError, LearnerError
+from learners.engine.succession import Rename
+from learners.errors import LearnerError
 from learners.guards.stack import Guards
 from learners.keyed_state import KeyedState
+from learners.learner import Learner
 from learners.problem import FeedbackKind, Problem
 from learners.registry import SHARING, build_learner, learner_class
+from learners.retraining import store as features
 from learners.sharing import moving
-from learners.sharing.learner import SharedAdaptive
+from learners.sharing.learner import SHARED_CONTEXT, SharedAdaptive
 from learners.sharing.model import EXPERTS as SHARED_EXPERTS
 from learners.state.keyed import SavedKeys, StoredState
 from learners.state.log import Log
 from learners.state.records import Fields, describe
-
-PARKED_POLICIES = 2
-"""How many model swaps can be rolled back with what was learned."""
 
 _CONTEXT_PREFIX = "memo_"
 """Of the stored columns that hold a learner's or a guard's decision context."""
 _STORED_AS = {"expert": "member"}
 _SPARE_SLOTS = 4096
 """A batch can add so many beyond the limit, before it frees those of dropped keys."""
-
-_log = logging.getLogger(__name__)
 
 
 class SavedPolicy(msgspec.Struct):
@@ -58,7 +53,7 @@ def needs_labels(learner: str) -> bool:
 def record_types(problem: Problem, trees: int) -> dict[str, tuple[np.dtype[Any], Any]]:
     """Each column of a decision: its type in memory, and the smaller one in its record."""
     whole, real = np.dtype("<i8"), np.dtype("<f8")
-    leaf = "u1" if not problem.leaves or max(problem.leaves.counts, default=0) <= 256 else "<u2"
+    leaf = problem.leaves.stored_type if problem.leaves else "u1"
     reals: dict[str, tuple[int, ...]] = {
         "scores": (problem.models, problem.labels),
         "belief": (problem.labels,),
@@ -105,6 +100,7 @@ class PolicyVersion:
             saved.feedback if saved and not self.can_learn else feedback,
             config.problem.shared,
             config.problem.partitions,
+            spec.lineup,
         )
         earlier = learner_class(spec.learner).earlier_defaults.items()
         defaults = {k: v for rules, old in earlier if config.rules < rules for k, v in old.items()}
@@ -118,16 +114,58 @@ class PolicyVersion:
         contexts = {**self.learner.context_fields, **self.guards.context_fields}
         types = record_types(problem, trees)
         types |= {_CONTEXT_PREFIX + name: (kind, kind) for name, kind in contexts.items()}
-        self._contexts = {name: _CONTEXT_PREFIX + name for name in contexts}
+        plain = dict(self.learner.input_fields)
+        self._contexts = {name: _CONTEXT_PREFIX + name for name in contexts} | {n: n for n in plain}
+        if config.retention.features:
+            plain |= {name: np.dtype(kind) for name, kind in features.COLUMNS.items()}
+        types |= {name: (kind, kind) for name, kind in plain.items()}
         self._columns = {name: kind for name, (kind, _) in types.items()}
         self.fields: Fields = describe({name: np.dtype(kind) for name, (_, kind) in types.items()})
         self._deciders = np.array([*self.learner.experts, *self.guards.names], object)
-        # A decision may be from when the keys shared.
+        # A decision may be from when the keys shared, or from a lineup.
         experts = len(self.learner.experts) + len(SHARED_EXPERTS) * (spec.learner in SHARING)
+        experts += len(LINEUP_EXPERTS) * bool(spec.leaves and not spec.lineup.others)
         sizes = problem.actions, problem.contexts, experts
         self.limits = RecordLimits(self.blank_table(0), *sizes, spec.leaves)
         # For the decision's message only, so they are in no record.
         self._columns |= {"label_chance": np.dtype(np.float64), "audit": np.dtype(bool)}
+        if spec.lineup.others:
+            self._columns["model_weights"] = np.dtype((np.float64, (len(spec.versions),)))
+
+    @property
+    def all_stored(self) -> list[StoredState]:
+        return [*self.stored, *self.parts.values()]
+
+    def succeed(self, earlier: "PolicyVersion", rename: Rename) -> None:
+        """Go on from a version that differs only in its models, and is not used again."""
+        pairs = zip(self.all_stored, earlier.all_stored, strict=True)
+        given = {own.state: own.take_over(old, rename) for own, old in pairs}
+        for learner in _adaptives(self.learner):
+            learner.join(given[learner.state])
+
+    def standings(self) -> list[Standing]:
+        return _adaptives(self.learner)[0].standings() if self.spec.lineup.others else []
+
+    def model_weights(self, table: Table) -> Floats | None:
+        """[decision, models], in the order of `spec.versions`."""
+        if not self.spec.lineup.others:
+            return None
+        return _adaptives(self.learner)[0].model_weights(self._leading_context(table))
+
+    def unchallenged_actions(self, table: Table) -> Ints | None:
+        """What was proposed, or would have been without the challenger. -1 if there was none."""
+        if not self.spec.lineup.challenger:
+            return None
+        context, contest = self._leading_context(table), CHALLENGERS + PREFIX
+        without, chosen = context[contest + "actions"].T.astype(np.int64)
+        actions = np.where(chosen == table["proposed"], without, table["proposed"])
+        took_part = (context[contest + "number"] > 0) & (without < self.learner.problem.actions)
+        return np.where(took_part, actions, -1)
+
+    def has_scored(self, table: Table) -> Bools:
+        """By row, whether any of these models has."""
+        names = ["scores", *(f"{one.version}/scores" for one in self.spec.lineup.others)]
+        return np.asarray(np.any([table[name].any(axis=(1, 2)) for name in names], axis=0))
 
     def changes_from(self, saved: SavedPolicy) -> list[str]:
         """In words, what opening this saved version starts afresh or drops."""
@@ -200,6 +238,11 @@ class PolicyVersion:
         if (known := saved_slots < saved.guards.slots).any():
             self.stored[1].adopt(slots[known], log, saved.guards, saved_slots[known])
 
+    def _leading_context(self, table: Table) -> Table:
+        """That of the shared model, if there is one."""
+        prefix = _CONTEXT_PREFIX + SHARED_CONTEXT * bool(self.parts)
+        return {name[len(prefix) :]: table[name] for name in table if name.startswith(prefix)}
+
     def _load(self, config: EngineConfig, log: Log, saved: SavedPolicy) -> None:
         self.stored[1].load(saved.guards)
         if bool(saved.parts) != bool(self.parts):
@@ -220,6 +263,13 @@ class PolicyVersion:
             raise log.damage(log.start, "its keys and their own learners do not match")
 
 
+def _adaptives(learner: Learner) -> list[Adaptive]:
+    """The shared model's comes first."""
+    if isinstance(learner, SharedAdaptive):
+        return [learner.model.first, learner.own.adaptive]
+    return [learner] if isinstance(learner, Adaptive) else []
+
+
 def check_room_apart(config: EngineConfig, saved: SavedPolicy) -> None:
     """Refuses to part more keys than may have a learner each."""
     parts_keys = saved.parts and not config.problem.shared
@@ -229,66 +279,3 @@ def check_room_apart(config: EngineConfig, saved: SavedPolicy) -> None:
             "--sharing shared, raise ledger.max_keys, or give this state to a new one as "
             "--warm-start, which keeps the most recent keys"
         )
-
-
-class Policies:
-    """The policy version in force and those that are parked, whose state shares one log."""
-
-    def __init__(
-        self, config: EngineConfig, log: Log, saved: list[SavedPolicy], shared: KeyedState
-    ) -> None:
-        """`shared` is the guards' state that belongs to no key and no version."""
-        others = {one.spec.id: one for one in saved}
-        own = others.pop(config.policy.id, None)
-        self.current = PolicyVersion(config, log, config.policy, own, shared)
-        self.by_id, self._log, self._shared = {self.current.id: self.current}, log, shared
-        self._changes: list[str] = []
-        if saved and own is not saved[0]:
-            spec = config.policy
-            self._changes.append(f"resumes the parked {spec}" if own else f"starts {spec} afresh")
-        if own:
-            self._changes += self.current.changes_from(own)
-        for place, parked in enumerate(others.values()):
-            if place < PARKED_POLICIES:
-                self._park(config, parked, was_in_force=parked is saved[0])
-            else:
-                self._changes.append(f"drops the parked {parked.spec}")
-        self.resumed = {one.spec.id for one in saved} & self.by_id.keys()
-        """The ids of those that go on from their saved state."""
-
-    def log_changes(self, owner: str) -> None:
-        """Say what is not as it was saved."""
-        if self._changes:
-            _log.warning("%s %s.", owner, "; ".join(dict.fromkeys(self._changes)))
-
-    def reset(self, slots: Ints) -> None:
-        for policy in self.by_id.values():
-            policy.reset(slots)
-
-    @property
-    def stored(self) -> list[StoredState]:
-        """All that they keep in the log."""
-        return [
-            part
-            for policy in self.by_id.values()
-            for part in (*policy.stored, *policy.parts.values())
-        ]
-
-    def save(self, live_bytes: int) -> list[SavedPolicy]:
-        """`live_bytes` is what all that shares the log needs."""
-        return [policy.save(live_bytes) for policy in self.by_id.values()]
-
-    def _park(self, config: EngineConfig, saved: SavedPolicy, was_in_force: bool) -> None:
-        try:
-            policy = PolicyVersion(config, self._log, saved.spec, saved, self._shared)
-        except DamageError:
-            raise
-        except LearnerError:
-            self._changes.append(f"drops {saved.spec}, which does not fit these settings")
-            return
-        self.by_id[policy.id] = policy
-        if was_in_force:
-            self._changes.append(f"parks {saved.spec}")
-            self.current.touch(set(range(policy.guards.state.slots)))
-            self.current.guards.take_over(policy.guards)
-        self._changes += policy.changes_from(saved)

@@ -85,7 +85,11 @@ def outcome_costs(matrix: Floats, table: Table, rows: Ints, reported: Reported) 
         expected = np.where(held_back == ALLOW, cost, mean)
     others = ("baseline", "proposed", "proposed_baseline")
     baseline, proposed, its_baseline = (costs[each, table[name][rows]] for name in others)
-    return OutcomeCosts(labels, cost, baseline, proposed, its_baseline, expected)
+    saving = np.full(len(rows), np.nan)
+    if "unchallenged" in table:
+        without = table["unchallenged"][rows]
+        saving = np.where(without < 0, np.nan, costs[each, without] - proposed)
+    return OutcomeCosts(labels, cost, baseline, proposed, its_baseline, expected, saving)
 
 
 def earlier_costs(

@@ -40,6 +40,9 @@ class RecordLimits:
         ranges |= dict.fromkeys(ACTION_COLUMNS, (0, actions - 1))
         floats = (name for name, column in table.items() if column.dtype.kind == "f")
         ranges |= {name: (-_FINITE, _FINITE) for name in floats if name not in ranges}
+        # The models of a policy version that is gone may have been retired before it.
+        if "scores" not in table:
+            del ranges["scores"]
         self._columns = list(ranges)
         widths = [int(np.prod(table[name].shape[1:])) for name in ranges]
         self._names = np.repeat(self._columns, widths)

@@ -6,14 +6,15 @@ import numpy as np
 
 from learners.arrays import Array, Bools, Floats, Ints
 from learners.costs import ALLOW
-from learners.engine.decision_log import Table
+from learners.engine.decision_log import Published, Table
 
 
 class Decisions(NamedTuple):
     """A batch's decisions, a row per event."""
 
     table: Table
-    """Holds the columns of `policy.record_types`, `label_chance` and `audit`."""
+    """Holds the columns of `policy.record_types`, `label_chance` and `audit`. Under a lineup, also
+    `model_weights`: [event, models], in the order of `PolicySpec.versions`."""
     decided_by: Array
     """The name of an expert or a guard."""
     control: int | None = None
@@ -35,10 +36,11 @@ class Decisions(NamedTuple):
 
 
 def joined(parts: list[Decisions]) -> Decisions:
-    """Only the columns that all have: a part can have more, for the labels that it met."""
+    """Only the columns that all have: a part can have more, for its labels or its models."""
     if len(parts) == 1:
         return parts[0]
-    names = [name for name in parts[0].table if all(name in one.table for one in parts)]
+    shapes = [{(name, column.shape[1:]) for name, column in one.table.items()} for one in parts]
+    names = [name for name, _ in set.intersection(*shapes)]
     table = {name: np.concatenate([one.table[name] for one in parts]) for name in names}
     return Decisions(table, np.concatenate([one.decided_by for one in parts]))
 
@@ -53,6 +55,8 @@ class OutcomeCosts(NamedTuple):
     proposed_baseline_cost: Floats
     expected_cost: Floats
     """The mean over the holdout's draw, which is what a weighted sum needs. Otherwise `cost`."""
+    challenger_saving: Floats
+    """What the proposal would have cost more without the challenger, if there was one."""
 
 
 class Outcomes(NamedTuple):
@@ -67,3 +71,4 @@ class Outcomes(NamedTuple):
     costs: OutcomeCosts
     superseded: OutcomeCosts | None
     """What the outcomes before said, unless none of these is a revision."""
+    published: Published

@@ -2,25 +2,41 @@
 
 import numpy as np
 
-from learners.arrays import Bools, Floats
-from learners.classifiers.scorer import Scorer
+from learners.arrays import Array, Bools, Floats
+from learners.classifiers.scorers import Scorers
+from learners.engine.config import EngineConfig
 from learners.engine.inputs import Events, Scores
-from learners.problem import Problem
+from learners.problem import Problem, mean_scores
 
 NO_SCORE = "a model's score is not a number, as a linear tree's can be for an infinite feature"
 
 
-def score(scorer: Scorer | None, problem: Problem, events: Events) -> Scores:
+def with_others(scorers: Scorers, config: EngineConfig, events: Events, scores: Scores) -> Scores:
+    """The deployed models' scores, and all else that an engine needs of these events' features."""
+    features = scorers.for_deployed(events.features) if config.retention.features else None
+    others: dict[str, Array] = {}
+    carried = ~scores.has_leaves
+    for scorer, classes, leaves in scorers.score_others(events.features):
+        # Scores that an event carries are as much those of earlier models as of the deployed.
+        alike = scorer is not scorers.challenger and classes.shape == scores.classes.shape
+        classes[carried] = scores.classes[carried] if alike else 0.0
+        own = {"scores": classes, "leaves": leaves, "has_leaves": scores.has_leaves}
+        others |= {f"{scorer.version}/{name}": column for name, column in own.items()}
+    return scores._replace(others=others, features=features)
+
+
+def score(scorers: Scorers | None, problem: Problem, events: Events) -> Scores:
+    """By the deployed models."""
     count, unscored = len(events.ids), np.isnan(events.scores[:, 0])
-    if scorer and unscored.all():
-        return Scores(*scorer.score(events.features), unscored)
+    if scorers and unscored.all():
+        return Scores(*scorers.score(events.features), unscored)
     if problem.labels == 2:
         classes = np.stack([1 - events.scores, events.scores], axis=2)
     else:
         classes = events.scores.reshape(count, problem.models, problem.labels).copy()
     leaves = np.zeros((count, len(problem.leaves.counts) if problem.leaves else 0), np.uint16)
-    if scorer and unscored.any():
-        classes[unscored], leaves[unscored] = scorer.score(events.features[unscored])
+    if scorers and unscored.any():
+        classes[unscored], leaves[unscored] = scorers.score(events.features[unscored])
     return Scores(classes, leaves, unscored)
 
 
@@ -43,3 +59,10 @@ def published_scores(classes: Floats) -> Floats:
     """One number for a binary model, and one per class otherwise."""
     count, models, labels = classes.shape
     return classes[:, :, 1] if labels == 2 else classes.reshape(count, models * labels)
+
+
+def beliefs(scores: Floats, labels: int) -> Floats:
+    """[event, label], from scores as decisions publish them."""
+    if labels == 2:
+        return mean_scores(np.stack([1 - scores, scores], axis=2))
+    return mean_scores(scores.reshape(len(scores), scores.shape[1] // labels, labels))

@@ -6,11 +6,13 @@ import msgspec
 import numpy as np
 from msgspec import field
 
+from learners.adaptive.contest import Standing
 from learners.engine.clock import NOW
 from learners.engine.decision_log import SchemaRange
 from learners.engine.keys import Keys, SavedKeyTable
 from learners.engine.ledger import SavedLedger
 from learners.engine.policy import SavedPolicy
+from learners.retraining.store import SavedFeatures
 from learners.sharing.exchange import SavedExchange
 from learners.state.log import Checksums, Extent, Log
 from learners.state.records import Count
@@ -50,6 +52,9 @@ class EngineSnapshot(msgspec.Struct):
     sharing: bool = False
     """Whether keys learn together, under any learner that can."""
     exchange: SavedExchange | None = None
+    standings: list[Standing] = []
+    """Of the models in force but the first, for whoever decides which to retire."""
+    features: SavedFeatures | None = None
 
     @property
     def slots(self) -> int:

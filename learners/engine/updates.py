@@ -9,7 +9,7 @@ import numpy as np
 from learners.arrays import Array, Bools, Floats, Ints
 from learners.batch import COST_ONLY, NO_LABEL, Batch, Feedback
 from learners.engine.config import EngineConfig
-from learners.engine.decision_log import Table
+from learners.engine.decision_log import Published, Table
 from learners.engine.inputs import steps_among
 from learners.engine.matching import MATRIX
 from learners.engine.policy import PolicyVersion
@@ -33,6 +33,7 @@ class PolicyBatch(NamedTuple):
     orphaned: Bools
     """By match: it would be learnable, had its key not been dropped. Its slot is not its key's."""
     audit_draws: Floats
+    published: Published
 
 
 def decide_and_update(
@@ -95,6 +96,7 @@ def _process_part(
         whole.learnable[matches],
         whole.orphaned[matches],
         whole.audit_draws[events],
+        whole.published,
     )
     result = _process(config, policy, part)
     for name, column in part.table.items():
@@ -120,6 +122,9 @@ def _process(config: EngineConfig, policy: PolicyVersion, part: PolicyBatch) -> 
         usable = usable | (part.orphaned & (feedback.weight > 0) & (feedback.label != COST_ONLY))
     for_learner = usable & ((own.label != NO_LABEL) | (own.previous != NO_LABEL))
     for_learner &= policy.can_learn and not config.freeze
+    if part.published:
+        # The models behind a decision may all have been retired since.
+        for_learner &= policy.has_scored(table)[part.rows]
 
     learned = int(for_learner.sum())
     if (priced := part.matches["priced_by"] != MATRIX).any():

@@ -1,6 +1,7 @@
 """What `adaptive` adds to the models' log-odds for one key, read from its state."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from learners.engine.config import EngineConfig, Secrets
 from learners.engine.engine import Engine
 from learners.engine.inputs import ScoredBatch
 from learners.learner import Learner
+from learners.retraining.store import Retention
 from learners.sharing.learner import SharedAdaptive
 from learners.sharing.routing import NO_PLACE
 from learners.state.store import MemoryStore
@@ -21,12 +23,12 @@ LEARNER = "adaptive"
 
 
 def key_state(learner: Learner, slot: int) -> dict[str, Array]:
-    """All that decides for the key. The arrays of a learner's parts are named `part/array`."""
+    """All that decides for the key. The arrays of a learner's parts are named `part:array`."""
     rows = {"": (learner.state, slot)}
     if isinstance(learner, SharedAdaptive):
-        rows["shared/"] = learner.model.state, 0
+        rows["shared:"] = learner.model.state, 0
         if (place := learner.state["place"][slot]) != NO_PLACE:
-            rows |= {"own/": (learner.own.state, place), "places/": (learner.own.places, place)}
+            rows |= {"own:": (learner.own.state, place), "places:": (learner.own.places, place)}
     return {
         part + name: state[name][row].copy()
         for part, (state, row) in rows.items()
@@ -37,7 +39,7 @@ def key_state(learner: Learner, slot: int) -> dict[str, Array]:
 def new_key_state(learner: SharedAdaptive) -> dict[str, Array]:
     shared = learner.model.state
     own = {name: value.copy() for name, value in learner.state.initial.items()}
-    return own | {f"shared/{name}": shared[name][0].copy() for name in shared.initial}
+    return own | {f"shared:{name}": shared[name][0].copy() for name in shared.initial}
 
 
 def learns_from_all(learner: Learner, slot: int) -> bool:
@@ -51,10 +53,12 @@ class KeyCopy:
     """One key's learner, in an engine of its own, so that asking it changes nothing elsewhere."""
 
     def __init__(self, config: EngineConfig, state: Mapping[str, Array]) -> None:
-        self._engine = Engine(config, MemoryStore(), Secrets("", ""))
+        self._engine = Engine(
+            replace(config, retention=Retention()), MemoryStore(), Secrets("", "")
+        )
         self._learner, self._problem = self._engine.policy.learner, config.problem
         for path, value in state.items():
-            part, _, name = path.rpartition("/")
+            part, _, name = path.rpartition(":")
             (arrays := self._learner.parts.get(part, self._learner.state)).grow(1)
             arrays[name][0] = value
         self._deciding, self._shared = self._learner, None
@@ -90,7 +94,8 @@ class KeyCopy:
 
     def _pace_shares(self) -> Floats:
         """[head, pace]: a leaf expert counts by its own weight, and again through the stack."""
-        experts, weights = self._deciding.experts, self._deciding.expert_weights(0)
+        experts = self._deciding.experts[: self._deciding.experts.index("stack") + 1]
+        weights = self._deciding.expert_weights(0)
         own = np.array([experts.index(f"leaves-{pace}") for pace in PACES])
         # The stack regresses on some scores, then on every expert between the threshold and itself.
         stacked = len(experts) - 2
@@ -98,7 +103,9 @@ class KeyCopy:
         coefficients = self._deciding.state["stack"][0, 0, :, -1][:, scored + own - 1]
         shares: Floats = weights[own] + weights[experts.index("stack")] * coefficients
         if self._shared:
-            # The second stack scales all of that, and has the leaf experts among its last inputs.
+            # The second stack scales all of that, and has the oldest models' leaf experts among
+            # its last inputs.
             second = self._weights[-1] * self._shared.stack_coefficients()
-            shares = shares * (1 + second[:, :1]) + second[:, -len(PACES) :]
+            shares = shares * (1 + second[:, :1])
+            shares += second[:, -len(PACES) :] * (not self._problem.lineup.earlier)
         return shares

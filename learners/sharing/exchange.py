@@ -6,6 +6,7 @@ from the common model and the own labels that this lacks. A decision says at whi
 happened, which is all that recovery needs.
 """
 
+import logging
 from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,6 +26,8 @@ from learners.state.records import Count
 
 _MOST_RELEARNED = 4096
 
+log = logging.getLogger(__name__)
+
 
 class Link(NamedTuple):
     """What ties an engine to the other partitions."""
@@ -34,6 +37,7 @@ class Link(NamedTuple):
     cache: RoundCache
     start: int = 0
     """The offset at which an exchange that is new begins. All partitions have the same."""
+    most_seed_bytes: int = 2**62
 
 
 class SavedExchange(msgspec.Struct):
@@ -237,7 +241,14 @@ class Exchange:
         offer = (0, labels, working) if labels else None
         common = make_patch(working, self._replica.blank.model)
         adopted = 0 if labels else self._replica.blank.checksum
-        rest = NO_SEED, (NEVER, NEVER), adopted, b"", int(labels > 0), (0, 0, 0), offer
+        if labels and len(working) > self._link.most_seed_bytes:
+            log.warning(
+                "Partition %d goes on from its own copy of the shared model, which costs more CPU: "
+                "the control topic needs a max.message.bytes of %d or more to take it.",
+                *(self.partition, 2 * len(working)),
+            )
+            offer, common, adopted = None, b"", Common.of(working).checksum
+        rest = NO_SEED, (NEVER, NEVER), adopted, b"", int(bool(offer)), (0, 0, 0), offer
         return SavedExchange(self._lineage, start, start, schedule, common, *rest)
 
     def _add_lessons(self, lessons: Array) -> None:

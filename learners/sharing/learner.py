@@ -21,7 +21,7 @@ from learners.sharing.model import ONLY_SLOT, OWN_LABELS, SharedModel
 from learners.sharing.routing import ALONE, NO_PLACE, OWN
 
 PARTS = "shared", "own", "places"
-_SHARED = "shared_"
+SHARED_CONTEXT = "shared_"
 """Begins the names of the shared model's decision context. That of a key's own learner has the
 names of `Adaptive`, so decisions stay learnable when sharing is turned on or off."""
 _WRITTEN = "belief", "risk", "probabilities", "action", "expert"
@@ -35,6 +35,7 @@ class SharedAdaptive(Learner):
     def __init__(self, problem: Problem, options: LearnerOptions) -> None:
         self.problem, self.model = problem, SharedModel(problem)
         self.uses_leaves = self.model.first.uses_leaves
+        self.input_fields = self.model.first.input_fields
         self.experts = (*self.model.first.experts, *model.EXPERTS)
         initial: dict[str, Array] = {
             "standing": influence.initial_standing(),
@@ -58,7 +59,7 @@ class SharedAdaptive(Learner):
         )
         self.context_fields = {
             **self.own.adaptive.context_fields,
-            **prefixed(_SHARED, self.model.context_fields),
+            **prefixed(SHARED_CONTEXT, self.model.context_fields),
             own.CONTEXT_NAME: own.CONTEXT_TYPE,
         }
         self.lessons = Lessons(problem, self.model)
@@ -70,11 +71,13 @@ class SharedAdaptive(Learner):
     def process(self, batch: Batch) -> None:
         self.model.state.will_change(ONLY_SLOT)
         names, steps = self.model.context_fields, batch.steps
-        context = {name: batch.decision_context[_SHARED + name] for name in names}
+        context = {name: batch.decision_context[SHARED_CONTEXT + name] for name in names}
+        context |= {name: batch.decision_context[name] for name in self.input_fields}
         shared, counts = batch._replace(decision_context=context), self.model.state["local_counts"]
-        rows, is_shared = batch.rows, context["number"] > 0
+        rows, is_shared = batch.rows, context[model.NUMBER] > 0
         is_shared[: batch.events] = True
-        decided = routing.Decided(rows.slot, rows.time, rows.scores, rows.learned_at, is_shared)
+        scores = self.model.first.first_seen(rows, context)[0]
+        decided = routing.Decided(rows.slot, rows.time, scores, rows.learned_at, is_shared)
         while len(steps):
             if self.before_next_event and steps[0] >= 0:
                 self.before_next_event()

@@ -8,7 +8,7 @@ from learners.adaptive.updates import UPDATE, Weighted
 from learners.arrays import Array, Ints
 from learners.batch import NO_LABEL, Batch, Rows
 from learners.errors import LearnerError
-from learners.problem import Problem
+from learners.problem import LeafLayout, Problem
 from learners.sharing.model import UNREPORTED, SharedModel
 from learners.sharing.routing import NOTE
 
@@ -22,17 +22,18 @@ class Lessons:
 
     def __init__(self, problem: Problem, model: SharedModel) -> None:
         self._problem, self._model = problem, model
-        counts = problem.leaves.counts if problem.leaves else ()
+        leaves = problem.leaves or LeafLayout(0, ())
+        self._context = model.context_fields | dict(model.first.input_fields)
         columns: dict[str, Any] = {
             "update": UPDATE,
             "note": NOTE,
             "events": "<i8",  # Decided in its partition since the lesson before.
             "expert_weight": "<f8",
             "scores": ("<f8", (problem.models, problem.labels)),
-            "leaves": ("u1" if max(counts, default=0) <= 256 else "<u2", (len(counts),)),
+            "leaves": (leaves.stored_type, (len(leaves.counts),)),
             "has_leaves": "?",
             "context": "<i4",
-            **{_CONTEXT + name: kind for name, kind in model.context_fields.items()},
+            **{_CONTEXT + name: kind for name, kind in self._context.items()},
         }
         if problem.costs.fields:
             columns["regrets"] = "<f8", (problem.labels, problem.actions)
@@ -115,7 +116,7 @@ class Lessons:
             expert=wholes,
             learned_at=reals,
         )
-        saved = {name: lessons[_CONTEXT + name].copy() for name in model.context_fields}
+        saved = {name: lessons[_CONTEXT + name].copy() for name in self._context}
         weights = lessons["expert_weight"].copy() if problem.feedback == "chargeback" else None
         regrets = lessons["regrets"].copy() if problem.costs.fields else None
         model.learn(rows, saved, Weighted(updates, weights, regrets), lessons["note"].copy())

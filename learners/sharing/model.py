@@ -28,11 +28,10 @@ EXPERTS = (*corrections.EXPERTS, "key-stack")
 ONLY_SLOT = np.zeros(1, np.int64)
 _SECOND = "keys_"
 """Begins the names of the second mixture's arrays."""
-_LOCAL = {
-    *(prefix + name for prefix in ("", _SECOND) for name in ("crowd", baselines.STATE_NAME)),
-    *(chargebacks.STATE_NAME, regrets.STATE_NAME, "local_counts"),
-}
-"""These follow a partition's events and not its labels, so each partition has its own."""
+_LOCAL = "crowd", baselines.STATE_NAME, chargebacks.STATE_NAME, regrets.STATE_NAME, "local_counts"
+"""Arrays whose names end so follow a partition's events, so each partition has its own."""
+NUMBER = _SECOND + "number"
+"""In the decision context: zero unless the shared model made a forecast."""
 OWN_LABELS, UNREPORTED = range(2)
 """The `local_counts`: the partition's labels, and its events since the last of them."""
 _SCORE, _COMMON, _FIRST_SHIFT = range(BASE + 1, BASE + 4)
@@ -50,7 +49,9 @@ class SharedModel:
         self.first = first = Adaptive(problem, LearnerOptions())
         self._heads = heads = odds.head_count(problem.labels)
         self.mixer = Mixer(problem, len(EXPERTS) + 1, len(corrections.EXPERTS), _SECOND)
-        self.stacked = min(len(first.experts) - 2, WIDTH - _FIRST_SHIFT - len(corrections.EXPERTS))
+        self._mixers = *first.mixers, self.mixer
+        room = WIDTH - _FIRST_SHIFT - len(corrections.EXPERTS)
+        self.stacked = min(len(first.deployed.experts) - 2, room)
         """How many of the first mixture's experts, the last ones, the second stack weighs anew."""
         self._stack = _stack(self.stacked)
         own = {"learned": np.array(0.0), "stack": self._stack.initial(heads)}
@@ -58,7 +59,7 @@ class SharedModel:
         initial |= {"totals": influence.initial_totals(), "common": np.zeros(heads)}
         limits = {**first.state.limits, **self.mixer.limits, _SECOND + "learned": COUNT}
         # Others may decide its first events, which would make it pass for an earlier version's.
-        initial |= {prefix + "risk_stage": np.array(risk.OWN) for prefix in ("", _SECOND)}
+        initial |= {one.prefix + "risk_stage": np.array(risk.OWN) for one in self._mixers}
         initial["local_counts"] = np.zeros(2, np.int64)
         limits |= dict.fromkeys(("totals", "local_counts"), COUNT)
         self.state = first.state = KeyedState(first.state.initial | initial, limits)
@@ -70,7 +71,7 @@ class SharedModel:
             **self.mixer.context_fields,
             **prefixed(_SECOND, {"forecast": forecast, "said": said}),
         }
-        self._exchanged = [name for name in self.state.initial if name not in _LOCAL]
+        self._exchanged = [name for name in self.state.initial if not name.endswith(_LOCAL)]
         self.size = sum(self.state.initial[name].nbytes for name in self._exchanged)
 
     @property
@@ -103,7 +104,7 @@ class SharedModel:
 
     @decided.setter
     def decided(self, events: float) -> None:
-        for mixer in (self.first.mixer, self.mixer):
+        for mixer in self._mixers:
             mixer.arrays(self.state).counters[0, DECIDED] = events
 
     def export(self) -> bytes:
@@ -152,7 +153,8 @@ class SharedModel:
         work = ExpertBatch(updates, inputs, np.zeros((events, heads, WIDTH)))
         common, forecast = np.empty((len(updates), heads)), saved[_SECOND + "forecast"]
         state = self.state["common"][0]
-        _write_inputs(work, notes, rows.scores, rows.belief, saved["said"], forecast, state, common)
+        scores, said = self.first.first_seen(rows, saved)
+        _write_inputs(work, notes, scores, rows.belief, said, forecast, state, common)
         if correct:
             correct(work._replace(updates=weighted.updates), common)
         judged = self._for_role(weighted, notes, JUDGED, _SECOND + "learned")
@@ -162,7 +164,9 @@ class SharedModel:
         stack, said = self.state[_SECOND + "stack"], saved[_SECOND + "said"]
         regression.process(work, self._stack, stack, said, len(EXPERTS))
         corrections.restrain(work, len(EXPERTS) + 1)
-        second = rows._replace(baseline=rows.action.copy(), expert=np.zeros_like(rows.expert))
+        second = rows._replace(
+            scores=scores, baseline=rows.action.copy(), expert=np.zeros_like(rows.expert)
+        )
         marks = saved[_SECOND + baselines.CONTEXT_NAME]
         baselines.mark_rows(judged.updates, rows.belief, rows.costs, second.baseline, marks)
         self.mixer.run(work._replace(updates=judged.updates), self.state, second, saved, judged)

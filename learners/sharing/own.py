@@ -95,7 +95,7 @@ class OwnLearners:
         # Key by key, so that a key's state is fetched from memory once.
         chosen = chosen[np.argsort(chosen["slot"], kind="stable")]
         costs = self.adaptive.take(batch._replace(rows=before), chosen).regrets
-        costs = self.adaptive.mixer.constants.regrets if costs is None else costs
+        costs = self.adaptive.deployed.mixer.constants.regrets if costs is None else costs
         rivals = _Rivals(decisions_in(batch.rows), decisions_in(before))
         actions = batch.decision_context[CONTEXT_NAME]
         _choose(chosen, rivals, actions, costs, self.places["contest"])

@@ -1,6 +1,7 @@
 """Keeps a `KeyedState` in a log. A checkpoint writes only the slots that changed, and of a large
 row only the cells that did. The slots need not be keys."""
 
+from collections.abc import Callable
 from itertools import pairwise
 
 import msgspec
@@ -101,6 +102,15 @@ class StoredState:
                 slot: sum(size + ENTRY_BYTES for _, size in patches)
                 for slot, patches in index.patches.items()
             }
+
+    def take_over(self, other: "StoredState", rename: Callable[[str], str | None]) -> set[str]:
+        """From one in the same log, which is not used again. Returns the arrays that it gave."""
+        sources = {new: old for old in other.state.initial if (new := rename(old))}
+        self.state.take_over(other.state, sources)
+        if self.fields == other.fields and all(sources.get(n) == n for n in self.state.initial):
+            self._chain, self._changed = other._chain, other._changed
+            self._copies, self._patched = other._copies, other._patched
+        return set(sources)
 
     def adopt(self, slots: Ints, log: Log, saved: SavedKeys, saved_slots: Ints) -> None:
         """Read rows from this or another log into these slots. Each call walks the whole chain."""

@@ -95,6 +95,19 @@ class Log:
             parts.append(blocks[position - start : stop - start])
         return np.frombuffer(b"".join(parts), record)
 
+    def read_many(self, positions: Ints, sizes: Ints) -> list[bytes]:
+        """In the order given. Those that lie close together share a read."""
+        found, order = [b""] * len(positions), positions.argsort(kind="stable")
+        starts, ends = positions[order], (positions + sizes)[order]
+        apart = (starts[1:] - ends[:-1] > BLOCK_BYTES) | (np.diff(starts // _CHUNK_BYTES) > 0)
+        for run in np.split(order, np.flatnonzero(apart) + 1) if len(order) else ():
+            first = int(positions[run[0]])
+            offsets, own = positions[run] - first, sizes[run]
+            data = self.read(first, int((offsets + own).max()))
+            for at, offset, size in zip(run.tolist(), offsets.tolist(), own.tolist(), strict=True):
+                found[at] = data[offset : offset + size]
+        return found
+
     def chunks(self, since: int = 0) -> Iterator[tuple[int, bytes]]:
         """All that is live from this position on, in whole blocks, each with its position."""
         position = max(since - since % BLOCK_BYTES, self._first_block(self.start))

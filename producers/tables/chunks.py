@@ -38,6 +38,8 @@ class EventChunk:
     """The real loss that comes with the row's label, or NaN."""
     sources: list[str | None] | None = None
     """Of the row's label."""
+    weights: NDArray[np.float64] | None = None
+    """How many events the row stands for. NaN where a cell is empty."""
 
     def __len__(self) -> int:
         return len(self.ids)

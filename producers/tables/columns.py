@@ -11,7 +11,7 @@ from producers.messages.formats import comparable_name
 from producers.tables.chunks import FeatureSpec
 from producers.tables.settings import TableSettings
 
-ROLES = ("id", "time", "label", "key", "label_time", "context", "scores")
+ROLES = ("id", "time", "label", "key", "label_time", "label_weight", "context", "scores")
 OPTIONAL_ROLES = ("baseline", "loss", "label_source")
 """Tables may use these words for other things. So a column that only has the default name takes
 the role if it has no other use, and if it can be read in that role."""

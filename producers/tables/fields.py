@@ -47,6 +47,8 @@ class FieldReader:
         }
         if "loss" in self.roles:
             self._readers["loss"] = self.amount_reader(self.roles["loss"]).losses
+        if "label_weight" in self.roles:
+            self._readers["label_weight"] = self.amount_reader(self.roles["label_weight"]).read
         for role in filter(columns.roles.__contains__, OPTIONAL_ROLES):
             try:
                 self._check(role)

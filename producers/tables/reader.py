@@ -198,6 +198,7 @@ class Table:
             amounts=self._fields.amounts_of(batch),
             losses=losses_of(batch),
             sources=texts_of(batch, "label_source"),
+            weights=np.array(batch["label_weight"]) if "label_weight" in self._roles else None,
         )
 
 

@@ -13,6 +13,8 @@ class TableSettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fi
     label: str = "label"
     key: str = "key"
     label_time: str = "label_time"
+    label_weight: str = "label_weight"
+    """For `train`."""
     scores: str = "scores"
     baseline: str = "baseline"
     loss: str = "loss"

@@ -1,0 +1,151 @@
+"""A process's part in changes of models, all of it beside the threads that decide."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from flows.errors import JobError
+from flows.job.stopping import Stop
+from flows.lineup.changes import challenged, in_words, reviewed
+from flows.lineup.local import REST
+from flows.lineup.resuming import KeptModels
+from flows.lineup.stored import LineupEditor, editing
+from flows.lineup.trainer import train_apart
+from flows.settings.setup import Setup
+from flows.state.folder import StateFolder
+from learners.adaptive import contest
+from learners.retraining.challenger import is_due
+from producers.messages.times import duration
+
+_FOLLOW_SECONDS, _LEAST_REVIEW_SECONDS = 0.2, 1.0
+
+log = logging.getLogger(__name__)
+
+
+class Lineups:
+    """Loads the models that the state folder names. Where partition 0 runs, it also retires and
+    retrains them."""
+
+    def __init__(self, state: StateFolder, models: KeptModels, setup: Setup, stop: Stop) -> None:
+        self._state, self.models, self._stop = state, models, stop
+        stored = state.lineup()
+        self.first_control = (
+            stored.control if stored and stored.number == setup.lineup_number else None
+        )
+        self.latest = setup, self.first_control
+        """With the offset of the control topic at which its exchange begins."""
+        self._tried, self._rests_until, self._has_tidied = setup.lineup_number, 0.0, -1
+        self._leads, self._closed, self._failure = False, threading.Event(), ""
+        self._following, self._reviewing = threading.Lock(), threading.Lock()
+        self._threads: list[threading.Thread] = []
+        self._repeat(self._follow, _FOLLOW_SECONDS)
+
+    def lead(self) -> None:
+        self._leads, job = True, self.latest[0].settings.job
+        self._repeat(
+            self._review, max(duration(job.checkpoint_interval) / 1000, _LEAST_REVIEW_SECONDS)
+        )
+
+    def catch_up(self) -> None:
+        """Do now what is due, and wait for it. History would otherwise outrun any training."""
+        if self._leads:
+            self._attempt(self._review)
+        self._attempt(self._follow)
+
+    def close(self) -> None:
+        self._closed.set()
+        for thread in self._threads:
+            thread.join()
+
+    def _repeat(self, work: Callable[[], None], seconds: float) -> None:
+        def loop() -> None:
+            while not self._closed.wait(seconds):
+                self._attempt(work)
+
+        self._threads.append(threading.Thread(target=loop, name=work.__name__, daemon=True))
+        self._threads[-1].start()
+
+    def _attempt(self, work: Callable[[], None]) -> None:
+        """Whatever goes wrong here, the partitions go on deciding."""
+        try:
+            work()
+        except Exception as error:
+            if str(error) != self._failure:
+                log.warning("The job goes on with the models that it has: %s", error)
+            self._failure = str(error)
+
+    def _follow(self) -> None:
+        with self._following:
+            if not (stored := self._state.lineup()) or stored.number <= self._tried:
+                return
+            self._tried = stored.number
+            setup = self.models.setup_for(
+                self.latest[0], stored.deployed, stored.others, stored.number
+            )
+            contest.compile_now()
+            self.latest = setup, stored.control
+
+    def _review(self) -> None:
+        with self._reviewing:
+            setup = self.latest[0]
+            if not setup.needs_reviews and self._has_tidied == setup.lineup_number:
+                return
+            with editing(self._state) as editor:
+                if (
+                    not editor.stored
+                    or not editor.is_followed
+                    or editor.stored.number != setup.lineup_number
+                ):
+                    return
+                editor.drop_unused_models()
+                self._has_tidied = setup.lineup_number
+                if (retired := reviewed(setup, editor.standings)) and retired.scorers:
+                    editor.announce(retired)
+                    log.info(
+                        "Earlier models are retired, which leaves %s.", in_words(retired.scorers)
+                    )
+                    return
+                is_training = setup.retrains and self._claim_training(editor)
+            if is_training:
+                self._train(setup)
+
+    def _claim_training(self, editor: LineupEditor) -> bool:
+        """It counts as done from now on, so that one that fails is not tried again at once."""
+        assert editor.stored
+        kept = (one.engine.features for one in editor.checkpoints.values())
+        labels = sum(one.labels for one in kept if one)
+        if time.monotonic() < self._rests_until or not is_due(labels, editor.stored.trained_at):
+            return False
+        editor.write(replace(editor.stored, trained_at=labels))
+        return True
+
+    def _train(self, setup: Setup) -> None:
+        assert setup.scorer
+        started = time.monotonic()
+        try:
+            files = train_apart(self._state, setup.scorer.features, self._is_stopping)
+        except JobError as error:
+            log.warning("Training a challenger failed, and decisions go on without it: %s.", error)
+            return
+        finally:
+            seconds = time.monotonic() - started
+            self._rests_until = started + (1 + REST) * seconds * (not setup.settings.job.until_end)
+        if not files:
+            if not self._is_stopping():
+                log.info("No challenger is trained yet: too few mature labels tell classes apart.")
+            return
+        with editing(self._state) as editor:
+            # A swap may have come meanwhile.
+            assert editor.stored
+            setup = self.models.setup_for(
+                self.latest[0], editor.stored.deployed, editor.stored.others
+            )
+            if (changed := challenged(setup, files)) and (new := changed.problem.lineup.challenger):
+                editor.announce(changed)
+                log.info("The challenger %s is trained, in %.1f s.", new.version, seconds)
+
+    def _is_stopping(self) -> bool:
+        return self._stop.asked or self._closed.is_set()

@@ -1,0 +1,88 @@
+"""The set-up that follows each kind of change. The job, the backtest and the library share them."""
+
+import logging
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from flows.settings.setup import Setup
+from learners.adaptive import retiring
+from learners.adaptive.contest import Standing
+from learners.classifiers.scorer import Scorer
+from learners.classifiers.scorers import Scorers, can_join
+
+log = logging.getLogger(__name__)
+
+
+def most_judged(partitions: Iterable[Sequence[Standing]]) -> Sequence[Standing]:
+    """Where keys share, partitions agree but for their last labels. Otherwise the busiest tells."""
+    return max(partitions, key=lambda own: sum(one.labels for one in own), default=())
+
+
+def swapped(
+    setup: Setup,
+    new: Scorer,
+    standings: Sequence[Standing],
+    *,
+    alone: bool = False,
+    parked: Collection[str] = (),
+) -> Setup:
+    """With `new` deployed. Going back to models that still decide retires those that came since.
+
+    `parked` are the versions that have a learner of their own waiting.
+    """
+    plain, old = setup.with_models(new), setup.scorers
+    if not old or alone or not plain.takes_lineups:
+        return plain
+    users = [*old.earlier, old.deployed]
+    if new.version in (versions := [one.version for one in users]):
+        earlier = users[: versions.index(new.version)]
+    elif new.version in parked:
+        return plain
+    else:
+        unknown = [Standing(0, 0, 0)] * len(old.earlier)
+        earlier = [users[n] for n in retiring.before_swap(standings[: len(unknown)] or unknown)]
+    if unfit := [one.version for one in earlier if not can_join(new, one)]:
+        log.warning(
+            "What was learned with the models %s is set aside: without names, their features "
+            "cannot be matched with those of %s.",
+            *(", ".join(unfit), new.version),
+        )
+    challenger = old.challenger
+    if challenger and (challenger.version == new.version or not can_join(new, challenger)):
+        challenger = None
+    return setup.with_models(new, [one for one in earlier if can_join(new, one)], challenger)
+
+
+def reviewed(setup: Setup, standings: Sequence[Standing]) -> Setup | None:
+    """Without the earlier models that have lost their weight, if any have.
+
+    Models with features of their own stay until the next swap, as events may still come with those.
+    """
+    if not (old := setup.scorers) or not old.earlier or len(standings) < len(old.earlier):
+        return None
+    kept = retiring.after_review(standings[: len(old.earlier)])
+    earlier = [
+        one
+        for number, one in enumerate(old.earlier)
+        if number in kept or one.feature_names != old.deployed.feature_names
+    ]
+    if len(earlier) == len(old.earlier):
+        return None
+    return setup.with_models(old.deployed, earlier, old.challenger)
+
+
+def challenged(setup: Setup, files: dict[str, bytes]) -> Setup | None:
+    """With these files as its challenger, unless the same model decides already."""
+    old = setup.scorers
+    assert old
+    challenger = Scorer(Path(), files, threads=setup.settings.models.threads)
+    if challenger.version in setup.engine.policy.versions or not can_join(challenger, old.deployed):
+        return None
+    return setup.with_models(old.deployed, old.earlier, challenger)
+
+
+def in_words(scorers: Scorers) -> str:
+    words = f"models {scorers.deployed.version}"
+    if scorers.earlier:
+        words += f" beside the earlier {' and '.join(one.version for one in scorers.earlier)}"
+    return words + (f", with the challenger {one.version}" if (one := scorers.challenger) else "")

@@ -1,0 +1,69 @@
+"""Which features a row has, and rows of one set of features as rows of another."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+
+from learners.arrays import Floats32
+
+
+class FeatureSet(msgspec.Struct, frozen=True):
+    """The columns of a row."""
+
+    width: int
+    names: tuple[str, ...] | None = None
+    categories: dict[int, tuple[str, ...]] = {}
+    """For each column that holds codes, its values in code order."""
+
+    def fits(self, other: "FeatureSet") -> bool:
+        """Whether their columns can be matched: by name, or else by position."""
+        return bool(self.names and other.names) or self.width == other.width
+
+
+def union(sets: Sequence[FeatureSet]) -> FeatureSet:
+    """It begins with the first one's columns and codes. They must all fit each other."""
+    if not sets[0].names:
+        return sets[0]
+    values: dict[str, tuple[str, ...]] = {}
+    for one in sets:
+        for column, name in enumerate(one.names or ()):
+            own = one.categories.get(column, ())
+            if known := values.setdefault(name, own):
+                values[name] = tuple(dict.fromkeys(known + own))
+    categories = {column: own for column, own in enumerate(values.values()) if own}
+    return FeatureSet(len(values), tuple(values), categories)
+
+
+class Conversion:
+    """A feature that the source lacks is missing, and so is a category that the target lacks."""
+
+    def __init__(self, source: FeatureSet, target: FeatureSet) -> None:
+        columns = np.arange(target.width) if source.fits(target) else np.full(target.width, -1)
+        if by_name := source.names and target.names:
+            place = {name: column for column, name in enumerate(source.names or ())}
+            columns = np.array([place.get(name, -1) for name in by_name])
+        self._codes: dict[int, Floats32] = {}
+        for column, origin in enumerate(columns.tolist()):
+            wanted, given = target.categories.get(column, ()), source.categories.get(origin, ())
+            if wanted and given and wanted != given:
+                code = {value: number for number, value in enumerate(wanted)}
+                self._codes[column] = np.array(
+                    [*(code.get(v, np.nan) for v in given), np.nan], "f4"
+                )
+            elif by_name and bool(wanted) != bool(given):
+                columns[column] = -1
+        self.columns, self._lacking = columns, np.flatnonzero(columns < 0)
+        """By column of the target, that of the source or -1."""
+        self._is_same = not self._codes and np.array_equal(columns, np.arange(source.width))
+
+    def __call__(self, rows: Floats32) -> Floats32:
+        if self._is_same:
+            return rows
+        converted = rows.take(self.columns, axis=1)
+        converted[:, self._lacking] = np.nan
+        for column, codes in self._codes.items():
+            given = converted[:, column]
+            known = (given > -1) & (given < len(codes) - 1)
+            converted[:, column] = codes[np.where(known, given, -1).astype(np.int64)]
+        return converted

@@ -1,0 +1,1 @@
+"""Labelled events with their features, and the challengers that are trained on them."""
