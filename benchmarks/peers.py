@@ -3,8 +3,9 @@
     python -m benchmarks.peers TRAINING STREAM --models DIR [--label-delay 7d]
 
 All learn each label at the same moment, and a peer takes the cheapest action under its estimate.
-Times leave out reading the table, the deployed models' scoring and writing the peers' input. River
-and Vowpal Wabbit, both at their defaults, come with the `bench` extra.
+Times leave out reading the table, the deployed models' scoring and writing the peers' input, but for
+River's adaptive random forest, whose rows would not fit in memory. River and Vowpal Wabbit, both
+at their defaults, come with the `bench` extra.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from functools import partial
 
 import lightgbm
 import numpy as np
+import river.forest
 import river.linear_model
 import scipy.sparse
 import scipy.special
@@ -56,6 +58,22 @@ def river_on_scores(history):
     return online(history, examples, lambda x: model.predict_proba_one(x)[True], model.learn_one)
 
 
+def adaptive_forest(history, features):
+    """A row lists its zeros too: River takes a feature that is left out for one that is unknown."""
+
+    def example(row):
+        values = features[row].toarray()[0].tolist() + odds[row]
+        return {at: value for at, value in enumerate(values) if value == value}
+
+    model, odds = river.forest.ARFClassifier(seed=0), model_odds(history)
+    return online(
+        history,
+        range(len(odds)),
+        lambda row: model.predict_proba_one(example(row)).get(1, 0.0),
+        lambda row, label: model.learn_one(example(row), label),
+    )
+
+
 def vowpal_wabbit(history, features=None):
     def namespace(name, pairs):
         return f"|{name} " + " ".join(f"{at}:{value:.6g}" for at, value in pairs if value == value)
@@ -92,6 +110,7 @@ def main():
     parser.add_argument("--retrain-every", type=int, default=12_000, help="events")
     parser.add_argument("--window", type=int, default=60_000, help="labels to retrain on")
     parser.add_argument("--trees", type=int, default=100)
+    parser.add_argument("--only", default="", help="the peers whose names hold this text")
     arguments = parser.parse_args()
     tables = Tables(arguments)
     chunks, history = tables.stream(scipy.sparse.csr_matrix)
@@ -113,11 +132,14 @@ def main():
         "River on scores": river_on_scores,
         "Vowpal Wabbit on scores": vowpal_wabbit,
         "Vowpal Wabbit on scores and features": partial(vowpal_wabbit, features=features),
+        "Adaptive random forest, likewise": partial(adaptive_forest, features=features),
         "LightGBM, retrained": lambda history: retrained_lightgbm(
             history, features, past, past_labels, arguments
         ),
     }
     for name, peer in peers.items():
+        if arguments.only.lower() not in name.lower():
+            continue
         chances, seconds = peer(history)
         belief = np.stack([1 - chances, chances], axis=1)
         report(

@@ -12,8 +12,8 @@ from flows.job.stopping import Stop
 from flows.lineup.changes import challenged, in_words, reviewed
 from flows.lineup.local import REST
 from flows.lineup.resuming import KeptModels
-from flows.lineup.stored import LineupEditor, editing
-from flows.lineup.trainer import train_apart
+from flows.lineup.stored import editing
+from flows.lineup.trainer import Files, train_apart
 from flows.settings.setup import Setup
 from flows.state.folder import StateFolder
 from learners.adaptive import contest
@@ -108,44 +108,39 @@ class Lineups:
                         "Earlier models are retired, which leaves %s.", in_words(retired.scorers)
                     )
                     return
-                is_training = setup.retrains and self._claim_training(editor)
-            if is_training:
-                self._train(setup)
+            kept = (one.engine.features for one in editor.checkpoints.values())
+            labels = sum(one.labels for one in kept if one)
+            has_rested = time.monotonic() >= self._rests_until
+            if setup.retrains and has_rested and is_due(labels, editor.stored.trained_at):
+                self._retrain(setup, labels)
 
-    def _claim_training(self, editor: LineupEditor) -> bool:
-        """It counts as done from now on, so that one that fails is not tried again at once."""
-        assert editor.stored
-        kept = (one.engine.features for one in editor.checkpoints.values())
-        labels = sum(one.labels for one in kept if one)
-        if time.monotonic() < self._rests_until or not is_due(labels, editor.stored.trained_at):
-            return False
-        editor.write(replace(editor.stored, trained_at=labels))
-        return True
-
-    def _train(self, setup: Setup) -> None:
-        assert setup.scorer
-        started = time.monotonic()
-        try:
-            files = train_apart(self._state, setup.scorer.features, self._is_stopping)
-        except JobError as error:
-            log.warning("Training a challenger failed, and decisions go on without it: %s.", error)
-            return
-        finally:
-            seconds = time.monotonic() - started
-            self._rests_until = started + (1 + REST) * seconds * (not setup.settings.job.until_end)
-        if not files:
-            if not self._is_stopping():
-                log.info("No challenger is trained yet: too few mature labels tell classes apart.")
+    def _retrain(self, setup: Setup, labels: int) -> None:
+        files = self._train(setup)
+        if self._is_stopping():
             return
         with editing(self._state) as editor:
-            # A swap may have come meanwhile.
             assert editor.stored
-            setup = self.models.setup_for(
-                self.latest[0], editor.stored.deployed, editor.stored.others
-            )
-            if (changed := challenged(setup, files)) and (new := changed.problem.lineup.challenger):
+            # Also after a failure, which is then not tried again at once.
+            editor.write(stored := replace(editor.stored, trained_at=labels))
+            # A swap may have come meanwhile.
+            setup = self.models.setup_for(setup, stored.deployed, stored.others)
+            if files and (changed := challenged(setup, files)):
                 editor.announce(changed)
-                log.info("The challenger %s is trained, in %.1f s.", new.version, seconds)
+
+    def _train(self, setup: Setup) -> Files:
+        assert setup.scorer
+        started, files = time.monotonic(), None
+        try:
+            files = train_apart(self._state, setup.scorer.features, self._is_stopping)
+            if files:
+                log.info("A challenger is trained, in %.1f s.", time.monotonic() - started)
+            elif not self._is_stopping():
+                log.info("No challenger is trained: too few mature labels tell the classes apart.")
+        except JobError as error:
+            log.warning("Training a challenger failed, and decisions go on without it: %s.", error)
+        if not setup.settings.job.until_end:
+            self._rests_until = started + (1 + REST) * (time.monotonic() - started)
+        return files
 
     def _is_stopping(self) -> bool:
         return self._stop.asked or self._closed.is_set()

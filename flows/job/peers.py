@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from flows.codecs.control import encode_report
 from flows.job.control import ControlTopic
 from flows.job.merging import AT_ONCE
+from flows.settings.setup import Setup
 from learners.engine.clock import StreamClock
 from learners.engine.inputs import Events
 from learners.engine.liveness import TOLERANCE
@@ -151,6 +152,12 @@ class Peers:
         reports = exchange.reports(next_time, until, size, live=live, given_up=given_up)
         self._send([*map(encode_report, reports)])
         self._told, self._reported_at = next_time, time.monotonic()
+
+
+def lineage_of(job: str, setup: Setup) -> str:
+    """All that partitions must have in common to learn from each other's records."""
+    lineup = f" {setup.lineup_number}" if setup.lineup_number else ""
+    return f"{job} {setup.models_version} {setup.settings_version}{lineup}"
 
 
 def rejoin(exchange: Exchange, topic: ControlTopic) -> None:

@@ -12,7 +12,7 @@ from flows.job import take_over
 from flows.job.checkpointer import Checkpointer
 from flows.job.job import Job
 from flows.job.merged_reader import MergedReader, TimeOrder
-from flows.job.peers import Peers, leave, rejoin
+from flows.job.peers import Peers, leave, lineage_of, rejoin
 from flows.job.recovery import Recovery
 from flows.job.topics import Sink, Source
 from flows.lineup.changes import in_words
@@ -161,8 +161,7 @@ class PartitionTask:
         engine, setup, control = self.processor.engine, self.processor.setup, self._job.control
         if engine.exchange or not control:
             return engine.exchange
-        lineage = f"{self._job.identity.job} {setup.models_version} {setup.settings_version}"
-        lineage += f" {setup.lineup_number}" if setup.lineup_number else ""
+        lineage = lineage_of(self._job.identity.job, setup)
         return engine.link(control.link(self._partition, start), lineage)
 
     def _join_peers(self, start: int | None) -> Peers | None:

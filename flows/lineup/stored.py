@@ -55,7 +55,7 @@ class LineupEditor:
         parked = {one.spec.models_version for one in policies if one.spec.learner == setup.learner}
         return swapped(setup, new, self.standings, alone=alone, parked=parked)
 
-    def announce(self, setup: Setup, **changes: object) -> Setup:
+    def announce(self, setup: Setup, given: str | None = None) -> Setup:
         """Keep its models, and have all partitions change to them. Returns it with its number."""
         deployed, others = setup.models_version, setup.problem.lineup
         stored = self.stored or StoredLineup(0, deployed, others, deployed)
@@ -68,7 +68,7 @@ class LineupEditor:
             stored = replace(stored, control=control, challengers=challengers)
         for scorer in setup.scorers.all if setup.scorers else ():
             self._state.keep_models(scorer)
-        self.write(replace(stored, **changes))
+        self.write(replace(stored, given=given or stored.given))
         return dataclasses.replace(setup, lineup_number=stored.number)
 
     def write(self, stored: StoredLineup) -> None:

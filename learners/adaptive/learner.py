@@ -104,7 +104,7 @@ class Adaptive(Learner):
                 rows.expert[mixed.expert != THRESHOLD] = self.experts.index(name)
             if member is not self.deployed:
                 own.expert[:] = self.experts.index(_EARLIER)
-            for name in _WRITTEN:
+            for name in _WRITTEN if len(alone) else ():
                 getattr(rows, name)[alone] = getattr(own, name)[alone]
             is_open[alone] = False
             incumbents += share[:, None, None] * (sides.newcomer - incumbents)

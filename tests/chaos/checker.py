@@ -11,28 +11,34 @@ from flows.amounts import refusals
 from flows.codecs.control import decode_report
 from flows.codecs.decoding import Decoder
 from flows.codecs.encoding import Encoder
+from flows.job.peers import lineage_of
 from learners.engine.config import Secrets
 from learners.engine.engine import Engine
 from learners.engine.inputs import ScoredBatch, selected, steps_from
 from learners.sharing.exchange import Link
 from learners.sharing.replica import RoundCache
 from learners.state.store import MemoryStore
+from tests.chaos.lineups import Change
 from tests.chaos.traffic import ABORTED, LIVE
 from tests.support.brokers import read_topic
 
 ROLES = ("events", "labels", "decisions", "outcomes", "dead_letters")
-_Job = namedtuple("_Job", "topics setup control cache")
+_Job = namedtuple("_Job", "topics setup control cache changes")
 
 
-def check(kafka, topics, setup):
-    """How many messages each topic has, and how many faults of each kind. The seed must be set."""
+def check(kafka, topics, setup, changes=()):
+    """How many messages each topic has, and how many faults of each kind. The seed must be set.
+    `changes` has each partition's changes of models."""
     partitions, sizes, faults = defaultdict(lambda: defaultdict(list)), Counter(), Counter()
     for role in ROLES:
         for record in read_topic(kafka, getattr(topics, role)):
             partitions[record.partition][role].append(record)
             sizes[role] += 1
-    job = _Job(topics, setup, _control_log(kafka, topics, setup), RoundCache())
+    job = _Job(topics, setup, _control_log(kafka, topics, setup), RoundCache(), dict(changes))
     sizes["control"] = len(job.control)
+    lineups = [one.setup.problem.lineup for own in job.changes.values() for one in own]
+    challengers = {one.challenger for one in lineups} - {None}
+    sizes += Counter({"changes of models": len(lineups), "challengers": len(challengers)})
     for number, records in partitions.items():
         faults += _check_partition(number, records, job)
     return dict(sizes), dict(faults)
@@ -84,13 +90,9 @@ def _check_partition(number, records, job):
 
 
 def _played_again(number, events, labels, event_offsets, label_offsets, decisions, job):
-    """Each decision after the labels and the control records that it says it had seen."""
-    setup, partitions = job.setup, job.topics.partitions
+    """Each decision after the labels, control records and changes of models that preceded it."""
+    setup, partitions, name = job.setup, job.topics.partitions, decisions[0]["versions"]["job"]
     engine = Engine(setup.engine.for_partition(number, partitions), MemoryStore(), Secrets("", ""))
-    lineage = job.control[0][1].lineage if job.control else ""
-    exchange = engine.link(Link(number, partitions, job.cache), lineage)
-    for record in job.control:
-        exchange.receive(*record)
     read = np.array([one["offsets"]["label"] for one in decisions], np.int64)
     steps = steps_from(label_offsets.searchsorted(read), len(label_offsets))
     batch, places = (
@@ -98,18 +100,35 @@ def _played_again(number, events, labels, event_offsets, label_offsets, decision
         np.flatnonzero(steps >= 0),
     )
     seen = [one["offsets"].get("control") for one in decisions]
-    firsts = [at for at in range(len(seen)) if not at or seen[at] != seen[at - 1]]
-    encoder, again = Encoder(setup, decisions[0]["versions"]["job"], number), ([], [])
-    bounds = pairwise([0, *places[firsts[1:]], len(steps)])
-    for (first, end), between in zip(pairwise([*firsts, len(seen)]), bounds, strict=True):
-        if exchange:
-            exchange.adopt_at(seen[first])
-        made, matched = engine.process(part := batch.between(*between))
-        again[0].extend(
-            encoder.decisions(part.events, made, event_offsets[first:end], read[first:end])
-        )
+    changes = defaultdict(list, {0: [Change(setup, 0, 0, 0)]})
+    for one in job.changes.get(number, ()):
+        changes[
+            event_offsets.searchsorted(one.events) + label_offsets.searchsorted(one.labels)
+        ].append(one)
+    adoptions = {places[at] for at in range(1, len(seen)) if seen[at] != seen[at - 1]}
+    cuts, again = sorted({*changes, *adoptions, len(steps)}), ([], [])
+    for start, end in pairwise(cuts):
+        for setup, *_, control in changes[start]:
+            engine.swap(setup.engine.for_partition(number, partitions))
+            exchange = _linked(
+                engine, Link(number, partitions, job.cache, control), setup, name, job
+            )
+            encoder = Encoder(setup, name, number)
+        part, rows = batch.between(start, end), slice(*places.searchsorted([start, end]))
+        if exchange and seen[rows]:
+            exchange.adopt_at(seen[rows][0])
+        made, matched = engine.process(part._replace(scores=setup.score(part.events)))
+        again[0].extend(encoder.decisions(part.events, made, event_offsets[rows], read[rows]))
         again[1].extend(encoder.outcomes(matched)[1])
     return again
+
+
+def _linked(engine, link, setup, name, job):
+    exchange = engine.link(link, lineage_of(name, setup))
+    for offset, report in job.control:
+        if offset >= link.start:
+            exchange.receive(offset, report)
+    return exchange
 
 
 def _timed_out_early(records, outcomes, setup):

@@ -7,7 +7,10 @@ import signal
 import time
 from collections import Counter
 
+from flows.lineup.swapping import request_swap
+from flows.state.folder import StateFolder
 from tests.chaos.checker import check
+from tests.chaos.lineups import ModelCopies, logged_changes
 from tests.chaos.traffic import Traffic
 from tests.support.brokers import free_ports
 from tests.support.engine import setup_from
@@ -22,11 +25,14 @@ PAYMENTS = {
     "costs": {"false_negative": "0.5 + amount"},
     "feedback": {"kind": "chargeback", "mature_after": "20s", "holdout": 0.2, "holdout_cap": 20},
     "guards": {"shared_capacity_per_hour": {"block": 40_000}, "max_fpr": 0.5},
+    "retrain": {"enabled": "true"},
 }
-"""All that has state: a holdout, costs by event, a shared capacity, and both sides' guards.
-The keys learn together, as by default."""
+"""All that has state: a holdout, costs by event, a shared capacity, both sides' guards, and
+retraining. The keys learn together, as by default."""
 SHARES = {
-    "kill_job": 30,
+    "kill_job": 18,
+    "swap_models": 6,
+    "swap_models_and_kill_job": 6,
     "kill_job_while_it_starts": 8,
     "change_process_count": 4,
     "kill_leader": 10,
@@ -51,6 +57,7 @@ def planned(count, seed):
 def run(faults, kafka, folder, *, cluster=None, seed=0, module="flows", say=print, tables=PAYMENTS):
     """Returns what `check` does. `module` stands in for `boltzflow`."""
     models = saved(folder / "models", a=trained(*examples(0)), b=trained(*examples(1)))
+    folders = [models, *(saved(folder / f"models-{n}", a=trained(*examples(n))) for n in (2, 3, 4))]
     settings = {
         f"{section}_{name}": json.dumps(value).replace(":", "=")
         if isinstance(value, dict)
@@ -60,26 +67,34 @@ def run(faults, kafka, folder, *, cluster=None, seed=0, module="flows", say=prin
     }
     settings |= {"models_path": models, "job_checkpoint_interval": "700ms"}
     with Deployment(kafka, folder, PARTITIONS, **settings) as job:
-        with Traffic(job, seed) as traffic:
-            chaos = Chaos(job, cluster, traffic, random.Random(seed), module)
+        with Traffic(job, seed) as traffic, ModelCopies(job.state, folder / "copies") as copies:
+            chaos = Chaos(job, cluster, traffic, random.Random(seed), module, folders)
             for number, fault in enumerate(faults, 1):
                 chaos.let_it_decide()
                 getattr(chaos, fault)()
                 say(f"{number}/{len(faults)}: {fault.replace('_', ' ')}")
             chaos.let_it_decide()
-        chaos.stop_job()
-        job.run_to_end()
+            traffic.finish()
+            chaos.stop_job()
+            last = job.run_to_end().stderr
+        logs = [path.read_text() for path in sorted(folder.glob("job-*.log"), key=_start_number)]
         tables = tables | {"models": {"path": str(models)}, "decisions": {"seed": "0"}}
-        sizes, found = check(kafka, job.topics, setup_from(**tables))
+        tables |= {"retrain": {"enabled": True}} if "retrain" in tables else {}
+        setup = setup_from(**tables)
+        sizes, found = check(kafka, job.topics, setup, logged_changes([*logs, last], setup, copies))
         return sizes | traffic.transactions, found
+
+
+def _start_number(log):
+    return int(log.stem.removeprefix("job-"))
 
 
 class Chaos:
     """The faults. The job must never end by itself, and each leaves all brokers in sync."""
 
-    def __init__(self, job, cluster, traffic, chance, module):
+    def __init__(self, job, cluster, traffic, chance, module, models):
         self._job, self._cluster, self._traffic, self._chance = job, cluster, traffic, chance
-        self._module = module
+        self._module, self._models = module, models
         self._counts = itertools.cycle([2, 3, 1, 1])
         self._start_job(1)
 
@@ -120,6 +135,17 @@ class Chaos:
     def backfill_and_kill_job(self):
         self._traffic.backfill()
         self._sleep(0, 0.5)
+        self.kill_job()
+
+    def swap_models(self):
+        """To others, or back to earlier ones."""
+        flags = ["--alone"] * (self._chance.random() < 0.15)
+        self._job.command("swap", self._chance.choice(self._models), *flags)
+
+    def swap_models_and_kill_job(self):
+        """When some partitions have changed, and others not yet."""
+        request_swap(StateFolder(self._job.state), self._chance.choice(self._models), alone=False)
+        self._sleep(0, 0.4)
         self.kill_job()
 
     def kill_leader(self):

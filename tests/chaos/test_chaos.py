@@ -28,11 +28,18 @@ def events(prefix, count):
     return [event(f"{prefix}{number}", number) for number in range(count)]
 
 
-def test_kills_a_backfill_and_another_process_count_leave_no_trace(apache_kafka, kafka, tmp_path):
-    sizes, wrong = run(["backfill_and_kill_job", "change_process_count"], kafka, tmp_path)
+def test_kills_a_backfill_swaps_and_more_processes_leave_no_trace(apache_kafka, kafka, tmp_path):
+    faults = (
+        "backfill_and_kill_job",
+        "change_process_count",
+        "swap_models",
+        "swap_models_and_kill_job",
+    )
+    sizes, wrong = run(faults, kafka, tmp_path)
     assert not wrong
     assert min(sizes["decisions"], sizes["outcomes"]) > 1000
     assert sizes["dead_letters"]
+    assert sizes["changes of models"]
 
 
 def test_the_checker_fails_when_repeats_are_not_suppressed(apache_kafka, kafka, tmp_path):

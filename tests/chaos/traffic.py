@@ -25,7 +25,7 @@ _STEP = 10
 
 
 class Traffic:
-    """Sends until the end of its `with` block."""
+    """Sends until `finish`, or the end of its `with` block."""
 
     def __init__(self, job, seed):
         self._job, self._seed, self._chance = job, seed, random.Random(seed)
@@ -41,14 +41,15 @@ class Traffic:
             thread.start()
         return self
 
-    def __exit__(self, failure, *_):
-        alive = all(thread.is_alive() for thread in self._threads)
+    def __exit__(self, *_):
         self._done.set()
-        if not failure:
-            assert alive
-            for thread in self._threads:
-                thread.join()
-            assert not self._job.producer.flush(PATIENCE)
+
+    def finish(self):
+        assert all(thread.is_alive() for thread in self._threads)
+        self._done.set()
+        for thread in self._threads:
+            thread.join()
+        assert not self._job.producer.flush(PATIENCE)
 
     def backfill(self):
         """Events and labels over the past 150 days, and then a few dated a year ahead."""

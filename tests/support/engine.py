@@ -70,12 +70,20 @@ class Harness:
 
     def restart(self, **tables):
         """Through JSON and the files, as a new process would. With tables, under those settings."""
+        return self.restart_with(setup_from(**tables) if tables else self.setup)
+
+    def restart_with(self, setup):
         saved = msgspec.json.decode(
             msgspec.json.encode(self.engine.snapshot()), type=EngineSnapshot
         )
         self.engine.release(saved)
         self.engine.close()
-        self._open(setup_from(**tables) if tables else self.setup, saved)
+        self._open(setup, saved)
+        return self
+
+    def swap(self, setup):
+        self.engine.swap(setup.engine)
+        self._use(setup)
         return self
 
     def result(self):
@@ -88,8 +96,11 @@ class Harness:
         )
 
     def _open(self, setup, saved):
-        self.setup = setup
         self.engine = Engine(setup.engine, FolderStore(self.folder), self._secrets, saved)
+        self._use(setup)
+
+    def _use(self, setup):
+        self.setup = setup
         self._decoder, self._encoder = Decoder(setup), Encoder(setup, "job", 0)
 
     def _play_batch(self, messages):

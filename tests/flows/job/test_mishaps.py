@@ -42,7 +42,8 @@ def test_new_models_and_costs_wait_for_recovery_and_a_backup_catches_up(deploy, 
     assert [one["scores"] for one in outcomes] == [one["scores"] for one in decisions]
     assert decisions[-1]["versions"]["models"] != before[-1]["versions"]["models"]
     assert {one["cost"] for one in outcomes[-300:]} == {0, 3}
-    assert len(list((tmp_path / "backup" / "models").iterdir())) == 1
+    kept = {path.name for path in (tmp_path / "backup" / "models").iterdir()}
+    assert kept == decisions[-1]["model_weights"].keys()
 
 
 def test_a_state_that_does_not_fit_is_refused_and_left_untouched(deploy):

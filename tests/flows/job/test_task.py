@@ -6,10 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from flows.job.job import Job
+from flows.job.lineups import Lineups
 from flows.job.metrics import JobMetrics
 from flows.job.published import DECISIONS, OUTCOMES
 from flows.job.stopping import Stop
 from flows.job.task import PartitionTask
+from flows.lineup.resuming import KeptModels
 from flows.state.checkpoint import lock, read_checkpoint
 from flows.state.folder import StateFolder, new_identity
 from flows.state.position import Position
@@ -106,9 +108,10 @@ def run(folder, sink, batches=10**6, rules=RULES, **tables):
     identity.job = identity.seed = "test"
     state.create(identity)
     held = lock(state.partition(0))
-    job = Job(
-        setup, state, state.identity(), Stop(folder), JobMetrics(), {0: Position()}, {0: None}, None
-    )
+    lineups = Lineups(state, KeptModels.of(state), setup, stop := Stop(folder))
+    lineups.close()
+    ends = {0: Position()}, {0: None}
+    job = Job(setup, lineups, state, state.identity(), stop, JobMetrics(), *ends, None)
     job.metrics.starting(range(1))
     task = PartitionTask(job, 0, source, sink, held)
     while batches and not task.finished:

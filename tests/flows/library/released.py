@@ -23,7 +23,7 @@ OPTIONS = {"fp_cost": 1.2, "max_fpr": 0.4, "seed": 5}
 
 def operator_state(snapshot=None):
     setup = load_setup(settings_from(None, OPTIONS, IN_MEMORY))
-    return operators._DecideLogic(setup, None, 1, snapshot)
+    return operators._DecideLogic(setup, None, 1, operators._SnapshotModels(), snapshot)
 
 
 def through_operator(state, messages):

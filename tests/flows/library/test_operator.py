@@ -2,6 +2,7 @@ import gc
 import json
 import pickle
 import pickletools
+import shutil
 import signal
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -20,10 +21,14 @@ from bytewax.testing import cluster_main, run_main
 from boltzflow import Engine, InputError
 from boltzflow.operators import decide
 from flows.library import operators
+from flows.library.options import IN_MEMORY, settings_from
+from flows.settings.setup import load_setup
 from producers.messages.formats import Header, binary_event
+from tests.flows.library.released import through_operator
 from tests.support import command
 from tests.support.engine import event, is_event, label
 from tests.support.library import comparable, send
+from tests.support.lineups import drifting, messages_of, models_of
 from tests.support.own_flow import OPTIONS
 from tests.support.traffic import as_payments, messy_stream, tidy_stream
 
@@ -159,3 +164,22 @@ def test_it_starts_warm(tmp_path):
     run_main(flow)
     assert comparable(decisions) == comparable(send(engine, events))
     assert comparable(decisions) != comparable(send(Engine(**options), events))
+
+
+def test_a_restart_with_other_models_keeps_the_earlier_while_their_folder_stays(tmp_path, caplog):
+    def resumed(models, snapshot=None):
+        setup = load_setup(settings_from(None, {"retrain": True}, IN_MEMORY, models=models))
+        return operators._DecideLogic(setup, None, 1, operators._SnapshotModels(), snapshot)
+
+    stream = drifting(2000)
+    old, new = (models_of(tmp_path / str(rounds), stream, rounds=rounds) for rounds in (5, 6))
+    state, messages = resumed(old), messages_of(stream)
+    for start in range(0, 3000, 100):
+        through_operator(state, messages[start : start + 100])
+    snapshot = pickle.loads(pickle.dumps(state.snapshot()))
+    assert (
+        len(through_operator(resumed(new, snapshot), messages[3000:3004])[0]["model_weights"]) == 3
+    )
+    shutil.rmtree(old)
+    assert "model_weights" not in through_operator(resumed(new, snapshot), messages[3000:3004])[0]
+    assert "goes on without the models that it had" in caplog.text

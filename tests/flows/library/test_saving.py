@@ -55,7 +55,7 @@ def test_load_takes_other_settings_and_keeps_the_waiting_decisions(state, tmp_pa
         engine = Engine.load(state, fn_cost=9, fp_cost=9, **changes)
         costs = {engine.learn(waiting["id"], value, key="pe").cost for value in (0, 1)}
         assert costs == {0, 9}
-    assert caplog.text.count("afresh; parks adaptive") == 2
+    assert caplog.text.count("afresh; parks adaptive") == 1
     with pytest.raises(InputError, match="has the actions allow, block, but the settings have"):
         Engine.load(state, config={"decisions": {"actions": ["yes", "no"]}})
 

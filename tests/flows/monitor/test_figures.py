@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from flows.messages import Superseded
+from flows.messages import Superseded, Versions
 from flows.monitor import tally as tally_module
 from flows.monitor import wording
 from flows.monitor.drift import BLOCK, ScoreDrift
@@ -204,3 +205,22 @@ def test_memory_stays_bounded_however_many_names_come(monkeypatch):
     figures = shown(tally)
     assert (figures.scope.sums.decisions, figures.scope.sums.labelled) == (6000, 6000)
     assert (figures.keys[0].key, figures.keys[0].sums.decisions) == ("(others)", 5950)
+
+
+def test_the_models_weights_and_what_retraining_saved():
+    versions = Versions("<new>", "settings", "job", "retrained")
+    weights = {"old": 0.25, "<new>": 0.25, "retrained": 0.5}
+    first = replace(decision("a"), versions=replace(versions, models="old", challenger=None))
+    later = replace(first, time=first.time + HOUR, versions=versions, model_weights=weights)
+    assert not wording.model_lines(shown(tallied([first])))
+    assert "unknown until" in wording.model_lines(shown(tallied([first, later])))[1]
+    saved = [replace(outcome(n, "1", "allow", "allow"), challenger_saving=3.0) for n in range(3)]
+    was = Superseded("1", 1.0, 1.0, None, challenger_saving=3.0)
+    saved[2] = replace(saved[2], previous=was, revision=1, challenger_saving=0.0)
+    figures = shown(tallied([first, later], saved))
+    bands = {name: band.tolist() for name, band in figures.models.bands.items()}
+    assert bands == {"old": [1, 0.25], "<new>": [0, 0.25], "challengers": [0, 0.5]}
+    assert wording.model_lines(figures)[1].startswith("Retraining has saved 3, or 60")
+    page = render(figures)
+    assert "Weights of the models by period" in page
+    assert "<new>" not in page

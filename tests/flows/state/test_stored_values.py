@@ -46,7 +46,7 @@ def record_fields(state):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        *(("slot", 1), ("slot", -1), ("context", 1), ("member", 17), ("leaves", 8)),
+        *(("slot", 1), ("slot", -1), ("context", 1), ("member", 20), ("leaves", 8)),
         *(("action", 2), ("baseline", -1), ("proposed", 2), ("name_length", -5)),
         *(("scores", 1.5), ("probabilities", -1), ("weight", np.inf), ("memo_gaps", np.inf)),
         *(("time", 0), ("time", 2**60)),

@@ -67,13 +67,13 @@ def test_leaf_shifts_are_what_the_learner_loses_without_its_leaves(
     tmp_path, monkeypatch, classes, cells
 ):
     if cells:
-        monkeypatch.setattr("learners.adaptive.learner.STATE_BYTES", 0)
-        monkeypatch.setattr("learners.adaptive.learner._FEWEST_CELLS", cells)
+        monkeypatch.setattr("learners.adaptive.member.STATE_BYTES", 0)
+        monkeypatch.setattr("learners.adaptive.member._FEWEST_CELLS", cells)
     feed = Feed(setup_with(payment_models(tmp_path, classes)))
     feed.run(*payments(1, 3000, drift=True, classes=classes))
     state = key_state(feed.engine.policy.learner, 0)
     whole = KeyCopy(feed.engine.config, state)
-    bare = KeyCopy(feed.engine.config, state | {"shared/leaves": state["shared/leaves"] * 0})
+    bare = KeyCopy(feed.engine.config, state | {"shared:leaves": state["shared:leaves"] * 0})
     assert not whole.gate_is_shut
     for row in payments(2, 5)[0]:
         event = feed.events(row[None])
