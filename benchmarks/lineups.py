@@ -35,12 +35,12 @@ def remember_challengers():
     """With every label, the costs do not change what is trained. So each is trained once."""
     known, train = {}, challenger.train_challenger
 
-    def remembered(sample):
-        digest = hashlib.sha256(b"".join(b"".join(block.data) for block in sample.blocks))
-        for block in sample.blocks:
+    def remembered(blocks, request):
+        digest = hashlib.sha256(b"".join(b"".join(block.data) for block in blocks))
+        for block in blocks:
             digest.update(block.examples[["label", "decided"]].astype("i2,i8").tobytes())
         if (key := digest.digest()) not in known:
-            known[key] = train(sample)
+            known[key] = train(blocks, request)
         return known[key]
 
     challenger.train_challenger = remembered

@@ -3,9 +3,9 @@
     python -m benchmarks.peers TRAINING STREAM --models DIR [--label-delay 7d]
 
 All learn each label at the same moment, and a peer takes the cheapest action under its estimate.
-Times leave out reading the table, the deployed models' scoring and writing the peers' input, but for
-River's adaptive random forest, whose rows would not fit in memory. River and Vowpal Wabbit, both
-at their defaults, come with the `bench` extra.
+Times leave out reading the table, the deployed models' scoring and writing the peers' input, but
+for River's adaptive random forest, whose rows would not fit in memory. River and Vowpal Wabbit,
+both at their defaults, come with the `bench` extra.
 """
 
 import argparse

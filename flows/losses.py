@@ -88,6 +88,12 @@ LOSS_IGNORED = Loss(
     "send the loss as a positive amount, or raise that setting",
     ((1, 0.001),),
 )
+FEATURES_NOT_KEPT = Loss(
+    "events_features_not_kept",
+    _EVENTS,
+    "events found no room for their features, so retraining and export have a sample",
+    "raise retrain.max_megabytes, or shorten ledger.label_window",
+)
 _WITHOUT_EVENT = Loss(
     "labels_without_event",
     LABEL_FATES,
@@ -104,6 +110,7 @@ _LOSSES = (
     EVICTED,
     OVER_KEY_LIMIT,
     KEYS_DROPPED,
+    FEATURES_NOT_KEPT,
     _WITHOUT_EVENT,
     Loss(
         "labels_unmatched",

@@ -43,6 +43,7 @@ class Processor:
         """To other models. What was decoded for the earlier ones must be decoded again."""
         partitions = self.engine.config.problem.partitions
         self.engine.swap(setup.engine.for_partition(self._partition, partitions))
+        self.engine.policies.log_changes(self.engine.store.owner)
         self.setup, self.codec = setup, Codec(setup, self._job, self._partition)
 
     def score(self, batch: MicroBatch) -> ScoredBatch:

@@ -107,7 +107,7 @@ def run_backtest(
         replay.set_aside,
         replay.named_baselines,
         blanks,
-        setups[0].warnings(len(runs[0].engines)) + schedule.warnings(),
+        setups[0].warnings(len(runs[0].engines)) + schedule.warnings(setups[0]),
         learned,
         replay.blocks.finish(),
     )

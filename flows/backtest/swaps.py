@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from flows.errors import JobError
+from flows.settings.setup import Setup
 from flows.settings.tree import Settings
 from learners.classifiers.features import FeatureSet, union
 from learners.classifiers.scorer import Scorer, load_scorer, read_features
@@ -52,9 +53,11 @@ class SwapSchedule:
             folder, models = self._waiting.popleft()[1], self._models
             yield folder, load_scorer(folder, leaf_model=models.leaf_model, threads=models.threads)
 
-    def warnings(self) -> list[str]:
+    def warnings(self, setup: Setup) -> list[str]:
         """Once the stream has ended."""
-        return [
+        forgets = self.times and not setup.takes_lineups
+        afresh = f"{setup.learner} starts afresh at each swap; only adaptive keeps what it learned."
+        return [afresh] * bool(forgets) + [
             f"The swap to {folder} at {iso_time(time)} is after the last event, and did not happen."
             for time, folder in self._waiting
         ]

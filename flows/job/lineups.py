@@ -17,7 +17,7 @@ from flows.lineup.trainer import Files, train_apart
 from flows.settings.setup import Setup
 from flows.state.folder import StateFolder
 from learners.adaptive import contest
-from learners.retraining.challenger import is_due
+from learners.retraining.challenger import Request, is_due
 from producers.messages.times import duration
 
 _FOLLOW_SECONDS, _LEAST_REVIEW_SECONDS = 0.2, 1.0
@@ -128,14 +128,15 @@ class Lineups:
                 editor.announce(changed)
 
     def _train(self, setup: Setup) -> Files:
-        assert setup.scorer
+        assert setup.scorers
+        request = Request.beside(setup.scorers, setup.vocabulary.labels)
         started, files = time.monotonic(), None
         try:
-            files = train_apart(self._state, setup.scorer.features, self._is_stopping)
+            files = train_apart(self._state, request, self._is_stopping)
             if files:
                 log.info("A challenger is trained, in %.1f s.", time.monotonic() - started)
             elif not self._is_stopping():
-                log.info("No challenger is trained: too few mature labels tell the classes apart.")
+                log.info("No challenger is trained: the mature labels are too few for one.")
         except JobError as error:
             log.warning("Training a challenger failed, and decisions go on without it: %s.", error)
         if not setup.settings.job.until_end:

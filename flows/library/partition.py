@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from flows.codecs.codec import Decoded, Output
 from flows.codecs.decoding import Rejection, classifiers_behind
@@ -29,11 +30,15 @@ from learners.state.store import MemoryStore
 from producers.messages.times import now
 
 _REPORT_SECONDS = 1.0
+_MEGABYTES_IN_MEMORY = 500
 
 log = logging.getLogger(__name__)
 
 
 def prepare(settings: Settings) -> tuple[Setup, WarmStart | None]:
+    if (given := settings.retrain).enabled or given.keep_features:
+        megabytes = given.max_megabytes or _MEGABYTES_IN_MEMORY
+        settings = replace(settings, retrain=replace(given, max_megabytes=megabytes))
     check_streaming(setup := load_setup(settings))
     for warning in setup.warnings(settings.topics.partitions or 1):
         log.warning("%s", warning)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+from flows.errors import JobError
 from flows.settings.setup import Setup
 from learners.adaptive import retiring
 from learners.adaptive.contest import Standing
@@ -31,6 +32,8 @@ def swapped(
     `parked` are the versions that have a learner of their own waiting.
     """
     plain, old = setup.with_models(new), setup.scorers
+    if old:
+        _check_class_names(new, old.deployed, setup.vocabulary.labels)
     if not old or alone or not plain.takes_lineups:
         return plain
     users = [*old.earlier, old.deployed]
@@ -79,6 +82,17 @@ def challenged(setup: Setup, files: dict[str, bytes]) -> Setup | None:
     if challenger.version in setup.engine.policy.versions or not can_join(challenger, old.deployed):
         return None
     return setup.with_models(old.deployed, old.earlier, challenger)
+
+
+def _check_class_names(new: Scorer, old: Scorer, labels: tuple[str, ...]) -> None:
+    """The settings may call the classes otherwise than the models do, but not in another order."""
+    if not (names := new.class_names) or names in (labels, old.class_names):
+        return
+    if old.class_names or {*names} == {*labels}:
+        raise JobError(
+            f"the new models have the classes {', '.join(names)}, but the job has "
+            f"{', '.join(old.class_names or labels)}; train them with those as --labels"
+        )
 
 
 def in_words(scorers: Scorers) -> str:

@@ -15,6 +15,7 @@ from flows.settings.setup import Setup
 from learners.arrays import Ints
 from learners.engine.engine import Engine
 from learners.retraining import challenger
+from learners.retraining.examples import Block
 from producers.messages.times import duration
 
 REVIEW_EVERY = 256
@@ -68,20 +69,20 @@ class LocalReviewer:
         return sum(one.features.labels for one in self._engines if one.features)
 
     def _start_if_due(self, setup: Setup, now: int) -> None:
-        if not setup.scorer or not challenger.is_due(labels := self._labels, self._trained_at):
+        if not setup.scorers or not challenger.is_due(labels := self._labels, self._trained_at):
             return
         self._trained_at, most = labels, challenger.LABELS_READ // len(self._engines)
         readers = [one.examples(most) for one in self._engines]
         blocks = challenger.newest_blocks(readers)
-        sample = challenger.Sample(blocks, setup.scorer.features, setup.vocabulary.labels)
+        request = challenger.Request.beside(setup.scorers, setup.vocabulary.labels)
         self._training = _Training(Future(), now + self._delay, time.monotonic())
         # A daemon, so that a program can end without waiting for it.
-        Thread(target=self._train, args=(sample, self._training), daemon=True).start()
+        Thread(target=self._train, args=(blocks, request, self._training), daemon=True).start()
 
-    def _train(self, sample: challenger.Sample, training: _Training) -> None:
+    def _train(self, blocks: list[Block], request: challenger.Request, training: _Training) -> None:
         files = None
         try:
-            files = challenger.train_challenger(sample)
+            files = challenger.train_challenger(blocks, request)
         except Exception as error:
             log.warning("Training a challenger failed, and decisions go on without it: %s", error)
         self.cpu_seconds += time.thread_time()

@@ -59,6 +59,9 @@ class LineupEditor:
         """Keep its models, and have all partitions change to them. Returns it with its number."""
         deployed, others = setup.models_version, setup.problem.lineup
         stored = self.stored or StoredLineup(0, deployed, others, deployed)
+        if deployed == stored.deployed and not setup.takes_lineups:
+            # They stay for a learner that is parked.
+            others = stored.others
         if (deployed, others) != (stored.deployed, stored.others):
             exchanges = (one.engine.exchange for one in self.checkpoints.values())
             control = max((one.offset for one in exchanges if one), default=None)

@@ -15,7 +15,6 @@ import msgspec
 from flows.errors import JobError
 from flows.lineup.examples import with_examples
 from flows.state.folder import StateFolder
-from learners.classifiers.features import FeatureSet
 from learners.retraining import challenger
 
 MOST_MEMORY = 3 << 30
@@ -25,7 +24,9 @@ _POLL_SECONDS = 0.1
 Files = dict[str, bytes] | None
 
 
-def train_apart(state: StateFolder, features: FeatureSet, stops: Callable[[], bool]) -> Files:
+def train_apart(
+    state: StateFolder, request: challenger.Request, stops: Callable[[], bool]
+) -> Files:
     """As `train_challenger`, on the state's last checkpoints. None too once `stops` is true."""
     pipe, command = subprocess.PIPE, [sys.executable, "-P", "-m", __name__, str(state.path)]
     paths = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
@@ -40,7 +41,7 @@ def train_apart(state: StateFolder, features: FeatureSet, stops: Callable[[], bo
         assert process.stderr
         output, errors = pool.submit(process.stdout.read), pool.submit(process.stderr.read)
         with suppress(BrokenPipeError):
-            process.stdin.write(msgspec.json.encode(features) + b"\n")
+            process.stdin.write(msgspec.json.encode(request) + b"\n")
             process.stdin.flush()
         while wait([output, errors], _POLL_SECONDS).not_done:
             if stops():
@@ -62,16 +63,15 @@ def _main() -> None:
     with suppress(OSError):
         # Should the machine run out of memory, the kernel ends this process first.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    features = msgspec.json.decode(sys.stdin.buffer.readline(), type=FeatureSet)
+    request = msgspec.json.decode(sys.stdin.buffer.readline(), type=challenger.Request)
     threading.Thread(target=_end_with_the_job, daemon=True).start()
     # LightGBM may print, which must not get among the files.
     answer = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     state = StateFolder(Path(sys.argv[1]))
     blocks = with_examples(state, challenger.newest_blocks, challenger.LABELS_READ)
-    sample = challenger.Sample(blocks, features, state.identity().labels)
     with answer:
-        answer.write(msgspec.msgpack.encode(challenger.train_challenger(sample)))
+        answer.write(msgspec.msgpack.encode(challenger.train_challenger(blocks, request)))
 
 
 def _end_with_the_job() -> None:

@@ -6,6 +6,7 @@ from flows.backtest.record import BacktestRecord
 from flows.losses import (
     EVICTED,
     EXPIRED,
+    FEATURES_NOT_KEPT,
     KEYS_DROPPED,
     LOSS_IGNORED,
     OVER_KEY_LIMIT,
@@ -28,6 +29,7 @@ _LOSSES = {
     EVICTED: "decision left a full ledger before its label came",
     OVER_KEY_LIMIT: "event had a key beyond ledger.max_keys, and got the shared learner",
     KEYS_DROPPED: "idle key made way for a new one at ledger.max_keys, and lost what was its own",
+    FEATURES_NOT_KEPT: "event found no room for its features",
     UNKNOWN_BASELINE: (
         "event names a baseline that is none of the actions, so the threshold stands in for it"
     ),

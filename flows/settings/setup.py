@@ -39,6 +39,8 @@ PRECOMPUTED = "precomputed"
 DEFAULT_MAX_KEYS = {False: 10_000, True: 1_000_000}
 """By whether they learn together."""
 
+_MAX_MEGABYTES = 4000
+
 DECIDING_SECTIONS = ("decisions", "costs", "learner", "feedback", "ledger", "guards", "retrain")
 """With the models, these settings fix every decision and all that is stored."""
 
@@ -220,13 +222,8 @@ class Setup:
         """Under the same settings and names. Raises if the models do not fit those."""
         features = self.scorers.given_features if self.scorers else None
         scorers = Scorers(new, earlier, challenger, features)
-        labels = self.vocabulary.labels
-        known = self.scorer and self.scorer.class_names
-        if new.classes != len(labels) or (new.class_names or labels) not in (labels, known):
-            own = ", ".join(new.class_names or map(str, range(new.classes)))
-            raise JobError(
-                f"the models have the classes {own}, but the job has {', '.join(labels)}"
-            )
+        if new.classes != len(labels := self.vocabulary.labels):
+            raise JobError(f"the models have {new.classes} classes, but the job has {len(labels)}")
         return resolve_setup(self.settings, scorers, labels)
 
     def with_precomputed(self, models: int) -> "Setup":
@@ -350,7 +347,9 @@ def _retention(settings: Settings, scorer: Scorer | None, learner: str) -> Reten
             "labels yourself, give --keep-features instead and use `boltzflow export`"
         )
     features = scorer.features if scorer and keeps else None
-    return Retention(features, given.max_megabytes * 10**6, duration(given.max_age))
+    return Retention(
+        features, (given.max_megabytes or _MAX_MEGABYTES) * 10**6, duration(given.max_age)
+    )
 
 
 def _guard_options(settings: Settings, vocabulary: Vocabulary) -> GuardOptions:

@@ -119,8 +119,8 @@ class RetrainSettings(Section, frozen=True):
     enabled: bool = False
     keep_features: bool = False
     """Keep them for `export`, also without training."""
-    max_megabytes: Annotated[int, Meta(ge=1, le=10**9)] = 4000
-    """For all partitions together."""
+    max_megabytes: Annotated[int, Meta(ge=1, le=10**9)] | None = None
+    """For all partitions together. Without it, 4,000 on disk and 500 in the library's memory."""
     max_age: str = "730d"
     delay: str = "1m"
     """In a backtest and the library: the stream time that a training is taken to last."""

@@ -100,7 +100,6 @@ class Engine:
         self.config, self.exchange = config, None
         self.policies.change(config, self.policy.id)
         self.policy = self.policies.current
-        self.policies.log_changes(self.store.owner)
         if self.features:
             self.features.keep(config.retention.features)
 
@@ -142,6 +141,7 @@ class Engine:
     def examples(self, most_labels: int = 2**40) -> ExampleReader:
         """Valid until the next batch. It must be keeping features."""
         assert self.features
+        self._release_expired()
         return ExampleReader(self.logs, self.features.save(), self.clock.now, most_labels)
 
     def snapshot(self) -> EngineSnapshot:

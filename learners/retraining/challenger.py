@@ -1,5 +1,6 @@
 """When a challenger is due, and its training on the newest mature labels."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from learners.batch import MAX_WEIGHT
 from learners.classifiers.features import FeatureSet
 from learners.classifiers.folder import CLASSES_FILE
+from learners.classifiers.scorers import Scorers
 from learners.retraining.examples import Block, ExampleReader
 
 FILE = "challenger.txt"
@@ -23,12 +25,20 @@ _HALF_LIFE, _LEAST_WEIGHT = 0.4, 0.05
 """An event's weight halves with each such share of the rows that is newer, down to a floor."""
 
 
-class Sample(NamedTuple):
-    """What a training needs. It is a copy, so the engines may go on meanwhile."""
+class Request(NamedTuple):
+    """What a challenger must fit."""
 
-    blocks: list[Block]
     features: FeatureSet
     class_names: Sequence[str]
+    fewest_rows: int
+
+    @classmethod
+    def beside(cls, scorers: Scorers, class_names: Sequence[str]) -> "Request":
+        """It takes over its predecessor's weight, so it must not know far less, as it would soon
+        after a warm start."""
+        text = scorers.challenger.files[FILE] if scorers.challenger else b""
+        rows = int(root[1]) if (root := re.search(rb"\ninternal_count=(\d+)", text)) else 0
+        return cls(scorers.deployed.features, class_names, max(rows // 4, _FEWEST_ROWS))
 
 
 def is_due(labels: int, trained_at: int) -> bool:
@@ -37,7 +47,7 @@ def is_due(labels: int, trained_at: int) -> bool:
 
 
 def newest_blocks(readers: Sequence[ExampleReader]) -> list[Block]:
-    """Of all partitions' mature examples, as many as a training takes."""
+    """Of all partitions' mature examples, as many as a training takes. They are a copy."""
     parts = [one.final[one.is_mature] for one in readers]
     order = (examples := np.concatenate(parts))["decided"].argsort(kind="stable")[::-1][:MOST_ROWS]
     chosen = np.zeros(len(examples), bool)
@@ -50,14 +60,14 @@ def newest_blocks(readers: Sequence[ExampleReader]) -> list[Block]:
     ]
 
 
-def train_challenger(sample: Sample) -> dict[str, bytes] | None:
+def train_challenger(blocks: list[Block], request: Request) -> dict[str, bytes] | None:
     """The files of a models folder. None if the labels are too few, or tell nothing."""
     from scipy import sparse
 
     from learners.classifiers import training
 
-    blocks, features, class_names = sample
-    if sum(len(block.examples) for block in blocks) < _FEWEST_ROWS:
+    features, class_names, fewest_rows = request
+    if sum(len(block.examples) for block in blocks) < fewest_rows:
         return None
     examples = np.concatenate([block.examples for block in blocks])
     if np.count_nonzero(np.bincount(examples["label"]) >= _FEWEST_OF_A_CLASS) < 2:

@@ -54,5 +54,5 @@ def test_the_recipes_for_a_job(folder, kafka, topics):
     boltzflow("train", "newer.parquet", "--out", "models-2", "--tree-share", 0.01, cwd=folder)
     boltzflow("replay", "newer.parquet", "--models", "models-1", cwd=folder, **environment)
     assert f"{ROWS} decisions" in follow("Going live", folder, **environment)
-    assert "resumes the parked adaptive" in follow("Keeping it running", folder, **environment)
+    assert "beside the earlier" in follow("Keeping it running", folder, **environment)
     follow("Use more cores", folder, **environment)

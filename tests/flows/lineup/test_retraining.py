@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import lightgbm
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -66,6 +67,18 @@ def test_the_library_decides_as_the_backtest(folders, retrained):
     assert [one.risk for one in decisions] == expected
     for decision, outcome in zip(decisions, outcomes, strict=False):
         assert (outcome.challenger_saving is None) == (decision.versions.challenger is None)
+
+
+def test_a_warm_start_keeps_its_challenger_until_it_has_labels_enough(folders, retrained):
+    engine = Engine(folders.old, retrain=True, warm_start=retrained[1])
+    table, versions = table_of(STREAM).drop(["time", "label_time"]), []
+    for start in range(0, 4500, 500):
+        time = np.full(500, 10**8 + 1000 * start).astype("M8[ms]")
+        rows = table.slice(start, 500).append_column("time", pa.array(time))
+        engine.decide_many(rows)
+        engine.learn_many(rows)
+        versions.append(engine.decide(start, ROW, time=time[0].item()).versions.challenger)
+    assert set(versions[:6]) == {retrained[0].summary["lineup"][-1]["version"]} != {versions[-1]}
 
 
 def test_challengers_are_listed_and_are_ordinary_models(retrained):

@@ -1,6 +1,7 @@
 """What a swap costs in a backtest, and what it does to events and to the library."""
 
 import logging
+import shutil
 
 import numpy as np
 import pytest
@@ -131,13 +132,16 @@ def test_models_that_do_not_fit_are_refused_and_change_nothing(folders, tmp_path
     engine, event = Engine(folders.old), MESSAGES[0]["features"]
     foreign = trained(*examples(0), names=list("abcdef"))
     unfit = {
-        "have the classes 0, 1, 2": trained(STREAM.features[:300], np.arange(300) % 3),
+        "have 3 classes": trained(STREAM.features[:300], np.arange(300) % 3),
         "train both with feature names": trained(*examples(0)),
         "has none of the features": foreign,
     }
     for number, (cause, booster) in enumerate(unfit.items()):
         with pytest.raises(InputError, match=cause):
             engine.swap(saved(tmp_path / str(number), a=booster))
+    (shutil.copytree(folders.alike, tmp_path / "turned") / "classes.json").write_text('["1", "0"]')
+    with pytest.raises(InputError, match="the classes 1, 0, but the job has 0, 1"):
+        engine.swap(tmp_path / "turned")
     assert engine.decide("a", event).model_weights is None
     engine.swap(tmp_path / "2", alone=True)
     assert engine.decide("b", dict.fromkeys("abcdef", 0)).versions.models == version(tmp_path / "2")
