@@ -4,10 +4,10 @@ import numpy as np
 
 from flows.settings.setup import Setup
 from learners.arrays import Floats, Floats32
-from learners.classifiers.features import FeatureSet
 from learners.costs import CostModel
 from learners.engine.inputs import Events, Scores
 from learners.engine.scoring import NO_SCORE, are_numbers
+from learners.features import FeatureSet
 from producers.messages.formats import comparable_name
 
 

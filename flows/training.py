@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from flows.errors import JobError
@@ -45,6 +46,10 @@ def train_table(
     if out.exists() and not out.is_dir():
         raise JobError(f"{out} is a file, but the models need a folder")
     with open_table(table, settings.table) as source:
+        if not settings.decisions.labels and {*source.label_values} <= {*source.classes}:
+            settings = replace(
+                settings, decisions=replace(settings.decisions, labels=source.classes)
+            )
         examples = _read_examples(source, settings, max_rows)
     written = train_classifiers(examples, out, tree_share=tree_share, advance=advance)
     if others := [path.name for path in model_paths(out) if path not in written]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from learners.arrays import Floats
 from learners.costs import CostModel
+from learners.features import FeatureSet
 
 FeedbackKind = Literal["full", "selective", "chargeback", "bandit"]
 MOST_DEPLOYED = 3
@@ -53,6 +54,8 @@ class Lineup:
     """Those that were deployed before and are not retired yet, the oldest first."""
     challenger: ModelSet | None = None
     """The latest from retraining."""
+    former: tuple[FeatureSet, ...] = ()
+    """Of models that are retired. Events may still come with these, until the next swap."""
 
     @property
     def others(self) -> tuple[ModelSet, ...]:

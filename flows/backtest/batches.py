@@ -13,7 +13,6 @@ from flows.errors import JobError
 from flows.settings.setup import Setup
 from learners.arrays import Bools, Floats, Ints
 from learners.batch import NO_LABEL
-from learners.classifiers.features import Conversion, FeatureSet
 from learners.costs import NEGATIVE
 from learners.engine.inputs import (
     Events,
@@ -24,6 +23,7 @@ from learners.engine.inputs import (
     steps_from,
 )
 from learners.engine.scoring import are_probabilities
+from learners.features import Conversion, FeatureSet
 from producers.tables.chunks import EventChunk, LabelChunk, StreamBatch
 
 

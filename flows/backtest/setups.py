@@ -11,9 +11,9 @@ from flows.errors import JobError
 from flows.settings.setup import Setup, check_learner_options, resolve_setup
 from flows.settings.tree import DecisionSettings, RetrainSettings, Settings
 from flows.settings.vocabulary import load_vocabulary
-from learners.classifiers.features import FeatureSet
 from learners.classifiers.scorers import Scorers
 from learners.errors import LearnerError
+from learners.features import FeatureSet
 from learners.registry import option_names
 from producers.tables.reader import Table
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from flows.errors import JobError
 from flows.settings.setup import Setup
 from flows.settings.tree import Settings
-from learners.classifiers.features import FeatureSet, union
 from learners.classifiers.scorer import Scorer, load_scorer, read_features
+from learners.features import FeatureSet, union
 from producers.errors import InputError
 from producers.messages.times import iso_time, milliseconds
 
@@ -35,18 +35,20 @@ class SwapSchedule:
         """All that any of the models reads."""
         if len(set(self.times)) < len(self.times):
             raise JobError("two of --swap have the same time; keep one")
+        read = {first.folder: first.features} if first else {}
         for folder in dict.fromkeys(folder for _, folder in self._waiting):
             if not first or not self.features:
                 raise JobError("--swap needs --models, which decide until the first swap")
             features, classes = read_features(folder)
             if classes != first.classes:
                 raise JobError(f"{folder} has {classes} classes, but --models has {first.classes}")
-            if not features.fits(self.features) or not features.fits(first.features):
+            self.features, read[folder] = union([self.features, features]), features
+        for folder, features in read.items():
+            if self.features and not features.fits(self.features):
                 raise JobError(
-                    f"{folder} needs {features.width:,} features and --models {first.width:,}; "
-                    "train both with feature names, by which those can be matched"
+                    f"{folder} needs {features.width:,} features, and all models together "
+                    f"{self.features.width:,}; train all with feature names, to match them by"
                 )
-            self.features = union([self.features, features])
 
     def due(self, time: int) -> Iterator[tuple[Path, Scorer]]:
         while self._waiting and self._waiting[0][0] <= time:

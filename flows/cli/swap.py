@@ -54,6 +54,10 @@ def _notes(change: "Swap", alone: bool) -> Iterator[str]:
         return
     if not alone and not change.after.takes_lineups:
         yield f"The learner {change.after.learner} starts afresh: only adaptive outlasts a swap."
+    if len(old.names) != len(new.names):
+        yield f"An event that carries its scores now needs those of {len(new.names)} model(s)."
+    if old.feature_names and not new.feature_names:
+        yield "They name no features: events can give theirs by name only until a further swap."
     before, after = old.feature_names or (), new.feature_names or ()
     if not before or not after or before == after:
         return

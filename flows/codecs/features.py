@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from learners.arrays import Floats32
-from learners.classifiers.features import Conversion, FeatureSet
 from learners.classifiers.scorers import Scorers
+from learners.features import Conversion, FeatureSet
 from producers.messages.formats import comparable_name, layout_digest
 from producers.tables.cells import folded
 
@@ -37,7 +37,7 @@ class FeatureReader:
     """Reads features from an object by name, or from an array, base64 or bytes.
 
     After a swap, producers need not change at the same moment: an event may have the features of
-    any of the user's models that still decide.
+    any of the user's models that still decide, or did so at the last swap.
     """
 
     def __init__(self, scorers: Scorers | None) -> None:
@@ -49,7 +49,7 @@ class FeatureReader:
             _decode_category if column in self._codes else _decode_value
             for column in range(self.width)
         ]
-        own = [one.features for one in scorers.users] if scorers else []
+        own = scorers.forms if scorers else []
         self._orders = [_Order(one, features) for one in own]
         self._required = np.ones(self.width, bool)
         for one in own if self._names else ():

@@ -20,7 +20,7 @@ from learners.adaptive import contest
 from learners.retraining.challenger import Request, is_due
 from producers.messages.times import duration
 
-_FOLLOW_SECONDS, _LEAST_REVIEW_SECONDS = 0.2, 1.0
+_FOLLOW_SECONDS, _RETRY_SECONDS, _LEAST_REVIEW_SECONDS = 0.2, 5.0, 1.0
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Lineups:
         )
         self.latest = setup, self.first_control
         """With the offset of the control topic at which its exchange begins."""
-        self._tried, self._rests_until, self._has_tidied = setup.lineup_number, 0.0, -1
+        self._retries_at, self._rests_until, self._has_tidied = 0.0, 0.0, -1
         self._leads, self._closed, self._failure = False, threading.Event(), ""
         self._following, self._reviewing = threading.Lock(), threading.Lock()
         self._threads: list[threading.Thread] = []
@@ -79,14 +79,17 @@ class Lineups:
 
     def _follow(self) -> None:
         with self._following:
-            if not (stored := self._state.lineup()) or stored.number <= self._tried:
+            stored = self._state.lineup()
+            if not stored or stored.number <= self.latest[0].lineup_number:
                 return
-            self._tried = stored.number
+            if time.monotonic() < self._retries_at:
+                return
+            self._retries_at = time.monotonic() + _RETRY_SECONDS
             setup = self.models.setup_for(
                 self.latest[0], stored.deployed, stored.others, stored.number
             )
             contest.compile_now()
-            self.latest = setup, stored.control
+            self.latest, self._retries_at = (setup, stored.control), 0.0
 
     def _review(self) -> None:
         with self._reviewing:
@@ -130,16 +133,16 @@ class Lineups:
     def _train(self, setup: Setup) -> Files:
         assert setup.scorers
         request = Request.beside(setup.scorers, setup.vocabulary.labels)
-        started, files = time.monotonic(), None
+        started, files, is_awaited = time.monotonic(), None, setup.settings.job.until_end
         try:
-            files = train_apart(self._state, request, self._is_stopping)
+            files = train_apart(self._state, request, self._is_stopping, is_awaited=is_awaited)
             if files:
                 log.info("A challenger is trained, in %.1f s.", time.monotonic() - started)
             elif not self._is_stopping():
                 log.info("No challenger is trained: the mature labels are too few for one.")
         except JobError as error:
             log.warning("Training a challenger failed, and decisions go on without it: %s.", error)
-        if not setup.settings.job.until_end:
+        if not is_awaited:
             self._rests_until = started + (1 + REST) * (time.monotonic() - started)
         return files
 

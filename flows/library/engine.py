@@ -38,10 +38,10 @@ from flows.settings.loading import Tables
 from flows.settings.setup import DEFAULT_MAX_KEYS, Setup, wanted_features
 from flows.settings.tree import Settings
 from flows.state.folder import check_fit, new_identity
-from learners.classifiers.features import FeatureSet
 from learners.classifiers.scorer import load_scorer
 from learners.engine.scoring import NO_SCORE, are_numbers
 from learners.errors import DamageError
+from learners.features import FeatureSet
 from producers.errors import InputError
 from producers.messages.building import Features, Message, MessageBuilder
 from producers.messages.formats import DEFAULT_KEY
@@ -333,7 +333,7 @@ class Engine:
 def _read_frame(frame: object, setup: Setup) -> tuple[EventChunk | None, FeatureSet | None]:
     """With all the features of the lineup, or else those of any of the user's models."""
     settings, scorers, failures = setup.settings, setup.scorers, []
-    own = [one.features for one in scorers.users] if scorers else []
+    own = scorers.forms if scorers else []
     for features in [setup.features, *(one for one in own if one != setup.features)]:
         wanted, fields = wanted_features(features), other_fields(setup.problem.costs, features)
         try:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from learners.classifiers.features import FeatureSet
+from learners.features import FeatureSet
 from producers.errors import InputError
 from producers.messages.formats import comparable_name
 

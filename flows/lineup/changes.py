@@ -32,46 +32,43 @@ def swapped(
     `parked` are the versions that have a learner of their own waiting.
     """
     plain, old = setup.with_models(new), setup.scorers
-    if old:
-        _check_class_names(new, old.deployed, setup.vocabulary.labels)
-    if not old or alone or not plain.takes_lineups:
+    if not old:
         return plain
-    users = [*old.earlier, old.deployed]
-    if new.version in (versions := [one.version for one in users]):
+    _check_class_names(new, old.deployed, setup.vocabulary.labels)
+    users, former = [*old.earlier, old.deployed], old.forms
+    versions = [one.version for one in users]
+    if new.version != old.deployed.version:
+        former = [one.features for one in users[::-1]]
+    if alone or not plain.takes_lineups or new.version in {*parked} - {*versions}:
+        return setup.with_models(new, former=former)
+    if new.version in versions:
         earlier = users[: versions.index(new.version)]
-    elif new.version in parked:
-        return plain
     else:
         unknown = [Standing(0, 0, 0)] * len(old.earlier)
         earlier = [users[n] for n in retiring.before_swap(standings[: len(unknown)] or unknown)]
     if unfit := [one.version for one in earlier if not can_join(new, one)]:
         log.warning(
-            "What was learned with the models %s is set aside: without names, their features "
-            "cannot be matched with those of %s.",
+            "What was learned with the models %s is set aside, as their features cannot be "
+            "matched with those of %s.",
             *(", ".join(unfit), new.version),
         )
     challenger = old.challenger
     if challenger and (challenger.version == new.version or not can_join(new, challenger)):
         challenger = None
-    return setup.with_models(new, [one for one in earlier if can_join(new, one)], challenger)
+    return setup.with_models(
+        new, [one for one in earlier if can_join(new, one)], challenger, former
+    )
 
 
 def reviewed(setup: Setup, standings: Sequence[Standing]) -> Setup | None:
-    """Without the earlier models that have lost their weight, if any have.
-
-    Models with features of their own stay until the next swap, as events may still come with those.
-    """
+    """Without the earlier models that have lost their weight, if any have."""
     if not (old := setup.scorers) or not old.earlier or len(standings) < len(old.earlier):
         return None
     kept = retiring.after_review(standings[: len(old.earlier)])
-    earlier = [
-        one
-        for number, one in enumerate(old.earlier)
-        if number in kept or one.feature_names != old.deployed.feature_names
-    ]
+    earlier = [one for number, one in enumerate(old.earlier) if number in kept]
     if len(earlier) == len(old.earlier):
         return None
-    return setup.with_models(old.deployed, earlier, old.challenger)
+    return setup.with_models(old.deployed, earlier, old.challenger, old.forms)
 
 
 def challenged(setup: Setup, files: dict[str, bytes]) -> Setup | None:
@@ -81,7 +78,7 @@ def challenged(setup: Setup, files: dict[str, bytes]) -> Setup | None:
     challenger = Scorer(Path(), files, threads=setup.settings.models.threads)
     if challenger.version in setup.engine.policy.versions or not can_join(challenger, old.deployed):
         return None
-    return setup.with_models(old.deployed, old.earlier, challenger)
+    return setup.with_models(old.deployed, old.earlier, challenger, old.forms)
 
 
 def _check_class_names(new: Scorer, old: Scorer, labels: tuple[str, ...]) -> None:

@@ -1,5 +1,6 @@
 """Labelled events as a table that `train` reads."""
 
+import json
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,11 +12,12 @@ import pyarrow.parquet as pq
 
 from flows.errors import JobError
 from learners.arrays import Floats32
-from learners.classifiers.features import FeatureSet, union
 from learners.engine.hashing import key_and_id
+from learners.features import FeatureSet, union
 from learners.retraining.examples import Block, ExampleReader
 from producers.messages.times import EARLIEST, LATEST
 from producers.tables.columns import loose_name
+from producers.tables.reader import CLASSES_KEY
 
 _TIME = pa.timestamp("ms", "UTC")
 
@@ -53,7 +55,7 @@ def export_examples(
     batches = (
         _batch(block, features, labels, names) for one, own in pairs for block in one.blocks(own)
     )
-    _write(out, batches)
+    _write(out, batches, labels)
     return Exported(events, labelled - events, renamed)
 
 
@@ -65,7 +67,7 @@ def _all_features(pairs: list[tuple[ExampleReader, np.ndarray]]) -> FeatureSet:
         for code, features in reversed(reader.feature_sets.items())
         if (examples["feature_set"] == code).any()
     ]
-    return union([one for one in used if one.fits(used[0])])
+    return union([one for one in used if one.names or one.fits(used[0])])
 
 
 def _batch(
@@ -97,12 +99,14 @@ def _column(values: Floats32, categories: Sequence[str] | None) -> pa.Array:
     return pa.DictionaryArray.from_arrays(codes, pa.array(categories, pa.string()))
 
 
-def _write(out: Path, batches: Iterator[pa.RecordBatch]) -> None:
+def _write(out: Path, batches: Iterator[pa.RecordBatch], labels: Sequence[str]) -> None:
     first = next(batches)
+    schema = first.schema.with_metadata({CLASSES_KEY: json.dumps(list(labels))})
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as staging:
-        with pq.ParquetWriter(Path(staging, "table"), first.schema, compression="zstd") as writer:
+        with pq.ParquetWriter(Path(staging, "table"), schema, compression="zstd") as writer:
             writer.write_batch(first)
             for batch in batches:
                 writer.write_batch(batch)
+        Path(staging, "table").chmod(0o600)
         Path(staging, "table").replace(out)

@@ -31,6 +31,8 @@ class _Training(NamedTuple):
     ready_at: int
     """In stream time."""
     started: float
+    labels: list[int]
+    """By engine, how many it had kept."""
 
 
 class LocalReviewer:
@@ -39,7 +41,7 @@ class LocalReviewer:
     def __init__(self, setup: Setup, engines: Sequence[Engine], *, waits: bool) -> None:
         self._engines, self._waits = engines, waits
         self._delay = duration(setup.settings.retrain.delay)
-        self._trained_at = self._labels if setup.problem.lineup.challenger else 0
+        self._stores = [one.features for one in engines if one.features]
         self._training: _Training | None = None
         self._events, self._next_review, self._rests_until = 0, 0, 0.0
         self.cpu_seconds = self._took = 0.0
@@ -64,18 +66,18 @@ class LocalReviewer:
             self._start_if_due(setup, now)
         return reviewed(setup, most_judged(one.policy.standings() for one in self._engines))
 
-    @property
-    def _labels(self) -> int:
-        return sum(one.features.labels for one in self._engines if one.features)
-
     def _start_if_due(self, setup: Setup, now: int) -> None:
-        if not setup.scorers or not challenger.is_due(labels := self._labels, self._trained_at):
+        labels, trained_at = (
+            [one.labels for one in self._stores],
+            sum(one.trained_at for one in self._stores),
+        )
+        if not setup.scorers or not challenger.is_due(sum(labels), trained_at):
             return
-        self._trained_at, most = labels, challenger.LABELS_READ // len(self._engines)
+        most = challenger.LABELS_READ // len(self._engines)
         readers = [one.examples(most) for one in self._engines]
         blocks = challenger.newest_blocks(readers)
         request = challenger.Request.beside(setup.scorers, setup.vocabulary.labels)
-        self._training = _Training(Future(), now + self._delay, time.monotonic())
+        self._training = _Training(Future(), now + self._delay, time.monotonic(), labels)
         # A daemon, so that a program can end without waiting for it.
         Thread(target=self._train, args=(blocks, request, self._training), daemon=True).start()
 
@@ -92,10 +94,13 @@ class LocalReviewer:
     def _finished(self, setup: Setup, now: int) -> Setup | None:
         """A stream that runs ahead of the wall clock is history, and waits. A live one does not."""
         assert self._training
-        files, ready_at, started = self._training
+        files, ready_at, started, labels = self._training
         is_live = not self._waits and time.monotonic() - started >= self._delay / 1000
         if now < ready_at or (is_live and not files.done()):
             return None
+        # Only now, so that an engine that is saved meanwhile trains again when it is loaded.
+        for store, count in zip(self._stores, labels, strict=True):
+            store.trained_at = count
         self._training, trained = None, files.result()
         self._rests_until = started + (1 + REST) * self._took if is_live else 0.0
         return challenged(setup, trained) if trained else None

@@ -45,11 +45,11 @@ class KeptModels:
         )
         own = setup.scorer if setup.scorer and setup.models_version == deployed else None
         own = own or self._deployed(setup, deployed)
-        changed = setup.with_models(own)
+        changed = setup.with_models(own, former=others.former)
         if changed.takes_lineups and others.others:
             earlier = [self._other(setup, one) for one in others.earlier]
             challenger = self._other(setup, others.challenger) if others.challenger else None
-            changed = setup.with_models(own, earlier, challenger)
+            changed = setup.with_models(own, earlier, challenger, others.former)
         return dataclasses.replace(changed, lineup_number=number)
 
     def setup_at(self, setup: Setup, checkpoint: Checkpoint) -> Setup:
@@ -106,5 +106,5 @@ def start_warm(source: Path, setup: Setup) -> WarmStart:
 def still_wanted(others: Lineup, setup: Setup) -> Lineup:
     if others.challenger and not setup.settings.retrain.enabled:
         log.warning("The challenger %s is retired, as --retrain is off.", others.challenger.version)
-        return Lineup(others.earlier)
+        return dataclasses.replace(others, challenger=None)
     return others

@@ -11,6 +11,7 @@ from flows.errors import JobError
 from flows.lineup.changes import most_judged, swapped
 from flows.lineup.resuming import KeptModels, still_wanted
 from flows.settings.setup import PRECOMPUTED, Setup
+from flows.state.checkpoint import lock
 from flows.state.files import wait_for_lock, write_versioned
 from flows.state.folder import StateFolder
 from flows.state.lineup import KEPT_CHALLENGERS, StoredLineup
@@ -57,6 +58,13 @@ class LineupEditor:
 
     def announce(self, setup: Setup, given: str | None = None) -> Setup:
         """Keep its models, and have all partitions change to them. Returns it with its number."""
+        for scorer in setup.scorers.all if setup.scorers else ():
+            self._state.keep_models(scorer)
+        self.write(stored := self.after(setup, given))
+        return dataclasses.replace(setup, lineup_number=stored.number)
+
+    def after(self, setup: Setup, given: str | None) -> StoredLineup:
+        """As it would be with the models of this set-up."""
         deployed, others = setup.models_version, setup.problem.lineup
         stored = self.stored or StoredLineup(0, deployed, others, deployed)
         if deployed == stored.deployed and not setup.takes_lineups:
@@ -69,10 +77,7 @@ class LineupEditor:
             challengers = tuple(dict.fromkeys([*stored.challengers, *new]))[-KEPT_CHALLENGERS:]
             stored = replace(stored, number=stored.number + 1, deployed=deployed, others=others)
             stored = replace(stored, control=control, challengers=challengers)
-        for scorer in setup.scorers.all if setup.scorers else ():
-            self._state.keep_models(scorer)
-        self.write(replace(stored, given=given or stored.given))
-        return dataclasses.replace(setup, lineup_number=stored.number)
+        return replace(stored, given=given or stored.given)
 
     def write(self, stored: StoredLineup) -> None:
         if stored != self._state.lineup():
@@ -95,25 +100,27 @@ def editing(state: StateFolder) -> Iterator[LineupEditor]:
 
 
 def settle(state: StateFolder, models: KeptModels, given: Setup) -> Setup:
-    """At a job's start: the stored lineup, and a swap if `--models` has changed since the last."""
+    """At a job's start: announce what is `planned`. A second copy of a job must change nothing."""
     with editing(state) as editor:
-        setup, stored = given, editor.stored
-        if stored and given.scorer and stored.deployed != PRECOMPUTED:
-            is_new = stored.given != given.models_version
-            others = still_wanted(stored.others, given)
-            try:
-                setup = models.setup_for(given, stored.deployed, others)
-            except (JobError, LearnerError) as error:
-                if not is_new and stored.deployed != given.models_version:
-                    raise JobError(
-                        f"{error}; or give the models that were swapped in as --models"
-                    ) from None
-                log.warning("The job goes on without its other models: %s", error)
-            if is_new:
-                setup = editor.swapped(setup, given.scorer)
-            elif stored.deployed != given.models_version:
-                log.info(
-                    "The models %s that were swapped in stay, since --models has not changed.",
-                    stored.deployed,
-                )
-        return editor.announce(setup, given=given.models_version)
+        setup = planned(editor, models, given)
+        if editor.stored and editor.after(setup, given.models_version) != editor.stored:
+            for folder in map(state.partition, editor.checkpoints):
+                lock(folder).close()
+        return editor.announce(setup, given.models_version)
+
+
+def planned(editor: LineupEditor, models: KeptModels, given: Setup) -> Setup:
+    """The stored lineup, and a swap if `--models` has changed since the last start."""
+    if not (stored := editor.stored) or not given.scorer or stored.deployed == PRECOMPUTED:
+        return given
+    is_new, is_other = (given.models_version != one for one in (stored.given, stored.deployed))
+    try:
+        setup = models.setup_for(given, stored.deployed, still_wanted(stored.others, given))
+    except (JobError, LearnerError) as error:
+        if is_other and not is_new:
+            raise JobError(f"{error}; or give the swapped-in models as --models") from None
+        log.warning("The job goes on without its other models: %s", error)
+        return given
+    if is_other and not is_new:
+        log.info("The swapped-in models %s stay, as --models has not changed.", stored.deployed)
+    return editor.swapped(setup, given.scorer) if is_new else setup

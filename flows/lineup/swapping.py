@@ -14,6 +14,7 @@ from flows.settings.tree import Settings
 from flows.state.checkpoint import is_locked
 from flows.state.folder import StateFolder
 from learners.classifiers.scorer import Scorer, load_scorer
+from learners.problem import Lineup
 
 _POLL_SECONDS = 0.1
 
@@ -48,7 +49,8 @@ def request_swap(state: StateFolder, folder: Path, *, alone: bool) -> Swap:
             labels = ", ".join(identity.labels)
             raise JobError(f"{folder} has {new.classes} classes, but the job has {labels}")
         models, like = KeptModels.of(state, compiled=False), resolve_setup(settings, new)
-        before = models.setup_for(like, stored.deployed, stored.others, stored.number)
+        others = Lineup(former=stored.others.former) if alone else stored.others
+        before = models.setup_for(like, stored.deployed, others, stored.number)
         assert before.scorer
         if not alone:
             check_features(new, before.scorer, folder)
@@ -57,16 +59,17 @@ def request_swap(state: StateFolder, folder: Path, *, alone: bool) -> Swap:
 
 def check_features(new: Scorer, old: Scorer, folder: Path) -> None:
     """Refuses models that could not score the events that come now."""
-    if not new.features.fits(old.features):
-        raise JobError(
-            f"{folder} needs {new.width:,} features and the deployed models {old.width:,}; train "
-            "both with feature names, by which those can be matched, or swap with --alone"
-        )
-    if new.feature_names and old.feature_names and not {*new.feature_names} & {*old.feature_names}:
+    if new.features.fits(old.features):
+        return
+    if new.feature_names and old.feature_names:
         raise JobError(
             f"{folder} has none of the features of the deployed models; if it is the right "
             "folder, and the events have its features, swap with --alone"
         )
+    raise JobError(
+        f"{folder} needs {new.width:,} features and the deployed models {old.width:,}; train "
+        "both with feature names, by which those can be matched, or swap with --alone"
+    )
 
 
 def lagging_partitions(state: StateFolder, number: int, seconds: float) -> list[int] | None:

@@ -20,12 +20,14 @@ from learners.retraining import challenger
 MOST_MEMORY = 3 << 30
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 _POLL_SECONDS = 0.1
+_NICER = 10
+"""On a busy core it then gets about a tenth of the time, and so still ends."""
 
 Files = dict[str, bytes] | None
 
 
 def train_apart(
-    state: StateFolder, request: challenger.Request, stops: Callable[[], bool]
+    state: StateFolder, request: challenger.Request, stops: Callable[[], bool], *, is_awaited: bool
 ) -> Files:
     """As `train_challenger`, on the state's last checkpoints. None too once `stops` is true."""
     pipe, command = subprocess.PIPE, [sys.executable, "-P", "-m", __name__, str(state.path)]
@@ -36,6 +38,8 @@ def train_apart(
             command, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | _ONE_THREAD | paths
         ) as process,
     ):
+        if not is_awaited:
+            os.setpriority(os.PRIO_PROCESS, process.pid, min(os.nice(0) + _NICER, 19))
         assert process.stdin
         assert process.stdout
         assert process.stderr
@@ -56,7 +60,6 @@ def train_apart(
 
 
 def _main() -> None:
-    os.nice(19)
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
     most = MOST_MEMORY if hard == resource.RLIM_INFINITY else min(MOST_MEMORY, hard)
     resource.setrlimit(resource.RLIMIT_DATA, (most, hard))

@@ -18,13 +18,13 @@ from flows.settings.loading import suggestion
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import Vocabulary, load_vocabulary
 from learners.arrays import Floats, Ints
-from learners.classifiers.features import FeatureSet
 from learners.classifiers.scorer import Scorer, load_scorer
 from learners.classifiers.scorers import Scorers
 from learners.engine.config import EngineConfig, PolicySpec, digest
 from learners.engine.inputs import NO_BASELINE, NO_SUCH_ACTION, Events, Scores
 from learners.engine.policy import needs_labels
 from learners.engine.scoring import score, with_others
+from learners.features import FeatureSet
 from learners.guards.stack import GuardOptions
 from learners.problem import Lineup, Problem
 from learners.registry import SHARING, build_learner, learner_class, option_names
@@ -217,14 +217,19 @@ class Setup:
         )
 
     def with_models(
-        self, new: Scorer, earlier: Sequence[Scorer] = (), challenger: Scorer | None = None
+        self,
+        new: Scorer,
+        earlier: Sequence[Scorer] = (),
+        challenger: Scorer | None = None,
+        former: Sequence[FeatureSet] = (),
     ) -> "Setup":
         """Under the same settings and names. Raises if the models do not fit those."""
         features = self.scorers.given_features if self.scorers else None
-        scorers = Scorers(new, earlier, challenger, features)
+        scorers = Scorers(new, earlier, challenger, former, features)
         if new.classes != len(labels := self.vocabulary.labels):
             raise JobError(f"the models have {new.classes} classes, but the job has {len(labels)}")
-        return resolve_setup(self.settings, scorers, labels)
+        settings = replace(self.settings, learner=self.settings.learner | {"name": self.learner})
+        return resolve_setup(settings, scorers, labels)
 
     def with_precomputed(self, models: int) -> "Setup":
         """For events that carry the scores of this many classifiers."""

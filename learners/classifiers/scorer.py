@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from learners.arrays import Array, Floats, Floats32
-from learners.classifiers.features import FeatureSet
 from learners.classifiers.folder import CLASSES_FILE, models_version, parse_class_names, read_folder
 from learners.classifiers.layout import FeatureLayout
 from learners.classifiers.lightgbm_file import LightGbmFile, parse_model
 from learners.classifiers.lightgbm_models import library_models, lightgbm_models
 from learners.classifiers.model import blank_outputs
 from learners.errors import LearnerError
+from learners.features import FeatureSet
 from learners.problem import LeafLayout
 
 LEAF_TREES = 200

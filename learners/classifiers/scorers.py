@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from learners.arrays import Array, Floats, Floats32
-from learners.classifiers.features import Conversion, FeatureSet, union
 from learners.classifiers.scorer import Scorer
+from learners.features import Conversion, FeatureSet, union
 from learners.problem import Lineup, ModelSet
 
 _MOST_LACKING = 0.1
@@ -21,18 +21,25 @@ class Scorers:
         deployed: Scorer,
         earlier: Sequence[Scorer] = (),
         challenger: Scorer | None = None,
+        former: Sequence[FeatureSet] = (),
         features: FeatureSet | None = None,
     ) -> None:
         """Rows have these `features`, or else all that any of the models reads."""
         self.deployed, self.earlier, self.challenger = deployed, tuple(earlier), challenger
         self.others = (*earlier, challenger) if challenger else self.earlier
-        self.users = deployed, *self.earlier[::-1]
-        """All but the challenger, the newest first."""
+        users = [one.features for one in (deployed, *self.earlier[::-1])]
+        forms = [*users, *(one for one in former if one.fits(deployed.features))]
+        self.forms = [one for at, one in enumerate(forms) if one not in forms[:at]]
+        """The features that an event may come with, the deployed models' first."""
         self.all = deployed, *self.others
         self.given_features = features
-        self.features = features or union([one.features for one in self.all])
+        self.features = features or union([*self.forms, *(one.features for one in self.others)])
         retrained = model_set(challenger) if challenger else None
-        self.lineup = Lineup(tuple(map(model_set, earlier)), retrained)
+        self.lineup = Lineup(
+            tuple(map(model_set, earlier)),
+            retrained,
+            tuple(one for one in self.forms if one not in users),
+        )
         self.for_deployed = Conversion(self.features, deployed.features)
         self._conversions = [Conversion(self.features, one.features) for one in self.others]
         self._dropped = [

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from learners.batch import MAX_WEIGHT
-from learners.classifiers.features import FeatureSet
 from learners.classifiers.folder import CLASSES_FILE
 from learners.classifiers.scorers import Scorers
+from learners.features import FeatureSet
 from learners.retraining.examples import Block, ExampleReader
 
 FILE = "challenger.txt"

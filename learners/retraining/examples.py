@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from learners.arrays import Array, Bools, Floats32, Ints
-from learners.classifiers.features import Conversion, FeatureSet
+from learners.features import Conversion, FeatureSet
 from learners.retraining.packing import unpack
 from learners.retraining.store import DATA, EXAMPLE, EXAMPLES, RESET, SavedFeatures
 from learners.state.log import Log

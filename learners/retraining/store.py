@@ -9,7 +9,7 @@ import numpy as np
 from crc32c import crc32c
 
 from learners.arrays import Array, Bools, Floats32, Ints
-from learners.classifiers.features import FeatureSet
+from learners.features import FeatureSet
 from learners.retraining.packing import pack, packed_sizes
 from learners.state.log import Log
 from learners.state.records import Count
@@ -59,6 +59,8 @@ class SavedFeatures(msgspec.Struct):
     """By checksum, the position and size of each in the data."""
     credit: float
     credited_at: Count
+    trained_at: Count = 0
+    """Its `labels` at the last training in its own process. A job notes that in its lineup."""
 
 
 class FeatureStore:
@@ -83,6 +85,14 @@ class FeatureStore:
     @property
     def labels(self) -> int:
         return self._saved.labels
+
+    @property
+    def trained_at(self) -> int:
+        return self._saved.trained_at
+
+    @trained_at.setter
+    def trained_at(self, labels: int) -> None:
+        self._saved.trained_at = labels
 
     def keep(self, features: FeatureSet | None) -> None:
         """From now on, rows have these features."""
@@ -162,7 +172,8 @@ class FeatureStore:
         credit, then = saved.credit, saved.credited_at
         for row, (size, time) in enumerate(zip(sizes.tolist(), now.tolist(), strict=True)):
             credit, then = min(credit + rate * (time - then), most), time
-            if size <= credit:
+            # Not by its own size, or large rows would lose to small ones.
+            if credit > 0:
                 credit -= size
             else:
                 kept[row] = False

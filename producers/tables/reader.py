@@ -3,11 +3,12 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from os import PathLike
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 
@@ -34,6 +35,8 @@ __all__ = ["EventChunk", "FeatureSpec", "Table", "open_table"]
 
 FRAME = Path("the data frame")
 """Its name in messages and reports."""
+CLASSES_KEY = b"boltzflow.classes"
+"""In an export's metadata: the job's labels in their order, as JSON."""
 MAX_LABEL_VALUES = 10_000
 MAX_SPARE_FIELDS = 32
 log = logging.getLogger(__name__)
@@ -113,6 +116,10 @@ class Table:
         self.width = 0 if self._matrix.holds_scores else self._matrix.width
         self.score_width = self._matrix.width - self.width
         self.synthetic = (source.schema.metadata or {}).get(b"boltzflow.synthetic") == b"true"
+        self.classes: tuple[str, ...] = ()
+        with suppress(msgspec.DecodeError, UnicodeDecodeError):
+            listed = (source.schema.metadata or {}).get(CLASSES_KEY, b"")
+            self.classes = msgspec.json.decode(listed, type=tuple[str, ...])
         if settings.time and "time" not in self._roles:
             log.warning("%s has no column time (table.time): its rows are a second apart", path)
         for problem in self._fields.unreadable.values():

@@ -1,11 +1,13 @@
 """The checks in order. One that fails leaves out only those that depend on it."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from flows.errors import JobError
 from flows.kafka.topic_reader import TopicReader
+from flows.lineup.resuming import KeptModels
+from flows.lineup.stored import LineupEditor, planned
 from flows.operations.checks.finding import Finding
 from flows.operations.checks.keys import key_findings
 from flows.operations.checks.samples import event_findings, label_findings, take_samples
@@ -31,7 +33,7 @@ def findings(settings: Settings) -> Iterator[Finding]:
     try:
         scorer = load_models(settings)
         subject = "settings"
-        setup = resolve_setup(settings, scorer)
+        setup = _as_started(resolve_setup(settings, scorer))
         yield from (_models(setup), _settings(setup))
         for warning in setup.warnings(settings.topics.partitions or 1):
             yield Finding("warning", "settings", warning)
@@ -49,6 +51,15 @@ def findings(settings: Settings) -> Iterator[Finding]:
             yield from _messages(settings, setup, counts)
     except _REFUSALS as error:
         yield Finding("problem", "broker", str(error))
+
+
+def _as_started(given: Setup) -> Setup:
+    """With any models that were swapped in. `_state` says what is wrong with the state."""
+    state = StateFolder(Path(given.settings.job.state))
+    with suppress(*_REFUSALS, OSError):
+        if state.exists() and state.identity().topics:
+            return planned(LineupEditor(state), KeptModels.of(state), given)
+    return given
 
 
 def _models(setup: Setup) -> Finding:

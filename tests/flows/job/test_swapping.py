@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from flows.lineup.swapping import request_swap
+from flows.state.folder import StateFolder
 from learners.classifiers.scorer import load_scorer
 from tests.support.engine import is_event
 from tests.support.jobs import PATIENCE, wait_until
@@ -38,6 +40,7 @@ def sent(job, messages, *processes):
 
 def test_a_running_job_swaps_refuses_restarts_and_rolls_back(deploy, old, tmp_path):
     new = models_of(tmp_path / "new", STREAM, slice(None), columns=range(7), count=2)
+    models_of(tmp_path / "third", STREAM, shuffled=True)
     job = deploy(2, models_path=old)
     process = job.started()
     sent(job, MESSAGES[:400], process)
@@ -56,6 +59,10 @@ def test_a_running_job_swaps_refuses_restarts_and_rolls_back(deploy, old, tmp_pa
     assert (
         "Learner" in job.command("explain", decisions[0]["id"], "--key", decisions[0]["key"]).stdout
     )
+    assert "would be dead letters" not in job.command("check").stdout
+    before = (job.state / "lineup.json").read_bytes()
+    assert "another boltzflow is using" in job.refusal("--models", tmp_path / "third")
+    assert (job.state / "lineup.json").read_bytes() == before
     job.command("state", "backup", tmp_path / "backup")
     process.kill()
     process.wait()
@@ -72,16 +79,44 @@ def test_a_running_job_swaps_refuses_restarts_and_rolls_back(deploy, old, tmp_pa
 
 def test_history_is_retrained_on_and_the_monitor_and_the_export_show_it(deploy, old, tmp_path):
     job = deploy(2, models_path=old)
-    job.send(MESSAGES)
+    job.send(messages_of(drifting(3600), KEYS))
     job.run_to_end("--retrain")
     assert len({one["versions"].get("challenger") for one in job.read("decisions")}) > 2
     view = " ".join(job.command("monitor", "--once").stdout.split())
     assert "(challenger)" in view
     assert "Retraining has" in view
-    assert "6,000 labelled events" in job.command("export", "--out", tmp_path / "a.parquet").stdout
+    assert "3,600 labelled events" in job.command("export", "--out", tmp_path / "a.parquet").stdout
     assert "is retired, as --retrain is off" in job.run_to_end().stderr
 
 
+@pytest.mark.slow
+def test_models_that_cannot_be_read_for_a_while_are_taken_up_later(deploy, old, tmp_path):
+    job, new = deploy(models_path=old), models_of(tmp_path / "new", STREAM, rounds=3)
+    process = job.started()
+    process.send_signal(signal.SIGSTOP)
+    request_swap(StateFolder(job.state), new, alone=False)
+    hidden = (copy := job.state / "models" / version(new)).rename(tmp_path / "hidden")
+    process.send_signal(signal.SIGCONT)
+    wait_until(lambda: "goes on with the models that it has" in process.log.read_text(), process)
+    assert sent(job, MESSAGES[:10], process)[0]["versions"]["models"] == version(old)
+    hidden.rename(copy)
+    assert "already decides with" in job.command("swap", new).stdout
+
+
+def test_a_backup_from_before_a_swap_is_restored_by_the_errors_advice(deploy, old, tmp_path):
+    job = deploy(models_path=old)
+    sent(job, MESSAGES[:100])
+    job.command("state", "backup", tmp_path / "backup")
+    job.command("swap", models_of(tmp_path / "new", STREAM, rounds=3))
+    sent(job, MESSAGES[100:200])
+    shutil.rmtree(job.state)
+    (tmp_path / "backup").rename(job.state)
+    job.follow(job.refusal())
+    sent(job, MESSAGES[200:300])
+    assert job.decided() == [one["id"] for one in MESSAGES[:300] if is_event(one)]
+
+
+@pytest.mark.slow
 def test_a_trainer_that_is_killed_stops_no_decision(deploy, old):
     def trainers():
         tasks = Path(f"/proc/{process.pid}/task").glob("*/children")

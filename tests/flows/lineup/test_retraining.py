@@ -81,6 +81,52 @@ def test_a_warm_start_keeps_its_challenger_until_it_has_labels_enough(folders, r
     assert set(versions[:6]) == {retrained[0].summary["lineup"][-1]["version"]} != {versions[-1]}
 
 
+def test_an_engine_that_is_often_saved_and_loaded_still_retrains(folders, tmp_path):
+    engine, versions = Engine(folders.old, retrain=True), set()
+    for start in range(0, 4000, 200):
+        engine.decide_many(rows := table_of(STREAM).slice(start, 200))
+        engine.learn_many(rows.drop(["label_time"]))
+        versions.add(engine.decide(start, ROW, time=1000 * start + 199_000).versions.challenger)
+        if start % 600 == 0:
+            engine.save(tmp_path / "state")
+            engine = Engine.load(tmp_path / "state")
+    assert len(versions - {None}) >= 3
+
+
+def test_a_full_store_keeps_large_rows_as_often_as_small_ones(folders, tmp_path):
+    config = {"retrain": {"max_megabytes": 1}, "ledger": {"label_window": "300000s"}}
+    config["table"] = {"time_unit": "ms"}
+    engine, random = (
+        Engine(folders.old, keep_features=True, config=config),
+        np.random.default_rng(0),
+    )
+    labels, ids = random.integers(2, size=30_000), np.arange(30_000)
+    rows = pa.table(
+        {"id": ids, "time": 10_000 * ids, "label": labels} | dict.fromkeys(NAMES, labels)
+    )
+    engine.decide_many(rows)
+    engine.learn_many({"id": ids[-4000:], "label": labels[-4000:], "time": [3 * 10**8] * 4000})
+    kept = np.array(exported(engine, tmp_path, immature=True)["label"], int)
+    assert len(kept) < 3000
+    assert kept.mean() == pytest.approx(0.5, abs=0.05)
+
+
+def test_train_keeps_the_order_of_an_exports_classes(tmp_path):
+    models = saved(
+        tmp_path / "old", a=trained(STREAM.features[:300], np.arange(300) % 3, names=NAMES)
+    )
+    (models / "classes.json").write_text('["low", "mid", "high"]')
+    engine, rows = (
+        Engine(models, keep_features=True),
+        table_of(STREAM, label=["low", "mid", "high"] * 4000),
+    )
+    engine.decide_many(rows.slice(0, 300))
+    engine.learn_many(rows.slice(0, 300))
+    engine.export(tmp_path / "labels.parquet", immature=True)
+    train_table(tmp_path / "labels.parquet", tmp_path / "new", Settings(), tree_share=0.01)
+    assert load_scorer(tmp_path / "new").class_names == ("low", "mid", "high")
+
+
 def test_challengers_are_listed_and_are_ordinary_models(retrained):
     lines = [
         line.split() for line in command("models", "--state", retrained[1]).stdout.splitlines()

@@ -120,6 +120,42 @@ def test_events_may_have_the_features_of_either_models(folders):
         engine.decide("y", {"f2": 1, "f3": 1, "f4": 1})
 
 
+@pytest.mark.parametrize("alone", [False, True])
+@pytest.mark.parametrize("names", [("old", "narrow"), ("narrow", "old")])
+def test_producers_need_not_follow_a_rollback_at_once(folders, tmp_path, names, alone):
+    first, second = (getattr(folders, name) for name in names)
+    engine, row = Engine(first), dict.fromkeys(load_scorer(second).feature_names, 1.0)
+    engine.swap(second)
+    engine.swap(first, alone=alone)
+    engine.save(tmp_path / "state")
+    engine = Engine.load(tmp_path / "state")
+    assert engine.decide("a", row).scores == engine.decide("b", [*row.values()]).scores
+    engine.swap(
+        models_of(
+            tmp_path / "next",
+            STREAM,
+            columns=[NAMES.index(name) for name in load_scorer(first).feature_names],
+            rounds=3,
+        )
+    )
+    with pytest.raises(InputError, match="features, but the models need"):
+        engine.decide("c", [*row.values()])
+
+
+def test_models_without_names_borrow_those_of_the_earlier(folders, tmp_path):
+    engine, row = Engine(folders.old), MESSAGES[0]["features"]
+    engine.swap(saved(tmp_path, a=trained(STREAM.past_features, STREAM.past_labels)))
+    assert engine.decide("a", row).scores == engine.decide("b", [*row.values()]).scores
+
+
+def test_models_with_no_feature_in_common_do_not_join_at_a_load(folders, tmp_path, caplog):
+    Engine(folders.old).save(tmp_path / "state")
+    foreign = saved(tmp_path / "new", a=trained(*examples(0), names=list("abcdef")))
+    with pytest.raises(InputError, match="feature 'a' is missing"):
+        Engine.load(tmp_path / "state", models=foreign).decide("a", {"typo": 1})
+    assert "is set aside" in caplog.text
+
+
 def test_a_feature_that_is_added_need_not_come_at_once(folders):
     engine = Engine(folders.narrow)
     event = {"f2": 1, "f3": 1, "f4": 1, "f5": 1}

@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from learners.adaptive.contest import Standing
 from learners.adaptive.retiring import after_review, before_swap
-from learners.classifiers.features import Conversion, FeatureSet, union
+from learners.features import Conversion, FeatureSet, union
 from learners.problem import MOST_DEPLOYED
 from learners.retraining.packing import pack, packed_sizes, unpack
 

@@ -18,13 +18,17 @@ class FeatureSet(msgspec.Struct, frozen=True):
 
     def fits(self, other: "FeatureSet") -> bool:
         """Whether their columns can be matched: by name, or else by position."""
-        return bool(self.names and other.names) or self.width == other.width
+        if self.names and other.names:
+            return not {*self.names}.isdisjoint(other.names)
+        return self.width == other.width
 
 
 def union(sets: Sequence[FeatureSet]) -> FeatureSet:
-    """It begins with the first one's columns and codes. They must all fit each other."""
-    if not sets[0].names:
-        return sets[0]
+    """It begins with the first one's columns and codes. If that has no names, it borrows some."""
+    if not (first := sets[0]).names:
+        named = (one for one in sets if one.names and one.fits(first))
+        lender = next(named, first)
+        return FeatureSet(first.width, lender.names, lender.categories | first.categories)
     values: dict[str, tuple[str, ...]] = {}
     for one in sets:
         for column, name in enumerate(one.names or ()):
