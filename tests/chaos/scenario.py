@@ -30,7 +30,8 @@ PAYMENTS = {
 """All that has state: a holdout, costs by event, a shared capacity, both sides' guards, and
 retraining. The keys learn together, as by default."""
 SHARES = {
-    "kill_job": 18,
+    "kill_job": 14,
+    "kill_job_as_a_challenger_joins": 4,
     "swap_models": 6,
     "swap_models_and_kill_job": 6,
     "kill_job_while_it_starts": 8,
@@ -95,6 +96,7 @@ class Chaos:
     def __init__(self, job, cluster, traffic, chance, module, models):
         self._job, self._cluster, self._traffic, self._chance = job, cluster, traffic, chance
         self._module, self._models = module, models
+        self._retrains = "BOLTZFLOW_RETRAIN_ENABLED" in job.variables
         self._counts = itertools.cycle([2, 3, 1, 1])
         self._start_job(1)
 
@@ -145,6 +147,15 @@ class Chaos:
     def swap_models_and_kill_job(self):
         """When some partitions have changed, and others not yet."""
         request_swap(StateFolder(self._job.state), self._chance.choice(self._models), alone=False)
+        self._sleep(0, 0.4)
+        self.kill_job()
+
+    def kill_job_as_a_challenger_joins(self):
+        """Other faults come so fast that few trainings would end."""
+        state = StateFolder(self._job.state)
+        before = state.lineup().challengers
+        if self._retrains:
+            wait_until(lambda: state.lineup().challengers != before, *self._processes)
         self._sleep(0, 0.4)
         self.kill_job()
 

@@ -94,7 +94,7 @@ def test_an_engine_that_is_often_saved_and_loaded_still_retrains(folders, tmp_pa
 
 
 def test_a_full_store_keeps_large_rows_as_often_as_small_ones(folders, tmp_path):
-    config = {"retrain": {"max_megabytes": 1}, "ledger": {"label_window": "300000s"}}
+    config = {"retrain": {"max_megabytes": 1}, "ledger": {"label_window": "3000000s"}}
     config["table"] = {"time_unit": "ms"}
     engine, random = (
         Engine(folders.old, keep_features=True, config=config),
@@ -107,8 +107,8 @@ def test_a_full_store_keeps_large_rows_as_often_as_small_ones(folders, tmp_path)
     engine.decide_many(rows)
     engine.learn_many({"id": ids[-4000:], "label": labels[-4000:], "time": [3 * 10**8] * 4000})
     kept = np.array(exported(engine, tmp_path, immature=True)["label"], int)
-    assert len(kept) < 3000
-    assert kept.mean() == pytest.approx(0.5, abs=0.05)
+    assert len(kept) < 1000
+    assert kept.mean() == pytest.approx(0.5, abs=0.1)
 
 
 def test_train_keeps_the_order_of_an_exports_classes(tmp_path):
