@@ -61,9 +61,6 @@ class Lineup:
     def others(self) -> tuple[ModelSet, ...]:
         return (*self.earlier, self.challenger) if self.challenger else self.earlier
 
-    def is_challenger(self, version: str) -> bool:
-        return self.challenger is not None and self.challenger.version == version
-
     def versions(self, deployed: str) -> list[str]:
         """Of all that decide, in the order in which they joined. A challenger comes last."""
         versions = [one.version for one in self.others]

@@ -72,8 +72,8 @@ class PolicyRun:
 
     def swap(self, scorer: Scorer, folder: str, time: int) -> None:
         standings = most_judged(one.policy.standings() for one in self.engines)
-        parked = [one.spec.models_version for one in self.engines[0].policies.by_id.values()][1:]
-        self._change(swapped(self.setup, scorer, standings, parked=parked))
+        policies = self.engines[0].policies.specs
+        self._change(swapped(self.setup, scorer, standings, policies=policies))
         self.record.arrivals.append(Arrival(time, scorer.version, folder))
 
     def sample_weights(self, batch: ScoredBatch) -> None:
@@ -158,7 +158,7 @@ class PolicyRun:
 
     def _note_challenger(self, changed: Setup, time: int) -> None:
         new = changed.scorers.challenger if changed.scorers else None
-        if new and not self.setup.problem.lineup.is_challenger(new.version):
+        if new and new.version not in self.setup.engine.policy.versions:
             self.record.arrivals.append(Arrival(time, new.version, None))
             self.state.keep_models(new)
 

@@ -102,14 +102,12 @@ class _SnapshotModels(KeptModels):
 
 
 def _places(scorers: Scorers | None) -> dict[str, str | dict[str, bytes]]:
-    return (
-        {
-            one.version: one.files if scorers.challenger is one else str(one.folder.resolve())
-            for one in scorers.all
-        }
-        if scorers
-        else {}
-    )
+    if not scorers:
+        return {}
+    return {
+        one.version: one.files if one is scorers.challenger else str(one.folder.resolve())
+        for one in scorers.all
+    }
 
 
 class _Routed(NamedTuple):

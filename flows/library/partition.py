@@ -86,9 +86,8 @@ class LocalPartition:
 
     def swap(self, scorer: Scorer, *, alone: bool = False) -> None:
         engine = self.processor.engine
-        parked = [one.spec.models_version for one in engine.policies.by_id.values()][1:]
-        standings = engine.policy.standings()
-        self.processor.swap(swapped(self.setup, scorer, standings, alone=alone, parked=parked))
+        standings, policies = engine.policy.standings(), engine.policies.specs
+        self.processor.swap(swapped(self.setup, scorer, standings, alone=alone, policies=policies))
 
     def read(self, decode: Callable[[], MicroBatch]) -> MicroBatch:
         """A batch. If models are retired or retrained before it, it is decoded for the new ones."""

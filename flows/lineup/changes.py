@@ -1,7 +1,7 @@
 """The set-up that follows each kind of change. The job, the backtest and the library share them."""
 
 import logging
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from flows.errors import JobError
@@ -10,6 +10,7 @@ from learners.adaptive import retiring
 from learners.adaptive.contest import Standing
 from learners.classifiers.scorer import Scorer
 from learners.classifiers.scorers import Scorers, can_join
+from learners.engine.config import PolicySpec
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +26,11 @@ def swapped(
     standings: Sequence[Standing],
     *,
     alone: bool = False,
-    parked: Collection[str] = (),
+    policies: Iterable[PolicySpec] = (),
 ) -> Setup:
     """With `new` deployed. Going back to models that still decide retires those that came since.
 
-    `parked` are the versions that have a learner of their own waiting.
+    Among the stored `policies`, one that is parked for `new` is resumed instead.
     """
     plain, old = setup.with_models(new), setup.scorers
     if not old:
@@ -39,7 +40,10 @@ def swapped(
     versions = [one.version for one in users]
     if new.version != old.deployed.version:
         former = [one.features for one in users[::-1]]
-    if alone or not plain.takes_lineups or new.version in {*parked} - {*versions}:
+    is_parked = new.version not in versions and plain.engine.policy.id in {
+        one.id for one in policies
+    }
+    if alone or is_parked or not plain.takes_lineups:
         return setup.with_models(new, former=former)
     if new.version in versions:
         earlier = users[: versions.index(new.version)]

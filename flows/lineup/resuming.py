@@ -87,8 +87,7 @@ def resumed(given: Setup, checkpoint: Checkpoint, models: KeptModels) -> Setup:
     except (JobError, LearnerError) as error:
         log.warning("It goes on without the models that it had: %s", error)
         return given
-    versions = {one.models_version for one in parked if one.learner == given.learner}
-    return swapped(setup, given.scorer, checkpoint.engine.standings, parked=versions)
+    return swapped(setup, given.scorer, checkpoint.engine.standings, policies=parked)
 
 
 def start_warm(source: Path, setup: Setup) -> WarmStart:

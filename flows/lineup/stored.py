@@ -52,9 +52,10 @@ class LineupEditor:
 
     def swapped(self, setup: Setup, new: Scorer, *, alone: bool = False) -> Setup:
         """`setup` has the stored lineup's models."""
-        policies = (one for each in self.checkpoints.values() for one in each.engine.policies[1:])
-        parked = {one.spec.models_version for one in policies if one.spec.learner == setup.learner}
-        return swapped(setup, new, self.standings, alone=alone, parked=parked)
+        parked = (
+            one.spec for each in self.checkpoints.values() for one in each.engine.policies[1:]
+        )
+        return swapped(setup, new, self.standings, alone=alone, policies=parked)
 
     def announce(self, setup: Setup, given: str | None = None) -> Setup:
         """Keep its models, and have all partitions change to them. Returns it with its number."""

@@ -1,11 +1,14 @@
 """The rule that learners start as and return to, and that every saving is against."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from learners.arrays import Floats, Ints
+from learners.arrays import Array, Floats, Ints
 from learners.costs import cheapest_actions, threshold_actions
 from learners.engine.config import EngineConfig
 from learners.engine.inputs import Events
+from learners.problem import mean_scores
 
 
 def baseline_actions(config: EngineConfig, events: Events, belief: Floats, costs: Floats) -> Ints:
@@ -16,3 +19,18 @@ def baseline_actions(config: EngineConfig, events: Events, belief: Floats, costs
         actions = threshold_actions(belief, costs, config.baseline_threshold)
     named = events.baselines
     return actions if named is None else np.where(named >= 0, named, actions)
+
+
+def others_actions(
+    config: EngineConfig, events: Events, others: Mapping[str, Array], costs: Floats
+) -> dict[str, Ints]:
+    """What each of a lineup's other models starts as. No threshold was tuned for a challenger."""
+    lineup, actions = config.problem.lineup, {}
+    for one in lineup.others:
+        belief = mean_scores(others[f"{one.version}/scores"])
+        actions[f"{one.version}/threshold_action"] = (
+            cheapest_actions(belief, costs)
+            if one == lineup.challenger
+            else baseline_actions(config, events, belief, costs)
+        )
+    return actions

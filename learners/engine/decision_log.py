@@ -160,18 +160,21 @@ class DecisionLog:
         except ValueError:
             raise self._names.damage(position, "a key and id cannot be read") from None
 
-    def value_at(self, position: int, column: str) -> int:
-        record = {column: np.zeros(1, np.int64)}
-        self.recall_into(record, 0, np.array([position]))
-        return int(record[column][0])
+    def first_value(self, position: int, column: str) -> int | None:
+        """In the first record from this position on that has this column, if any has."""
+        ends = [*(one.start for one in self.schemas[1:]), self._records.end]
+        for schema, kind, end in zip(self.schemas, self._types, ends, strict=True):
+            if (start := max(schema.start, position)) < end and column in (kind.names or ()):
+                return int(self._records.gather(np.array([start]), kind)[column][0])
+        return None
 
     def release_before(self, position: int | None) -> None:
         """Give up the records before this one, or all."""
         if position is None:
             self._records.start, self._names.start = self._records.end, self._names.end
         else:
-            name = self.value_at(position, "name_position")
-            if not self._names.start <= name < self._names.end:
+            name = self.first_value(position, "name_position")
+            if name is None or not self._names.start <= name < self._names.end:
                 raise self.out_of_range(position, "name_position")
             self._records.start, self._names.start = position, name
         while len(self.schemas) > 1 and self.schemas[1].start <= self._records.start:

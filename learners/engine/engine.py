@@ -6,8 +6,8 @@ import numpy as np
 
 from learners.arrays import Ints
 from learners.batch import NO_LABEL
-from learners.costs import ALLOW, cheapest_actions, risk_of
-from learners.engine.baseline import baseline_actions
+from learners.costs import ALLOW, risk_of
+from learners.engine.baseline import baseline_actions, others_actions
 from learners.engine.clock import StreamClock
 from learners.engine.config import EngineConfig, Secrets
 from learners.engine.consistency import check_snapshot
@@ -194,10 +194,9 @@ class Engine:
         self.store.close()
 
     def _release_expired(self) -> None:
-        self._decision_log.release_before(oldest := self.ledger.oldest_position())
+        self._decision_log.release_before(self.ledger.oldest_position())
         if self.features:
-            column = "features_position"
-            first = None if oldest is None else self._decision_log.value_at(oldest, column)
+            first = self._decision_log.first_value(self.logs["records"].start, "features_position")
             self.features.release(first, self.clock.now)
 
     def _sharing_learners(self) -> list[SharedAdaptive]:
@@ -327,9 +326,9 @@ class Engine:
             orphaned |= admitted.dropped_before(table["slot"][rows], matched.events_before[numbers])
         learnable, orphaned = learnable & ~orphaned, learnable & orphaned
         steps = matched.steps_of(numbers, with_events=policy is self.policy)
-        draws = np.empty(events)
+        audits = np.empty(events)
         return PolicyBatch(
-            table, learned_at, events, steps, matches, rows, learnable, orphaned, draws, published
+            table, learned_at, events, steps, matches, rows, learnable, orphaned, audits, published
         )
 
     def _add_events(self, part: PolicyBatch, batch: ScoredBatch, names: Names, now: Ints) -> None:
@@ -360,15 +359,9 @@ class Engine:
             columns |= {"costs": costs, "has_costs": True}
         if part.table["leaves"].shape[1]:
             columns |= {"leaves": scores.leaves, "has_leaves": scores.has_leaves}
-        for version in (one.version for one in config.problem.lineup.others):
-            assert scores.others
-            own = mean_scores(scores.others[f"{version}/scores"])
-            columns[f"{version}/threshold_action"] = (
-                cheapest_actions(own, costs)
-                if config.problem.lineup.is_challenger(version)
-                else baseline_actions(config, events, own, costs)
-            )
-        for name, column in (columns | (scores.others or {})).items():
+        if scores.others:
+            columns |= scores.others | others_actions(config, events, scores.others, costs)
+        for name, column in columns.items():
             part.table[name][: part.events] = column
 
     def _update(self, policy_id: str, part: PolicyBatch) -> Ints:
@@ -377,19 +370,16 @@ class Engine:
         if policy := self.policies.by_id.get(policy_id):
             policy.touch(set(part.table["slot"].tolist()))
             guard, learned = decide_and_update(self.config, policy, part)
-            if (
-                len(part.matches)
-                and (without := policy.unchallenged_actions(part.table)) is not None
-            ):
-                part.table["unchallenged"] = without
+            if len(part.matches) and policy.spec.lineup.challenger:
+                part.table["unchallenged"] = policy.unchallenged_actions(part.table)
             self.ledger.note_learned(part.matches["entry"], part.learned_at[part.rows])
         self.counters.add("labels_not_learned", len(part.matches) - learned)
         return guard
 
     def _decisions(self, part: PolicyBatch, guard: Ints) -> Decisions:
         table = {name: column[: part.events] for name, column in part.table.items()}
-        if (weights := self.policy.model_weights(table)) is not None:
-            table["model_weights"][:] = weights
+        if self.policy.spec.lineup.others:
+            table["model_weights"][:] = self.policy.model_weights(table)
         self.counters.add_decisions(table["action"])
         self.counters.add("events_held_out", int(np.count_nonzero(table["held_back"])))
         return Decisions(table, self.policy.decided_by(table["member"], guard))

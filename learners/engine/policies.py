@@ -7,7 +7,7 @@ other starts afresh. The previous one is then parked, and goes on learning from 
 import logging
 
 from learners.arrays import Ints
-from learners.engine.config import EngineConfig
+from learners.engine.config import EngineConfig, PolicySpec
 from learners.engine.decision_log import DecisionLog
 from learners.engine.policy import PolicyVersion, SavedPolicy
 from learners.engine.succession import can_succeed, renaming
@@ -86,6 +86,10 @@ class Policies:
     def reset(self, slots: Ints) -> None:
         for policy in self.by_id.values():
             policy.reset(slots)
+
+    @property
+    def specs(self) -> list[PolicySpec]:
+        return [policy.spec for policy in self.by_id.values()]
 
     @property
     def stored(self) -> list[StoredState]:

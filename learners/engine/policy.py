@@ -146,16 +146,12 @@ class PolicyVersion:
     def standings(self) -> list[Standing]:
         return _adaptives(self.learner)[0].standings() if self.spec.lineup.others else []
 
-    def model_weights(self, table: Table) -> Floats | None:
+    def model_weights(self, table: Table) -> Floats:
         """[decision, models], in the order of `spec.versions`."""
-        if not self.spec.lineup.others:
-            return None
         return _adaptives(self.learner)[0].model_weights(self._leading_context(table))
 
-    def unchallenged_actions(self, table: Table) -> Ints | None:
+    def unchallenged_actions(self, table: Table) -> Ints:
         """What was proposed, or would have been without the challenger. -1 if there was none."""
-        if not self.spec.lineup.challenger:
-            return None
         context, contest = self._leading_context(table), CHALLENGERS + PREFIX
         without, chosen = context[contest + "actions"].T.astype(np.int64)
         actions = np.where(chosen == table["proposed"], without, table["proposed"])

@@ -129,7 +129,7 @@ class FeatureStore:
         self._append(mark, [name], [name])
 
     def release(self, waiting_from: int | None, now: int) -> None:
-        """`waiting_from` is the `features_position` of the oldest live record, if there is one."""
+        """`waiting_from` is the `features_position` of the oldest live record that has one."""
         waiting, examples, data = self._waiting, self._examples, self._data
         first = waiting.end if waiting_from is None else waiting_from
         waiting.start = min(max(waiting.start, first), waiting.end)

@@ -229,13 +229,16 @@ def test_the_disk_bound_holds_and_late_labels_still_find_features(folders, tmp_p
 
 
 def test_labels_are_deleted_at_their_age_also_once_keeping_is_off(folders, tmp_path):
-    engine = Engine(folders.old, keep_features=True, config={"retrain": {"max_age": "100s"}})
+    config = {"retrain": {"max_age": "100s"}, "ledger": {"label_window": "500s"}}
+    engine = Engine(folders.old, keep_features=True, config=config)
     send(engine, messages_of(STREAM)[:600])
     engine.save(tmp_path / "state")
     engine = Engine.load(tmp_path / "state", keep_features=False)
     assert len(exported(engine, tmp_path)["id"]) == 101
-    engine.decide("late", ROW, time=10**6)
+    for time in (700_000, 10**6):
+        engine.decide(time, ROW, time=time)
     engine.save(tmp_path / "state")
+    assert len({*engine._partition.processor.engine.snapshot().logs["waiting_features"]}) == 1
     with pytest.raises(InputError, match="no kept events"):
         exported(engine, tmp_path)
 

@@ -87,6 +87,13 @@ def test_a_rollback_finds_the_models_as_if_they_had_never_left(folders):
     assert comparable(send(engine, rest)) == comparable(send(steady, rest))
 
 
+def test_going_back_to_a_parked_learner_resumes_it(folders, caplog):
+    engine = Engine(folders.old)
+    engine.swap(folders.alike, alone=True)
+    engine.swap(folders.old)
+    assert "resumes the parked adaptive" in caplog.text
+
+
 def test_a_swap_across_a_load_is_the_same_swap(folders, tmp_path):
     engine = Engine(folders.old, seed=1)
     send(engine, MESSAGES[:600])
