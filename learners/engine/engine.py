@@ -97,6 +97,8 @@ class Engine:
 
     def swap(self, config: EngineConfig) -> None:
         """To other models under the same settings. Link it again, if it has peers."""
+        if self.exchange:
+            self.exchange.close()
         self.config, self.exchange = config, None
         self.policies.change(config, self.policy.id)
         self.policy = self.policies.current

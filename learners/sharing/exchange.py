@@ -210,6 +210,10 @@ class Exchange:
         self._lessons, self._offer = [], (self._next_lesson, 0, b"")
         self._next_lesson += 1
 
+    def close(self) -> None:
+        """A learner that is parked must go on as it would after a restart, without peers."""
+        self._learner.on_lessons = self._learner.before_next_event = None
+
     def save(self) -> SavedExchange:
         return SavedExchange(
             self._lineage,

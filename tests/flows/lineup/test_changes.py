@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from learners.classifiers.scorer import load_scorer
-from tests.support.engine import Harness, setup_from
+from learners.sharing.exchange import Link
+from learners.sharing.replica import RoundCache
+from tests.support.engine import Harness, is_event, setup_from
 from tests.support.models import examples, saved, trained
 from tests.support.traffic import as_payments, messy_stream
 
@@ -55,6 +57,21 @@ def test_batches_and_restarts_change_nothing(tmp_path_factory, scorers, name, se
     assert {len(one.get("model_weights", "a")) for one in found.decisions} > {2}
     published = {(one["key"], one["id"]): one["scores"] for one in found.decisions[::-1]}
     assert all(one["scores"] == published[one["key"], one["id"]] for one in found.outcomes)
+
+
+def test_a_parked_learner_tells_its_peers_the_same_after_a_restart(tmp_path_factory, scorers):
+    def totals(restarts):
+        harness = Harness(tmp_path_factory.mktemp("state"), models={"path": str(scorers[0].folder)})
+        first, link = harness.setup, Link(0, 2, RoundCache())
+        harness.engine.link(link, "before")
+        harness.play([*stream[:200], *filter(is_event, stream[200:250])])
+        harness.swap(first.with_models(scorers[2]))
+        (harness.restart() if restarts else harness).play(stream[250:]).swap(first)
+        harness.engine.link(link, "after")
+        return harness.engine.exchange.reports(0, 0, 2**20, live=True)[-1].totals
+
+    stream = messy_stream(400, features=True)
+    assert totals(restarts=False) == totals(restarts=True)
 
 
 def test_challengers_come_and_go_without_the_checkpoint_growing(tmp_path, scorers):
