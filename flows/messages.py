@@ -64,6 +64,8 @@ class Decision(msgspec.Struct, omit_defaults=True, gc=False):
     """Those that the costs depend on."""
     model_weights: dict[str, float] | None = None
     """Where several versions of models decide together: each one's share."""
+    pass_through: dict[str, Any] | None = None
+    """By their paths, the event's fields that `events.pass_through` names."""
 
 
 class Superseded(msgspec.Struct, omit_defaults=True, gc=False):
@@ -118,6 +120,8 @@ class Outcome(msgspec.Struct, omit_defaults=True, gc=False):
     """The real loss that came with the label, even if neither side made the mistake."""
     challenger_saving: float | None = None
     """What the decision would have cost more without the retrained model, if one took part."""
+    pass_through: dict[str, Any] | None = None
+    """As the decision had it."""
 
 
 class DeadLetter(msgspec.Struct, gc=False):

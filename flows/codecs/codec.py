@@ -14,6 +14,9 @@ from flows.settings.setup import Setup
 from learners.arrays import Bools, Ints
 from learners.engine.inputs import Events, Labels, Timed, selected
 
+Headers = list[tuple[str, str | bytes | None]]
+"""A Kafka record's."""
+
 
 @dataclass(slots=True)
 class Decoded(Generic[Timed]):
@@ -46,6 +49,7 @@ class Messages(NamedTuple):
 
     keys: Sequence[str | None]
     values: list[bytes]
+    headers: Sequence[Headers | None] | None = None
 
     @property
     def size(self) -> int:

@@ -97,7 +97,7 @@ class Writer:
         self._undelivered_bytes += size
 
     def _produce(self, topic: str, messages: Messages, partition: int | None = None) -> None:
-        keys, values = messages
+        keys, values, headers = messages
         partition = self._partition if partition is None else partition
         if not values:
             return
@@ -109,8 +109,13 @@ class Writer:
         report = partial(self._on_delivery, topic, last, messages.size)
         try:
             # Delivery leaves no gaps, so the last message's report covers them all.
-            deque(map(produce, repeat(topic), values[:-1], keys, repeat(partition)), 0)
-            produce(topic, values[-1], keys[-1], partition, on_delivery=report)
+            if headers:
+                for value, key, own in zip(values[:-1], keys, headers, strict=False):
+                    produce(topic, value, key, partition, headers=own)
+            else:
+                deque(map(produce, repeat(topic), values[:-1], keys, repeat(partition)), 0)
+            own = headers[-1] if headers else None
+            produce(topic, values[-1], keys[-1], partition, on_delivery=report, headers=own)
         except KafkaException as error:
             self._undelivered(topic, error.args[0])
             self.poll()

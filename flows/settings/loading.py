@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,15 @@ from msgspec.structs import replace
 
 from flows.errors import JobError
 from flows.settings.formula_syntax import simplified
+from flows.settings.mapping import EventMapping, LabelMapping
 from flows.settings.tree import CostSettings, Settings
 from producers.errors import InputError
 from producers.messages.times import duration
 
 _PREFIX = "BOLTZFLOW_"
 _CONFIG_VARIABLE = "BOLTZFLOW_CONFIG"
+_CONNECTIONS = "kafka.", "schema_registry."
+"""An address or a password may begin with a bracket."""
 _DURATIONS = (
     "kafka.connect_timeout",
     "ledger.label_window",
@@ -34,12 +37,14 @@ _DURATIONS = (
     "job.checkpoint_interval",
     "job.broker_patience",
 )
-_KEYS = {
-    section.name: section.type.__struct_fields__
+SECTIONS: dict[str, type[msgspec.Struct]] = {
+    section.name: section.type
     for section in msgspec.structs.fields(Settings)
     if section.name != "learner"
-}
+} | {"events": EventMapping, "labels": LabelMapping}
+_KEYS = {name: section.__struct_fields__ for name, section in SECTIONS.items()}
 _PATHS = [f"{section}.{key}" for section, keys in _KEYS.items() for key in keys]
+_VARIABLES = {path.replace(".", "_"): path for path in _PATHS}
 
 FLAGS = {
     "brokers": "kafka.bootstrap_servers",
@@ -66,7 +71,8 @@ FLAGS = {
     "warm_start": "job.warm_start",
 }
 
-Tables = dict[str, dict[str, Any]]
+Tables = dict[str, Any]
+"""By name a table, or for `labels` a list of them."""
 log = logging.getLogger(__name__)
 
 
@@ -79,11 +85,16 @@ def load_settings(
     """`flags` maps a path such as "job.state" to a value, or to None if it was not given."""
     config = config or (Path(name) if (name := environment.get(_CONFIG_VARIABLE)) else {})
     given = _tables(config, "config") if isinstance(config, Mapping) else _read(config)
-    tables = {name: defaults.get(name, {}) | given.get(name, {}) for name in {**defaults, **given}}
+    tables: Tables = {
+        name: given[name] if name == "labels" else defaults.get(name, {}) | given.get(name, {})
+        for name in {**defaults, **given}
+    }
     for path, value in (*_variables(environment).items(), *flags.items()):
         if value is not None:
             section, key = path.split(".")
-            tables.setdefault(section, {})[key] = str(value) if isinstance(value, Path) else value
+            table = tables.setdefault(section, [{}] if section == "labels" else {})
+            table = table[0] if section == "labels" else table
+            table[key] = str(value) if isinstance(value, Path) else value
     if isinstance(ends := tables.get("models", {}).get("score_range"), str):
         tables["models"]["score_range"] = [end.strip() for end in re.split(r"\.\.|,", ends)]
     try:
@@ -128,18 +139,32 @@ def _tables(document: Mapping[str, Any], config: str) -> Tables:
     tables: Tables = {}
     for name, table in document.items():
         section = _spelled(name)
+        if section == "labels" and (several := _each_table(table)):
+            tables[section] = [_checked(one, section, config) for one in several]
+            continue
         if not isinstance(table, Mapping):
             hint = _home_of(section) or suggestion(section, _PATHS)
             raise JobError(f"{config}: {name} stands outside any [table]{hint}")
         if section not in Settings.__struct_fields__:
             hint = suggestion(section, Settings.__struct_fields__)
             raise JobError(f"{config}: unknown table [{name}]{hint}")
-        tables.setdefault(section, {}).update({_spelled(key): table[key] for key in table})
-        for key in tables[section]:
-            if section in _KEYS and key not in _KEYS[section]:
-                hint = _home_of(key) or suggestion(key, _KEYS[section])
-                raise JobError(f"{config}: unknown setting {section}.{key}{hint}")
+        tables.setdefault(section, {}).update(_checked(table, section, config))
     return tables
+
+
+def _each_table(value: Any) -> Sequence[Mapping[str, Any]]:
+    """Of `[name]` or `[[name]]`. Any other value has none."""
+    several: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
+    return several if all(isinstance(one, Mapping) for one in several) else []
+
+
+def _checked(table: Mapping[str, Any], section: str, config: str) -> dict[str, Any]:
+    spelled = {_spelled(key): table[key] for key in table}
+    for key in spelled:
+        if section in _KEYS and key not in _KEYS[section]:
+            hint = _home_of(key) or suggestion(key, _KEYS[section])
+            raise JobError(f"{config}: unknown setting {section}.{key}{hint}")
+    return spelled
 
 
 def _spelled(name: str) -> str:
@@ -156,7 +181,8 @@ def _variables(environment: Mapping[str, str]) -> dict[str, Any]:
     for name, text in environment.items():
         if not name.startswith(_PREFIX) or name == _CONFIG_VARIABLE or not text:
             continue
-        path = name.removeprefix(_PREFIX).lower().replace("_", ".", 1)
+        spelled = name.removeprefix(_PREFIX).lower()
+        path = _VARIABLES.get(spelled, spelled.replace("_", ".", 1))
         if path in _PATHS or path.startswith("learner."):
             found[path] = _variable_value(path, text)
         else:
@@ -168,7 +194,7 @@ def _variables(environment: Mapping[str, str]) -> dict[str, Any]:
 
 def _variable_value(path: str, text: str) -> Any:
     """Lists and tables are written as in TOML. Anything else is converted by its type."""
-    if text[0] in "[{" and not path.startswith("kafka."):
+    if text[0] in "[{" and (path == "kafka.properties" or not path.startswith(_CONNECTIONS)):
         try:
             return tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError as error:

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from flows.settings.mapping import EventMapping, LabelMapping
+from flows.settings.registry import RegistrySettings
 from producers.kafka.settings import KafkaSettings, TopicSettings
 from producers.tables.settings import TableSettings
 
@@ -25,6 +27,8 @@ class ModelSettings(Section, frozen=True):
     precomputed: Annotated[int, Meta(ge=1, le=1000)] | None = None
     """Without models: how many classifiers' scores an event carries."""
     leaf_model: str | None = None
+    categories: tuple[str, ...] = ()
+    """The columns that were pandas categories in training, where a model leaves that open."""
     threads: Annotated[int, Meta(ge=1, le=256)] = 1
     score_range: tuple[Number, Number] | None = None
     """The scores that events carry for a sure negative and a sure positive, if not 0 and 1."""
@@ -147,6 +151,10 @@ class Settings(Section, frozen=True):
 
     kafka: KafkaSettings = KafkaSettings()
     topics: TopicSettings = TopicSettings()
+    schema_registry: RegistrySettings = RegistrySettings()
+    events: EventMapping | None = None
+    labels: tuple[LabelMapping, ...] = ()
+    """Without these two, messages are in our own format."""
     table: TableSettings = TableSettings()
     models: ModelSettings = ModelSettings()
     decisions: DecisionSettings = DecisionSettings()
