@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from flows.errors import JobError
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import MAX_NAMES, Vocabulary, load_vocabulary
-from learners.arrays import Floats, Ints
+from learners.arrays import Array, Floats, Ints
 from learners.classifiers.folder import model_paths
 from learners.classifiers.training import Examples, train_classifiers
 from producers.tables.reader import Table, open_table
@@ -69,7 +68,7 @@ def _read_examples(table: Table, settings: Settings, max_rows: int | None) -> Ex
     _check_memory(table, size)
     chosen = np.zeros(table.rows, bool)
     chosen[np.random.default_rng(0).choice(table.rows, size, replace=False)] = True
-    features, labels = np.empty((size, table.width), np.float32), np.empty(size, np.int64)
+    features, labels = np.empty((size, table.width), table.dtype), np.empty(size, np.int64)
     weights, read, kept = np.ones(size), 0, 0
     for chunk in table.chunks():
         assert chunk.features is not None
@@ -100,7 +99,7 @@ def _checked_weights(weights: Floats, table: Table, settings: Settings) -> Float
     return None if (weights == 1).all() else weights
 
 
-def _warn_of_roles_as_features(table: Table, features: NDArray[np.float32]) -> None:
+def _warn_of_roles_as_features(table: Table, features: Array) -> None:
     """They stay features, since tables may mean something else by these names."""
     for role, name in table.displaced_roles.items():
         if role == "baseline" and not _looks_like_actions(table, features, name):
@@ -112,7 +111,7 @@ def _warn_of_roles_as_features(table: Table, features: NDArray[np.float32]) -> N
         )
 
 
-def _looks_like_actions(table: Table, features: NDArray[np.float32], name: str) -> bool:
+def _looks_like_actions(table: Table, features: Array, name: str) -> bool:
     if not table.feature_names:
         return False
     place = table.feature_names.index(name)
@@ -166,8 +165,8 @@ def _first_is_positive(names: Sequence[str], labels: Ints) -> bool:
 
 def _check_memory(table: Table, rows: int) -> None:
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    # Four bytes for a value, one for LightGBM's bin of it, and room to work.
-    if rows > (most := memory // (6 * table.width)):
+    # The value, a byte for LightGBM's bin of it, and room to work.
+    if rows > (most := memory // ((table.dtype.itemsize + 2) * table.width)):
         raise JobError(
             f"{table.path}: training holds its rows in memory, where about {most:,} of these "
             f"{rows:,} fit; train on a sample with --max-rows"

@@ -1,6 +1,7 @@
 """The features to read from a table, and the batches in which its rows come."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +29,8 @@ class EventChunk:
     labels: list[str | None]
     label_times: Times
     contexts: list[str | None] | None = None
-    features: NDArray[np.float32] | None = None
+    features: NDArray[np.floating[Any]] | None = None
+    """float32 only if the table's types hold no more than that."""
     scores: NDArray[np.float64] | None = None
     baselines: list[str | None] | None = None
     """The action that the user's present system took."""

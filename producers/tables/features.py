@@ -24,7 +24,13 @@ from producers.tables.cells import (
 )
 from producers.tables.chunks import FeatureSpec
 from producers.tables.columns import Columns
-from producers.tables.numbers import NumberParser, holds_lists, list_items, list_lengths
+from producers.tables.numbers import (
+    NumberParser,
+    fits_float32,
+    holds_lists,
+    list_items,
+    list_lengths,
+)
 from producers.tables.scan import Page, pages
 from producers.tables.sources import Source
 
@@ -76,24 +82,29 @@ class MatrixReader:
         self._converters = [self._parser.read] * len(self.columns)
         for place, values in self.categories.items() if not self._packed else ():
             self._converters[place] = _Codes(values).read
+        # By the schema and not the values, so that every page has the same.
+        narrow = not self.holds_scores and all(
+            (place in self.categories and not self._packed)
+            or fits_float32(source.schema.field(name).type)
+            for place, name in enumerate(self.columns)
+        )
+        self.dtype = np.dtype(np.float32 if narrow else np.float64)
 
     def read(self, page: Page) -> NDArray[Any]:
-        """float32 features or float64 scores, a row per event."""
-        kind = np.float64 if self.holds_scores else np.float32
-        with np.errstate(over="ignore"):
-            if self._packed:
-                items = page.read(self.columns[0], partial(list_items, width=self.width))
-                matrix = np.asarray(_plain(items), kind).reshape(len(page), self.width)
-            else:
-                matrix = self._from_columns(page, kind)
+        """A row per event."""
+        if self._packed:
+            items = page.read(self.columns[0], partial(list_items, width=self.width))
+            matrix = np.asarray(_plain(items), self.dtype).reshape(len(page), self.width)
+        else:
+            matrix = self._from_columns(page)
         if self.holds_scores:
             page.read(self.columns[0], lambda _: _check_scores(matrix, self._score_range))
         return matrix
 
-    def _from_columns(self, page: Page, kind: type[np.floating[Any]]) -> NDArray[Any]:
+    def _from_columns(self, page: Page) -> NDArray[Any]:
         arrays = map(page.read, self.columns, self._converters)
         by_column = np.stack([_plain(array) for array in arrays])
-        matrix = np.empty((len(page), self.width), kind)
+        matrix = np.empty((len(page), self.width), self.dtype)
         # In strips that stay in the processor's cache.
         for start in range(0, len(page), _TRANSPOSED_ROWS):
             strip = slice(start, start + _TRANSPOSED_ROWS)

@@ -94,6 +94,15 @@ def _fits(text: pa.Array, mark: str) -> pa.Array:
     return pc.and_(pc.match_substring_regex(text, _NUMBER[mark]), has_digits)
 
 
+def fits_float32(kind: pa.DataType) -> bool:
+    """Whether float32 holds every value of this type, or of its lists, exactly."""
+    if is_list(kind) or pa.types.is_dictionary(kind):
+        return fits_float32(kind.value_type)
+    if pa.types.is_integer(kind):
+        return bool(kind.bit_width <= 16)
+    return kind in (pa.float32(), pa.float16(), pa.bool_(), pa.null())
+
+
 def holds_lists(values: pa.Array) -> bool:
     if is_text(values.type):
         return bool(pc.starts_with(values.cast(pa.string()), "[").true_count)

@@ -114,6 +114,7 @@ class Table:
         self.feature_names = self._matrix.names
         self.categories = self._matrix.categories
         self.width = 0 if self._matrix.holds_scores else self._matrix.width
+        self.dtype = self._matrix.dtype
         self.score_width = self._matrix.width - self.width
         self.synthetic = (source.schema.metadata or {}).get(b"boltzflow.synthetic") == b"true"
         self.classes: tuple[str, ...] = ()

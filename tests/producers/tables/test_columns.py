@@ -86,7 +86,7 @@ def test_feature_columns_of_any_type(table):
         nothing=[None, None],
         __index_level_0__=[4, 5],
     )
-    assert numbers(path) == [[1, 1.5, 0.5, float("inf"), 2, None], [None] * 6]
+    assert numbers(path) == [[1, 1.5, 0.5, 1e300, 2, None], [None] * 6]
 
 
 def test_ids_of_any_type(table):

@@ -1,5 +1,6 @@
 """Parquet files whose damage Arrow does not report as such."""
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from producers.errors import InputError
 from producers.tables.reader import open_table
 from producers.tables.settings import TableSettings
-from tests.support.tables import rows_of
+from tests.support.tables import parquet, rows_of
 
 ROWS = 21
 COUNT = bytes([0x16, 2 * ROWS])
@@ -47,3 +48,25 @@ def test_text_that_is_not_utf_8_is_damage(tmp_path, column):
         open_table(tmp_path / "table", TableSettings()) as table,
     ):
         list(table.chunks())
+
+
+@pytest.mark.parametrize(
+    ("columns", "dtype"),
+    [
+        ({"a": pa.array([0.5], pa.float32()), "b": pa.array([7], pa.int16())}, np.float32),
+        ({"a": pa.array([0.5], pa.float32()), "b": ["word"], "c": [True]}, np.float32),
+        ({"features": pa.array([[0.5, 2]], pa.list_(pa.float32(), 2))}, np.float32),
+        ({"a": pa.array([0.5], pa.float32()), "b": pa.array([7], pa.int32())}, np.float64),
+        ({"a": [0.5]}, np.float64),
+        ({"a": ["0.5"]}, np.float64),
+        ({"features": [[0.5, 2.0]]}, np.float64),
+    ],
+)
+def test_features_are_float32_only_where_their_types_hold_no_more(tmp_path, columns, dtype):
+    with open_table(parquet(tmp_path / "t", label=[1], **columns), TableSettings()) as table:
+        assert [chunk.features.dtype for chunk in table.chunks()] == [dtype]
+
+
+def test_cents_and_large_whole_numbers_keep_every_digit(tmp_path):
+    path = parquet(tmp_path / "t", label=[1], a=[12.34], b=[2**24 + 1], c=["0.1"])
+    assert rows_of(path)[0].numbers == [12.34, 2**24 + 1, 0.1]
