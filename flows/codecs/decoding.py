@@ -85,7 +85,7 @@ class Decoder:
 
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        self._features = FeatureReader(setup.scorers)
+        self._features = FeatureReader(setup.scorers, setup.settings.events)
         self._amounts = AmountReader(setup) if setup.problem.costs.fields else None
 
     def events(

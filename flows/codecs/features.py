@@ -1,11 +1,12 @@
 """An event's features, in any of their forms, as the row that the models expect."""
 
-from collections.abc import Sequence
-from itertools import compress
+from itertools import compress, filterfalse
+from typing import Any
 
 import msgspec
 import numpy as np
 
+from flows.settings.mapping import EventMapping
 from learners.arrays import Floats32
 from learners.classifiers.scorers import Scorers
 from learners.features import Conversion, FeatureSet
@@ -16,12 +17,10 @@ Value = float | bool | str | None
 Codes = dict[int, dict[str, int]]
 """By column, the code for each spelling of a category."""
 
-_NULL = msgspec.Raw(b"null")
+_NULL, _ZERO = msgspec.Raw(b"null"), msgspec.Raw(b"0")
+_REMEMBERED_NAMES, _REMEMBERED_LENGTH = 2**15, 200
 _decode_array = msgspec.json.Decoder(list[Value]).decode
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_decode_value = msgspec.json.Decoder(Value).decode
-_decode_category = msgspec.json.Decoder(int | Value).decode
-"""As a float, a large whole number would turn into another category."""
 _decode_base64 = msgspec.json.Decoder(bytes).decode
 
 
@@ -33,6 +32,19 @@ class Unusable(Exception):
         self.kind = kind
 
 
+class _ComparableNames(dict[str, str]):
+    """Remembers `comparable_name`, within bounds, since events repeat their fields' names."""
+
+    def __missing__(self, name: str) -> str:
+        comparable = comparable_name(name)
+        if len(self) < _REMEMBERED_NAMES and len(name) <= _REMEMBERED_LENGTH:
+            self[name] = comparable
+        return comparable
+
+
+_comparable = _ComparableNames().__getitem__
+
+
 class FeatureReader:
     """Reads features from an object by name, or from an array, base64 or bytes.
 
@@ -40,20 +52,25 @@ class FeatureReader:
     any of the user's models that still decide, or did so at the last swap.
     """
 
-    def __init__(self, scorers: Scorers | None) -> None:
+    def __init__(self, scorers: Scorers | None, mapping: EventMapping | None = None) -> None:
         features = scorers.features if scorers else FeatureSet(0)
         self.width, self._names = features.width, features.names
         self._comparable = [comparable_name(name) for name in self._names or ()]
         self._codes = _codes(features)
-        self._decoders = [
-            _decode_category if column in self._codes else _decode_value
-            for column in range(self.width)
-        ]
+        is_category = [column in self._codes for column in range(self.width)]
+        # As a float, a large whole number would turn into another category.
+        kinds = tuple(int | Value if category else Value for category in is_category)
+        row_type: Any = tuple.__class_getitem__(kinds)
+        self._decode_row = msgspec.json.Decoder(row_type).decode
+        self._absent = mapping.absent_features if mapping else None
+        zero = _ZERO if self._absent == "zero" else _NULL
+        self._defaults = [_NULL if category else zero for category in is_category]
         own = scorers.forms if scorers else []
         self._orders = [_Order(one, features) for one in own]
-        self._required = np.ones(self.width, bool)
+        required = np.full(self.width, self._absent in (None, "refuse"))
         for one in own if self._names else ():
-            self._required &= np.isin(self._names or (), one.names or self._names or ())
+            required &= np.isin(self._names or (), one.names or self._names or ())
+        self._required = list(compress(self._comparable, required))
 
     def order(self, width: int | None, layout: int | None) -> "_Order":
         """That of the newest models with this many features and, if given, this digest."""
@@ -97,16 +114,25 @@ class FeatureReader:
             self.order(None if self._names else len(given), layout)
         if self._names is None:
             raise Unusable("wrong_layout", "the models do not name their features: send an array")
-        names: Sequence[str] = self._names
-        if not all(name in given for name in names):
-            given = {comparable_name(name): value for name, value in given.items()}
-            names = self._comparable
-            for name in compress(names, self._required):
-                if name not in given:
-                    reason = f"feature {name!r} is missing; send null for an unknown value"
-                    raise Unusable("wrong_width", reason)
-            given = dict.fromkeys(names, _NULL) | given
-        return [decode(given[name]) for name, decode in zip(names, self._decoders, strict=True)]
+        try:
+            values = list(map(given.__getitem__, self._names))
+        except KeyError:
+            given = dict(zip(map(_comparable, given), given.values(), strict=True))
+            self._check_present(given)
+            values = list(map(given.get, self._comparable, self._defaults))
+        return list(self._decode_row(b"[%b]" % b",".join(values)))
+
+    def _check_present(self, given: dict[str, msgspec.Raw]) -> None:
+        if self._absent and given.keys().isdisjoint(self._comparable):
+            raise Unusable(
+                "wrong_width",
+                f"it has none of the models' features, such as {self._comparable[0]!r}; "
+                "check the setting events.features",
+            )
+        for name in filterfalse(given.__contains__, self._required):
+            advice = ', or set events.absent_features to "missing" or "zero"' * bool(self._absent)
+            reason = f"feature {name!r} is missing; send null for an unknown value{advice}"
+            raise Unusable("wrong_width", reason)
 
     @staticmethod
     def _numbers(values: list[Value]) -> Floats32:

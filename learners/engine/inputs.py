@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from learners.arrays import Array, Bools, Floats, Floats32, Ints
+from learners.arrays import Array, Bools, Floats, Ints, Reals
 
 NO_TIMESTAMP = -1
 """As Kafka gives it for a record without one."""
@@ -21,7 +21,7 @@ class Events(NamedTuple):
     keys: list[str]
     times: Ints
     contexts: Ints
-    features: Floats32
+    features: Reals
     """No columns where there are no models."""
     scores: Floats
     """Precomputed, as messages carry them. NaN where the models are to score the features."""
@@ -33,6 +33,8 @@ class Events(NamedTuple):
     """The action of the user's present system."""
     unreported: Bools | None = None
     """In a backtest: the history cannot tell this event's label, so its silence means nothing."""
+    outside: Floats | None = None
+    """The scores that come beside features, laid out as `scores`. NaN where there is none."""
 
 
 class Labels(NamedTuple):
@@ -61,7 +63,7 @@ class Scores(NamedTuple):
     has_leaves: Bools
     others: dict[str, Array] | None = None
     """Of a lineup's other models, by their version, "/" and the name of one of those three."""
-    features: Floats32 | None = None
+    features: Reals | None = None
     """As the deployed models read them, where they are to be kept."""
 
 
