@@ -23,6 +23,7 @@ _PREFIX = "BOLTZFLOW_"
 _CONFIG_VARIABLE = "BOLTZFLOW_CONFIG"
 _CONNECTIONS = "kafka.", "schema_registry."
 """An address or a password may begin with a bracket."""
+_BY_PATH = {"where", "retract", "fields", "values"}
 _DURATIONS = (
     "kafka.connect_timeout",
     "ledger.label_window",
@@ -105,12 +106,13 @@ def load_settings(
             cause = "a topic's name has 1 to 249 of the characters A-Z a-z 0-9 . _ -"
         if place.startswith("models.score_range"):
             place, cause = "models.score_range", "write the two ends, such as 0..999"
+        if len(tables.get("labels", ())) == 1:
+            place = place.replace("labels[0]", "labels")
         raise JobError(f"setting {place.rstrip('`')}: {cause}") from None
     _check_durations(settings)
-    if len(set(settings.topics.names)) < len(settings.topics.names):
-        raise JobError("settings [topics]: the five topics need five different names")
-    if settings.topics.control_name in settings.topics.names:
-        raise JobError("setting topics.control: it needs a name that no other topic has")
+    settings = _with_first_label_topic(settings, named="labels" in tables.get("topics", {}))
+    _check_topic_names(settings)
+    _check_formats(settings)
     return replace(settings, costs=_simplified(settings.costs))
 
 
@@ -164,7 +166,21 @@ def _checked(table: Mapping[str, Any], section: str, config: str) -> dict[str, A
         if section in _KEYS and key not in _KEYS[section]:
             hint = _home_of(key) or suggestion(key, _KEYS[section])
             raise JobError(f"{config}: unknown setting {section}.{key}{hint}")
+    for key in spelled.keys() & _BY_PATH if section in ("events", "labels") else ():
+        spelled[key] = _flattened(spelled[key])
     return spelled
+
+
+def _flattened(table: Any) -> Any:
+    """TOML reads a path without quotes as nested tables."""
+    if not isinstance(table, Mapping):
+        return table
+    flat = {}
+    for key, value in table.items():
+        inner = _flattened(value)
+        is_table = isinstance(inner, Mapping)
+        flat |= {f"{key}.{rest}": inner[rest] for rest in inner} if is_table else {str(key): inner}
+    return flat
 
 
 def _spelled(name: str) -> str:
@@ -223,3 +239,33 @@ def _check_durations(settings: Settings) -> None:
                 duration(text)
             except InputError as error:
                 raise JobError(f"setting {path}: {error}") from None
+
+
+def _with_first_label_topic(settings: Settings, named: bool) -> Settings:
+    """Unless `topics.labels` is `named` or is needed, the first `[[labels]]` gives that name."""
+    topics = [one.topic for one in settings.labels]
+    if named or not topics or None in topics:
+        return settings
+    return replace(settings, topics=replace(settings.topics, labels=topics[0]))
+
+
+def _check_topic_names(settings: Settings) -> None:
+    topics = settings.topics
+    if len(set(topics.names)) < len(topics.names):
+        raise JobError("settings [topics]: the five topics need five different names")
+    mapped = [one.topic or topics.labels for one in settings.labels]
+    if len(set(mapped)) < len(mapped):
+        raise JobError("settings [[labels]]: each table needs a topic of its own")
+    taken = set(topics.names)
+    others = [("labels.topic", name) for name in mapped if name != topics.labels]
+    own = ("topics.control", topics.control_name), ("relay.topic", settings.relay_topic)
+    for setting, name in (*others, *own):
+        if name in taken:
+            raise JobError(f"setting {setting}: it needs a name that no other topic has")
+        taken.add(name)
+
+
+def _check_formats(settings: Settings) -> None:
+    for one in (settings.events, *settings.labels):
+        if one and one.format != "json" and not settings.schema_registry.url:
+            raise JobError(f'format = "{one.format}" needs the setting schema_registry.url')

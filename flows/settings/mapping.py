@@ -1,48 +1,64 @@
 """The `[events]` and `[labels]` tables: where other people's messages keep each field.
 
-A path names nested fields with dots, and "" says that the messages have no such field.
+A path names nested fields with dots. "" says that the messages have no such field, and None that
+they may have it under our own name.
 """
 
 from typing import Literal
+from zoneinfo import ZoneInfo, available_timezones
 
 import msgspec
 
 from producers.kafka.settings import TopicName
 
 Scalar = str | int | float | bool
+Condition = dict[str, Scalar | tuple[Scalar, ...]]
+"""By path, the value or the values that meet it."""
 
 
-class MessageMapping(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class MessageMapping(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """What events and labels have in common."""
 
     format: Literal["json", "avro", "protobuf"] = "json"
     id: str = "id"
     key: str | None = None
-    """Without it, the field `key` where there is one. The same goes for other optional fields."""
     time: str | None = None
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     date_format: str | None = None
-    where: dict[str, Scalar | tuple[Scalar, ...]] = {}
-    """By path, the values of the messages that count."""
+    """A `strptime` pattern."""
+    time_zone: str = "UTC"
+    """Of times that name none."""
+    where: Condition = {}
+    """Only the messages that meet it count."""
+
+    def __post_init__(self) -> None:
+        if not self.id:
+            raise ValueError("id must name a field")
+        if self.time_zone != "UTC" and self.time_zone not in available_timezones():
+            raise ValueError(f"time_zone {self.time_zone!r} is no name such as Europe/Paris")
+
+    @property
+    def zone(self) -> ZoneInfo | None:
+        return None if self.time_zone == "UTC" else ZoneInfo(self.time_zone)
 
 
-class EventMapping(MessageMapping, frozen=True, kw_only=True):
+class EventMapping(MessageMapping, frozen=True):
     """`[events]`."""
 
-    features: str | dict[str, str] | None = None
-    """The object or array that holds them, or each one's path by its name."""
+    features: str | None = None
+    """The object or array that holds them."""
+    fields: dict[str, str] = {}
+    """By name, the paths of features and amounts that are elsewhere."""
     absent_features: Literal["refuse", "missing", "zero"] = "refuse"
     scores: str | tuple[str, ...] | None = None
     baseline: str | None = None
     context: str | None = None
-    amounts: dict[str, str] = {}
-    """By the name that the costs use, a field's path."""
     pass_through: tuple[str, ...] = ()
-    headers: tuple[str, ...] | None = None
-    """Kafka headers that pass through. Without it, those of the usual tracers."""
+    headers: tuple[str, ...] = ("traceparent", "tracestate", "baggage", "b3", "x-b3-*")
+    """The Kafka headers that pass through."""
 
 
-class LabelMapping(MessageMapping, frozen=True, kw_only=True):
+class LabelMapping(MessageMapping, frozen=True):
     """`[labels]`, or one `[[labels]]` for each topic."""
 
     topic: TopicName | None = None
@@ -51,8 +67,15 @@ class LabelMapping(MessageMapping, frozen=True, kw_only=True):
     """The label that every message means."""
     values: dict[str, Scalar] = {}
     """By what the messages say, the label that it means."""
-    retract: str | None = None
+    retract: Condition | None = None
     cost: str | None = None
     source: str | None = None
     source_name: str | None = None
     """The source of every message."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.value is not None and (self.label or self.values):
+            raise ValueError("give either value, or label with any values")
+        if self.source and self.source_name:
+            raise ValueError("give either source or source_name")

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from flows.settings.mapping import EventMapping, LabelMapping
 from flows.settings.registry import RegistrySettings
-from producers.kafka.settings import KafkaSettings, TopicSettings
+from producers.kafka.settings import KafkaSettings, TopicName, TopicSettings
 from producers.tables.settings import TableSettings
 
 Number = Annotated[float, Meta(ge=-1e100, le=1e100)]
@@ -146,6 +146,15 @@ class JobSettings(Section, frozen=True):
     log_format: Literal["text", "json"] = "text"
 
 
+class RelaySettings(Section, frozen=True):
+    """`[relay]`: for labels that are not partitioned as their events are."""
+
+    enabled: bool | None = None
+    """Without it, the job goes by the topics."""
+    topic: TopicName | None = None
+    """By default it is named after `decisions`."""
+
+
 class Settings(Section, frozen=True):
     """The whole settings file."""
 
@@ -155,6 +164,7 @@ class Settings(Section, frozen=True):
     events: EventMapping | None = None
     labels: tuple[LabelMapping, ...] = ()
     """Without these two, messages are in our own format."""
+    relay: RelaySettings = RelaySettings()
     table: TableSettings = TableSettings()
     models: ModelSettings = ModelSettings()
     decisions: DecisionSettings = DecisionSettings()
@@ -166,3 +176,26 @@ class Settings(Section, frozen=True):
     guards: GuardSettings = GuardSettings()
     retrain: RetrainSettings = RetrainSettings()
     job: JobSettings = JobSettings()
+
+    @property
+    def label_topics(self) -> dict[str, LabelMapping | None]:
+        """Each with its mapping. `topics.labels` is the first."""
+        mapped = {one.topic or self.topics.labels: one for one in self.labels}
+        return {self.topics.labels: None} | mapped
+
+    @property
+    def relay_topic(self) -> str:
+        return self.relay.topic or f"{self.topics.decisions[:243]}-relay"
+
+    @property
+    def matches_by_id(self) -> bool:
+        """Whether some labels lack their event's key. If only the events' mapping names one, the
+        labels are taken to have none."""
+        unnamed = bool(self.events and self.events.key)
+        return any(one.key == "" or (one.key is None and unnamed) for one in self.labels)
+
+    @property
+    def mappings(self) -> dict[str, Any]:
+        """`[events]` and `[labels]` as plain values, where they are given."""
+        given = {"events": self.events, "labels": self.labels or None}
+        return {name: msgspec.to_builtins(one) for name, one in given.items() if one is not None}
