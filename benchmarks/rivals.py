@@ -3,9 +3,8 @@
 import lightgbm
 import numpy as np
 
-from learners.classifiers.kernel.tables import floor32
 from learners.classifiers.lightgbm_file import parse_model
-from learners.classifiers.trees import starts
+from learners.classifiers.trees import floor32, starts
 
 
 def daal4py_scorer(path):

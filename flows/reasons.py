@@ -9,7 +9,7 @@ import numpy as np
 
 from flows.settings.setup import Setup
 from flows.text import percent, printable
-from learners.arrays import Array, Floats32
+from learners.arrays import Array
 from learners.engine.inputs import ScoredBatch
 from learners.problem import mean_scores
 from learners.reasons.conditions import LeafTrees
@@ -18,7 +18,7 @@ from learners.reasons.evidence import Evidence
 from learners.reasons.learned import LabelCounts, event_rules, logit
 from learners.reasons.search import FEWEST_LABELS
 from learners.reasons.shifts import LEARNER, KeyCopy
-from learners.reasons.values import number_text
+from learners.reasons.values import as_written, number_text
 
 GATE_SHUT = "the gate is shut, so the key acts as its baseline"
 FEW_LABELS = "too few labelled decisions are kept to name a condition"
@@ -192,8 +192,8 @@ class Explainer:
             bool(self.setup.problem.lineup.others),
         )
 
-    def _value(self, features: Floats32, column: int) -> float | str | None:
-        value, names = float(str(features[column])), self._scorer.categories.get(column, ())
+    def _value(self, features: Array, column: int) -> float | str | None:
+        value, names = as_written(features[column]), self._scorer.categories.get(column, ())
         if np.isnan(value):
             return None
         return names[int(value)] if 0 <= value < len(names) else value

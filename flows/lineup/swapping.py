@@ -9,11 +9,12 @@ import msgspec
 from flows.errors import JobError
 from flows.lineup.resuming import KeptModels
 from flows.lineup.stored import editing
+from flows.settings.models import load_with
 from flows.settings.setup import PRECOMPUTED, Setup, resolve_setup
 from flows.settings.tree import Settings
 from flows.state.checkpoint import is_locked
 from flows.state.folder import StateFolder
-from learners.classifiers.scorer import Scorer, load_scorer
+from learners.classifiers.scorer import Scorer
 from learners.problem import Lineup
 
 _POLL_SECONDS = 0.1
@@ -44,7 +45,7 @@ def request_swap(state: StateFolder, folder: Path, *, alone: bool) -> Swap:
             raise JobError("the job's events carry their scores; start it again with --models")
         newest = max(editor.checkpoints.values(), key=lambda one: one.time)
         settings = msgspec.convert(state.kept_tables(PRECOMPUTED, newest.settings), Settings)
-        new = load_scorer(folder, leaf_model=settings.models.leaf_model, compiled=False)
+        new = load_with(settings.models, folder, compiled=False)
         if new.classes != len(identity.labels):
             labels = ", ".join(identity.labels)
             raise JobError(f"{folder} has {new.classes} classes, but the job has {labels}")

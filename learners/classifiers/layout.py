@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from learners.arrays import Floats32, Ints
+from learners.arrays import Array, Floats32, Ints
 from learners.classifiers.lightgbm_file import LightGbmFile
 from learners.errors import LearnerError
 
@@ -45,11 +45,11 @@ class FeatureLayout:
     def name(self, column: int) -> str:
         return self.names[column] if self.names else f"features[{column}]"
 
-    def extend(self, features: Floats32) -> Floats32:
+    def extend(self, features: Array) -> Array:
         """Append a column wherever a model numbers some categories differently from the layout."""
         if not self._recodings:
             return features
-        extended = np.empty((len(features), self.extended_width), np.float32)
+        extended = np.empty((len(features), self.extended_width), features.dtype)
         extended[:, : self.width] = features
         for place, (column, codes) in enumerate(self._recodings, self.width):
             shared = features[:, column]

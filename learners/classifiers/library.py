@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from learners.arrays import Floats32, Ints
+from learners.arrays import Array, Ints
 from learners.classifiers.lightgbm_file import LightGbmFile
 from learners.classifiers.model import Outputs
 from learners.errors import LearnerError
@@ -27,7 +27,7 @@ class LibraryModel:
         self._outputs, self._columns, self.place = file.outputs, columns, place
         self.has_leaves = leaves is not None and leaves.model == place
 
-    def score(self, features: Floats32, out: Outputs) -> None:
+    def score(self, features: Array, out: Outputs) -> None:
         (scores, leaves), rows = out, features.take(self._columns, axis=1)
         own = np.asarray(self._predict(rows))
         if self._outputs == 1:

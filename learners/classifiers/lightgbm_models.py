@@ -42,15 +42,16 @@ def lightgbm_models(
             return []
 
     if forests := build():
-        rows = probe_rows(files, layout.columns, layout.extended_width, _PROBE_ROWS)
-        shape = len(rows), len(files), files[0].classes, leaves
-        expected, *results = (blank_outputs(*shape) for _ in range(3))
-        for result, walked in zip(results, (0, len(rows)), strict=True):
-            forests[0].run_kernels(rows, result, walked)
-        compiled = [model for model in library if model.place not in reasons]
-        for model in compiled:
-            model.score(rows, expected)
-        if wrong := [m.place for m in compiled if not all(_agree(m, r, expected) for r in results)]:
+        compiled, wrong = [model for model in library if model.place not in reasons], []
+        for rows in probe_rows(files, layout.columns, layout.extended_width, _PROBE_ROWS):
+            shape = len(rows), len(files), files[0].classes, leaves
+            expected, *results = (blank_outputs(*shape) for _ in range(3))
+            for result, walked in zip(results, (0, len(rows)), strict=True):
+                forests[0].run_kernels(rows, result, walked)
+            for model in compiled:
+                model.score(rows, expected)
+            wrong += [m.place for m in compiled if not all(_agree(m, r, expected) for r in results)]
+        if wrong:
             reasons |= dict.fromkeys(wrong, "the compiled scorer failed its check on it")
             forests = build()
     for place, reason in reasons.items():

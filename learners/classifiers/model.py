@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from learners.arrays import Array, Floats, Floats32
+from learners.arrays import Array, Floats
 from learners.problem import LeafLayout
 
 
@@ -20,7 +20,7 @@ class Outputs(NamedTuple):
 class Model(Protocol):
     """Scores a batch, with leaves where it has them. One may stand for several model files."""
 
-    def score(self, features: Floats32, out: Outputs) -> None:
+    def score(self, features: Array, out: Outputs) -> None:
         """Fill in its own part of `out`, to the same bits in any batch and from any thread."""
 
 

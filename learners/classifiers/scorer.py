@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from learners.arrays import Array, Floats, Floats32
+from learners.arrays import Array, Floats
 from learners.classifiers.folder import CLASSES_FILE, models_version, parse_class_names, read_folder
 from learners.classifiers.layout import FeatureLayout
 from learners.classifiers.lightgbm_file import LightGbmFile, parse_model
@@ -58,11 +58,14 @@ class Scorer:
         path = self._paths[place]
         return self._parsed[place] if self._parsed else parse_model(path, self.files[path.name])
 
-    def score(self, features: Floats32) -> tuple[Floats, Array]:
-        """probabilities[row, model, class], and leaves[row, tree] as `self.leaves` lays out."""
+    def score(self, features: Array) -> tuple[Floats, Array]:
+        """probabilities[row, model, class], and leaves[row, tree] as `self.leaves` lays out.
+
+        Float32 rows are fastest. Any others are read as float64.
+        """
         if features.ndim != 2 or features.shape[1] != self.width:
             raise LearnerError(f"features of shape {features.shape}, but rows need {self.width:,}")
-        rows = np.ascontiguousarray(features, np.float32)
+        rows = np.ascontiguousarray(features, np.float32 if features.dtype == np.float32 else float)
         rows = self.layout.extend(rows if rows.flags.aligned else rows.copy())
         out = blank_outputs(len(rows), len(self.names), self.classes, self.leaves)
         for model in self._models if len(rows) else ():

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from learners.arrays import Array, Floats, Floats32
+from learners.arrays import Array, Floats
 from learners.classifiers.scorer import Scorer
 from learners.features import Conversion, FeatureSet, union
 from learners.problem import Lineup, ModelSet
@@ -47,10 +47,10 @@ class Scorers:
             for one in self._conversions
         ]
 
-    def score(self, features: Floats32) -> tuple[Floats, Array]:
+    def score(self, features: Array) -> tuple[Floats, Array]:
         return self.deployed.score(self.for_deployed(features))
 
-    def score_others(self, features: Floats32) -> Iterator[tuple[Scorer, Floats, Array]]:
+    def score_others(self, features: Array) -> Iterator[tuple[Scorer, Floats, Array]]:
         """With scores and leaves. All scores are zero where the models can say nothing."""
         for scorer, convert, dropped in zip(
             self.others, self._conversions, self._dropped, strict=True

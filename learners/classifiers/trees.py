@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from learners.arrays import Array, Bools, Floats, Ints
+from learners.arrays import Array, Bools, Floats, Floats32, Ints
 
 Fields = dict[bytes, bytes]
 """The `name=value` lines of one tree."""
@@ -18,6 +18,12 @@ SCORING_FIELDS = frozenset(
     """.split()
 )
 COUNT_FIELDS = frozenset((b"leaf_count", b"internal_count"))
+CATEGORICAL, DEFAULT_LEFT = 1, 2
+"""The low bits of a decision type. The next two say what is missing, and takes the default side."""
+NEVER_MISSING, ZERO_IS_MISSING, NAN_IS_MISSING, PLAIN = range(4)
+"""The first three are LightGBM's, which reads anything up to `ZERO` as zero, and sends a missing
+category right. In the last, NaN is missing, as a number or a category, and nothing else is odd."""
+ZERO = float(np.float32(1e-35))
 
 
 class DamageError(Exception):
@@ -47,12 +53,19 @@ class Trees:
 
     @property
     def categorical(self) -> Bools:
-        return np.asarray(self.decision_types & 1 == 1)
+        return np.asarray(self.decision_types & CATEGORICAL > 0)
 
 
 def starts(counts: Array) -> Ints:
     """Where each of consecutive runs of these lengths begins, and where the last one ends."""
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts, dtype=np.int64)])
+
+
+def floor32(thresholds: Floats) -> Floats32:
+    """A float32 is at most a threshold exactly if it is at most the threshold rounded down."""
+    with np.errstate(over="ignore", under="ignore"):
+        nearest = thresholds.astype(np.float32)
+        return np.where(nearest > thresholds, np.nextafter(nearest, -np.inf), nearest)
 
 
 def parse_trees(fields: list[Fields], width: int) -> Trees:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.arrays import Floats, Floats32
+from learners.arrays import Array, Floats
 from learners.classifiers.lightgbm_file import LightGbmFile, text_with_counts
 from learners.classifiers.scorer import Scorer
 from learners.errors import LearnerError
@@ -44,7 +44,7 @@ class Attribution:
             except LearnerError as error:
                 self._problems.append(str(error))
 
-    def of(self, features: Floats32, scores: Floats, label: int) -> Contributions:
+    def of(self, features: Array, scores: Floats, label: int) -> Contributions:
         """For one row of features, to which the models gave `scores[model, label]`."""
         layout, count = self._layout, len(scores)
         row, shares, typical = layout.extend(features[None]), np.zeros(layout.width), 0.0
@@ -67,7 +67,7 @@ class _Model:
         # LightGBM sums a forest's contributions over the trees that it averages for a score.
         self._rounds = len(file.trees.leaf_counts) // file.outputs if file.averaged else 1
 
-    def split(self, row: Floats32, label: int) -> tuple[float, Floats]:
+    def split(self, row: Array, label: int) -> tuple[float, Floats]:
         """The label's probability at the expected outputs, and what each feature adds to it."""
         found = np.asarray(self._booster.predict(row, pred_contrib=True, num_threads=1))
         parts = found.reshape(self._outputs, -1) / self._rounds

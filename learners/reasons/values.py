@@ -4,6 +4,7 @@ A model's splits cut a feature's values into a few bins. Any path through a tree
 of bins, and merging two bounds is a bitwise and.
 """
 
+import math
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -12,13 +13,11 @@ import numpy as np
 
 from learners.arrays import Ints
 from learners.classifiers.lightgbm_file import LightGbmFile
+from learners.classifiers.trees import DEFAULT_LEFT, NEVER_MISSING, ZERO, ZERO_IS_MISSING, floor32
 from learners.errors import LearnerError
 
-_ZERO = float(np.float32(1e-35))
-"""LightGBM reads anything nearer to zero as zero, and writes this for a split at zero."""
 _LARGEST = float(np.finfo(np.float32).max)
-_DEFAULT_LEFT = 2
-_NEVER_MISSING, _ZERO_IS_MISSING = 0, 1
+_LARGEST_WHOLE = 2**53
 _CATEGORIES_PER_TERM = 8
 
 
@@ -29,22 +28,22 @@ class Numbers:
         self._name, self._trees = name, file.trees
         missing = set((file.trees.decision_types[splits] >> 2).tolist())
         edges = {_edge(threshold) for threshold in set(file.trees.thresholds[splits].tolist())}
-        edges |= {-_ZERO, _ZERO} if _ZERO_IS_MISSING in missing else set()
+        edges |= {-ZERO, ZERO} if ZERO_IS_MISSING in missing else set()
         self._edges = sorted(edges - {_LARGEST})
         self._missing = 2 << len(self._edges)
         self.all = 2 * self._missing - 1
-        self._tells_missing = missing != {_NEVER_MISSING}
-        self._is_flag = column in file.zero_to_one and self._edges == [_ZERO]
+        self._tells_missing = missing != {NEVER_MISSING}
+        self._is_flag = column in file.zero_to_one and self._edges == [ZERO]
 
     def left_of(self, split: int) -> int:
         """The values that this split sends to its left child."""
         kind = int(self._trees.decision_types[split])
         left = (2 << bisect_left(self._edges, _edge(self._trees.thresholds[split]))) - 1
         zero = 1 << bisect_left(self._edges, 0.0)
-        if kind >> 2 == _NEVER_MISSING:
+        if kind >> 2 == NEVER_MISSING:
             return left | self._missing if left & zero else left
-        default = self._missing | (zero if kind >> 2 == _ZERO_IS_MISSING else 0)
-        return left | default if kind & _DEFAULT_LEFT else left & ~default
+        default = self._missing | (zero if kind >> 2 == ZERO_IS_MISSING else 0)
+        return left | default if kind & DEFAULT_LEFT else left & ~default
 
     def length(self, values: int) -> float:
         """How much there is to read, in terms."""
@@ -66,7 +65,7 @@ class Numbers:
             return f"{self._name} = {first}"
         low = self._edges[first - 1] if first else None
         high = self._edges[last] if last < len(self._edges) else None
-        if (low, high) == (-_ZERO, _ZERO):
+        if (low, high) == (-ZERO, ZERO):
             return f"{self._name} = 0"
         if low is None:
             assert high is not None
@@ -121,24 +120,34 @@ def bins_of(name: str, file: LightGbmFile, column: int) -> Bins:
     return (Categories if categorical[0] else Numbers)(name, file, column, splits)
 
 
+def as_written(value: float | np.floating) -> float:
+    """A float32 was probably written with the fewest digits that give it, as 0.1 is."""
+    exact = float(value)
+    with np.errstate(over="ignore"):
+        single = np.float32(exact)
+    is_whole = exact.is_integer() and abs(exact) <= _LARGEST_WHOLE
+    return exact if is_whole or float(single) != exact else float(str(single))
+
+
 def number_text(value: float | np.floating) -> str:
-    """The fewest digits that give the same 32-bit float."""
-    single = np.float32(value)
-    if single and not 1e-6 <= abs(single) < 1e15:
-        return np.format_float_scientific(single, trim="-")
-    return f"{float(np.format_float_positional(single)):z,}".removesuffix(".0")
+    if (number := as_written(value)) and not 1e-6 <= abs(number) <= _LARGEST_WHOLE:
+        return np.format_float_scientific(number, trim="-")
+    return f"{number:z,}".removesuffix(".0")
 
 
 def _edge(threshold: float) -> float:
-    """Features are 32-bit floats, so this is the greatest one that goes left."""
-    threshold = min(max(float(threshold), -_LARGEST), _LARGEST)
-    single = np.float32(threshold)
-    return float(single if float(single) <= threshold else np.nextafter(single, -np.inf))
+    return min(max(float(threshold), -_LARGEST), _LARGEST)
 
 
 def _bound(edge: float) -> tuple[str, bool]:
-    """The shorter of the numbers on the two sides of an edge, and whether it is the lower one."""
-    if abs(edge) == _ZERO:
+    """A short number at an edge, and whether it is on the lower side."""
+    if abs(edge) == ZERO:
         return "0", edge > 0
-    below, above = number_text(edge), number_text(np.nextafter(np.float32(edge), np.inf))
+    if 2**24 <= abs(edge) <= _LARGEST_WHOLE:
+        return number_text(math.floor(edge)), True
+    if (short := float(f"{edge:.11g}")) == float(f"{edge:.15g}"):
+        return number_text(short), short <= edge
+    # Of a long number, the digits that float32 holds are enough to read.
+    single = floor32(np.array([edge]))[0]
+    below, above = number_text(single), number_text(np.nextafter(single, np.inf))
     return (below, True) if len(below) <= len(above) else (above, False)

@@ -75,7 +75,7 @@ def _holds(text, columns, categories):
         return np.all([_holds(bound, columns, categories) for bound in bounds], axis=0)
     name, sign, number = text.split(" ")
     compare = {"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal}[sign]
-    return compare(columns[name], np.float32(number.replace(",", "")))
+    return compare(columns[name], columns[name].dtype.type(number.replace(",", "")))
 
 
 class Feed:

@@ -56,21 +56,21 @@ def blocks(
 def _test_bounds(channels: Channels, splits: Splits, block: Floats32, passing: Array) -> None:
     """passing[test] becomes the rows that it sends left."""
     bounds, bound_starts = splits.bounds, splits.bound_starts
-    columns, nan_keys, zero_keys, numerical = channels
+    columns, nan_keys, zero_keys, zeros, numerical = channels
     keys, strip = np.empty(ROWS, np.int32), np.empty((_STRIP, ROWS), np.float32)
     for channel in range(len(columns)):
         line, first, last = channel % _STRIP, bound_starts[channel], bound_starts[channel + 1]
         if line == 0:
             _read_strip(block, columns, channel, strip)
+        nan_key, zero_key, zero = nan_keys[channel], zero_keys[channel], zeros[channel]
         if channel < numerical:
-            nan_key, zero_key = nan_keys[channel], zero_keys[channel]
             for row in range(ROWS):
-                keys[row] = numerical_key(strip[line, row], nan_key, zero_key)
+                keys[row] = numerical_key(strip[line, row], nan_key, zero_key, zero)
             for test in range(first, last):
                 rowsets.store_at_most(passing, test, keys, bounds[uint64(test)])
         else:
             for row in range(ROWS):
-                keys[row] = category_key(strip[line, row])
+                keys[row] = category_key(strip[line, row], nan_key)
             for test in range(first, last):
                 rowsets.store_equal(passing, test, keys, bounds[uint64(test)])
 

@@ -6,10 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from learners.arrays import Floats, Floats32, Ints
+from learners.arrays import Array, Floats, Ints
 from learners.classifiers.kernel.blocks import blocks
+from learners.classifiers.kernel.ranks import rank_rows
 from learners.classifiers.kernel.rowsets import ROWS
-from learners.classifiers.kernel.tables import MOST_LEAVES, Sums, Tables, build_tables
+from learners.classifiers.kernel.tables import (
+    MOST_CATEGORIES,
+    MOST_LEAVES,
+    Sums,
+    Tables,
+    build_tables,
+)
 from learners.classifiers.kernel.walk import walk
 from learners.classifiers.lightgbm_file import LightGbmFile
 from learners.classifiers.model import Outputs
@@ -24,6 +31,8 @@ def unsupported(model: LightGbmFile) -> str | None:
         return "it has linear trees"
     if model.trees.leaf_counts.max() > MOST_LEAVES:
         return f"a tree has more than {MOST_LEAVES:,} leaves"
+    if 32 * np.diff(model.trees.set_starts).max(initial=0) > MOST_CATEGORIES:
+        return f"a category's code is {MOST_CATEGORIES:,} or more"
     return None
 
 
@@ -43,7 +52,7 @@ class Forest:
     ) -> None:
         """Takes the models at `places`, and leaves the others' scores and leaves untouched."""
         own = [models[place] for place in places]
-        self._tables = build_tables(own, [columns[place] for place in places])
+        self._tables, self._ranked, self._edges = build_tables(own, [columns[n] for n in places])
         trees = [len(model.trees.leaf_counts) for model in own]
         outputs = np.array([model.outputs for model in own], np.int64)
         divisors = np.where([model.averaged for model in own], trees // outputs, 1.0)
@@ -56,7 +65,7 @@ class Forest:
         self._fewest_block_rows = _break_even(self._tables)
         self._threads, self._pool = threads, ThreadPoolExecutor(threads, "scorer")
 
-    def score(self, features: Floats32, out: Outputs) -> None:
+    def score(self, features: Array, out: Outputs) -> None:
         """Threads take whole blocks, since half a block costs nearly as much as a whole one."""
         size = math.ceil(len(features) / (ROWS * self._threads)) * ROWS
         if size >= len(features):
@@ -65,23 +74,31 @@ class Forest:
         outs = (Outputs(out.scores[part], out.leaves[part]) for part in parts)
         list(self._pool.map(self.run_kernels, (features[part] for part in parts), outs))
 
-    def run_kernels(self, features: Floats32, out: Outputs, walked: int | None = None) -> None:
+    def run_kernels(self, features: Array, out: Outputs, walked: int | None = None) -> None:
         """The last `walked` rows go through `walk`, by default if faster, and the rest `blocks`."""
         if walked is None:
             rest = len(features) % ROWS
             walked = rest if rest < self._fewest_block_rows else 0
         cut = len(features) - walked
-        # A read-only view, so that writable input does not compile each kernel a second time.
-        features = features.view()
-        features.setflags(write=False)
+        tables, features = self._tables, _read_only(features)
+        if features.dtype == np.float64:
+            ranks = rank_rows(self._edges, tables.channels.columns, tables.channels.zeros, features)
+            tables, features = self._ranked, _read_only(ranks)
         leaves = out.leaves if self._first_reported >= 0 else np.empty((0, 0), np.uint16)
         sums = Sums(np.zeros((len(features), self._sums)), leaves, self._first_reported)
-        channels, branches, splits, values, _ = self._tables
+        channels, branches, splits, values, _ = tables
         if cut:
             blocks(channels, splits, values, features[:cut], sums)
         if walked:
             walk(channels, branches, values, features, cut, sums)
         _probabilities(sums.raw, *self._links, out.scores)
+
+
+def _read_only(rows: Array) -> Array:
+    """A view, so that writable input does not compile each kernel a second time."""
+    rows = rows.view()
+    rows.setflags(write=False)
+    return rows
 
 
 def _break_even(tables: Tables) -> int:

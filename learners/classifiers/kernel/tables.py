@@ -11,9 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from learners.arrays import Array, Floats, Floats32, Ints
+from learners.classifiers.kernel.ranks import Edges, rank_thresholds
 from learners.classifiers.kernel.shape import Shape, tree_shape
 from learners.classifiers.lightgbm_file import LightGbmFile
-from learners.classifiers.trees import Trees, starts
+from learners.classifiers.trees import (
+    NEVER_MISSING,
+    PLAIN,
+    ZERO,
+    ZERO_IS_MISSING,
+    Trees,
+    floor32,
+    starts,
+)
 
 LOWEST_KEY, HIGHEST_KEY = -(2**31), 2**31 - 1
 NODE = np.dtype([("key", np.uint16), ("left", np.uint16), ("bound", np.int32)], align=True)
@@ -21,8 +30,9 @@ NODE = np.dtype([("key", np.uint16), ("left", np.uint16), ("bound", np.int32)], 
 bound or set. A leaf has key 0, which exceeds no bound, distance 0, and its number as the bound."""
 MOST_CHANNELS, MOST_LEAVES = 2**16 - 1, 2**15
 """What fits the fields of a node."""
-_MISSING_ZERO, _MISSING_NAN = 1, 2
-_RULES = 6
+MOST_CATEGORIES = 2**24
+"""Float32 holds every code below it."""
+_RULES = 8
 LOOK_AHEAD = 64
 """`Splits.tests` and `targets` run on this far, so that reading ahead needs no check."""
 
@@ -37,6 +47,8 @@ class Channels(NamedTuple):
     columns: Array
     nan_keys: Array
     zero_keys: Array
+    zeros: Floats32
+    """Anything up to this size is read as zero."""
     numerical: int
     """This many come first. In the others, the key is the category."""
 
@@ -95,33 +107,40 @@ class Sums(NamedTuple):
     first_tree: int
 
 
-def build_tables(models: Sequence[LightGbmFile], columns: Sequence[Ints]) -> Tables:
+def build_tables(
+    models: Sequence[LightGbmFile], columns: Sequence[Ints]
+) -> tuple[Tables, Tables, Edges]:
+    """The tables for float32 rows, and those for the ranks of float64 rows among the edges."""
     trees = _joined(models, columns)
     channels, channel = _channels(trees)
     if len(channels.columns) > MOST_CHANNELS:
         raise TooWideError
-    bound = np.where(trees.categorical, 0, _keys(floor32(trees.thresholds)))
-    bound[trees.categorical] = trees.thresholds[trees.categorical]
+    numerical = ~trees.categorical
+    thresholds = trees.thresholds[numerical]
+    edges, ranks = rank_thresholds(channel[numerical], thresholds, channels.numerical)
+    bound = np.where(numerical, 0, trees.thresholds).astype(np.int32)
+    bound[numerical] = _keys(ranks.astype(np.float32))
     first_outputs = starts(np.array([model.outputs for model in models]))
     outputs = [
         first + np.arange(len(model.trees.leaf_counts)) % model.outputs
         for first, model in zip(first_outputs, models, strict=False)
     ]
     shape = tree_shape(trees)
-    return Tables(
-        channels,
+    ranked = Tables(
+        channels._replace(columns=np.arange(len(channels.columns), dtype=np.uint32)),
         _branches(trees, shape, channel, bound),
-        _splits(trees, shape, channel, bound, len(channels.columns)),
+        _splits(trees, shape, channel, bound, channels),
         Leaves(starts(trees.leaf_counts), trees.leaf_values, np.concatenate(outputs)),
         int(shape.depths.sum()),
     )
-
-
-def floor32(thresholds: Floats) -> Floats32:
-    """A float32 is at most a threshold exactly if it is at most the threshold rounded down."""
-    with np.errstate(over="ignore", under="ignore"):
-        nearest = thresholds.astype(np.float32)
-        return np.where(nearest > thresholds, np.nextafter(nearest, -np.inf), nearest)
+    bound[numerical], bounds = _keys(floor32(thresholds)), ranked.splits.bounds.copy()
+    bounds[: len(edges.values)] = _keys(floor32(edges.values))
+    direct = ranked._replace(
+        channels=channels,
+        branches=_branches(trees, shape, channel, bound),
+        splits=ranked.splits._replace(bounds=bounds),
+    )
+    return direct, ranked, edges
 
 
 def _keys(values: Floats32) -> Array:
@@ -151,18 +170,20 @@ def _joined(models: Sequence[LightGbmFile], columns: Sequence[Ints]) -> Trees:
 
 def _channels(trees: Trees) -> tuple[Channels, Ints]:
     """Also returns each split's channel."""
-    # A decision type holds: categorical (1), missing goes left (2), the kind of missing (4, 8).
-    rule = np.where(trees.decision_types >> 2, trees.decision_types >> 1, 0)
+    missing = trees.decision_types >> 2
+    has_default = np.where(trees.categorical, missing == PLAIN, missing != NEVER_MISSING)
+    rule = np.where(has_default, trees.decision_types >> 1, 0)
     span = (trees.columns.max(initial=0) + 1) * _RULES
-    codes = trees.columns * _RULES + np.where(trees.categorical, span, rule)
+    codes = trees.columns * _RULES + rule + span * trees.categorical
     used = np.bincount(codes) > 0
     found = np.flatnonzero(used)
     missing, goes_left = np.divmod(found % _RULES, 2)
     end = np.where(goes_left, LOWEST_KEY, HIGHEST_KEY)
     channels = Channels(
         columns=(found % span // _RULES).astype(np.uint32),
-        nan_keys=np.where(np.isin(missing, (_MISSING_ZERO, _MISSING_NAN)), end, 0).astype(np.int32),
-        zero_keys=np.where(missing == _MISSING_ZERO, end, 0).astype(np.int32),
+        nan_keys=np.where((missing == NEVER_MISSING) & (found < span), 0, end).astype(np.int32),
+        zero_keys=np.where(missing == ZERO_IS_MISSING, end, 0).astype(np.int32),
+        zeros=np.where(missing == PLAIN, 0, ZERO).astype(np.float32),
         numerical=int((found < span).sum()),
     )
     return channels, (used.cumsum() - 1)[codes]
@@ -191,9 +212,13 @@ def _branches(trees: Trees, shape: Shape, channel: Ints, bound: Array) -> Branch
     )
 
 
-def _splits(trees: Trees, shape: Shape, channel: Ints, bound: Array, channels: int) -> Splits:
+def _splits(trees: Trees, shape: Shape, channel: Ints, bound: Array, channels: Channels) -> Splits:
     categorical = trees.categorical
     sets, categories = set_members(trees, bound[categorical])
+    # Where missing values go left, their key is a member too.
+    places = np.flatnonzero(channels.nan_keys[channel[categorical]] == LOWEST_KEY)
+    before = sets.searchsorted(places)
+    sets, categories = np.insert(sets, before, places), np.insert(categories, before, LOWEST_KEY)
     owners = np.concatenate([channel[~categorical], channel[categorical][sets]])
     keys = np.concatenate([bound[~categorical], categories])
     distinct, test = np.unique((owners << 32) + (keys - LOWEST_KEY), return_inverse=True)
@@ -203,7 +228,7 @@ def _splits(trees: Trees, shape: Shape, channel: Ints, bound: Array, channels: i
     tests[categorical] = len(distinct) + np.arange(set_count)
     targets = shape.leftmost[:, 0] | shape.leftmost[:, 1] << 16
     return Splits(
-        bound_starts=starts(np.bincount(distinct >> 32, minlength=channels)),
+        bound_starts=starts(np.bincount(distinct >> 32, minlength=len(channels.columns))),
         bounds=(distinct % 2**32 + LOWEST_KEY).astype(np.int32),
         member_starts=starts(np.bincount(sets, minlength=set_count)),
         members=test[numerical:].astype(np.uint32),

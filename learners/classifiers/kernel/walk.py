@@ -44,13 +44,13 @@ def walk(
 
 @step
 def _write_keys(channels: Channels, features: Floats32, row: int, keys: Array) -> None:
-    columns, nan_keys, zero_keys, numerical = channels
+    columns, nan_keys, zero_keys, zeros, numerical = channels
     for channel in range(len(columns)):
-        value = features[row, columns[channel]]
+        value, nan_key = features[row, columns[channel]], nan_keys[channel]
         if channel < numerical:
-            keys[channel + 1] = numerical_key(value, nan_keys[channel], zero_keys[channel])
+            keys[channel + 1] = numerical_key(value, nan_key, zero_keys[channel], zeros[channel])
         else:
-            keys[channel + 1] = category_key(value)
+            keys[channel + 1] = category_key(value, nan_key)
 
 
 @step
@@ -74,6 +74,7 @@ def _descend(
                 word = set_starts[number] + np.int64(np.uint32(key) >> 5)
                 within = np.int64(word < set_starts[number + 1])
                 member = np.int64(set_words[uint64(word * within)]) >> (key & 31) & within
+                member |= np.int64(key == LOWEST_KEY)
                 right = (right & ~is_set) | (is_set & ~member)
             moved |= np.int64(node.left)
             place += np.int64(node.left) + right

@@ -51,14 +51,14 @@ def boosters(draw, classes):
     )
 
 
-def hard_rows(models, count):
+def hard_rows(models, count, dtype=np.float32):
     """Each value is ordinary, odd, or within a step of one of the models' thresholds."""
     text = "".join(model.model_to_string() for model in models)
     edges = np.array(" ".join(["0", *re.findall(r"\nthreshold=(.*)", text)]).split(), float)
-    edges = edges.clip(-3e38, 3e38).astype(np.float32)
+    edges = edges.clip(-3e38, 3e38).astype(dtype)
     near = [edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf)]
     random = np.random.default_rng(0)
-    rows = examples(seed=100, rows=count)[0]
+    rows = examples(seed=100, rows=count)[0].astype(dtype)
     for values in (np.concatenate(near), ODD + UNSEEN_CATEGORIES):
         chosen = random.random(rows.shape) < 0.3
         rows[chosen] = random.choice(values, chosen.sum())
@@ -105,7 +105,25 @@ def test_every_kind_of_model_scores_as_in_lightgbm(data, classes):
         saved(Path(folder), **{str(place): model for place, model in enumerate(models)})
         scorer = load_scorer(Path(folder), leaf_model=str(leaf_model))
     assert scorer.leaves.model == leaf_model
-    assert_exact(scorer, models, np.concatenate([any_floats, hard_rows(models, 248)]))
+    assert_exact(scorer, models, rows := np.concatenate([any_floats, hard_rows(models, 248)]))
+    for narrow, widened in zip(scorer.score(rows), scorer.score(rows.astype(float)), strict=True):
+        assert narrow.tobytes() == widened.tobytes()
+    any_floats = data.draw(arrays(np.float64, (8, WIDTH), elements=st.floats()))
+    assert_exact(scorer, models, np.concatenate([any_floats, hard_rows(models, 248, float)]))
+
+
+@pytest.mark.parametrize("options", [{}, {"zero_as_missing": True}, {"linear_tree": True}], ids=str)
+def test_float64_rows_keep_the_digits_that_a_model_was_trained_on(tmp_path, caplog, options):
+    random = np.random.default_rng(0)
+    steps = random.integers(0, 40, (2000, 4))
+    rows = np.column_stack([2**24 + steps[:, 0], 10**15 + steps[:, 1], steps[:, 2:] / 50])
+    labels = (steps % 3).sum(axis=1) + random.normal(size=len(rows)) > 4
+    model = trained(rows, labels, rounds=20, **options)
+    scorer = load_scorer(saved(tmp_path, model=model))
+    assert bool(caplog.messages) == ("linear_tree" in options)
+    rows[:, 2] = random.integers(0, 80, len(rows)) / 100
+    assert_exact(scorer, [model], rows[:300])
+    assert not np.allclose(scorer.score(rows.astype(np.float32))[0], scorer.score(rows)[0])
 
 
 @pytest.mark.usefixtures("no_fallback")
@@ -177,7 +195,11 @@ def test_linear_trees_go_to_lightgbm_with_a_log_line(tmp_path, caplog, leaf_mode
 
 @pytest.mark.parametrize(
     ("module", "limit", "reason"),
-    [(forest, "MOST_LEAVES", "leaves"), (tables, "MOST_CHANNELS", "features")],
+    [
+        (forest, "MOST_LEAVES", "leaves"),
+        (forest, "MOST_CATEGORIES", "or more"),
+        (tables, "MOST_CHANNELS", "features"),
+    ],
 )
 def test_models_too_large_for_the_kernel_go_to_lightgbm(
     mixed, monkeypatch, caplog, module, limit, reason

@@ -49,6 +49,16 @@ def test_a_condition_holds_for_exactly_the_rows_that_its_text_describes(tmp_path
     assert 0 < sum(settled) < len(settled)
 
 
+def test_conditions_tell_apart_what_only_float64_does(tmp_path):
+    steps = np.random.default_rng(0).integers(0, 12, (500, 2))
+    features = np.column_stack([2**30 + steps[:, 0], 300_000 + steps[:, 1] / 100])
+    saved(tmp_path, a=trained(features, (steps % 3).sum(axis=1) > 2, names=["id", "amount"]))
+    paths = paths_of(tmp_path, features)
+    for condition in map(paths.trees.condition, range(len(paths.trees.tree))):
+        described = meets(paths.trees.text(condition), features, ["id", "amount"], [])
+        assert (paths.meeting(condition) == described).all()
+
+
 def test_conditions_read_as_a_person_would_write_them(tmp_path):
     trees = paths_of(payment_models(tmp_path), payments(1, 10)[0]).trees
     texts = [trees.text(trees.condition(node)) for node in range(len(trees.tree))]
@@ -65,6 +75,9 @@ def test_conditions_read_as_a_person_would_write_them(tmp_path):
     [
         (1200, "1,200"),
         (0.1, "0.1"),
+        (np.float32(0.1), "0.1"),
+        (2**24 + 1, "16,777,217"),
+        (1234567.89, "1,234,567.89"),
         (-0.0, "0"),
         (1e-20, "1e-20"),
         (np.inf, "inf"),
