@@ -34,6 +34,8 @@ class Columns:
     """By optional role, the column of its name that is a feature or an amount instead."""
     spare: tuple[str, ...] = ()
     """Those that have no use, and that `table.ignore` does not list."""
+    outside_scores: str | None = None
+    """The column of scores, where the models' features are read too."""
 
 
 def loose_name(name: str) -> str:
@@ -102,8 +104,7 @@ def assign_columns(
         features = [packed]
     else:
         features = _fitted(free, wanted, {roles[role] for role in inferred}, set(amounts))
-    if wanted or features:
-        roles.pop("scores", None)
+    scores = roles.pop("scores", None) if wanted or features else None
     if wanted and wanted.names and (len(features) != 1 or header.find(wanted.names[0])):
         features = header.models_features(wanted.names)
     used = {*features, *amounts}
@@ -118,7 +119,8 @@ def assign_columns(
     declared = frozenset(header.require(name, "table.categories") for name in settings.categories)
     used.update(roles.values())
     spare = tuple(name for name in free if name not in used)
-    return Columns(roles, tuple(features), declared, amounts, displaced, spare)
+    outside = scores if wanted and scores not in used else None
+    return Columns(roles, tuple(features), declared, amounts, displaced, spare, outside)
 
 
 def assign_label_columns(

@@ -6,12 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from producers.errors import InputError
 from producers.tables.chunks import EventChunk, FeatureSpec, LabelChunk
 from producers.tables.columns import Columns, assign_columns, assign_label_columns, named_roles
 from producers.tables.features import MatrixReader
 from producers.tables.fields import FieldReader, losses_of, texts_of
+from producers.tables.outside_scores import OutsideScores
 from producers.tables.reader import FRAME, blaming
 from producers.tables.scan import pages, rows_per_page
 from producers.tables.settings import TableSettings
@@ -42,6 +44,7 @@ def frame_events(
         matrix = MatrixReader(source, columns, settings.decimal, wanted, score_range)
         parts = pages(source, matrix.columns, rows_per_page(matrix.width))
         numbers = np.concatenate([matrix.read(page) for page in parts])
+        scores = numbers if matrix.holds_scores else _outside_scores(source, columns, settings)
     ids, keys = reader.identities(cells)
     times = np.array(cells["time"]) if "time" in reader.roles else np.full(len(ids), now)
     return EventChunk(
@@ -52,7 +55,7 @@ def frame_events(
         label_times=times,
         contexts=texts_of(cells, "context"),
         features=None if matrix.holds_scores else numbers,
-        scores=numbers if matrix.holds_scores else None,
+        scores=scores,
         baselines=texts_of(cells, "baseline"),
         amounts=reader.amounts_of(cells),
     )
@@ -97,9 +100,24 @@ def _read(
     roles = {role: name for role, name in columns.roles.items() if role not in unread}
     reader = FieldReader(source, replace(columns, roles=roles), settings)
     for role, problem in reader.unreadable.items():
-        # Once, since a program may pass a frame every second.
-        if (subject := (role, roles[role])) not in _warned:
-            _warned.add(subject)
-            log.warning("%s: %s", FRAME, problem)
+        _warn_once(role, roles[role], problem)
     parts = [pa.record_batch(reader.read(page)) for page in pages(source, reader.needed)]
     return reader, pa.concat_batches(parts)
+
+
+def _outside_scores(
+    source: FrameSource, columns: Columns, settings: TableSettings
+) -> NDArray[np.float64] | None:
+    outside = OutsideScores(source, columns.outside_scores, settings.decimal)
+    if outside.problem:
+        _warn_once("scores", settings.scores, outside.problem)
+    if not outside.width:
+        return None
+    return np.concatenate([outside.read(page) for page in pages(source, outside.columns)])
+
+
+def _warn_once(role: str, column: str, problem: str) -> None:
+    """A program may pass a frame every second."""
+    if (role, column) not in _warned:
+        _warned.add((role, column))
+        log.warning("%s: %s", FRAME, problem)

@@ -7,10 +7,12 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from producers.errors import InputError
 from producers.messages.times import EARLIEST
@@ -25,6 +27,7 @@ from producers.tables.columns import assign_columns
 from producers.tables.features import MatrixReader
 from producers.tables.fields import FieldReader, losses_of, texts_of
 from producers.tables.formats import open_source
+from producers.tables.outside_scores import OutsideScores
 from producers.tables.scan import Page, pages, rows_per_page
 from producers.tables.settings import TableSettings
 from producers.tables.sorting import sorted_by_time
@@ -53,7 +56,8 @@ def open_table(
     """A path or a data frame. Without `wanted`, it gives its scores, or else all features.
 
     `fields` are the names in the cost formulas, whose columns become the chunks' `amounts`.
-    Scores must lie in `score_range`, or be probabilities, and come as they are written.
+    Scores come as they are written. Without features beside them, they must lie in `score_range`,
+    or be probabilities.
     """
     with ExitStack() as stack:
         path = Path(given) if isinstance(given, str | PathLike) else FRAME
@@ -96,6 +100,7 @@ class Table:
         self._label_spellings = commonest_spellings(labels)
         self._spare = columns.spare
         self._matrix = MatrixReader(source, columns, settings.decimal, wanted, score_range)
+        self._outside = OutsideScores(source, columns.outside_scores, settings.decimal)
 
         self.path = path
         self.rows = source.rows
@@ -115,7 +120,7 @@ class Table:
         self.categories = self._matrix.categories
         self.width = 0 if self._matrix.holds_scores else self._matrix.width
         self.dtype = self._matrix.dtype
-        self.score_width = self._matrix.width - self.width
+        self.score_width = self._outside.width if self.width else self._matrix.width
         self.synthetic = (source.schema.metadata or {}).get(b"boltzflow.synthetic") == b"true"
         self.classes: tuple[str, ...] = ()
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
@@ -123,7 +128,7 @@ class Table:
             self.classes = msgspec.json.decode(listed, type=tuple[str, ...])
         if settings.time and "time" not in self._roles:
             log.warning("%s has no column time (table.time): its rows are a second apart", path)
-        for problem in self._fields.unreadable.values():
+        for problem in filter(None, [*self._fields.unreadable.values(), self._outside.problem]):
             log.warning("%s: %s", path, problem)
         for name, signs in self._fields.mixed_currencies().items():
             log.warning(
@@ -153,7 +158,7 @@ class Table:
     def chunks(self) -> Iterator[EventChunk]:
         """Rows of equal time keep the file's order. Each call starts again."""
         size = rows_per_page(self._matrix.width)
-        needed = [*self._fields.needed, *self._matrix.columns]
+        needed = [*self._fields.needed, *self._matrix.columns, *self._outside.columns]
         batches = map(self._converted, pages(self._source, needed, size))
         with blaming(self.path):
             for batch in batches if self._in_order else sorted_by_time(batches):
@@ -182,15 +187,13 @@ class Table:
         return in_order, labels
 
     def _converted(self, page: Page) -> pa.RecordBatch:
-        numbers = pa.array(self._matrix.read(page).reshape(-1))
-        rows = pa.FixedSizeListArray.from_arrays(numbers, self._matrix.width)
-        return pa.record_batch(self._fields.read(page) | {"numbers": rows})
+        columns = {"features" if self.width else "scores": _as_lists(self._matrix.read(page))}
+        if self._outside.width:
+            columns["scores"] = _as_lists(self._outside.read(page))
+        return pa.record_batch(self._fields.read(page) | columns)
 
     def _chunk(self, batch: pa.RecordBatch) -> EventChunk:
         ids, keys = self._fields.identities(batch)
-        # Writable, because numba compiles a second version of a kernel for read-only arrays.
-        numbers = batch["numbers"].flatten().to_numpy(zero_copy_only=False, writable=True)
-        numbers = numbers.reshape(len(batch), -1)
         return EventChunk(
             ids=ids,
             keys=keys,
@@ -198,8 +201,8 @@ class Table:
             labels=_respelled(batch["label"], self._label_spellings),
             label_times=np.array(batch["label_time"].fill_null(batch["time"])),
             contexts=texts_of(batch, "context"),
-            features=numbers if self.width else None,
-            scores=numbers if self.score_width else None,
+            features=_as_matrix(batch["features"]) if self.width else None,
+            scores=_as_matrix(batch["scores"]) if self.score_width else None,
             baselines=_respelled(batch["baseline"], self._baseline_spellings)
             if self.has_baselines
             else None,
@@ -208,6 +211,16 @@ class Table:
             sources=texts_of(batch, "label_source"),
             weights=np.array(batch["label_weight"]) if "label_weight" in self._roles else None,
         )
+
+
+def _as_lists(matrix: NDArray[Any]) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.reshape(-1)), matrix.shape[1])
+
+
+def _as_matrix(lists: pa.Array) -> NDArray[Any]:
+    # Writable, because numba compiles a second version of a kernel for read-only arrays.
+    numbers: NDArray[Any] = lists.flatten().to_numpy(zero_copy_only=False, writable=True)
+    return numbers.reshape(len(lists), -1)
 
 
 def _respelled(values: pa.Array, spellings: dict[str, str]) -> list[str | None]:

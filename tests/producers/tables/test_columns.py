@@ -3,6 +3,7 @@
 from decimal import Decimal
 from uuid import UUID
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -179,3 +180,27 @@ def test_scores_on_a_named_scale_come_as_written(table, ends):
     frame = pa.table({"id": [1, 2], "scores": [5, 1000]})
     with pytest.raises(InputError, match=r"row 2, column scores: .*1000 is outside --score-range"):
         frame_events(frame, TableSettings(), None, 0, score_range=ends)
+
+
+@pytest.mark.parametrize(
+    ("cells", "scores"),
+    [
+        ([None, 7.5, 0.5], [[np.nan], [7.5], [0.5]]),
+        (["", "0,25", "NA"], [[np.nan], [0.25], [np.nan]]),
+        ([None, [0.1, None], []], [[np.nan, np.nan], [0.1, np.nan], [np.nan, np.nan]]),
+        (["[0.1, 1]", None, "[0 0]"], [[0.1, 1], [np.nan, np.nan], [0, 0]]),
+        ([[0.1], [0.1, 0.2], None], None),
+        (["high", "0.5", "low"], None),
+        ([None] * 3, None),
+    ],
+)
+def test_scores_beside_the_models_features_are_read_if_they_can_be(table, caplog, cells, scores):
+    path = table(id=[1, 2, 3], label=[0] * 3, scores=cells, size=[5, 6, 7])
+    with open_table(path, TableSettings(), FeatureSpec(1)) as source:
+        chunks = [next(source.chunks())]
+        assert source.score_width == (len(scores[0]) if scores else 0)
+    assert ("column scores is ignored" in caplog.text) == (scores is None)
+    chunks.append(frame_events(pq.read_table(path), TableSettings(), FeatureSpec(1), 0))
+    for chunk in chunks:
+        assert chunk.features.tolist() == [[5], [6], [7]]
+        np.testing.assert_equal(chunk.scores, scores)
