@@ -13,8 +13,9 @@ from producers.kafka.embedded import embedded_broker
 from producers.kafka.settings import KafkaSettings
 from tests.support.brokers import missing_for_apache_kafka, unique_topics
 from tests.support.compiling import compile_once
+from tests.support.registry import Apicurio, Registry
 from tests.support.shared_broker import shared_broker
-from tests.support.tools import unavailable
+from tests.support.tools import program, unavailable
 
 pytest_plugins = ["tests.support.skips"]
 
@@ -80,6 +81,17 @@ def kafka(request):
         address = request.getfixturevalue("apache_kafka").address
         group = f"tests-{uuid.uuid4().hex[:10]}"
         yield KafkaSettings(bootstrap_servers=address, group=group, connect_timeout="30s")
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    """The schema registry that all tests share, at `.url`. A test that stops one starts its own."""
+    if url := os.environ.get("TEST_REGISTRY"):
+        yield Registry(url)
+    else:
+        program("java"), program("mvn")
+        with Apicurio(tmp_path_factory.mktemp("registry")) as own:
+            yield own
 
 
 @pytest.fixture

@@ -1,0 +1,156 @@
+"""A message is a zero byte, four bytes of schema id, and a body that this schema describes."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from flows.codecs.features import Unusable
+from flows.codecs.schemas.client import Format, RegistryClient, RegistryUnavailable, Schema
+from flows.codecs.schemas.json_schema import read_json
+from flows.errors import JobError
+from flows.settings.registry import RegistrySettings
+
+Reader = Callable[[bytes], Any]
+PREFIX_BYTES = 5
+
+_NAMES = {"avro": "Avro", "protobuf": "Protobuf", "json": "JSON"}
+_MODULES = {"avro": "avro", "protobuf": "protobuf", "json": "json_schema"}
+_MOST_REFERENCES = 500
+_MOST_UNKNOWN = 100_000
+_UNKNOWN_SECONDS = 1.0
+_UNKNOWN_AT_ONCE, _UNKNOWN_PER_SECOND = 500, 50
+
+
+def document_reader(format: Format, registry: RegistrySettings) -> Reader:
+    """Turns a message into dicts and lists. It raises `Unusable` or `RegistryUnavailable`."""
+    if format != "json" and not registry.url:
+        raise JobError(f'format = "{format}" needs schema_registry.url')
+    _body_readers(format)
+    name, readers = _NAMES[format], dict[bytes, Reader]()
+    catalog = catalog_of(registry) if registry.url else None
+
+    def first_reader(prefix: bytes) -> Reader:
+        if len(prefix) < PREFIX_BYTES or prefix[0] or prefix[1] > 127:
+            reason = f"it is not {name} from a schema registry, which begins with 0 and a schema id"
+            raise Unusable("malformed", reason)
+        if not catalog:
+            return read_json
+        readers[prefix] = catalog.reader(int.from_bytes(prefix), format)
+        return readers[prefix]
+
+    def read(message: bytes) -> Any:
+        if format == "json" and message[:1] != b"\0":
+            reader: Reader = read_json
+        else:
+            prefix, message = message[:PREFIX_BYTES], message[PREFIX_BYTES:]
+            reader = readers.get(prefix) or first_reader(prefix)
+        try:
+            return reader(message)
+        except RecursionError:
+            raise Unusable("malformed", "it is nested too deeply") from None
+        except ValueError as error:
+            raise Unusable("malformed", f"it is not valid {name}: {error}") from None
+
+    return read
+
+
+class Catalog:
+    """The schemas that a process has fetched from one registry. An id never changes its schema."""
+
+    def __init__(self, registry: RegistrySettings) -> None:
+        self.client = RegistryClient(registry)
+        self._lock = threading.Lock()
+        self._schemas: dict[int, tuple[Schema, dict[str, str]]] = {}
+        self._readers: dict[int, Reader | str] = {}
+        """Or why there is none."""
+        self._unknown = _UnknownIds()
+
+    def format_of(self, schema_id: int) -> str:
+        with self._lock:
+            if schema_id not in self._schemas:
+                self._schemas[schema_id] = self._fetch(schema_id)
+        return self._schemas[schema_id][0].type.lower()
+
+    def reader(self, schema_id: int, format: Format) -> Reader:
+        """Of the bodies. It raises ValueError for one that does not fit the schema."""
+        if (found := self.format_of(schema_id)) != format:
+            reason = f'its schema {schema_id} is for format = "{found}", not "{format}"'
+            raise Unusable("unknown_schema", reason)
+        with self._lock:
+            if schema_id not in self._readers:
+                schema, imported = self._schemas[schema_id]
+                try:
+                    self._readers[schema_id] = _body_readers(format)(schema.text, imported)
+                except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as why:
+                    self._readers[schema_id] = f"its schema {schema_id} cannot be used: {why}"
+        if isinstance(reader := self._readers[schema_id], str):
+            raise Unusable("unknown_schema", reader)
+        return reader
+
+    def _fetch(self, schema_id: int) -> tuple[Schema, dict[str, str]]:
+        """With the text of each schema that it imports, directly or not, by name."""
+        self._unknown.check(schema_id)
+        if not (schema := self.client.schema(schema_id)):
+            raise self._unknown.add(schema_id, f"the registry has no schema {schema_id}")
+        imported, waiting = dict[str, str](), list(schema.references or ())
+        while waiting:
+            if (reference := waiting.pop()).name in imported:
+                continue
+            if len(imported) == _MOST_REFERENCES:
+                reason = f"its schema {schema_id} has over {_MOST_REFERENCES} references"
+                raise self._unknown.add(schema_id, reason)
+            if not (other := self.client.referenced(reference)):
+                lacking = f"version {reference.version} of {reference.subject}"
+                reason = f"its schema {schema_id} refers to {lacking}, which the registry lacks"
+                raise self._unknown.add(schema_id, reason)
+            imported[reference.name] = other.text
+            waiting += other.references or ()
+        return schema, imported
+
+
+class _UnknownIds:
+    """Keeps bad ids from flooding the registry. No id is refused unless the registry denied it.
+
+    Denials are soon forgotten, since the registry may give the id to its next schema.
+    """
+
+    def __init__(self) -> None:
+        self._reasons: dict[int, str] = {}
+        self._forget_at = self._paid_until = 0.0
+
+    def check(self, schema_id: int) -> None:
+        """Returns if the registry is to be asked."""
+        now = time.monotonic()
+        if now > self._forget_at or len(self._reasons) > _MOST_UNKNOWN:
+            self._reasons.clear()
+        if reason := self._reasons.get(schema_id):
+            raise Unusable("unknown_schema", reason)
+        if self._paid_until - now > _UNKNOWN_AT_ONCE / _UNKNOWN_PER_SECOND:
+            # The same messages will be tried again, and must get further each time.
+            self._forget_at = math.inf
+            raise RegistryUnavailable(
+                "many messages name schemas that the schema registry does not have, so it is "
+                f"asked about only {_UNKNOWN_PER_SECOND} a second"
+            )
+
+    def add(self, schema_id: int, reason: str) -> Unusable:
+        now = time.monotonic()
+        self._reasons[schema_id], self._forget_at = reason, now + _UNKNOWN_SECONDS
+        self._paid_until = max(self._paid_until, now) + 1 / _UNKNOWN_PER_SECOND
+        return Unusable("unknown_schema", reason)
+
+
+catalog_of = cache(Catalog)
+
+
+def _body_readers(format: Format) -> Callable[[str, dict[str, str]], Reader]:
+    """A format's library is loaded only by those who use it."""
+    try:
+        return import_module(f"{__package__}.{_MODULES[format]}").body_reader  # type: ignore[no-any-return]
+    except ModuleNotFoundError as error:
+        advice = f"pip install 'boltzflow[{format}]'"
+        raise JobError(f"{_NAMES[format]} needs the module {error.name}: {advice}") from None
