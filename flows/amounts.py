@@ -3,7 +3,7 @@
 import numpy as np
 
 from flows.settings.setup import Setup
-from learners.arrays import Floats, Floats32
+from learners.arrays import Floats, Reals
 from learners.costs import CostModel
 from learners.engine.inputs import Events, Scores
 from learners.engine.scoring import NO_SCORE, are_numbers
@@ -27,7 +27,7 @@ def other_fields(costs: CostModel, features: FeatureSet | None) -> list[str]:
 
 
 def table_amounts(
-    costs: CostModel, features: FeatureSet | None, rows: Floats32, others: Floats | None
+    costs: CostModel, features: FeatureSet | None, rows: Reals, others: Floats | None
 ) -> Floats | None:
     """[event, field]. `others` has the columns of `other_fields`."""
     if not (columns := feature_columns(costs, features)):
@@ -37,9 +37,21 @@ def table_amounts(
     return np.column_stack(parts)
 
 
-def as_written(features: Floats32) -> Floats:
-    """12.34 again, and not the 12.340000152 that float32 holds."""
-    return features.astype(str).astype(np.float64)
+def as_written(features: Reals) -> Floats:
+    """12.34 again, where float32 has made it 12.340000152.
+
+    It goes by the value, since a batch or a table may widen float32 to float64.
+    """
+    with np.errstate(over="ignore", invalid="ignore"):
+        amounts = features.astype(np.float64)
+        rounded = (amounts.astype(np.float32) == amounts) & (amounts.round(2) != amounts)
+    amounts[rounded] = shortest_decimals(amounts[rounded])
+    return amounts
+
+
+def shortest_decimals(features: Reals) -> Floats:
+    """The shortest that give the same float32."""
+    return features.astype(np.float32).astype(str).astype(np.float64)
 
 
 def refusals(setup: Setup, events: Events, scores: Scores) -> dict[int, tuple[str, str]]:

@@ -53,6 +53,10 @@ class Rows(NamedTuple):
     """The learner's note of when it learned this row's label, for a later correction."""
 
 
+WRITTEN = "belief", "risk", "probabilities", "action", "expert"
+"""The columns of `Rows` in which a learner gives its decision."""
+
+
 class Feedback(NamedTuple):
     """The batch's labels, each matched to its row."""
 

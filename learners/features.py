@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from learners.arrays import Floats32
+from learners.arrays import Floats32, Reals
 
 
 class FeatureSet(msgspec.Struct, frozen=True):
@@ -61,7 +61,7 @@ class Conversion:
         """By column of the target, that of the source or -1."""
         self._is_same = not self._codes and np.array_equal(columns, np.arange(source.width))
 
-    def __call__(self, rows: Floats32) -> Floats32:
+    def __call__(self, rows: Reals) -> Reals:
         if self._is_same:
             return rows
         converted = rows.take(self.columns, axis=1)

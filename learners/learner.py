@@ -30,6 +30,7 @@ class Learner(ABC):
     backtest_only: ClassVar[bool] = False
     takes_lineups: ClassVar[bool] = False
     """Whether several sets of models can decide together, so that a swap forgets nothing."""
+    takes_outside_scores: ClassVar[bool] = False
     earlier_defaults: ClassVar[Mapping[int, Mapping[str, Any]]] = {}
     """By the `RULES` number that changed them, the options that were the defaults before."""
 
@@ -43,7 +44,7 @@ class Learner(ABC):
     """What is saved with each decision, such as `{"votes": np.dtype((np.uint8, (12,)))}`."""
     uses_leaves: bool = False
     input_fields: Mapping[str, np.dtype[Any]] = {}
-    """What the other models of a lineup say of an event. It comes with the decision context."""
+    """What other classifiers than the deployed models say. It comes with the decision context."""
 
     @abstractmethod
     def process(self, batch: Batch) -> None:

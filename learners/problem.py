@@ -9,6 +9,8 @@ from learners.arrays import Floats
 from learners.costs import CostModel
 from learners.features import FeatureSet
 
+OUTSIDE_SCORES = "outside_scores"
+"""A learner's input: [row, classifier, label], and zero where an event lacks a score."""
 FeedbackKind = Literal["full", "selective", "chargeback", "bandit"]
 MOST_DEPLOYED = 3
 """How many of the user's sets of models can decide together. A challenger comes on top."""
@@ -83,6 +85,8 @@ class Problem:
     partitions: int = 1
     """Among how many engines the keys are divided."""
     lineup: Lineup = Lineup()
+    outside: int = 0
+    """How many other classifiers' scores an event can carry beside its features."""
 
     @property
     def is_sampled(self) -> bool:

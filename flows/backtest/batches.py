@@ -84,16 +84,16 @@ def without_refused(setup: Setup, batch: TableBatch, set_aside: SetAside) -> Tab
 def events_of(setup: Setup, chunk: EventChunk, given: FeatureSet | None = None) -> Events:
     """`given` are the chunk's features, if they may not be those of the set-up."""
     count = len(chunk)
-    scores = (
-        np.full((count, setup.score_width), np.nan)
-        if chunk.scores is None
-        else setup.probabilities(chunk.scores)
-    )
-    if chunk.scores is not None and not (fits := are_probabilities(setup.problem, scores)).all():
-        raise JobError(f"event {chunk.ids[fits.argmin()]:.100}: {not_probabilities(setup)}")
+    scores, outside = np.full((count, setup.score_width), np.nan), None
+    if chunk.scores is not None and chunk.features is None:
+        scores = setup.probabilities(chunk.scores)
+        if not (fits := are_probabilities(scores, setup.problem.labels).all(axis=1)).all():
+            raise JobError(f"event {chunk.ids[fits.argmin()]:.100}: {not_probabilities(setup)}")
+    elif chunk.scores is not None and setup.outside.fits(chunk.scores.shape[1]):
+        outside = setup.outside.probabilities(chunk.scores)
     features = np.empty((count, 0), np.float32) if chunk.features is None else chunk.features
     contexts = setup.context_indices(chunk.contexts or [None] * count)
-    events = Events(chunk.ids, chunk.keys, chunk.times, contexts, features, scores)
+    events = Events(chunk.ids, chunk.keys, chunk.times, contexts, features, scores, outside=outside)
     if given and setup.features and given != setup.features:
         events = events._replace(features=Conversion(given, setup.features)(features))
     return events._replace(

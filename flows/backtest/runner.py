@@ -65,6 +65,8 @@ def run_backtest(
             open_table(given, settings.table, wanted, fields, settings.models.score_range)
         )
         setups = learner_setups(settings, scorers, table, learners)
+        ignored: list[str] = []
+        setups[0].outside.warn = ignored.append
         stream = timeline(
             table, label_delay, missing_share=missing_labels, seed=settings.decisions.seed
         )
@@ -107,7 +109,7 @@ def run_backtest(
         replay.set_aside,
         replay.named_baselines,
         blanks,
-        setups[0].warnings(len(runs[0].engines)) + schedule.warnings(setups[0]),
+        setups[0].warnings(len(runs[0].engines)) + schedule.warnings(setups[0]) + ignored,
         learned,
         replay.blocks.finish(),
     )

@@ -53,6 +53,8 @@ def learner_setups(
     if setups[0].retrains:
         setups.append(resolve_setup(replace(first, retrain=settings.retrain), scorer))
     setups += [resolve_setup(_for_learner(settings, name), scorer) for name in names[1:]]
+    if setups[0].infers_outside:
+        setups = [one.with_precomputed(one.classifiers_of(table.score_width)) for one in setups]
     check_table(setups[0], table.path, table.label_values, table.score_width)
     if all(setup.learner != REFERENCE for setup in setups):
         # It cannot run on every problem, and nobody asked for it.
@@ -90,7 +92,7 @@ def check_table(setup: Setup, table: Path, labels: Iterable[str], score_width: i
                 f"{', '.join(setup.vocabulary.labels)}; list the labels in the models' order as "
                 "the setting decisions.labels"
             )
-    if score_width and score_width != setup.score_width:
+    if not setup.scorer and score_width and score_width != setup.score_width:
         raise JobError(
             f"{table} has {score_width} scores a row, but {setup.problem.models} models "
             f"of {setup.problem.labels} classes give {setup.score_width}; check the settings "

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from flows.errors import JobError
+from flows.settings.models import load_with
 from flows.settings.setup import Setup
 from flows.settings.tree import Settings
-from learners.classifiers.scorer import Scorer, load_scorer, read_features
+from learners.classifiers.scorer import Scorer, read_features
 from learners.features import FeatureSet, union
 from producers.errors import InputError
 from producers.messages.times import iso_time, milliseconds
@@ -52,8 +53,8 @@ class SwapSchedule:
 
     def due(self, time: int) -> Iterator[tuple[Path, Scorer]]:
         while self._waiting and self._waiting[0][0] <= time:
-            folder, models = self._waiting.popleft()[1], self._models
-            yield folder, load_scorer(folder, leaf_model=models.leaf_model, threads=models.threads)
+            folder = self._waiting.popleft()[1]
+            yield folder, load_with(self._models, folder)
 
     def warnings(self, setup: Setup) -> list[str]:
         """Once the stream has ended."""

@@ -1,7 +1,6 @@
 """`boltzflow replay`."""
 
 import logging
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -63,10 +62,10 @@ def replay(
     pace = Pace(speed_up, rate)
     scorer = wanted = None
     if settings.models.path:
+        from flows.settings.models import load_with
         from flows.settings.setup import wanted_features
-        from learners.classifiers.scorer import load_scorer
 
-        scorer = load_scorer(Path(settings.models.path))
+        scorer = load_with(settings.models, settings.models.path)
         wanted = wanted_features(scorer.features)
     fields = _cost_fields(settings, scorer) if scorer else []
     with open_table(table, settings.table, wanted, fields, settings.models.score_range) as source:
@@ -140,7 +139,7 @@ def _cost_fields(settings: Settings, scorer: "Scorer") -> list[str]:
     from flows.amounts import other_fields
     from producers.messages.formats import EVENT_FIELDS
 
-    fields = other_fields(_vocabulary(settings, scorer).costs, scorer.features if scorer else None)
+    fields = other_fields(_vocabulary(settings, scorer).costs, scorer.features)
     return [field for field in fields if field not in EVENT_FIELDS]
 
 

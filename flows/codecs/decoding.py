@@ -14,23 +14,32 @@ import numpy as np
 from flows.codecs.features import FeatureReader, Unusable
 from flows.codecs.fields import AmountReader
 from flows.settings.setup import Setup
-from learners.arrays import Floats, Floats32, Ints
+from learners.arrays import Floats, Ints, Reals
 from learners.batch import COST_ONLY, NO_LABEL
 from learners.engine.inputs import NO_TIMESTAMP, Events, Labels
 from learners.engine.scoring import are_probabilities
 from producers.errors import InputError
 from producers.messages import formats
-from producers.messages.formats import BINARY_MARK, BINARY_PREFIX, DEFAULT_KEY, Event, Header, Label
+from producers.messages.formats import (
+    BINARY_MARK,
+    BINARY_PREFIX,
+    DEFAULT_KEY,
+    BinaryHeader,
+    Event,
+    Header,
+    Label,
+)
 from producers.messages.times import EARLIEST, LATEST, milliseconds
 
 _MAX_REASON = 500
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InputError)
 _STRING_OR_NONFINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity', re.DOTALL)
-# Beyond float32, a feature becomes infinite.
+_INFINITE = 1e308
+"""JSON has no infinity, so a feature of this size stands for one."""
 _AS_FEATURES = {b"NaN": b"null", b"Infinity": b"1e308", b"-Infinity": b"-1e308"}
 _AS_MISFITS = dict.fromkeys(_AS_FEATURES, b"{}")
 """No field that we read takes an object, except the features."""
-_Message = TypeVar("_Message", Header, Event, Label)
+_Message = TypeVar("_Message", BinaryHeader, Event, Label)
 
 
 class Rejection(NamedTuple):
@@ -67,12 +76,13 @@ def _decoder(kind: type[_Message], lenient: str) -> Callable[[bytes], _Message]:
     return decode_leniently
 
 
-_decode_header, _decode_event = _decoder(Header, "baseline"), _decoder(Event, "baseline")
+_decode_header, _decode_event = _decoder(BinaryHeader, "baseline"), _decoder(Event, "baseline")
 _decode_label = _decoder(Label, "source")
-_decode_plain_header = msgspec.json.Decoder(Header).decode
+_decode_plain_header = msgspec.json.Decoder(BinaryHeader).decode
 _decode_plain_label = msgspec.json.Decoder(Label).decode
 _decode_identity = msgspec.json.Decoder(_Identity).decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_scores = msgspec.json.Decoder(formats.Scores).decode
 _label_form = attrgetter("label", "retract", "version", "cost")
 
 
@@ -87,23 +97,19 @@ class Decoder:
         self._setup = setup
         self._features = FeatureReader(setup.scorers, setup.settings.events)
         self._amounts = AmountReader(setup) if setup.problem.costs.fields else None
+        self._rounds = setup.engine.rules < 3
 
     def events(
         self, messages: Sequence[bytes], timestamp: Callable[[int], int]
     ) -> tuple[Events, dict[int, Rejection]]:
-        count, width = len(messages), self._features.width
+        count = len(messages)
         scores = np.full((count, self._setup.score_width), np.nan)
         rejections: dict[int, Rejection] = {}
-        if plain := self._plain_binary(messages):
-            headers, features = plain
-        else:
-            features, headers = np.zeros((count, width), np.float32), []
-            for row, message in enumerate(messages):
-                try:
-                    headers.append(self._event(message, features[row], scores[row]))
-                except (Unusable, *_UNREADABLE) as error:
-                    header, rejections[row] = _rejected("event", message, error)
-                    headers.append(header)
+        # A cast may overflow, or meet a signalling NaN.
+        with np.errstate(over="ignore", invalid="ignore"):
+            plain = self._plain_binary(messages)
+            headers, features = plain or self._one_by_one(messages, scores, rejections)
+            features = features.astype(np.float32, copy=False) if self._rounds else features
         timestamps = _timestamps(timestamp, count)
         ids, keys, times = _identities("event", headers, timestamps, rejections)
         contexts = self._setup.context_indices([header.context for header in headers])
@@ -115,7 +121,8 @@ class Decoder:
             )
             events = events._replace(amounts=amounts)
         baselines = self._setup.baseline_indices([header.baseline for header in headers])
-        return events._replace(baselines=baselines), rejections
+        outside = self._outside(headers, scores)
+        return events._replace(baselines=baselines, outside=outside), rejections
 
     def labels(
         self, messages: Sequence[bytes], timestamp: Callable[[int], int]
@@ -145,7 +152,34 @@ class Decoder:
         columns = np.array(values, np.int64), costs, timestamps, losses, ranks
         return Labels(ids, keys, times, *columns), rejections
 
-    def _plain_binary(self, messages: Sequence[bytes]) -> tuple[list[Header], Floats32] | None:
+    def _one_by_one(
+        self, messages: Sequence[bytes], scores: Floats, rejections: dict[int, Rejection]
+    ) -> tuple[Sequence[Header], Reals]:
+        features, headers = np.zeros((len(messages), self._features.width)), []
+        for row, message in enumerate(messages):
+            try:
+                headers.append(self._event(message, features[row], scores[row]))
+            except (Unusable, *_UNREADABLE) as error:
+                header, rejections[row] = _rejected("event", message, error)
+                headers.append(header)
+        features[abs(features) >= _INFINITE] *= np.inf
+        return headers, features
+
+    def _outside(self, headers: Sequence[Header], instead: Floats) -> Floats | None:
+        """`instead` has the scores of the events that came without features."""
+        outside = self._setup.outside
+        given = np.full((len(headers), outside.width), np.nan)
+        for row, header in enumerate(headers):
+            scores = getattr(header, "scores", None)
+            if (scores or scores == 0) and math.isnan(instead[row, 0]):
+                try:
+                    if (numbers := _flat(scores)) and outside.fits(len(numbers)):
+                        given[row] = numbers
+                except _UNREADABLE:
+                    outside.note_unreadable()
+        return outside.probabilities(given)
+
+    def _plain_binary(self, messages: Sequence[bytes]) -> tuple[Sequence[Header], Reals] | None:
         """The headers and all features at once, if every message is a faultless binary event."""
         start = BINARY_PREFIX.size
         size = (
@@ -166,12 +200,14 @@ class Decoder:
             for version, _ in forms:
                 _check_version(version)
             order, *others = {self._features.order(size // 4, layout) for _, layout in forms}
-        except (Unusable, *_UNREADABLE):
+            numbers = bytearray().join([message[-size:] for message in messages])
+            rows = np.frombuffer(numbers, "<f4").reshape(len(messages), size // 4)
+            features = formats.with_float64(rows, [header.float64 for header in headers])
+        except (Unusable, ValueError, *_UNREADABLE):
             return None
         if others or max(map(len, texts)) >> 16:
             return None
-        numbers = bytearray().join([message[-size:] for message in messages])
-        return headers, order.convert(np.frombuffer(numbers, "<f4").reshape(len(messages), -1))
+        return headers, order.convert(features)
 
     def _plain_labels(
         self, messages: Sequence[bytes]
@@ -198,15 +234,11 @@ class Decoder:
             _check_version(message[1])
             header = _decode_header(text)
             _check_version(header.version)
-            features[:] = self._features.from_bytes(numbers, header.layout)
+            features[:] = self._features.from_bytes(numbers, header.layout, header.float64)
             return header
-        try:
-            event = _decode_event(message)
-        except msgspec.DecodeError:
-            event = _nonfinite_event(message)
+        event = _json_event(message)
         _check_version(event.version)
-        has_features = bytes(memoryview(event.features)[:4]) not in (b"", b"null")
-        if has_features and (self._setup.scorer or event.scores is None):
+        if _has_features(event) and (self._setup.scorer or event.scores is None):
             features[:] = self._features.from_json(event.features, event.layout)
         elif event.scores is not None:
             scores[:] = self._precomputed(event.scores)
@@ -214,15 +246,13 @@ class Decoder:
             raise Unusable("malformed", "it has neither features nor scores")
         return event
 
-    def _precomputed(self, given: list[float | list[float]] | float) -> Floats:
-        parts = given if isinstance(given, list) else [given]
-        flat = [one for part in parts for one in (part if isinstance(part, list) else [part])]
-        if len(flat) != self._setup.score_width:
+    def _precomputed(self, given: formats.Scores) -> Floats:
+        if len(flat := _flat(given)) != self._setup.score_width:
             hint = "" if self._setup.scorer else " (setting models.precomputed)"
             wanted = self._setup.score_width
             raise Unusable("wrong_width", f"{len(flat):,} scores, but the job needs {wanted}{hint}")
         scores = self._setup.probabilities(np.array([flat], np.float64))
-        if not are_probabilities(self._setup.problem, scores)[0]:
+        if not are_probabilities(scores, self._setup.problem.labels).all():
             raise Unusable("malformed", not_probabilities(self._setup))
         return np.asarray(scores[0])
 
@@ -284,13 +314,30 @@ def is_label(message: bytes) -> bool:
 
 
 def classifiers_behind(events: Iterable[bytes], setup: Setup) -> int:
-    """How many classifiers' scores most of these events carry; 1 if none has any."""
+    """How many classifiers' scores most of these events carry: with models, beside their features.
+
+    If none has any, that is 1 without models, and else 0.
+    """
     counts = Counter[int]()
-    for message in events:
-        with suppress(ValueError, RecursionError):
-            if (scores := _decode_event(message).scores) is not None:
-                counts[np.size(scores) // setup.scores_per_model] += 1
-    return min(max(counts, key=counts.__getitem__, default=1), 1000) or 1
+    for message in (one for one in events if b'"scores"' in one):
+        with suppress(Unusable, *_UNREADABLE):
+            is_binary = message[0] == BINARY_MARK
+            event = _decode_header(_binary_parts(message)[0]) if is_binary else _json_event(message)
+            has_features = not isinstance(event, Event) or _has_features(event)
+            if (has_features if setup.scorer else not is_binary) and (flat := _flat(event.scores)):
+                counts[len(flat)] += 1
+    return setup.classifiers_of(max(counts, key=counts.__getitem__, default=0))
+
+
+def _flat(scores: formats.Scores | msgspec.Raw) -> list[float | None]:
+    if isinstance(scores, msgspec.Raw):
+        scores = _decode_scores(scores) if scores else None
+    parts = scores if isinstance(scores, list) else [] if scores is None else [scores]
+    return [one for part in parts for one in (part if isinstance(part, list) else [part])]
+
+
+def _has_features(event: Event) -> bool:
+    return bytes(memoryview(event.features)[:4]) not in (b"", b"null")
 
 
 def _replaced(message: bytes, words: dict[bytes, bytes]) -> bytes:
@@ -300,11 +347,14 @@ def _replaced(message: bytes, words: dict[bytes, bytes]) -> bytes:
     return _STRING_OR_NONFINITE.sub(lambda found: words.get(found[0], found[0]), message)
 
 
-def _nonfinite_event(message: bytes) -> Event:
-    """Elsewhere than in the features, a NaN would pass for a field that was left out."""
-    event = _decode_event(_replaced(message, _AS_FEATURES))
+def _json_event(message: bytes) -> Event:
     try:
-        _decode_event(_replaced(message, _AS_MISFITS))
+        return _decode_event(message)
+    except msgspec.DecodeError:
+        event = _decode_event(_replaced(message, _AS_FEATURES))
+    # Elsewhere than in features and outside scores, a NaN would pass for a field that is left out.
+    try:
+        (_decode_header if _has_features(event) else _decode_event)(_replaced(message, _AS_MISFITS))
     except msgspec.ValidationError:
         raise Unusable("malformed", "only a feature may be NaN or Infinity") from None
     return event

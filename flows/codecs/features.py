@@ -7,10 +7,10 @@ import msgspec
 import numpy as np
 
 from flows.settings.mapping import EventMapping
-from learners.arrays import Floats32
+from learners.arrays import Reals
 from learners.classifiers.scorers import Scorers
 from learners.features import Conversion, FeatureSet
-from producers.messages.formats import comparable_name, layout_digest
+from producers.messages.formats import comparable_name, layout_digest, with_float64
 from producers.tables.cells import folded
 
 Value = float | bool | str | None
@@ -93,12 +93,13 @@ class FeatureReader:
             "wrong_width", f"{width:,} features, but the models need {fitting[0].width:,}"
         )
 
-    def from_bytes(self, numbers: bytes, layout: int | None) -> Floats32:
+    def from_bytes(self, numbers: bytes, layout: int | None, exact: bytes | None = None) -> Reals:
         if len(numbers) % 4:
             raise Unusable("malformed", f"{len(numbers):,} bytes are no whole number of float32")
-        return self.order(len(numbers) // 4, layout).convert(np.frombuffer(numbers, "<f4")[None])
+        order = self.order(len(numbers) // 4, layout)
+        return order.convert(with_float64(np.frombuffer(numbers, "<f4")[None], [exact]))
 
-    def from_json(self, raw: msgspec.Raw, layout: int | None) -> Floats32:
+    def from_json(self, raw: msgspec.Raw, layout: int | None) -> Reals:
         opening = bytes(memoryview(raw)[:1])
         if opening == b'"':
             return self.from_bytes(_decode_base64(raw), layout)
@@ -135,11 +136,9 @@ class FeatureReader:
             raise Unusable("wrong_width", reason)
 
     @staticmethod
-    def _numbers(values: list[Value]) -> Floats32:
+    def _numbers(values: list[Value]) -> Reals:
         try:
-            # Beyond float32, a number becomes infinite, which still takes the right branches.
-            with np.errstate(over="ignore"):
-                return np.array(values, np.float32)
+            return np.array(values, np.float64)
         except ValueError as error:
             raise Unusable("malformed", f"a feature is not a number: {error}") from None
 

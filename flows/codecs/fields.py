@@ -6,9 +6,9 @@ from contextlib import suppress
 import msgspec
 import numpy as np
 
-from flows.amounts import as_written, feature_columns
+from flows.amounts import as_written, feature_columns, shortest_decimals
 from flows.settings.setup import Setup
-from learners.arrays import Floats, Floats32
+from learners.arrays import Floats, Reals
 from producers.messages.formats import comparable_name
 
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -23,12 +23,13 @@ class AmountReader:
     def __init__(self, setup: Setup) -> None:
         self._fields = setup.problem.costs.fields
         self._columns = feature_columns(setup.problem.costs, setup.features)
+        self._as_written = as_written if setup.engine.rules >= 3 else shortest_decimals
 
     def read(
         self,
         text_of: Callable[[int], bytes],
         rows: Sequence[int],
-        features: Floats32,
+        features: Reals,
         scores: Floats,
     ) -> Floats:
         """[event, field], for these rows. `text_of` gives a row's JSON."""
@@ -37,7 +38,7 @@ class AmountReader:
         has_features = np.isnan(scores[:, 0])
         for place, column in enumerate(self._columns):
             if column is not None:
-                amounts[has_features, place] = as_written(features[has_features, column])
+                amounts[has_features, place] = self._as_written(features[has_features, column])
         for row in rows:
             event = {}
             with suppress(*_UNREADABLE):

@@ -35,10 +35,10 @@ from flows.messages import Decision, Outcome
 from flows.processor import MicroBatch
 from flows.reasons import Explainer, Reasons
 from flows.settings.loading import Tables
+from flows.settings.models import load_with
 from flows.settings.setup import DEFAULT_MAX_KEYS, Setup, wanted_features
 from flows.settings.tree import Settings
 from flows.state.folder import check_fit, new_identity
-from learners.classifiers.scorer import load_scorer
 from learners.engine.scoring import NO_SCORE, are_numbers
 from learners.errors import DamageError
 from learners.features import FeatureSet
@@ -137,7 +137,7 @@ class Engine:
         baseline: str | int | None = None,
         fields: Mapping[str, Any] | None = None,
     ) -> Decision:
-        """Choose an event's action, from its features or from your own classifiers' scores.
+        """Choose an event's action, from its features, your own classifiers' scores, or both.
 
         Features are a dict or a frame's row, by name, or an array in the models' order. `time` is
         a `datetime`, ISO 8601 or epoch milliseconds, and defaults to the present. `baseline` is
@@ -186,8 +186,8 @@ class Engine:
     def decide_many(self, frame: object) -> pa.Table:
         """Decide on each row of a pandas, Polars or Arrow table, in order.
 
-        It needs a column `id`, and the features or `scores`; `key`, `time` and `baseline` are
-        optional. A `label` is not read. Returns a row per event. If any row is bad, none is
+        It needs a column `id`, and the features, `scores` or both; `key`, `time` and `baseline`
+        are optional. A `label` is not read. Returns a row per event. If any row is bad, none is
         decided.
         """
         setup = self._partition.setup
@@ -197,7 +197,7 @@ class Engine:
 
         def batch() -> MicroBatch:
             width = 0 if events.scores is None else events.scores.shape[1]
-            self._partition.expect_scores(max(1, width // setup.scores_per_model))
+            self._partition.expect_scores(setup.classifiers_of(width))
             check_table(current := self._partition.setup, FRAME, (), width)
             return self._partition.batch_of(events_of(current, events, features))
 
@@ -227,17 +227,19 @@ class Engine:
         key: str | int = DEFAULT_KEY,
         context: str | int | None = None,
         id: str | int = "to explain",
+        scores: ArrayLike | None = None,
     ) -> Reasons:
         """What drives the models' score for these features, and what the key's learner now adds.
 
         It returns plain data, which prints as text, and changes nothing. It can take seconds, but
         other threads wait only while the labels are read. `id` only chooses the key's shard.
+        `scores` are the event's outside scores.
         """
         setup = self._partition.setup
         if not setup.scorer:
             raise InputError("reasons in features need the models: make the Engine with them")
         event = self._build.event(
-            id, by_name(features, setup.features, ()), None, key, None, context
+            id, by_name(features, setup.features, ()), scores, key, None, context
         )
         with self._lock, as_input_errors():
             batch = self._partition.decode([event.value], [], np.zeros(1, np.int64))
@@ -262,7 +264,7 @@ class Engine:
         with as_input_errors():
             if not (old := self._partition.setup.scorer):
                 raise InputError("a swap needs an Engine that was made with models")
-            new = load_scorer(Path(models), leaf_model=given.leaf_model, threads=given.threads)
+            new = load_with(given, Path(models))
             if not alone:
                 check_features(new, old, Path(models))
             with self._lock:

@@ -14,6 +14,7 @@ from flows.codecs.decoding import Rejection, classifiers_behind
 from flows.lineup.changes import swapped
 from flows.lineup.local import LocalReviewer
 from flows.lineup.resuming import start_warm
+from flows.outside_room import with_outside_room
 from flows.processor import MicroBatch, Processor
 from flows.settings.setup import Setup, check_streaming, load_setup
 from flows.settings.tree import Settings
@@ -48,7 +49,7 @@ def prepare(settings: Settings) -> tuple[Setup, WarmStart | None]:
     setup = setup.keeping(is_shared(source))
     if setup.infers_classifiers:
         setup = setup.with_precomputed(classifiers_in(source))
-    warm = start_warm(source, setup)
+    warm = start_warm(source, with_outside_room(setup))
     return warm.setup, warm
 
 
@@ -70,6 +71,8 @@ class LocalPartition:
         setup = setup.keeping(checkpoint.engine.sharing) if checkpoint else setup
         if checkpoint and self._counts_scores:
             setup = setup.with_precomputed(checkpoint.engine.policies[0].spec.models)
+        elif checkpoint:
+            setup = with_outside_room(setup, [checkpoint])
         self._open(setup, checkpoint.engine if checkpoint else None)
 
     @property
@@ -77,8 +80,10 @@ class LocalPartition:
         return self.processor.setup
 
     def expect_scores(self, classifiers: int) -> None:
-        """Without models, the first event that is decided settles how many scores events carry."""
-        if self._is_unsettled and classifiers != self.setup.problem.models:
+        """The first event that has scores settles how many events carry."""
+        if classifiers and self.setup.infers_outside:
+            self.processor.swap(self.setup.with_precomputed(classifiers))
+        elif self._is_unsettled and classifiers != self.setup.problem.models:
             has_labels = self._position.labels > 0
             saved = self.processor.engine.snapshot() if has_labels else None
             self.store = self.store if has_labels else MemoryStore()
@@ -102,7 +107,7 @@ class LocalPartition:
 
     def decode(self, events: Sequence[bytes], labels: Sequence[bytes], before: Ints) -> MicroBatch:
         """By event, `before` counts the labels that precede it."""
-        if events and self._is_unsettled:
+        if events and (self._is_unsettled or self.setup.infers_outside):
             self.expect_scores(classifiers_behind(events, self.setup))
         codec, written = self.processor.codec, now()
         return MicroBatch(

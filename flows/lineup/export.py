@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from flows.errors import JobError
-from learners.arrays import Floats32
+from learners.arrays import Reals
 from learners.engine.hashing import key_and_id
 from learners.features import FeatureSet, union
 from learners.retraining.examples import Block, ExampleReader
@@ -52,8 +52,16 @@ def export_examples(
     roles = "id", "key", "time", "label", "label_time", "label_weight"
     renamed = {role: f"boltzflow_{role}" for role in roles if loose_name(role) in taken}
     names = [renamed.get(role, role) for role in roles]
+
+    def blocks() -> Iterator[tuple[Block, Reals]]:
+        return (
+            (block, block.features(features)) for one, own in pairs for block in one.blocks(own)
+        )
+
+    # A first pass, since all of a file's batches have one type.
+    kind = np.float64 if any(rows.dtype == np.float64 for _, rows in blocks()) else np.float32
     batches = (
-        _batch(block, features, labels, names) for one, own in pairs for block in one.blocks(own)
+        _batch(block, rows.astype(kind), features, labels, names) for block, rows in blocks()
     )
     _write(out, batches, labels)
     return Exported(events, labelled - events, renamed)
@@ -71,7 +79,7 @@ def _all_features(pairs: list[tuple[ExampleReader, np.ndarray]]) -> FeatureSet:
 
 
 def _batch(
-    block: Block, features: FeatureSet, labels: Sequence[str], names: list[str]
+    block: Block, rows: Reals, features: FeatureSet, labels: Sequence[str], names: list[str]
 ) -> pa.RecordBatch:
     examples, (keys, ids) = block.examples, zip(*map(key_and_id, block.names), strict=True)
     columns = [
@@ -82,7 +90,6 @@ def _batch(
         pa.array(examples["label_time"].clip(EARLIEST, LATEST), _TIME),
         pa.array(examples["weight"]),
     ]
-    rows = block.features(features)
     if not features.names:
         packed = pa.FixedSizeListArray.from_arrays(rows.ravel(), features.width)
         return pa.record_batch([*columns, packed], [*names, "features"])
@@ -91,7 +98,7 @@ def _batch(
     return pa.record_batch(columns, [*names, *features.names])
 
 
-def _column(values: Floats32, categories: Sequence[str] | None) -> pa.Array:
+def _column(values: Reals, categories: Sequence[str] | None) -> pa.Array:
     if not categories:
         return pa.array(values, from_pandas=True)
     known = (values > -1) & (values < len(categories))

@@ -59,6 +59,7 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         "first_time": iso_time(survey.first_time),
         "last_time": iso_time(survey.last_time),
         "models": record.models,
+        "outside_scores": record.engine.problem.outside,
         "lineup": lineup(record.learners[0]),
         "retraining": retraining(evaluation),
         "labels": record.labels,

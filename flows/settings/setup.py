@@ -5,7 +5,6 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,10 +14,12 @@ from msgspec.structs import replace
 from flows.errors import JobError
 from flows.settings.feedback import check_feedback, feedback_warnings, ledger_limits, sampling
 from flows.settings.loading import suggestion
+from flows.settings.models import load_with
+from flows.settings.outside import OutsideScores
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import Vocabulary, load_vocabulary
 from learners.arrays import Floats, Ints
-from learners.classifiers.scorer import Scorer, load_scorer
+from learners.classifiers.scorer import Scorer
 from learners.classifiers.scorers import Scorers
 from learners.engine.config import EngineConfig, PolicySpec, digest
 from learners.engine.inputs import NO_BASELINE, NO_SUCH_ACTION, Events, Scores
@@ -40,6 +41,7 @@ DEFAULT_MAX_KEYS = {False: 10_000, True: 1_000_000}
 """By whether they learn together."""
 
 _MAX_MEGABYTES = 4000
+_MOST_CLASSIFIERS = 1000
 
 DECIDING_SECTIONS = ("decisions", "costs", "learner", "feedback", "ledger", "guards", "retrain")
 """With the models, these settings fix every decision and all that is stored."""
@@ -117,6 +119,18 @@ class Setup:
         return not self.scorer and not self.settings.models.precomputed
 
     @property
+    def infers_outside(self) -> bool:
+        """No setting tells how many classifiers' scores an event carries beside its features."""
+        return bool(self.scorer) and self.settings.models.precomputed is None
+
+    @cached_property
+    def outside(self) -> OutsideScores:
+        models = (
+            self.settings.models if self.scorer else replace(self.settings.models, precomputed=0)
+        )
+        return OutsideScores(models, self.problem.labels, self.learner)
+
+    @property
     def shares(self) -> bool:
         """Whether the keys of the learner in force learn together."""
         return self.problem.shared and self.learner in SHARING
@@ -143,16 +157,21 @@ class Setup:
         chosen["ledger"]["max_keys"] = self.engine.max_keys
         chosen["learner"] = {"name": self.learner} | self.engine.policy.options
         chosen["models"] = {
-            "precomputed": None if self.scorer else self.problem.models,
+            "precomputed": self.problem.outside or None if self.scorer else self.problem.models,
             "leaf_model": self.settings.models.leaf_model,
         }
         if self.settings.models.score_range:
             chosen["models"]["score_range"] = self.settings.models.score_range
+        chosen |= self.settings.mappings
         return {name: values for name, values in chosen.items() if values}
 
     @cached_property
     def settings_version(self) -> str:
         return digest(self.deciding_settings)
+
+    def classifiers_of(self, width: int) -> int:
+        """How many give an event so many scores. Without models, there is at least one."""
+        return min(max(width // self.scores_per_model, int(not self.scorer)), _MOST_CLASSIFIERS)
 
     def score(self, events: Events) -> Scores:
         return self.with_others(events, score(self.scorers, self.problem, events))
@@ -232,9 +251,14 @@ class Setup:
         return resolve_setup(settings, scorers, labels)
 
     def with_precomputed(self, models: int) -> "Setup":
-        """For events that carry the scores of this many classifiers."""
-        section = replace(self.settings.models, precomputed=models)
-        return resolve_setup(replace(self.settings, models=section), None)
+        """For events that carry the scores of this many classifiers, beside any features."""
+        if not models:
+            return self
+        settings = replace(self.settings, models=replace(self.settings.models, precomputed=models))
+        setup = resolve_setup(
+            settings, self.scorers, self.vocabulary.labels if self.scorer else None
+        )
+        return dataclasses.replace(setup, lineup_number=self.lineup_number)
 
 
 def _in_digest(settings: Settings, name: str) -> dict[str, Any]:
@@ -254,9 +278,7 @@ def _plain_options(options: dict[str, Any]) -> dict[str, Any]:
 
 def load_models(settings: Settings) -> Scorer | None:
     models = settings.models
-    if models.path is None:
-        return None
-    return load_scorer(Path(models.path), leaf_model=models.leaf_model, threads=models.threads)
+    return None if models.path is None else load_with(models, models.path)
 
 
 def wanted_features(features: FeatureSet | None) -> FeatureSpec | None:
@@ -288,6 +310,8 @@ def resolve_setup(
     options = dict(settings.learner)
     name = _learner_name(options.pop("name", None), problem)
     check_learner_options(options, [name])
+    if scorer and learner_class(name).takes_outside_scores:
+        problem = dataclasses.replace(problem, outside=settings.models.precomputed or 0)
     build_learner(name, problem, options)
     version = scorer.version if scorer else PRECOMPUTED
     contexts = [str(value) for value in settings.decisions.contexts]
@@ -295,7 +319,7 @@ def resolve_setup(
     spec = version, problem.models, problem.leaves, contexts, name, _plain_options(options)
     engine = EngineConfig(
         problem,
-        PolicySpec(*spec, problem.lineup),
+        PolicySpec(*spec, problem.lineup, problem.outside),
         guards=_guard_options(settings, vocabulary),
         freeze=settings.guards.freeze,
         ledger=limits,
@@ -307,6 +331,7 @@ def resolve_setup(
         baseline_threshold=_baseline_threshold(settings, problem.labels),
         max_amount=settings.costs.max_amount,
         retention=_retention(settings, scorer, name),
+        matches_by_id=settings.matches_by_id,
     )
     named = settings.decisions.fallback
     fallback = None if named is None else vocabulary.action_index(named, "decisions.fallback")

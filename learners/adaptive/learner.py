@@ -13,16 +13,15 @@ from learners.adaptive.mixer import Mixer
 from learners.adaptive.odds import head_count
 from learners.adaptive.updates import Weighted, plan_updates
 from learners.arrays import Array, Bools, Floats
-from learners.batch import NO_LABEL, Batch, Rows
+from learners.batch import NO_LABEL, WRITTEN, Batch, Rows
 from learners.costs import risk_of
 from learners.keyed_state import COUNT, KeyedState
 from learners.learner import Learner, LearnerOptions
-from learners.problem import Problem, mean_scores
+from learners.problem import OUTSIDE_SCORES, Problem, mean_scores
 
 LINEUP_EXPERTS = _EARLIER, _NEW, _CHALLENGER = "earlier-models", "new-models", "challenger"
 CHALLENGERS = "challenger/"
 """Begins the names of the contest that each challenger hands on to the next."""
-_WRITTEN = "belief", "risk", "probabilities", "action", "expert"
 
 
 class Adaptive(Learner):
@@ -33,7 +32,7 @@ class Adaptive(Learner):
     """
 
     feedback = ("full", "selective", "chargeback", "bandit")
-    takes_lineups = True
+    takes_lineups = takes_outside_scores = True
 
     def __init__(self, problem: Problem, options: LearnerOptions) -> None:
         self.problem, self.uses_leaves = problem, problem.leaves is not None
@@ -54,6 +53,9 @@ class Adaptive(Learner):
             for one in others
             for name, kind in one.fields(problem.labels).items()
         }
+        if problem.outside:
+            scores = np.dtype((np.float64, (problem.outside, problem.labels)))
+            self.input_fields = {**self.input_fields, OUTSIDE_SCORES: scores}
         fields = {name: kind for part in parts for name, kind in part.context_fields.items()}
         if problem.costs.fields:
             fields[regrets.CONTEXT_NAME] = np.dtype(np.float64)
@@ -104,7 +106,7 @@ class Adaptive(Learner):
                 rows.expert[mixed.expert != THRESHOLD] = self.experts.index(name)
             if member is not self.deployed:
                 own.expert[:] = self.experts.index(_EARLIER)
-            for name in _WRITTEN if len(alone) else ():
+            for name in WRITTEN if len(alone) else ():
                 getattr(rows, name)[alone] = getattr(own, name)[alone]
             is_open[alone] = False
             incumbents += share[:, None, None] * (sides.newcomer - incumbents)
@@ -181,6 +183,6 @@ def _rows_of(member: Member, rows: Rows, saved: Mapping[str, Array]) -> tuple[Ro
             baseline=saved[prefix + "threshold_action"].astype(np.int64),
         )
     belief = mean_scores(rows.scores)
-    blank = {name: np.zeros_like(getattr(rows, name)) for name in _WRITTEN[2:]}
+    blank = {name: np.zeros_like(getattr(rows, name)) for name in WRITTEN[2:]}
     has_scored = np.asarray(belief.any(axis=1))
     return rows._replace(belief=belief, risk=risk_of(belief), **blank), has_scored

@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from learners.adaptive import baselines, bins, leaves, mixture, odds, regression, risk, tiles
+from learners.adaptive import (
+    baselines,
+    bins,
+    leaves,
+    mixture,
+    odds,
+    outside,
+    regression,
+    risk,
+    tiles,
+)
 from learners.adaptive.aggregation import THRESHOLD
 from learners.adaptive.mixer import Mixer, prefixed
 from learners.adaptive.updates import ExpertBatch, Weighted
@@ -19,6 +29,7 @@ STATE_BYTES = 300_000
 NAMES = {
     *("bins", "scores", "tiles", "stack", "leaves", "has_leaves", "threshold_action", "said"),
     *mixture.NAMES,
+    *outside.NAMES,
 }
 """Of all that a member has in the state and in a decision's record."""
 _FEWEST_CELLS, _CLOCK_BYTES = 2048, 8
@@ -54,6 +65,10 @@ class Member:
         self.context_fields: dict[str, np.dtype[Any]] = self.mixer.context_fields | {
             prefix + "said": np.dtype((regression.LOGIT, (heads, stacked)))
         }
+        self._outside = outside.OutsideShift(problem, prefix) if problem.outside else None
+        if self._outside:
+            self.initial_state |= self._outside.initial_state
+            self.context_fields |= self._outside.context_fields
 
     def run(
         self,
@@ -92,7 +107,11 @@ class Member:
         own, index = self.prefix, self.experts.index
         inputs = odds.score_inputs(rows.scores)
         shifts = np.zeros((events, inputs.shape[1], odds.WIDTH))
-        work = ExpertBatch(updates, inputs, shifts)
+        work = plain = ExpertBatch(updates, inputs, shifts)
+        if self._outside:
+            moved = self._outside.run(state, saved, plain)
+            work = plain._replace(inputs=inputs.copy())
+            work.inputs[:, :, odds.BASE] += moved
         bins.process(work, state[own + "bins"], THRESHOLD + 1)
         filters, no_logits = state[own + "scores"], regression.NO_LOGITS
         regression.process(work, self._scores, filters, no_logits, index("scores-slow"))
@@ -105,7 +124,9 @@ class Member:
             leaves.process(work, table, index(f"{name}-slow"))
         filters, logits = state[own + "stack"], saved[own + "said"]
         regression.process(work, self._stack, filters, logits, index("stack"))
-        return work
+        if self._outside:
+            shifts[:, :, THRESHOLD + 1 : len(self.experts)] += moved[:events, :, None]
+        return plain
 
     def _leaf_cells(self, rows: Rows, weights: Array) -> Array:
         found: Array = rows.leaves + self._first_leaves

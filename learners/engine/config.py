@@ -12,12 +12,13 @@ from learners.guards.stack import GuardOptions
 from learners.problem import LeafLayout, Lineup, Problem
 from learners.retraining.store import Retention
 
-RULES = 2
+RULES = 3
 """Rises when the same settings and input give other decisions. Recovery goes by the checkpoint's.
 
 Under 0, events' baselines and labels' losses and sources are not read, a cost in quotes is refused,
 a capacity's places go to the earliest events, and no guard applies to the baseline.
 Under 0 and 1, no key is dropped.
+Under 0 to 2, features are rounded to float32.
 """
 
 
@@ -36,12 +37,15 @@ class PolicySpec(msgspec.Struct, omit_defaults=True):
     options: dict[str, Any]
     lineup: Lineup = Lineup()
     """It is no part of the id, so that a version goes on when its other models change."""
+    outside: int = 0
+    """`Problem.outside`. Nor is this, so that adding outside scores forgets nothing."""
 
     @property
     def id(self) -> str:
         leaves = self.leaves and {"model": self.leaves.model, "counts": self.leaves.counts}
         fields = msgspec.to_builtins(self) | {"leaves": leaves}
         fields.pop("lineup", None)
+        fields.pop("outside", None)
         return digest(fields)
 
     @property
@@ -99,6 +103,8 @@ class EngineConfig:
     max_amount: float = math.inf
     rules: int = RULES
     retention: Retention = field(default_factory=Retention)
+    matches_by_id: bool = False
+    """Labels do not know their events' keys, so an id alone names an event."""
 
     def for_partition(self, number: int, partitions: int) -> "EngineConfig":
         """As one of these, with its share of the capacity and the disk that all have together."""

@@ -101,6 +101,7 @@ class PolicyVersion:
             config.problem.shared,
             config.problem.partitions,
             spec.lineup,
+            spec.outside,
         )
         earlier = learner_class(spec.learner).earlier_defaults.items()
         defaults = {k: v for rules, old in earlier if config.rules < rules for k, v in old.items()}

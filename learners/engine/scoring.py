@@ -6,7 +6,7 @@ from learners.arrays import Array, Bools, Floats
 from learners.classifiers.scorers import Scorers
 from learners.engine.config import EngineConfig
 from learners.engine.inputs import Events, Scores
-from learners.problem import Problem, mean_scores
+from learners.problem import OUTSIDE_SCORES, Problem, mean_scores
 
 NO_SCORE = "a model's score is not a number, as a linear tree's can be for an infinite feature"
 
@@ -22,6 +22,10 @@ def with_others(scorers: Scorers, config: EngineConfig, events: Events, scores: 
         classes[carried] = scores.classes[carried] if alike else 0.0
         own = {"scores": classes, "leaves": leaves, "has_leaves": scores.has_leaves}
         others |= {f"{scorer.version}/{name}": column for name, column in own.items()}
+    if count := config.problem.outside:
+        shape = len(events.ids), count, config.problem.labels
+        given = None if events.outside is None else by_class(events.outside, shape[2])
+        others[OUTSIDE_SCORES] = np.zeros(shape) if given is None else np.nan_to_num(given)
     return scores._replace(others=others, features=features)
 
 
@@ -30,23 +34,27 @@ def score(scorers: Scorers | None, problem: Problem, events: Events) -> Scores:
     count, unscored = len(events.ids), np.isnan(events.scores[:, 0])
     if scorers and unscored.all():
         return Scores(*scorers.score(events.features), unscored)
-    if problem.labels == 2:
-        classes = np.stack([1 - events.scores, events.scores], axis=2)
-    else:
-        classes = events.scores.reshape(count, problem.models, problem.labels).copy()
+    classes = by_class(events.scores, problem.labels)
     leaves = np.zeros((count, len(problem.leaves.counts) if problem.leaves else 0), np.uint16)
     if scorers and unscored.any():
         classes[unscored], leaves[unscored] = scorers.score(events.features[unscored])
     return Scores(classes, leaves, unscored)
 
 
-def are_probabilities(problem: Problem, scores: Floats) -> Bools:
-    """By event: every score is in [0, 1], and each model's classes add up to about 1."""
-    fits = ((scores >= 0) & (scores <= 1)).all(axis=1)
-    if problem.labels > 2:
-        totals = scores.reshape(len(scores), problem.models, problem.labels).sum(axis=2)
-        fits &= (abs(totals - 1) <= 0.02).all(axis=1)
-    return np.asarray(fits)
+def by_class(scores: Floats, labels: int) -> Floats:
+    """[event, classifier, label], from scores as messages carry them."""
+    if labels == 2:
+        return np.stack([1 - scores, scores], axis=2)
+    return scores.reshape(len(scores), scores.shape[1] // labels, labels).copy()
+
+
+def are_probabilities(scores: Floats, labels: int) -> Bools:
+    """By event and classifier: its scores are in [0, 1], and its classes add up to about 1."""
+    if labels == 2:
+        return (scores >= 0) & (scores <= 1)
+    classes = by_class(scores, labels)
+    fits = ((classes >= 0) & (classes <= 1)).all(axis=2)
+    return np.asarray(fits & (abs(classes.clip(0, 1).sum(axis=2) - 1) <= 0.02))
 
 
 def are_numbers(scores: Scores) -> Bools:
@@ -63,6 +71,4 @@ def published_scores(classes: Floats) -> Floats:
 
 def beliefs(scores: Floats, labels: int) -> Floats:
     """[event, label], from scores as decisions publish them."""
-    if labels == 2:
-        return mean_scores(np.stack([1 - scores, scores], axis=2))
-    return mean_scores(scores.reshape(len(scores), scores.shape[1] // labels, labels))
+    return mean_scores(by_class(scores, labels))

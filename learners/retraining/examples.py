@@ -6,7 +6,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from learners.arrays import Array, Bools, Floats32, Ints
+from learners.arrays import Array, Bools, Ints, Reals
 from learners.features import Conversion, FeatureSet
 from learners.retraining.packing import unpack
 from learners.retraining.store import DATA, EXAMPLE, EXAMPLES, RESET, SavedFeatures
@@ -30,13 +30,16 @@ class Block(NamedTuple):
         sizes = self.examples["name_size"].tolist()
         return [one[:size] for one, size in zip(self.data, sizes, strict=True)]
 
-    def features(self, wanted: FeatureSet) -> Floats32:
-        examples, rows = self.examples, np.empty((len(self.data), wanted.width), np.float32)
+    def features(self, wanted: FeatureSet) -> Reals:
+        """As float32 if that holds them all."""
+        examples = self.examples
+        rows: Reals = np.empty((len(self.data), wanted.width), np.float32)
         for code in np.unique(examples["feature_set"]).tolist():
             own, stored = np.flatnonzero(examples["feature_set"] == code), self.feature_sets[code]
             parts = zip(own.tolist(), examples["name_size"][own].tolist(), strict=True)
             packed = b"".join([self.data[at][start:] for at, start in parts])
             unpacked = unpack(packed, examples["features_size"][own], stored.width)
+            rows = rows.astype(np.result_type(rows, unpacked), copy=False)
             rows[own] = Conversion(stored, wanted)(unpacked)
         return rows
 

@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 from crc32c import crc32c
 
-from learners.arrays import Array, Bools, Floats32, Ints
+from learners.arrays import Array, Bools, Ints, Reals
 from learners.features import FeatureSet
 from learners.retraining.packing import pack, packed_sizes
 from learners.state.log import Log
@@ -101,9 +101,7 @@ class FeatureStore:
             self._sets.pop(self._code, None)
             self._sets = dict([*self._sets.items(), (self._code, text)][-_MOST_FEATURE_SETS:])
 
-    def add_events(
-        self, rows: Floats32, wanted: Bools, now: Ints, table: Mapping[str, Array]
-    ) -> int:
+    def add_events(self, rows: Reals, wanted: Bools, now: Ints, table: Mapping[str, Array]) -> int:
         """Write the COLUMNS of the table's first rows. Returns how many found no room."""
         sizes = packed_sizes(rows) * wanted
         sizes *= (kept := self._afford(sizes, now))

@@ -10,7 +10,7 @@ from learners.adaptive.learner import Adaptive
 from learners.adaptive.mixer import prefixed
 from learners.adaptive.updates import ExpertBatch
 from learners.arrays import Array, Floats, Ints
-from learners.batch import Batch
+from learners.batch import WRITTEN, Batch
 from learners.keyed_state import COUNT, KeyedState
 from learners.learner import Learner, LearnerOptions
 from learners.problem import Problem
@@ -24,7 +24,6 @@ PARTS = "shared", "own", "places"
 SHARED_CONTEXT = "shared_"
 """Begins the names of the shared model's decision context. That of a key's own learner has the
 names of `Adaptive`, so decisions stay learnable when sharing is turned on or off."""
-_WRITTEN = "belief", "risk", "probabilities", "action", "expert"
 
 
 class SharedAdaptive(Learner):
@@ -143,7 +142,7 @@ class SharedAdaptive(Learner):
 
         rows, roles = batch.rows, notes["roles"]
         if has_own := bool((roles & OWN).any()):
-            rows = rows._replace(**{name: getattr(rows, name).copy() for name in _WRITTEN})
+            rows = rows._replace(**{name: getattr(rows, name).copy() for name in WRITTEN})
         weighted = self.model.decide(shared, updates, notes, correct)
         # Should another key come, this one's learner will be a copy of the shared model.
         if len(alone := updates["row"][roles & (ALONE | OWN) == ALONE]):

@@ -18,12 +18,12 @@ from producers.kafka.settings import KafkaSettings, TopicSettings
 from producers.kafka.topics import batch_bytes, ensure_topics, partition_of
 from producers.messages.formats import (
     MAX_MESSAGE_BYTES,
+    BinaryHeader,
     Event,
-    Header,
     Label,
-    binary_event,
     event_json,
     layout_digest,
+    row_event,
 )
 from producers.tables.chunks import EventChunk, LabelChunk, StreamBatch
 
@@ -121,7 +121,7 @@ def _paced(
         times[is_event], times[~is_event] = events.times, labels.times
         events_before = np.cumulative_sum(is_event, include_initial=True)
         due = pace.due(times, earlier_events + events_before[1:])
-        row_bytes = 1 if events.features is None else 4 * events.features.shape[1]
+        row_bytes = 1 if events.features is None else events.features[:1].nbytes + 1
         most = min(_BATCH_MESSAGES, _BATCH_BYTES // row_bytes + 1)
         start = 0
         while start < len(due):
@@ -156,9 +156,10 @@ def _event(
     context = events.contexts[row] if events.contexts else None
     baseline = events.baselines[row] if events.baselines else None
     if events.features is not None:
-        numbers = events.features[row].astype("<f4", copy=False)
-        header = Header(name, key, moment, context, layout, baseline=baseline)
-        value = binary_event(header, numbers.data, fields)
+        header = BinaryHeader(name, key, moment, context, layout, baseline=baseline)
+        if events.scores is not None and not np.isnan(outside := events.scores[row]).all():
+            header.scores = msgspec.Raw(msgspec.json.encode(outside.tolist()))
+        value = row_event(header, events.features[row], fields)
     else:
         assert events.scores is not None
         scores = events.scores[row].tolist()

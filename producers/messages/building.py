@@ -16,11 +16,12 @@ from producers.messages.formats import (
     EVENT_FIELDS,
     MAX_MESSAGE_BYTES,
     MAX_NAME_LENGTH,
+    BinaryHeader,
     Event,
-    Header,
     Label,
-    binary_event,
+    Reals,
     event_json,
+    row_event,
     sharded_key,
 )
 from producers.messages.times import Time, milliseconds
@@ -55,8 +56,8 @@ class MessageBuilder:
         baseline: str | int | None = None,
         fields: Mapping[str, Any] | None = None,
     ) -> Message:
-        if (features is None) == (scores is None):
-            raise InputError(f"event {id}: give either features or scores")
+        if features is None and scores is None:
+            raise InputError(f"event {id}: give either features or scores, or both")
         header = self._fields(id, key, time) | {"context": plain(context)}
         try:
             if baseline is not None:
@@ -67,12 +68,15 @@ class MessageBuilder:
             elif isinstance(features, Mapping):
                 named = {name: _in_json(plain(value)) for name, value in features.items()}
                 encoded = msgspec.Raw(msgspec.json.encode(named))
-                value = event_json(Event(**header, features=encoded), own)
+                value = event_json(Event(**header, features=encoded, scores=plain(scores)), own)
             else:
-                row = np.asarray(features, dtype="<f4")
+                is_narrow = isinstance(features, np.ndarray) and features.dtype == np.float32
+                row: Reals = np.asarray(features, np.float32 if is_narrow else np.float64)
                 if not row.ndim or not 0 < row.size == row.shape[-1]:
                     raise ValueError(f"features must be one row, not of shape {row.shape}")
-                value = binary_event(Header(**header), row.tobytes(), own)
+                if scores is not None:
+                    header["scores"] = msgspec.Raw(msgspec.json.encode(plain(scores)))
+                value = row_event(BinaryHeader(**header), row.ravel(), own)
         except (TypeError, ValueError, OverflowError, RecursionError) as error:
             raise InputError(f"event {id}: {error}") from None
         return _message(header, value)

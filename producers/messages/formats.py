@@ -1,11 +1,16 @@
 """The event and label messages as they travel."""
 
+import logging
 import struct
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from producers.errors import InputError
 
@@ -21,8 +26,13 @@ BINARY_MARK = 0xBF
 BINARY_PREFIX = struct.Struct("<BBH")
 """The mark, the version, and the length of the JSON header that precedes the features."""
 MAX_HEADER_BYTES = 0xFFFF
+_EXACT = np.dtype([("column", "<u4"), ("value", "<f8")])
 
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
+Scores = list[float | list[float | None] | None] | float | None
+Reals = NDArray[np.floating[Any]]
+
+log = logging.getLogger(__name__)
 
 
 class Header(msgspec.Struct, omit_defaults=True, gc=False):
@@ -43,7 +53,16 @@ class Event(Header, omit_defaults=True, gc=False):
     """An event as JSON. Features are an array, an object by name or base64 float32."""
 
     features: msgspec.Raw = msgspec.Raw()
-    scores: list[float | list[float]] | float | None = None
+    scores: Scores = None
+
+
+class BinaryHeader(Header, omit_defaults=True, gc=False):
+    """What precedes a binary event's features."""
+
+    scores: msgspec.Raw = msgspec.Raw()
+    """Outside scores. No value here makes an event unreadable."""
+    float64: bytes | None = None
+    """The features that float32 does not hold, each as its column and its value."""
 
 
 class Label(msgspec.Struct, omit_defaults=True, gc=False):
@@ -61,7 +80,7 @@ class Label(msgspec.Struct, omit_defaults=True, gc=False):
     """Who says so, such as "chargeback". No value here makes a label unreadable."""
 
 
-EVENT_FIELDS = frozenset(Event.__struct_fields__)
+EVENT_FIELDS = frozenset(Event.__struct_fields__ + BinaryHeader.__struct_fields__)
 """The names that a sender's own fields cannot take."""
 
 
@@ -81,6 +100,47 @@ def binary_event(
             f"all but its features takes {len(text):,} bytes, and the limit is {MAX_HEADER_BYTES:,}"
         )
     return b"".join((BINARY_PREFIX.pack(BINARY_MARK, VERSION, len(text)), text, features))
+
+
+def row_event(header: BinaryHeader, row: Reals, fields: Mapping[str, Any] | None = None) -> bytes:
+    """A binary event with these features. Readers that know only float32 can read it too."""
+    if row.dtype == np.float32:
+        return binary_event(header, row.tobytes(), fields)
+    with np.errstate(over="ignore"):
+        rounded = row.astype("<f4")
+    if len(columns := np.flatnonzero((rounded != row) & (row == row))):
+        exact = np.empty(len(columns), _EXACT)
+        exact["column"], exact["value"] = columns, row[columns]
+        full = msgspec.structs.replace(header, float64=exact.tobytes())
+        with suppress(InputError):
+            if len(event := binary_event(full, rounded.data, fields)) <= MAX_MESSAGE_BYTES:
+                return event
+    event = binary_event(header, rounded.data, fields)
+    if len(columns):
+        _warn_of_rounding()
+    return event
+
+
+@cache
+def _warn_of_rounding() -> None:
+    log.warning(
+        "Features are rounded to float32 in events that have no room for their float64 values; "
+        "about 4,000 fit. To keep all of them, send the features by name."
+    )
+
+
+def with_float64(rows: Reals, exact: Sequence[bytes | None]) -> Reals:
+    """Binary events' features, with what each one's header has in `float64`."""
+    if not any(exact):
+        return rows
+    counts, rest = np.divmod([len(one or b"") for one in exact], _EXACT.itemsize)
+    if not rest.any():
+        values = np.frombuffer(b"".join(filter(None, exact)), _EXACT)
+        if values["column"].max() < rows.shape[1]:
+            rows = rows.astype(np.float64)
+            rows[np.arange(len(rows)).repeat(counts), values["column"]] = values["value"]
+            return rows
+    raise InputError("its float64 does not hold pairs of a feature's column and its value")
 
 
 def comparable_name(name: str) -> str:
