@@ -9,20 +9,23 @@ import numpy as np
 from msgspec.structs import replace
 
 from flows.errors import JobError
+from flows.leaks import leaking_columns
 from flows.settings.tree import Settings
-from flows.settings.vocabulary import MAX_NAMES, Vocabulary, load_vocabulary
+from flows.settings.vocabulary import MAX_NAMES, Vocabulary, labelling, load_vocabulary
 from learners.arrays import Array, Floats, Ints
 from learners.classifiers.folder import model_paths
 from learners.classifiers.training import Examples, train_classifiers
+from producers.tables.columns import loose_name, some_names
 from producers.tables.reader import Table, open_table
 
 # fmt: off
 _HARMLESS = frozenset({
-    "allow", "benign", "clean", "genuine", "good", "goodware", "ham", "legit", "legitimate", "n",
-    "negative", "no", "normal", "ok", "safe",
+    "allow", "benign", "clean", "genuine", "good", "goodware", "ham", "legit", "legitimate",
+    "licit", "n", "negative", "no", "normal", "ok", "safe",
 })
 # fmt: on
 _MOST_WEIGHT = 1e12
+_ONLY_POSITIVES = "; if the labels list only the positives, set table.unlisted_label to the other"
 _AS_A_FEATURE = {
     "baseline": "your present system's action, it cannot be the baseline for these models",
     "loss": "the real loss, it gives the label away, and new events will not have it",
@@ -44,7 +47,9 @@ def train_table(
     """Train the three classifiers into `out`. `advance` counts to `training_rounds(tree_share)`."""
     if out.exists() and not out.is_dir():
         raise JobError(f"{out} is a file, but the models need a folder")
-    with open_table(table, settings.table) as source:
+    with open_table(table, settings.table, labelling=labelling(settings)) as source:
+        if source.unit_doubt:
+            log.warning("%s: %s. A backtest will need that", table, source.unit_doubt)
         if not settings.decisions.labels and {*source.label_values} <= {*source.classes}:
             settings = replace(
                 settings, decisions=replace(settings.decisions, labels=source.classes)
@@ -82,8 +87,11 @@ def _read_examples(table: Table, settings: Settings, max_rows: int | None) -> Ex
     features, labels, names = features[:kept], labels[:kept], vocabulary.labels
     if settings.table.features is None:
         _warn_of_roles_as_features(table, features)
+        if settings.table.label_weight is None and not table.classes:
+            _warn_of_weights_as_a_feature(table)
     if not settings.decisions.labels and _first_is_positive(names, labels):
         labels, names = 1 - labels, names[::-1]
+    _warn_of_leaks(table, features, labels, names)
     examples = Examples(features, labels, names, table.feature_names, table.categories)
     return examples._replace(weights=_checked_weights(weights[:kept], table, settings))
 
@@ -92,8 +100,9 @@ def _checked_weights(weights: Floats, table: Table, settings: Settings) -> Float
     if not ((weights >= 0) & (weights <= _MOST_WEIGHT)).all() or (
         len(weights) and not weights.any()
     ):
+        column = settings.table.label_weight or "label_weight"
         raise JobError(
-            f"{table.path}: column {settings.table.label_weight} must hold weights from 0 to "
+            f"{table.path}: column {column} must hold weights from 0 to "
             f'{_MOST_WEIGHT:g}, not all 0; if it means something else, set table.label_weight = ""'
         )
     return None if (weights == 1).all() else weights
@@ -109,6 +118,34 @@ def _warn_of_roles_as_features(table: Table, features: Array) -> None:
             name,
             _AS_A_FEATURE[role],
         )
+
+
+def _warn_of_weights_as_a_feature(table: Table) -> None:
+    for name in table.feature_names or ():
+        if loose_name(name) == loose_name("label_weight"):
+            message = (
+                'Column %s is a feature. To weigh the rows by it, set table.label_weight = "%s"'
+            )
+            log.warning(message, name, name)
+
+
+def _warn_of_leaks(table: Table, features: Array, labels: Ints, classes: Sequence[str]) -> None:
+    harmless = [place for place, name in enumerate(classes) if _is_harmless(name)]
+    # Among many kinds of attack, it is enough to tell attacks from the rest.
+    targets = np.isin(labels, harmless) if len(classes) > 2 and harmless else labels
+    if leaks := leaking_columns(features, targets):
+        names = [
+            table.feature_names[at] if table.feature_names else f"number {at + 1}" for at in leaks
+        ]
+        log.warning(
+            "Each of these features alone gives the label away: %s. If new events will not have "
+            "it when they are decided, list it in table.ignore",
+            some_names(names),
+        )
+
+
+def _is_harmless(label: str) -> bool:
+    return label.casefold().removesuffix(".") in _HARMLESS or label in ("0", "-1")
 
 
 def _looks_like_actions(table: Table, features: Array, name: str) -> bool:
@@ -129,7 +166,7 @@ def _vocabulary(table: Table, settings: Settings) -> Vocabulary:
     if len(found) == 1:
         raise JobError(
             f"{table.path}: every label is {found[0]!r}, and a classifier needs examples of at "
-            "least two classes (-1 means that no label is known)"
+            "least two classes" + (_ONLY_POSITIVES if settings.table.label_file else "")
         )
     if len(found) > MAX_NAMES:
         raise JobError(
@@ -143,16 +180,17 @@ def _label_code(value: str, vocabulary: Vocabulary, table: Table) -> int:
     if (code := vocabulary.label_index(value)) is None:
         raise JobError(
             f"{table.path} has the label {value!r:.60}, "
-            f"but the setting decisions.labels lists {', '.join(vocabulary.labels)}"
+            f"but the setting decisions.labels lists {', '.join(vocabulary.labels)}; list it too, "
+            'or in table.label_values say which label it means, or "" for none'
         )
     return code
 
 
 def _first_is_positive(names: Sequence[str], labels: Ints) -> bool:
     """Of two classes, the job blocks the second, so words cannot stay in alphabetical order."""
-    if len(names) != 2 or all(name.isdecimal() for name in names):
+    if len(names) != 2 or all(name.removeprefix("-").isdecimal() for name in names):
         return False
-    first, second = (name.casefold() in _HARMLESS or name == "0" for name in names)
+    first, second = map(_is_harmless, names)
     if first != second:
         return second
     swap = bool(2 * labels.sum() > len(labels))

@@ -47,6 +47,7 @@ def backtest(
         int | None, Option("--partitions", help="Decide as a job with this many would (1).")
     ] = None,
     seed: options.Seed = None,
+    labels: options.LabelFile = None,
     config: options.Config = None,
 ) -> None:
     """Run the job's scorer and engine over history, and report what it would have saved."""
@@ -76,7 +77,7 @@ def backtest(
     )
     record = run_backtest(
         table,
-        load_settings(config, flags),
+        load_settings(config, flags | {"table.label_file": labels}),
         out,
         progress_bar,
         learners=learner or (),

@@ -6,7 +6,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 Config = Annotated[Path | None, Option("--config", metavar="FILE", help="Settings, as TOML.")]
-Table = Annotated[Path, Argument(metavar="TABLE", help="Parquet, CSV or JSON Lines.")]
+Table = Annotated[
+    Path,
+    Argument(
+        metavar="TABLE", help="Parquet, CSV or JSON Lines: a file, a folder or a zip archive."
+    ),
+]
+LabelFile = Annotated[
+    Path | None, Option("--labels", metavar="FILE", help="A second table with the labels, by id.")
+]
 Models = Annotated[
     Path | None, Option("--models", metavar="DIR", help="A folder of LightGBM text models.")
 ]

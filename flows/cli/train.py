@@ -1,5 +1,6 @@
 """`boltzflow train`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,11 @@ def train(
     out: Annotated[Path, Option("--out", metavar="DIR", help="The folder for the models.")],
     labels: Annotated[
         str | None,
-        Option("--labels", metavar="A,B", help="The classes in order. With two, B is positive."),
+        Option(
+            "--labels",
+            metavar="A,B|FILE",
+            help="The classes in order, with B positive; or a second table with the labels.",
+        ),
     ] = None,
     tree_share: Annotated[
         float, Option("--tree-share", metavar="SHARE", help="Train this share of the usual trees.")
@@ -29,8 +34,10 @@ def train(
     """Train a deep and a shallow boosted model and a random forest on a table's labelled rows."""
     if not 0 < tree_share <= 1:
         raise JobError(f"--tree-share must be above 0 and at most 1, not {tree_share}")
-    names = None if labels is None else [name.strip() for name in labels.split(",")]
-    settings = load_settings(config, {"decisions.labels": names})
+    flags: dict[str, object] = {"table.label_file": labels}
+    if labels and "," in labels and not os.path.exists(labels):
+        flags = {"decisions.labels": [name.strip() for name in labels.split(",")]}
+    settings = load_settings(config, flags)
 
     import numpy as np
 
@@ -46,3 +53,6 @@ def train(
     classes = (f"{name} ({n:,})" for name, n in zip(examples.class_names, counts, strict=True))
     console.out.print(f"Trained on {rows:,} labelled rows of {width:,} features, into {out}.")
     console.say(f"Classes, in order: {', '.join(classes)}.")
+    if names := examples.feature_names if examples.categories else None:
+        made = (f"{names[at]} ({len(values):,})" for at, values in examples.categories.items())
+        console.say(f"Categories, with their numbers of values: {', '.join(made)}.")

@@ -1,8 +1,11 @@
 """The labels, the actions and what each action costs for each label."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from flows.errors import JobError
 from flows.settings.formula_syntax import Formula, terms_of
@@ -10,8 +13,13 @@ from flows.settings.formulas import cost_model
 from flows.settings.tree import CostSettings, Settings
 from learners.costs import ALLOW, CostModel
 
+if TYPE_CHECKING:
+    from producers.tables.labels import Labelling
+
 MAX_NAMES = 1000
 """Of labels, and of actions."""
+_MOST_SHOWN = 50
+_WHOLE = re.compile(r"[-+]?\d+")
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,23 @@ class Vocabulary:
         """By name in any letter case, or by position where the names are not numbers."""
         return self._labels.get(value.strip().casefold() if isinstance(value, str) else value)
 
+    def unknown_label(self, value: str, found: Iterable[str]) -> str:
+        """What to do about one of the labels `found` in a table that is none of these."""
+        known = {one: self.label_index(one) is not None for one in found}
+        problem = f"the label {value!r:.60}, which is none of {', '.join(self.labels)}"
+        meaning = 'in table.label_values say which label it means, or "" for none'
+        if not any(known.values()):
+            return (
+                f"{problem}; list the labels in the models' order as the setting "
+                f"decisions.labels, or {meaning}"
+            )
+        every = [*self.labels, *(one for one, is_known in known.items() if not is_known)]
+        listed = json.dumps(every, ensure_ascii=False) if len(every) <= _MOST_SHOWN else "all"
+        return (
+            f"{problem}; either {meaning}, or, for a class that the models never saw, "
+            f"set decisions.labels to {listed} with the models' classes first"
+        )
+
     def find_action(self, value: object) -> int | None:
         """As `label_index`, for any value that an event may give as its baseline."""
         if not isinstance(value, str | int | float):
@@ -50,13 +75,13 @@ class Vocabulary:
 
 
 def load_vocabulary(settings: Settings, classes: Sequence[str] | None) -> Vocabulary:
-    """`classes` are those of the models, where there are any."""
+    """`classes` are the models', where there are any. Further labels may follow them."""
     given, matrix = settings.decisions, settings.costs.matrix
     labels = tuple(map(str, given.labels or classes or range(len(matrix) if matrix else 2)))
-    if classes and len(labels) != len(classes):
+    if classes and len(labels) != len(classes) and not _extends(labels, classes):
         raise JobError(
-            f"setting decisions.labels has {len(labels)} labels, "
-            f"but the models have {len(classes)} classes"
+            f"setting decisions.labels has {len(labels)} labels, but the models have "
+            f"{len(classes)} classes; list those first, in their order: {', '.join(classes):.300}"
         )
     if classes and labels != tuple(classes) and sorted(labels) == sorted(classes):
         raise JobError(f"setting decisions.labels: the models' order is {', '.join(classes)}")
@@ -70,15 +95,37 @@ def load_vocabulary(settings: Settings, classes: Sequence[str] | None) -> Vocabu
     return Vocabulary(labels, actions, cost_model(cells, capped), capped)
 
 
+def labelling(
+    settings: Settings, classes: Sequence[str] | None = None, table: object = None
+) -> "Labelling":
+    """How to read a table's labels, given the models' `classes` and any `table` of labels."""
+    from producers.tables.labels import Labelling
+
+    feedback, labels = settings.feedback, settings.decisions.labels or classes or ()
+    unnamed = "chargeback" if feedback.kind == "chargeback" else ""
+    return Labelling(tuple(map(str, labels)), feedback.precedence, unnamed, table)
+
+
+def _extends(labels: Sequence[str], classes: Sequence[str]) -> bool:
+    """Several classes that are only numbered go by any names. Two may well be the wrong models."""
+    first, own = (
+        [name.casefold() for name in names] for names in (labels[: len(classes)], classes)
+    )
+    numbered = own == [str(place) for place in range(len(own))]
+    return first == own or (numbered and 2 < len(own) < len(labels))
+
+
 def _spellings(names: Sequence[str]) -> dict[object, int]:
     spellings: dict[object, int] = {}
     if not any(name.isdecimal() for name in names):
         spellings |= {str(index): index for index in range(len(names))}
     spellings |= {name.casefold(): index for index, name in enumerate(names)}
     # A key of 1 also answers to 1.0 and True.
-    numbers = {int(text): at for text, at in spellings.items() if str(text).isdecimal()}  # type: ignore[call-overload]
+    whole = {str(text): at for text, at in spellings.items() if _WHOLE.fullmatch(str(text))}
+    numbers = {int(text): at for text, at in whole.items()}
+    signed = {form: at for number, at in numbers.items() for form in (f"{number:+}", str(number))}
     truths = {str(bool(value)).lower(): numbers[value] for value in (0, 1) if value in numbers}
-    return truths | spellings | numbers
+    return signed | truths | spellings | numbers
 
 
 def _capped_field(settings: Settings, cells: list[list[Formula]]) -> str | None:

@@ -65,13 +65,9 @@ def as_names(values: pa.Array, default: str | None = None) -> pa.Array:
     return _short(text, required=True)
 
 
-def as_labels(values: pa.Array) -> pa.Array:
-    return map_distinct(as_text(values), _label)
-
-
 def as_terms(values: pa.Array) -> pa.Array:
     """Actions or sources, which are spelled as labels are."""
-    return _short(as_labels(values), required=False)
+    return _short(map_distinct(as_text(values), _term), required=False)
 
 
 def canonical(text: str) -> str:
@@ -117,9 +113,9 @@ def _short(text: pa.Array, required: bool) -> pa.Array:
     return text
 
 
-def _label(text: str) -> str | None:
-    label = canonical(text)
-    return None if label == "-1" or label.lower() in BLANKS else label
+def _term(text: str) -> str | None:
+    term = canonical(text)
+    return None if term == "-1" or term.lower() in BLANKS else term
 
 
 def _float_text(number: float) -> str | None:

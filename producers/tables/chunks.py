@@ -42,6 +42,8 @@ class EventChunk:
     """Of the row's label."""
     weights: NDArray[np.float64] | None = None
     """How many events the row stands for. NaN where a cell is empty."""
+    superseded: "EventChunk | None" = None
+    """A row, without features, for each label that came before its event's last."""
 
     def __len__(self) -> int:
         return len(self.ids)

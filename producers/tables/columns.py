@@ -15,8 +15,9 @@ ROLES = ("id", "time", "label", "key", "label_time", "label_weight", "context", 
 OPTIONAL_ROLES = ("baseline", "loss", "label_source")
 """Tables may use these words for other things. So a column that only has the default name takes
 the role if it has no other use, and if it can be read in that role."""
+LABEL_ROLES = ("label", "label_time", "label_source", "loss")
+_LIKE_A_LABEL = re.compile(r"fraud|attack|malicious|^(class|target|outcome|verdict|y)(es)?$")
 _SAVED_INDEX = re.compile(r"__index_level_\d+__|Unnamed: \d+|")
-_DEFAULTS = TableSettings()
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,10 @@ def loose_name(name: str) -> str:
 
 def named_roles(settings: TableSettings) -> set[str]:
     """The roles whose columns the settings call by another name than the default."""
-    roles = ROLES + OPTIONAL_ROLES
-    return {role for role in roles if getattr(settings, role) != getattr(_DEFAULTS, role)}
+    usual = {
+        role: (None,) if role == "context" else (None, role) for role in ROLES + OPTIONAL_ROLES
+    }
+    return {role for role, names in usual.items() if getattr(settings, role) not in names}
 
 
 def assign_roles(
@@ -61,9 +64,9 @@ def assign_roles(
     if required is None:
         required = {"label", *named}
     ignored = {
-        header.require(name, "table.ignore")
+        name if name in names else header.require(name, "table.ignore")
         for name in settings.ignore
-        if whole or header.find(name)
+        if whole or name in names or header.find(name)
     }
     roles: dict[str, str] = {}
     # Those that the settings name choose first.
@@ -115,7 +118,9 @@ def assign_columns(
             if name == roles.get(role):
                 raise InputError(f"column {name} cannot be both the {role} and a feature")
     if not features and "scores" not in roles:
-        raise InputError(f"it has neither features nor a column of scores, only {_some(names)}")
+        raise InputError(
+            f"it has neither features nor a column of scores, only {some_names(names)}"
+        )
     declared = frozenset(header.require(name, "table.categories") for name in settings.categories)
     used.update(roles.values())
     spare = tuple(name for name in free if name not in used)
@@ -182,8 +187,13 @@ class _Header:
     def require(self, name: str, setting: str) -> str:
         if found := self.find(name):
             return found
-        none = ', or to "" if there are no labels' if setting == "table.label" else ""
-        raise InputError(f"{self._lacks(name)} Set {setting} to its name{none}")
+        if setting != "table.label":
+            raise InputError(f"{self._lacks(name)} Set {setting} to its name")
+        usual = [other for other in self._names if _LIKE_A_LABEL.search(loose_name(other))]
+        raise InputError(
+            f'{self._lacks(name, sorted(usual, key=len))} Set table.label to its name, or to "" '
+            "if there are no labels. If they are in a second file, give --labels FILE"
+        )
 
     def field(self, name: str) -> str:
         if found := self.find(name):
@@ -193,9 +203,12 @@ class _Header:
             "or costs.matrix"
         )
 
-    def _lacks(self, name: str) -> str:
-        nearest = difflib.get_close_matches(name, self._names, n=1)
-        hint = f"did you mean {nearest[0]}?" if nearest else f"it has {_some(self._names)}."
+    def _lacks(self, name: str, usual: Sequence[str] = ()) -> str:
+        # `label_time` is no misspelling of `label`.
+        roles = {loose_name(role) for role in ROLES + OPTIONAL_ROLES if role.startswith("label_")}
+        others = [other for other in self._names if loose_name(other) not in roles]
+        nearest = difflib.get_close_matches(name, others, n=1) or usual
+        hint = f"did you mean {nearest[0]}?" if nearest else f"it has {some_names(self._names)}."
         return f"no column is called {name}; {hint}"
 
     def models_features(self, names: Sequence[str]) -> list[str]:
@@ -203,11 +216,11 @@ class _Header:
         if missing := [name for name, column in found.items() if column is None]:
             raise InputError(
                 f"it lacks {len(missing):,} of the {len(names):,} columns "
-                f"that the models need: {_some(missing)}"
+                f"that the models need: {some_names(missing)}"
             )
         return [column for column in found.values() if column]
 
 
-def _some(names: Sequence[str]) -> str:
+def some_names(names: Sequence[str]) -> str:
     more = f" and {len(names) - 6:,} more" if len(names) > 6 else ""
     return ", ".join(name[:40] for name in names[:6]) + more

@@ -26,8 +26,10 @@ from producers.tables.chunks import FeatureSpec
 from producers.tables.columns import Columns
 from producers.tables.numbers import (
     NumberParser,
+    count_dotted,
     fits_float32,
     holds_lists,
+    is_dotted,
     list_items,
     list_lengths,
 )
@@ -122,7 +124,7 @@ class MatrixReader:
         counts = {name: _TypeCounts(self._parser) for name in self._text_columns}
         for page in pages(self._source, counts) if counts else ():
             for name, count in counts.items():
-                page.read(name, partial(count.add, start=page.start))
+                page.read(name, partial(count.add, page=page))
         chosen |= {n for n, count in counts.items() if n not in chosen and count.is_words(n)}
         values: dict[str, Counter[str]] = {name: Counter() for name in chosen}
         for page in pages(self._source, values) if values else ():
@@ -159,10 +161,13 @@ class _TypeCounts:
     parser: NumberParser
     numbers: int = 0
     words: int = 0
+    dotted: int = 0
     first_word: str = field(default="", init=False)
 
-    def add(self, values: pa.Array, start: int) -> None:
+    def add(self, values: pa.Array, page: Page) -> None:
         read = self.parser.attempt(values)
+        if read.null_count or self.parser.has_decimal_comma(values):
+            self.dotted += count_dotted(values.cast(pa.string()))
         if read.null_count:
             # $5 and 5% are numbers in a form that we do not read, not categories.
             formatted = pc.match_substring_regex(values.cast(pa.string()), _FORMATTED_NUMBER)
@@ -170,10 +175,12 @@ class _TypeCounts:
             self.numbers, self.words = self.numbers + odd, self.words + read.null_count - odd
             if not self.first_word:
                 index = pc.index(read.is_null(), True).as_py()
-                self.first_word = f"row {start + index + 1:,} has {values[index].as_py()!r:.60}"
+                self.first_word = f"{page.row(index)} has {values[index].as_py()!r:.60}"
         self.numbers += pc.invert(pc.is_nan(read)).true_count
 
     def is_words(self, name: str) -> bool:
+        if is_dotted(self.dotted, self.numbers + self.words):
+            return True
         if self.first_word and self.numbers > self.words:
             raise InputError(
                 f"column {name} holds numbers, but {self.first_word}: correct it, "
@@ -203,7 +210,7 @@ def _plain(numbers: pa.Array) -> NDArray[Any]:
 
 
 def _first_length(values: pa.Array) -> int:
-    if not (length := int(list_lengths(values)[0][0].as_py())):
+    if not (length := int(list_lengths(values)[0].as_py())):
         raise BadCell(0, "it is empty")
     return length
 

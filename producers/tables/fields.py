@@ -1,7 +1,7 @@
 """All of a table's row but its features: id, key, times, label, context, baseline and sums."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from producers.errors import InputError
 from producers.messages.formats import DEFAULT_KEY, sharded_key
 from producers.tables.amounts import AmountReader
-from producers.tables.cells import as_labels, as_names, as_terms, as_text, count_values, refuse
+from producers.tables.cells import as_names, as_terms, as_text, count_values, refuse
 from producers.tables.columns import OPTIONAL_ROLES, Columns, named_roles
+from producers.tables.labels import LabelParser
 from producers.tables.scan import Page, pages
 from producers.tables.settings import TableSettings
 from producers.tables.sources import Source
@@ -24,7 +25,9 @@ MAX_BASELINE_VALUES = 1024
 class FieldReader:
     """Converts the columns that have a role, and fills in those that the table lacks."""
 
-    def __init__(self, source: Source, columns: Columns, settings: TableSettings) -> None:
+    def __init__(
+        self, source: Source, columns: Columns, settings: TableSettings, classes: Sequence[str] = ()
+    ) -> None:
         self._source, self._columns, self._settings = source, columns, settings
         self._shards = settings.shards
         self.roles = dict(columns.roles)
@@ -34,13 +37,14 @@ class FieldReader:
         self._amount_readers: dict[str, AmountReader] = {}
         self.amounts = [(name, self.amount_reader(name).read) for name in columns.amounts]
         """The column and the converter of each amount."""
-        self._timestamps = TimestampParser(settings, self._time_cells)
+        self.timestamps = TimestampParser(settings, self._time_cells)
+        self.labels = LabelParser(settings, classes)
         self._readers: dict[str, Callable[[pa.Array], pa.Array]] = {
             "id": as_names,
             "key": partial(as_names, default=DEFAULT_KEY),
             "time": self._event_times,
-            "label": as_labels,
-            "label_time": self._timestamps.read,
+            "label": self.labels.read,
+            "label_time": self.timestamps.read,
             "context": as_text,
             "baseline": as_terms,
             "label_source": as_terms,
@@ -127,7 +131,7 @@ class FieldReader:
         self.baselines.update(seen)
 
     def _event_times(self, values: pa.Array) -> pa.Array:
-        times = self._timestamps.read(values)
+        times = self.timestamps.read(values)
         refuse(times.is_null(), values, "is not a time")
         return times
 

@@ -8,19 +8,24 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from producers.errors import InputError
+from producers.errors import InputError, blaming
 from producers.tables.chunks import EventChunk, FeatureSpec, LabelChunk
-from producers.tables.columns import Columns, assign_columns, assign_label_columns, named_roles
+from producers.tables.columns import (
+    LABEL_ROLES,
+    Columns,
+    assign_columns,
+    assign_label_columns,
+    named_roles,
+)
 from producers.tables.features import MatrixReader
 from producers.tables.fields import FieldReader, losses_of, texts_of
+from producers.tables.formats import FRAME
 from producers.tables.outside_scores import OutsideScores
-from producers.tables.reader import FRAME, blaming
 from producers.tables.scan import pages, rows_per_page
 from producers.tables.settings import TableSettings
 from producers.tables.sources import FrameSource
 
 log = logging.getLogger(__name__)
-_LABEL_ROLES = ("label", "label_time", "label_source", "loss")
 _warned: set[tuple[str, str]] = set()
 
 
@@ -40,7 +45,7 @@ def frame_events(
         columns = assign_columns(source.schema.names, settings, wanted, required, fields)
         if not wanted and columns.features:
             raise InputError("it has no column scores, so it needs models")
-        reader, cells = _read(source, columns, settings, unread=_LABEL_ROLES)
+        reader, cells = _read(source, columns, settings, unread=LABEL_ROLES)
         matrix = MatrixReader(source, columns, settings.decimal, wanted, score_range)
         parts = pages(source, matrix.columns, rows_per_page(matrix.width))
         numbers = np.concatenate([matrix.read(page) for page in parts])
@@ -67,6 +72,7 @@ def frame_labels(
     now: int,
     wanted: FeatureSpec | None = None,
     fields: Sequence[str] = (),
+    classes: Sequence[str] = (),
 ) -> LabelChunk | None:
     """Of the rows that have a label; None if it has no rows.
 
@@ -77,7 +83,7 @@ def frame_labels(
             return None
         required = {"label", *_required(settings, "key")}
         columns = assign_label_columns(source.schema.names, settings, wanted, required, fields)
-        reader, cells = _read(source, columns, settings, unread=("baseline",))
+        reader, cells = _read(source, columns, settings, ("baseline",), classes)
     cells = cells.filter(cells["label"].is_valid())
     ids, keys = reader.identities(cells)
     fallback = cells["time"] if "time" in reader.roles else now
@@ -95,10 +101,14 @@ def _required(settings: TableSettings, *if_named: str) -> set[str]:
 
 
 def _read(
-    source: FrameSource, columns: Columns, settings: TableSettings, unread: Sequence[str]
+    source: FrameSource,
+    columns: Columns,
+    settings: TableSettings,
+    unread: Sequence[str],
+    classes: Sequence[str] = (),
 ) -> tuple[FieldReader, pa.RecordBatch]:
     roles = {role: name for role, name in columns.roles.items() if role not in unread}
-    reader = FieldReader(source, replace(columns, roles=roles), settings)
+    reader = FieldReader(source, replace(columns, roles=roles), settings, classes)
     for role, problem in reader.unreadable.items():
         _warn_once(role, roles[role], problem)
     parts = [pa.record_batch(reader.read(page)) for page in pages(source, reader.needed)]

@@ -42,14 +42,14 @@ class OutsideScores:
         """How many scores there are. The first cell that has any sets the width."""
         if not self.width:
             listed = holds_lists(values)
-            lengths = np.asarray(list_lengths(values)[0] if listed else values.is_valid(), int)
+            lengths = np.asarray(list_lengths(values) if listed else values.is_valid(), int)
             self.width = int(next(iter(lengths[lengths > 0]), 0))
         return int((~np.isnan(self._matrix(values))).sum())
 
     def _matrix(self, values: pa.Array) -> NDArray[np.float64]:
         matrix = np.full((len(values), self.width), np.nan)
         listed = holds_lists(values)
-        filled = pc.greater(list_lengths(values)[0], 0) if listed else values.is_valid()
+        filled = pc.greater(list_lengths(values), 0) if listed else values.is_valid()
         rows, cells = np.flatnonzero(filled), values.filter(filled)
         if not len(rows):
             return matrix

@@ -1,46 +1,46 @@
 """A user's table as events in time order, in bounded memory."""
 
+import dataclasses
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from producers.errors import InputError
-from producers.messages.times import EARLIEST
+from producers.errors import InputError, blaming
 from producers.tables.cells import (
     commonest_spellings,
-    count_values,
     folded,
     map_distinct,
 )
 from producers.tables.chunks import EventChunk, FeatureSpec
-from producers.tables.columns import assign_columns
+from producers.tables.columns import LABEL_ROLES, Columns, assign_columns, named_roles
 from producers.tables.features import MatrixReader
 from producers.tables.fields import FieldReader, losses_of, texts_of
-from producers.tables.formats import open_source
+from producers.tables.formats import FRAME, open_source, table_name
+from producers.tables.joins import JoinedSource
+from producers.tables.label_file import LabelFile
+from producers.tables.labels import Labelling
 from producers.tables.outside_scores import OutsideScores
 from producers.tables.scan import Page, pages, rows_per_page
 from producers.tables.settings import TableSettings
 from producers.tables.sorting import sorted_by_time
-from producers.tables.sources import FrameSource, Source
+from producers.tables.sources import Source
 from producers.tables.spare import spare_numbers
+from producers.tables.survey import Survey
 
-__all__ = ["EventChunk", "FeatureSpec", "Table", "open_table"]
+__all__ = ["FRAME", "EventChunk", "FeatureSpec", "Table", "open_table"]
 
-FRAME = Path("the data frame")
-"""Its name in messages and reports."""
 CLASSES_KEY = b"boltzflow.classes"
 """In an export's metadata: the job's labels in their order, as JSON."""
-MAX_LABEL_VALUES = 10_000
 MAX_SPARE_FIELDS = 32
 log = logging.getLogger(__name__)
 
@@ -52,6 +52,7 @@ def open_table(
     wanted: FeatureSpec | None = None,
     fields: Sequence[str] = (),
     score_range: tuple[float, float] | None = None,
+    labelling: Labelling = Labelling(),  # noqa: B008
 ) -> Iterator["Table"]:
     """A path or a data frame. Without `wanted`, it gives its scores, or else all features.
 
@@ -59,22 +60,18 @@ def open_table(
     Scores come as they are written. Without features beside them, they must lie in `score_range`,
     or be probabilities.
     """
+    path = table_name(given)
     with ExitStack() as stack:
-        path = Path(given) if isinstance(given, str | PathLike) else FRAME
         with blaming(path):
-            source = FrameSource(given) if path is FRAME else open_source(path, settings)
-            table = Table(
-                path, stack.enter_context(closing(source)), settings, wanted, fields, score_range
-            )
+            source = open_source(given, settings, stack)
+            if not source.rows:
+                raise InputError("it has no rows")
+            for other in settings.join:
+                with blaming(f"joining {other}"):
+                    more = open_source(other, replace(settings, columns=None), stack)
+                    source = JoinedSource(source, more, other, settings)
+            table = Table(path, source, settings, wanted, fields, score_range, labelling, stack)
         yield table
-
-
-@contextmanager
-def blaming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 class Table:
@@ -86,18 +83,31 @@ class Table:
         source: Source,
         settings: TableSettings,
         wanted: FeatureSpec | None,
-        fields: Sequence[str] = (),
-        score_range: tuple[float, float] | None = None,
+        fields: Sequence[str],
+        score_range: tuple[float, float] | None,
+        labelling: Labelling,
+        stack: ExitStack,
     ) -> None:
-        if not source.rows:
-            raise InputError("it has no rows")
-        columns = assign_columns(source.schema.names, settings, wanted, fields=fields)
+        metadata = source.schema.metadata or {}
+        if CLASSES_KEY in metadata and settings.label_weight is None:
+            # In an export, the weights give way to a feature of their name.
+            renamed = "boltzflow_label_weight" in source.schema.names
+            settings = replace(settings, label_weight="boltzflow_" * renamed + "label_weight")
+        has_label_file = labelling.table is not None or bool(settings.label_file)
+        assign = _columns_without_labels if has_label_file else assign_columns
+        columns = assign(source.schema.names, settings, wanted, fields=fields)
         self._source = source
-        self._fields = FieldReader(source, columns, settings)
+        self._fields = FieldReader(source, columns, settings, labelling.classes)
         self._roles = self._fields.roles
+        self._labels = (
+            LabelFile(source, self._fields, settings, labelling, stack) if has_label_file else None
+        )
         self._baseline_spellings = commonest_spellings(self._fields.baselines)
-        self._in_order, labels = self._survey()
-        self._label_spellings = commonest_spellings(labels)
+        survey = self._survey()
+        self._in_order, labels = survey.in_order, survey.labels
+        every = Counter(dict.fromkeys(self._labels.values, 0) if self._labels else {})
+        every.update(labels)
+        self._label_spellings = commonest_spellings(every)
         self._spare = columns.spare
         self._matrix = MatrixReader(source, columns, settings.decimal, wanted, score_range)
         self._outside = OutsideScores(source, columns.outside_scores, settings.decimal)
@@ -121,11 +131,34 @@ class Table:
         self.width = 0 if self._matrix.holds_scores else self._matrix.width
         self.dtype = self._matrix.dtype
         self.score_width = self._outside.width if self.width else self._matrix.width
-        self.synthetic = (source.schema.metadata or {}).get(b"boltzflow.synthetic") == b"true"
+        self.synthetic = metadata.get(b"boltzflow.synthetic") == b"true"
         self.classes: tuple[str, ...] = ()
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
-            listed = (source.schema.metadata or {}).get(CLASSES_KEY, b"")
+            listed = metadata.get(CLASSES_KEY, b"")
             self.classes = msgspec.json.decode(listed, type=tuple[str, ...])
+        self.unit_doubt: str | None = None
+        """Why the times cannot be used for more than their order."""
+        if (
+            self._fields.timestamps.assumed_milliseconds
+            and survey.starts_near_zero
+            and "time" in self._roles
+        ):
+            doubt = survey.unit_doubt(self._roles["time"])
+            if survey.may_be_milliseconds:
+                log.warning("%s: %s", path, doubt)
+            else:
+                self.unit_doubt = doubt
+        self._warn(settings)
+
+    def _warn(self, settings: TableSettings) -> None:
+        path, parser = self.path, (self._labels.reader if self._labels else self._fields).labels
+        if parser.dropped_minus_one and len(self.label_values) == 1:
+            log.warning(
+                "%s: the label -1 means that none is known. If it is a class, "
+                'set decisions.labels = ["-1", "%.40s"]',
+                path,
+                self.label_values[0],
+            )
         if settings.time and "time" not in self._roles:
             log.warning("%s has no column time (table.time): its rows are a second apart", path)
         for problem in filter(None, [*self._fields.unreadable.values(), self._outside.problem]):
@@ -165,41 +198,42 @@ class Table:
                 for start in range(0, len(batch), size):
                     yield self._chunk(batch.slice(start, size))
 
-    def _survey(self) -> tuple[bool, Counter[str]]:
-        """Whether the rows are in time order, and their labels. Finds most mistakes early."""
-        in_order, latest, undated = True, EARLIEST, 0
-        labels: Counter[str] = Counter()
-        needed = self._fields.needed
+    def _survey(self) -> Survey:
+        """Also finds most mistakes early."""
+        survey = Survey()
+        needed = self._fields.needed or (self._source.schema.names[:1] if self._labels else [])
         for page in pages(self._source, needed) if needed else ():
-            fields = self._fields.read(page)
-            times = fields["time"].to_numpy()
-            in_order = in_order and bool((np.diff(times, prepend=latest) >= 0).all())
-            latest = times[-1]
-            undated += fields["label_time"].filter(fields["label"].is_valid()).null_count
-            count_values(labels, fields["label"])
-            if len(labels) > MAX_LABEL_VALUES:
-                raise InputError(
-                    f"column {self._roles['label']} has over {MAX_LABEL_VALUES:,} different "
-                    "values; set table.label to the column of classes"
-                )
-        if undated:
-            log.warning("%s labels have no label time and take their events'", f"{undated:,}")
-        return in_order, labels
+            survey.add(self._read_fields(page))
+        if survey.undated:
+            log.warning(
+                "%s labels have no label time and take their events'", f"{survey.undated:,}"
+            )
+        return survey
+
+    def _read_fields(self, page: Page) -> dict[str, pa.Array]:
+        fields = self._fields.read(page)
+        return fields | self._labels.fields(page.start, fields["time"]) if self._labels else fields
 
     def _converted(self, page: Page) -> pa.RecordBatch:
         columns = {"features" if self.width else "scores": _as_lists(self._matrix.read(page))}
         if self._outside.width:
             columns["scores"] = _as_lists(self._outside.read(page))
-        return pa.record_batch(self._fields.read(page) | columns)
+        return pa.record_batch(self._read_fields(page) | columns)
 
-    def _chunk(self, batch: pa.RecordBatch) -> EventChunk:
-        ids, keys = self._fields.identities(batch)
+    def _labelled(self, batch: pa.RecordBatch) -> EventChunk:
+        """The events' identities and labels alone."""
         return EventChunk(
-            ids=ids,
-            keys=keys,
+            *self._fields.identities(batch),
             times=np.array(batch["time"]),
             labels=_respelled(batch["label"], self._label_spellings),
             label_times=np.array(batch["label_time"].fill_null(batch["time"])),
+            losses=losses_of(batch),
+            sources=texts_of(batch, "label_source"),
+        )
+
+    def _chunk(self, batch: pa.RecordBatch) -> EventChunk:
+        return dataclasses.replace(
+            self._labelled(batch),
             contexts=texts_of(batch, "context"),
             features=_as_matrix(batch["features"]) if self.width else None,
             scores=_as_matrix(batch["scores"]) if self.score_width else None,
@@ -207,10 +241,33 @@ class Table:
             if self.has_baselines
             else None,
             amounts=self._fields.amounts_of(batch),
-            losses=losses_of(batch),
-            sources=texts_of(batch, "label_source"),
             weights=np.array(batch["label_weight"]) if "label_weight" in self._roles else None,
+            superseded=self._superseded(batch),
         )
+
+    def _superseded(self, batch: pa.RecordBatch) -> EventChunk | None:
+        if not self._labels:
+            return None
+        places, labels = self._labels.superseded(batch["row"])
+        events = batch.select(
+            [n for n in batch.schema.names if n not in ("features", "scores")]
+        ).take(places)
+        for role in self._labels.roles:
+            events = events.drop_columns(role).append_column(role, labels[role])
+        return self._labelled(events)
+
+
+def _columns_without_labels(
+    names: Sequence[str], settings: TableSettings, wanted: FeatureSpec | None, fields: Sequence[str]
+) -> Columns:
+    """Where a second file has the labels."""
+    columns = assign_columns(
+        names, settings, wanted, named_roles(settings) - {*LABEL_ROLES}, fields
+    )
+    for role in ("label", "label_time"):
+        if name := columns.roles.pop(role, None):
+            log.warning("Column %s is ignored, as the labels come from a second file", name)
+    return columns
 
 
 def _as_lists(matrix: NDArray[Any]) -> pa.Array:
@@ -228,4 +285,6 @@ def _respelled(values: pa.Array, spellings: dict[str, str]) -> list[str | None]:
 
 
 def _numbers_first(label: str) -> tuple[int, int, str]:
-    return (0, len(label), label) if label.isdecimal() else (1, 0, label)
+    if label.removeprefix("-").isdecimal():
+        return 0, -len(label) if label.startswith("-") else len(label), label
+    return 1, 0, label

@@ -12,6 +12,7 @@ from producers.tables.sources import Source
 
 _MAX_ROWS = 8192
 _MAX_NUMBERS = 6 << 20
+_PART, _START = b"boltzflow.part", b"boltzflow.start"
 
 Result = TypeVar("Result")
 
@@ -26,18 +27,28 @@ class Page:
     def __len__(self) -> int:
         return len(self.batch)
 
+    def row(self, index: int) -> str:
+        """For a message."""
+        marks = self.batch.schema.metadata or {}
+        row = int(marks.get(_START, self.start)) + index + 1
+        return f"row {row:,}" + (f" of {marks[_PART].decode()}" if _PART in marks else "")
+
     def read(self, column: str, convert: Callable[[pa.Array], Result]) -> Result:
         values = self.batch.column(column)
         try:
             return convert(values)
         except BadCell as error:
-            row = self.start + error.index + 1
-            raise InputError(f"row {row:,}, column {column}: {error.problem}") from None
+            raise InputError(f"{self.row(error.index)}, column {column}: {error.problem}") from None
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
             raise InputError(
                 f"column {column} holds {values.type}, which does not suit its part: "
                 "convert it, or leave it out with table.ignore"
             ) from None
+
+
+def placed(batch: pa.RecordBatch, part: str, start: int) -> pa.RecordBatch:
+    """Marked as the rows from `start` on of this file, where a table has several."""
+    return batch.replace_schema_metadata({_PART: part.encode(errors="replace"), _START: str(start)})
 
 
 def rows_per_page(width: int) -> int:

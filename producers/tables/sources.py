@@ -1,8 +1,8 @@
 """A file or a data frame as named columns that can be read many times, a batch at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
-from pathlib import Path
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ from producers.errors import InputError
 from producers.tables.cells import is_text
 from producers.tables.columns import loose_name
 from producers.tables.spool import Spool
+from producers.tables.vectors import is_vector
 
 _UNREADABLE = (pa.ArrowException, OSError, UnicodeDecodeError)
 
@@ -25,20 +26,15 @@ class Source(Protocol):
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         """In file order, of at most `rows` rows each."""
 
-    def close(self) -> None: ...
-
 
 class ParquetSource:
-    """A Parquet file, read a batch at a time."""
+    """A Parquet file, read a batch at a time. It is open only then, as a table may have many."""
 
-    def __init__(self, path: Path) -> None:
-        try:
-            # With the defaults a whole row group is read at once, and that can be the whole file.
-            self._file = pq.ParquetFile(pa.OSFile(str(path)), buffer_size=1 << 16, pre_buffer=False)
-            schema, footer = self._file.schema_arrow, self._file.metadata
+    def __init__(self, opener: Callable[[], pa.NativeFile]) -> None:
+        self._opener = opener
+        with self._opened() as file:
+            schema, footer = file.schema_arrow, file.metadata
             self._group_rows = [footer.row_group(n).num_rows for n in range(footer.num_row_groups)]
-        except _UNREADABLE as error:
-            raise _damaged(error) from None
         if sum(self._group_rows) != footer.num_rows:
             raise _damaged(f"its row groups do not add up to its {footer.num_rows:,} rows")
         self._nests = {
@@ -53,10 +49,10 @@ class ParquetSource:
 
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         stored = list(dict.fromkeys(self._nests.get(name, name) for name in columns))
-        try:
+        with self._opened() as file:
             for group, expected in enumerate(self._group_rows):
                 found = 0
-                for batch in self._file.iter_batches(rows, [group], stored, use_threads=False):
+                for batch in file.iter_batches(rows, [group], stored, use_threads=False):
                     found += len(batch)
                     # Reading does not check that text is UTF-8.
                     batch.validate(full=True)
@@ -64,11 +60,15 @@ class ParquetSource:
                 # Arrow stops without a word where a damaged column ends.
                 if found != expected:
                     raise _damaged(f"a row group of {expected:,} rows gives {found:,}")
+
+    @contextmanager
+    def _opened(self) -> Iterator[pq.ParquetFile]:
+        try:
+            with self._opener() as stream:
+                # By default a whole row group is read at once, and that can be the whole file.
+                yield pq.ParquetFile(stream, buffer_size=1 << 16, pre_buffer=False)
         except _UNREADABLE as error:
             raise _damaged(error) from None
-
-    def close(self) -> None:
-        self._file.close(force=True)
 
 
 class FrameSource:
@@ -93,9 +93,6 @@ class FrameSource:
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         yield from self._table.select(columns).to_batches(rows)
 
-    def close(self) -> None:
-        pass
-
 
 def _plain_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_dictionary(column.type):
@@ -105,7 +102,8 @@ def _plain_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _holds_features(field: pa.Field) -> bool:
     """The fields of a struct called features are columns, as they are in JSON Lines."""
-    return pa.types.is_struct(field.type) and loose_name(field.name) == "features"
+    is_struct = pa.types.is_struct(field.type) and not is_vector(field.type)
+    return is_struct and loose_name(field.name) == "features"
 
 
 def _unnested(batch: pa.RecordBatch | pa.Table, nests: Iterable[str]) -> Any:
@@ -124,27 +122,20 @@ def _damaged(error: Exception | str) -> InputError:
 class TextSource:
     """The cells of a text file, parsed once. A batch may lack columns that others have."""
 
-    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
-        self._spool = Spool()
-        self.rows = 0
+    def __init__(self, batches: Iterable[pa.RecordBatch], spool: Spool) -> None:
+        self.rows, first = 0, len(spool)
         names: dict[str, None] = {}
-        try:
-            for batch in batches:
-                names |= dict.fromkeys(batch.schema.names)
-                self.rows += len(batch)
-                self._spool.append(batch)
-        except BaseException:
-            self.close()
-            raise
+        for batch in batches:
+            names |= dict.fromkeys(batch.schema.names)
+            self.rows += len(batch)
+            spool.append(batch)
+        self._spool, self._indices = spool, range(first, len(spool))
         self.schema = pa.schema([(name, pa.string()) for name in names])
 
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
-        for index in range(len(self._spool)):
+        for index in self._indices:
             batch = self._spool.read(index, columns)
             for name in set(columns).difference(batch.schema.names):
                 batch = batch.append_column(name, pa.nulls(len(batch), pa.string()))
             for start in range(0, len(batch), rows):
                 yield batch.slice(start, rows)
-
-    def close(self) -> None:
-        self._spool.close()

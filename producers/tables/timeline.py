@@ -46,6 +46,8 @@ def timeline(
     """
     if not 0 <= missing_share <= 1:
         raise InputError(f"the share of missing labels is {missing_share}, not from 0 to 1")
+    if table.unit_doubt:
+        raise InputError(f"{table.path}: {table.unit_doubt}")
     delays = None if delay is None else delay_range(delay)
     return _batches(table, delays, missing_share, str(seed or 0), withheld)
 
@@ -59,17 +61,21 @@ def _batches(
 ) -> Iterator[StreamBatch]:
     waiting = _WaitingLabels()
     premature = 0
-    for events in table.chunks():
-        if missing_share:
-            events = _without_labels(events, _draws(events, seed, b"missing") < missing_share)
-        if withheld:
-            events = _without_labels(events, np.array([own in withheld for own in events.labels]))
-        label_times = _label_times(events, delays, seed)
-        premature += sum(
-            events.labels[row] is not None for row in np.flatnonzero(label_times < events.times)
-        )
-        events = replace(events, label_times=np.clip(label_times, events.times, LATEST))
-        waiting.add(events)
+    for chunk in table.chunks():
+        # With a delay of the user's, the times of corrections are unknown.
+        superseded = [chunk.superseded] if chunk.superseded and not delays else []
+        for events in (*superseded, replace(chunk, superseded=None)):
+            if missing_share:
+                events = _without_labels(events, _draws(events, seed, b"missing") < missing_share)
+            if withheld:
+                lost = np.array([own in withheld for own in events.labels])
+                events = _without_labels(events, lost)
+            label_times = _label_times(events, delays, seed)
+            premature += sum(
+                events.labels[row] is not None for row in np.flatnonzero(label_times < events.times)
+            )
+            events = replace(events, label_times=np.clip(label_times, events.times, LATEST))
+            waiting.add(events)
         # A label at the last event's time must wait: the next chunk may hold events that tie.
         labels = _label_chunk(waiting.take_before(int(events.times[-1])))
         yield StreamBatch(events, labels, np.searchsorted(labels.times, events.times, "left"))

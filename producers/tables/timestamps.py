@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from producers.messages.times import EARLIEST, LATEST, milliseconds
+from producers.messages.times import EARLIEST, LATEST, duration, milliseconds
 from producers.tables.cells import BLANKS, as_text, is_text, map_distinct, null_where, refuse
 from producers.tables.settings import TableSettings
 
@@ -17,7 +17,7 @@ _DAY = 86_400_000
 _SPREADSHEET_EPOCH = milliseconds("1899-12-30")
 _PER_MILLISECOND = {"ms": 1, "us": 1000, "ns": 1_000_000}
 _ORDERS = ("day-first", "month-first")
-_NUMERIC = r"^-?\d+([.,]\d*)?$"
+_NUMERIC = r"^-?\d+([.,]\d*)?([eE][-+]?\d+)?$"
 _EPOCH_MILLISECONDS = r"^\d{13}$"
 _BARE_DATES = 19e6, 21e6
 _LOOKALIKES = (
@@ -53,6 +53,8 @@ class TimestampParser:
         self._date_format = settings.date_format
         self._time_unit = settings.time_unit
         self._cells = cells
+        self.assumed_milliseconds = False
+        """Whether it has read numbers whose unit nothing told."""
 
     def read(self, values: pa.Array) -> pa.Array:
         """Null where empty. A time without a zone is UTC."""
@@ -82,6 +84,7 @@ class TimestampParser:
                     f'looks like {kind}: set {remedy}, or table.time_unit to "ms" if it is not'
                 )
                 refuse(numbers.is_valid(), numbers, problem)
+        self.assumed_milliseconds = True
         return _scaled(numbers, "ms")
 
     def _all_between(self, low: float, high: float) -> bool:
@@ -172,9 +175,9 @@ def _scaled(numbers: pa.Array, unit: str) -> pa.Array:
     numbers = numbers.cast(pa.float64(), safe=False)
     if unit in _PER_MILLISECOND:
         return pc.trunc(pc.divide(numbers, _PER_MILLISECOND[unit]))
-    if unit == "s":
-        return pc.round(pc.multiply(numbers, 1000))
-    return pc.add(pc.round(pc.multiply(numbers, _DAY)), _SPREADSHEET_EPOCH)
+    if unit == "spreadsheet":
+        return pc.add(pc.round(pc.multiply(numbers, _DAY)), _SPREADSHEET_EPOCH)
+    return pc.round(pc.multiply(numbers, 30 * _DAY if unit == "months" else duration(f"1{unit}")))
 
 
 def _readings(text: str) -> tuple[int | None, int | None]:

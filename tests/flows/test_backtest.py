@@ -95,11 +95,17 @@ def test_rows_without_a_score_are_set_aside_and_change_no_figure(tmp_path):
     a, b = np.random.default_rng(0).normal(size=(2, 1000))
     unscored = (np.arange(1000) % 10 == 3) | (np.arange(1000) >= 700)
     a[unscored], b[unscored] = np.inf, -np.inf
-    columns = {"id": np.arange(1000), "time": np.arange(1000), "a": a, "b": b, "label": 1 * (a > 0)}
+    columns = {
+        "id": np.arange(1000),
+        "time": 1000 * np.arange(1000),
+        "a": a,
+        "b": b,
+        "label": 1 * (a > 0),
+    }
 
     def results(rows):
         table = table_of(tmp_path, **{name: column[rows] for name, column in columns.items()})
-        record, decisions = backtest(table, tables, label_delay="5ms")
+        record, decisions = backtest(table, tables, label_delay="5s")
         return summary(evaluate(record)), decisions
 
     (facts, decisions), (clean, expected) = results(slice(None)), results(~unscored)

@@ -16,7 +16,7 @@ from flows.training import train_table
 from learners.classifiers.scorer import load_scorer
 from learners.classifiers.training import training_rounds
 from learners.errors import LearnerError
-from producers.tables.reader import FeatureSpec, open_table
+from producers.tables.reader import CLASSES_KEY, FeatureSpec, open_table
 from tests.support.command import boltzflow
 
 ROWS = 600
@@ -125,7 +125,7 @@ def test_a_sample_is_repeatable_and_keeps_rows_with_their_labels(train, tmp_path
 
 def test_a_model_that_learned_nothing_is_pointed_out(train, tmp_path, caplog):
     train(RARE, max_rows=80)
-    assert [message.split()[0] for message in caplog.messages] == ["deep.txt"]
+    assert re.findall(r"\w+\.txt", caplog.text) == ["deep.txt"]
     scores, _ = load_scorer(tmp_path / "models").score(np.array([[0, 0], [1, 1]], np.float32))
     assert scores[0, 0, 1] == scores[1, 0, 1]
 
@@ -190,3 +190,43 @@ def test_columns_named_as_roles_stay_features(train, caplog, name, values, warne
     caplog.clear()
     assert train(RARE, columns, {"table.ignore": [name]}).feature_names == ("size",)
     assert "is a feature" not in caplog.text
+
+
+NOISY = np.random.default_rng(2).random(ROWS) < SIZE
+
+
+@pytest.mark.parametrize(
+    ("values", "warned"),
+    [
+        (np.where(NOISY, KIND, "normal"), True),
+        (np.char.add(KIND, np.where(NOISY, "-bad", "")), True),
+        (np.where(NOISY, SIZE, 0), True),
+        (np.where(NOISY, SIZE, np.nan), True),
+        (np.where(NOISY & RARE, SIZE, 0), False),
+        (np.arange(ROWS).astype(str).astype(object) + "x", False),
+        (np.zeros(ROWS), False),
+    ],
+)
+def test_a_column_that_gives_the_label_away_is_named(train, caplog, values, warned):
+    train(NOISY, {"size": SIZE, "after": values}, tree_share=0.001)
+    assert re.findall(r"gives the label away: (.*?)\.", caplog.text) == ["after"] * warned
+
+
+def test_label_weight_is_a_feature_unless_the_setting_names_it(train, caplog):
+    columns = {"size": SIZE, "label_weight": SIZE - 0.5}
+    examples = train(NOISY, columns, tree_share=0.001)
+    assert (examples.feature_names, examples.weights) == (("size", "label_weight"), None)
+    assert 'set table.label_weight = "label_weight"' in caplog.text
+    flags = {"table.label_weight": "label_weight"}
+    examples = train(NOISY, columns | {"label_weight": SIZE}, flags, tree_share=0.001)
+    assert (examples.feature_names, examples.weights.tolist()) == (("size",), SIZE.tolist())
+
+
+@pytest.mark.parametrize("weights", ["label_weight", "boltzflow_label_weight"])
+def test_an_export_is_weighted(tmp_path, weights):
+    columns = {"label": NOISY, "size": SIZE, "label_weight": -SIZE} | {weights: SIZE}
+    table = pa.table(columns).replace_schema_metadata({CLASSES_KEY: '["0", "1"]'})
+    pq.write_table(table, tmp_path / "t")
+    examples = train_table(tmp_path / "t", tmp_path, load_settings(), tree_share=0.001)
+    assert examples.weights.tolist() == SIZE.tolist()
+    assert set(examples.feature_names) == columns.keys() - {"label", weights}

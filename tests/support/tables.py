@@ -44,10 +44,10 @@ def rows_of(path, wanted=None, **settings):
     return rows
 
 
-def messages_of(path, delay=None, *, shards=1, **options):
+def messages_of(path, delay=None, *, shards=1, time_unit="ms", **options):
     """The table's timeline, a message at a time."""
     messages = []
-    with open_table(path, TableSettings(shards=shards)) as table:
+    with open_table(path, TableSettings(shards=shards, time_unit=time_unit)) as table:
         for batch in timeline(table, delay, **options):
             own = _messages("label", batch.labels)
             for place, event in enumerate(_messages("event", batch.events)):

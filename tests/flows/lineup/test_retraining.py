@@ -15,6 +15,7 @@ from flows.settings.tree import Settings
 from flows.training import train_table
 from learners.classifiers.scorer import load_scorer
 from learners.retraining import challenger
+from producers.tables.settings import TableSettings
 from tests.support.command import boltzflow as command
 from tests.support.drift import DRIFTING, LITTLE_TO_GAIN
 from tests.support.library import send
@@ -208,7 +209,8 @@ def test_chargebacks_are_weighted_and_left_out_until_they_are_mature(folders, tm
 def test_train_goes_by_the_weights(tmp_path):
     rows = "".join(f"{n % 2},{9 if n % 2 else 1},{n % 3}\n" for n in range(600))
     (tmp_path / "labels.csv").write_text(f"label,Label Weight,x\n{rows}")
-    train_table(tmp_path / "labels.csv", tmp_path, Settings(), tree_share=0.01)
+    settings = Settings(table=TableSettings(label_weight="label_weight"))
+    train_table(tmp_path / "labels.csv", tmp_path, settings, tree_share=0.01)
     assert Engine(tmp_path).decide("a", {"x": 1}).scores[0] == pytest.approx(0.9, abs=0.01)
 
 

@@ -165,7 +165,7 @@ def test_everything_stays_with_its_row_through_sorting_delays_and_missing_labels
         label_source=[f"s{row % 11}" if row % 11 else None for row in rows],
     )
     labelled = []
-    with open_table(given, TableSettings(), None, ["amount"]) as table:
+    with open_table(given, TableSettings(time_unit="ms"), None, ["amount"]) as table:
         assert table.label_counts == {"0": 6667, "1": 6666}
         for batch in timeline(table, "0s..2h", missing_share=0.5, withheld={"0"}):
             events, labels = batch.events, batch.labels

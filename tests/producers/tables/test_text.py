@@ -7,6 +7,7 @@ import pytest
 
 from producers.errors import InputError
 from producers.tables import delimited, formats, json_lines
+from producers.tables.chunks import FeatureSpec
 from tests.support.tables import Row, rows_of
 
 CLEAN = """\
@@ -118,7 +119,7 @@ def test_an_ambiguous_number_needs_the_setting(saved):
         (CLEAN.replace("a2", "a" * 1025), "longer than 1,024 characters"),
         (CLEAN.replace("12345", "#DIV/0!"), "column size holds numbers, but row 1 has '#DIV/0!'"),
         ("label,price\n0,$5\n1,$7\n", "column price holds numbers, but row 1 has '$5'"),
-        (CLEAN.replace("entropy", "size"), "repeats 'size'"),
+        (CLEAN.replace("entropy", "label"), "several columns are called label"),
         (CLEAN.replace("label", "lable"), "did you mean lable?"),
         ('size,label\n1,"0\n2,1\n3,0\n', "line 2 has a quote that is not closed"),
         ('size,label\n1,"0\n2,1\n3,"0\n', "line 2 has a quote that is not closed"),
@@ -152,5 +153,72 @@ def test_an_endless_line_is_refused(saved, monkeypatch):
 def test_what_is_no_file(tmp_path):
     with pytest.raises(InputError, match="no such file"):
         rows_of(tmp_path / "absent.csv")
-    with pytest.raises(InputError, match="it is a folder"):
+    with pytest.raises(InputError, match="it holds no table's files"):
         rows_of(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["198.51.100.100", "198.51.100.101"],
+        ["192.168.100.100", "192.168.100.200"],
+        ["10.15.700", "2.10.100"],
+        ["14.4", "15", "14.4.1", "16.1"],
+    ],
+)
+@pytest.mark.parametrize(("rate", "more"), [("1.125", "2.250"), ("1,125", "2,25")])
+def test_addresses_and_versions_are_text_and_leave_the_decimal_mark(saved, cells, rate, more):
+    lines = (f"0;{cell};{more if at else rate}" for at, cell in enumerate(cells))
+    rows = rows_of(saved("\n".join(["label;client;rate", *lines])))
+    assert [row.numbers[1] for row in rows[:2]] == [1.125, 2.25]
+    assert [row.numbers[0] for row in rows] == [sorted(cells).index(cell) for cell in cells]
+
+
+def test_millions_with_points_are_still_numbers(saved):
+    rows = rows_of(saved("label;size\n0;1.234.567\n1;1.234\n"))
+    assert [row.numbers for row in rows] == [[1234567], [1234]]
+
+
+def test_a_repeated_column_is_named_as_pandas_names_it(saved, caplog):
+    path = saved("label, size, rate, size\n0,1,2,3\n")
+    assert rows_of(path, ignore=("size",))[0].numbers == [2]
+    assert "another column" not in caplog.text
+    assert rows_of(path, FeatureSpec(2, ("size.1", "size")))[0].numbers == [3, 1]
+    assert "another column called size is read as size.1" in caplog.text
+
+
+def test_files_that_were_joined_with_their_headers(saved, caplog):
+    assert rows_of(saved("".join(f"\ufeff{HEADER}{line}" for line in LINES))) == ROWS
+    assert "rows that repeat the header are left out (2)" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        ("id", "key", "time", "label", "size", "entropy"),
+        ("id", "key", "time", "label", "..."),
+        ("id", "key", "time", "...", "label", "size", "entropy"),
+    ],
+)
+def test_a_file_without_a_header_takes_its_names_from_the_settings(saved, columns):
+    path = saved("".join(LINES).replace(",", ";"))
+    with pytest.raises(InputError, match=r"no header.*Name its 6 columns in table\.columns"):
+        rows_of(path)
+    assert rows_of(path, columns=columns) == ROWS
+    with pytest.raises(InputError, match=r"it has 6 columns, but table\.columns names 2"):
+        rows_of(path, columns=("size", "label"))
+
+
+def test_numbered_columns_are_a_header(saved):
+    assert rows_of(saved("0,1,label\n5,6,1\n"))[0].numbers == [5, 6]
+    assert rows_of(saved("0,1,2\n5,6,1\n"), label="2")[0].numbers == [5, 6]
+    assert rows_of(saved("0,1\n5,6\n"), label="")[0].numbers == [5, 6]
+
+
+@pytest.mark.parametrize(
+    ("header", "hint"),
+    [("label_time,size", "it has label_time, size"), ("label_time,Class", r"did you mean Class\?")],
+)
+def test_the_hint_for_a_missing_label_is_no_other_role(saved, header, hint):
+    with pytest.raises(InputError, match=f"no column is called label; {hint}.*--labels FILE"):
+        rows_of(saved(f"{header}\n2024-01-01,1\n"))

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from producers.errors import InputError
 from producers.messages.times import milliseconds
-from tests.support.tables import parquet, rows_of
+from tests.support.tables import messages_of, parquet, rows_of
 
 MOMENT = datetime(2024, 3, 15, 14, 30, tzinfo=UTC)
 AFTERNOON, MIDNIGHT = 1710513000000, 1710460800000
@@ -116,3 +116,27 @@ def test_a_doubtful_time_needs_a_setting(times_of, cell, cause, settings, meant)
 def test_a_wrong_time_is_named(times_of, cells, cause):
     with pytest.raises(InputError, match=cause):
         times_of(cells)
+
+
+@pytest.mark.parametrize(
+    ("unit", "seconds"),
+    [("s", 1), ("m", 60), ("min", 60), ("h", 3600), ("days", 86_400), ("months", 30 * 86_400)],
+)
+def test_elapsed_time_in_a_named_unit(times_of, unit, seconds):
+    expected = [0, 1500 * seconds, 100_000 * seconds]
+    assert times_of(["0", "1.5", "1e+02"], time_unit=unit) == expected
+
+
+@pytest.mark.parametrize("times", [[0, 7200, 172_792], [1, 1, 743], [86_400, 15_811_131]])
+def test_a_stream_of_times_near_zero_asks_for_their_unit(times):
+    frame = pa.table({"time": times, "label": [1] * len(times), "size": times})
+    with pytest.raises(InputError, match=r"starts near zero.*Set table\.time_unit"):
+        messages_of(frame, time_unit=None)
+    assert messages_of(frame, time_unit="s")[-1].time == 1000 * times[-1]
+
+
+@pytest.mark.parametrize("times", [[0, 1, 2], [0, 60_000, 61_000], [5, 10**9]])
+def test_times_near_zero_that_may_be_milliseconds_only_get_a_warning(caplog, times):
+    frame = pa.table({"time": times, "label": [1] * len(times), "size": times})
+    assert messages_of(frame, time_unit=None)[-1].time == times[-1]
+    assert "starts near zero" in caplog.text
