@@ -1,31 +1,20 @@
 """librdkafka's settings for consumers and for the job's producer."""
 
-import logging
 from typing import Any
 
 from producers.kafka.connection import librdkafka_config
 from producers.kafka.settings import KafkaSettings
 
 _QUEUE_KILOBYTES = 16_384
-# A fatal error is logged at any level, and reaches the user as the job's own error as well.
-_SILENT = logging.Logger("librdkafka")
-_SILENT.disabled = True
 
 
-def _shared(kafka: KafkaSettings) -> dict[str, Any]:
-    return librdkafka_config(kafka) | {
-        # It would log every retry. `Broker` reports an outage once.
-        "log_level": 0,
-        "logger": _SILENT,
-        "reconnect.backoff.max.ms": 1000,
-        "socket.keepalive.enable": True,
-        "socket.nagle.disable": True,
-        "allow.auto.create.topics": kafka.embedded,
-    }
+def _with_connection(kafka: KafkaSettings, ours: dict[str, Any]) -> dict[str, Any]:
+    """The user's properties win. Those that must not are refused with the settings."""
+    return ours | {"allow.auto.create.topics": kafka.embedded} | librdkafka_config(kafka)
 
 
 def consumer_config(kafka: KafkaSettings) -> dict[str, Any]:
-    return _shared(kafka) | {
+    ours = {
         "group.id": kafka.group,
         "enable.auto.commit": False,
         "enable.auto.offset.store": False,
@@ -41,10 +30,11 @@ def consumer_config(kafka: KafkaSettings) -> dict[str, Any]:
         # The embedded broker always waits this out, even when messages arrive meanwhile.
         "fetch.wait.max.ms": 5 if kafka.embedded else 100,
     }
+    return _with_connection(kafka, ours)
 
 
 def producer_config(kafka: KafkaSettings, batch_bytes: int) -> dict[str, Any]:
-    return _shared(kafka) | {
+    ours = {
         # These three keep a topic a prefix of what was sent to it, which recovery relies on.
         "enable.idempotence": True,
         "enable.gapless.guarantee": True,
@@ -61,3 +51,4 @@ def producer_config(kafka: KafkaSettings, batch_bytes: int) -> dict[str, Any]:
         # With many classes, the shared model is more than the default of 1 MB. The topic limits it.
         "message.max.bytes": 10**9,
     }
+    return _with_connection(kafka, ours)

@@ -33,7 +33,7 @@ class Client:
             client.event("file-1", [0.3, 12.0, 7.5])
             client.label("file-1", 1)
 
-    `kafka` takes the settings of the `[kafka]` table, such as `security_protocol`.
+    `kafka` takes the settings of the `[kafka]` table, such as `security_protocol` or `properties`.
     An event and its label need the same `key` and the same number of `shards`.
     Threads may share a client. After a fork, each process sends only its own messages.
     """
@@ -80,7 +80,7 @@ class Client:
         baseline: str | int | None = None,
         fields: Mapping[str, Any] | None = None,
     ) -> None:
-        """Send features, in the models' order or by name, or the scores of your own classifiers.
+        """Send features, in the models' order or by name, your own classifiers' scores, or both.
 
         `baseline` is the action that your present system took. `fields` are what cost formulas
         read, such as `{"amount": 12.5}`.

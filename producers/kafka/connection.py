@@ -9,19 +9,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaProducer
-from kafka.errors import AuthorizationError, KafkaError, PolicyViolationError, UnknownError
+from kafka import KafkaAdminClient, KafkaProducer, codec
+from kafka.errors import (
+    AuthorizationError,
+    KafkaConfigurationError,
+    KafkaError,
+    PolicyViolationError,
+    UnknownError,
+)
 
 from producers.errors import InputError
+from producers.kafka.properties import LIBRDKAFKA_DEFAULTS, kafka_python_config
 from producers.kafka.security import secret, tls_context, tls_files
-from producers.kafka.settings import KafkaSettings
+from producers.kafka.settings import MSK_IAM, OAUTHBEARER, KafkaSettings
+from producers.kafka.tokens import librdkafka_login, token_provider
 from producers.messages.times import duration
 
-_CLIENT_ID = "boltzflow"
 _EMBEDDED_VERSION = (2, 3)
 _ADDRESS = re.compile(r"(?:\w+://)?(\[[0-9a-fA-F:.]+\]|[\w.-]+)(?::(\d{1,5}))?/?")
 _HINTS = (
-    ("SaslAuthenticationFailed", "it refused the user name or password"),
+    ("SaslAuthenticationFailed", "it refused {login}"),
     ("UnsupportedSaslMechanism", "it does not offer this sasl_mechanism"),
     ("IllegalSaslState", "it does not expect SASL; check security_protocol"),
     ("mismatch", "its certificate is for another host"),
@@ -32,6 +39,11 @@ _HINTS = (
     ("ECONNREFUSED", "the connection was refused, so nothing listens there"),
     ("DNS", "the host name is unknown"),
 )
+_LOGINS = {
+    OAUTHBEARER: "the token, whose audience, issuer and scope must be what it expects",
+    MSK_IAM: "the token, which needs the cluster's region and the right kafka-cluster:Connect",
+}
+_COMPRESSORS = {"snappy": "python-snappy", "lz4": "lz4", "zstd": "zstandard"}
 _HANG_UPS = ("socket disconnected", "reset by peer", "Broken pipe", "EOF occurred")
 _connecting = threading.Lock()
 _library_log = logging.getLogger("kafka")
@@ -73,6 +85,12 @@ def open_producer(kafka: KafkaSettings, **overrides: Any) -> KafkaProducer:
         # any first sequence number (KAFKA-15591), so a second could overtake a retried first.
         "enable_idempotence": True,
     }
+    compression = kafka_python_config(kafka.properties).get("compression_type")
+    if compression in _COMPRESSORS and not getattr(codec, f"has_{compression}")():
+        raise InputError(
+            f"property compression.type: kafka-python needs a package for {compression}; "
+            f"pip install {_COMPRESSORS[compression]}, or choose gzip"
+        )
     return _open(_Producer, kafka, defaults | overrides)
 
 
@@ -81,13 +99,13 @@ def open_admin(kafka: KafkaSettings) -> KafkaAdminClient:
 
 
 def librdkafka_config(kafka: KafkaSettings) -> dict[str, Any]:
-    """Connection and security keys for confluent-kafka. It holds secrets: never log it."""
+    """For confluent-kafka: the connection and the user's properties. Never log it."""
     authorities, certificate, key = tls_files(kafka)
     config = {
         "bootstrap.servers": ",".join(_servers(kafka)),
-        "client.id": _CLIENT_ID,
         "security.protocol": kafka.protocol,
-        "sasl.mechanism": kafka.sasl_mechanism and kafka.sasl_mechanism.upper(),
+        "sasl.mechanism": _wire_mechanism(kafka),
+        **(librdkafka_login(kafka) if kafka.uses_tokens else {}),
         "sasl.username": kafka.sasl_username,
         "sasl.password": secret(kafka, "sasl_password"),
         "ssl.ca.location": authorities,
@@ -95,7 +113,8 @@ def librdkafka_config(kafka: KafkaSettings) -> dict[str, Any]:
         "ssl.key.location": key,
         "ssl.key.password": secret(kafka, "ssl_key_password"),
     }
-    return {name: value for name, value in config.items() if value}
+    given = {name: value for name, value in config.items() if value}
+    return LIBRDKAFKA_DEFAULTS | given | kafka.properties
 
 
 @contextmanager
@@ -119,21 +138,33 @@ def _servers(kafka: KafkaSettings) -> list[str]:
     return servers
 
 
+def _wire_mechanism(kafka: KafkaSettings) -> str | None:
+    return OAUTHBEARER if kafka.uses_tokens else kafka.mechanism or None
+
+
 def _open(client_class: Any, kafka: KafkaSettings, overrides: dict[str, Any]) -> Any:
     config = {
         "bootstrap_servers": _servers(kafka),
         "bootstrap_timeout_ms": duration(kafka.connect_timeout),
-        "client_id": _CLIENT_ID,
+        "client_id": LIBRDKAFKA_DEFAULTS["client.id"],
         "api_version": _EMBEDDED_VERSION if kafka.embedded else None,
         "security_protocol": kafka.protocol,
-        "ssl_context": tls_context(kafka) if kafka.uses_tls else None,
-        "sasl_mechanism": kafka.sasl_mechanism and kafka.sasl_mechanism.upper(),
+        "ssl_context": tls_context(kafka, kafka.properties) if kafka.uses_tls else None,
+        "sasl_mechanism": _wire_mechanism(kafka),
         "sasl_plain_username": kafka.sasl_username,
         "sasl_plain_password": secret(kafka, "sasl_password"),
     }
+    if kafka.uses_tokens:
+        config["sasl_oauth_token_provider"] = provider = token_provider(kafka)
+        # Without a token there is no use in waiting for the broker.
+        provider.valid_token()
+    properties = kafka_python_config(kafka.properties).items()
+    chosen = {name: value for name, value in properties if name in client_class.DEFAULT_CONFIG}
     with _captured_log() as logged:
         try:
-            return client_class(**config | overrides)
+            return client_class(**config | overrides | chosen)
+        except KafkaConfigurationError as error:
+            raise InputError(f"kafka-python refuses the settings of [kafka]: {error}") from None
         except KafkaError as error:
             logged.append(str(error))
     cause = _cause(kafka, logged)
@@ -142,13 +173,14 @@ def _open(client_class: Any, kafka: KafkaSettings, overrides: dict[str, Any]) ->
 
 def _cause(kafka: KafkaSettings, logged: list[str]) -> str:
     text = "\n".join(logged)
+    login = _LOGINS.get(kafka.mechanism, "the user name or password")
     for sign, hint in _HINTS:
         if sign in text:
-            return hint
+            return hint.format(login=login)
     # kafka-python drops a refusal that arrives together with the end of the connection.
     if any(sign in text for sign in _HANG_UPS):
         if kafka.uses_sasl and "broker_version=(" in text:
-            return "it hung up at the login; check the user name or password, and sasl_mechanism"
+            return f"it hung up at the login; check {login}, and sasl_mechanism"
         certificate = ", and whether it wants a client certificate" if kafka.uses_tls else ""
         return f"it hung up; check security_protocol{certificate}"
     if "RequestTimedOut" in text:

@@ -1,5 +1,6 @@
 """Sending with kafka-python: once, in order, and within each topic's size limit."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple
@@ -9,12 +10,15 @@ from kafka.producer.future import FutureRecordMetadata
 
 from producers.errors import InputError
 from producers.kafka.connection import kafka_errors, open_producer
+from producers.kafka.properties import librdkafka_only
 from producers.kafka.settings import KafkaSettings
 
 _LARGEST_BATCH = 1 << 19
 _RECORD_OVERHEAD = 100
 _FLUSH_SECONDS = 150
 """Longer than the two minutes for which the producer retries."""
+
+log = logging.getLogger(__name__)
 
 
 class Record(NamedTuple):
@@ -43,6 +47,8 @@ class Sender:
         self._kafka, self._batch_bytes = kafka, batch_bytes
         self._largest_accepted: dict[str, int] = {}
         self._failures: list[str] = []
+        if ignored := ", ".join(librdkafka_only(kafka.properties)):
+            log.warning("Sending through kafka-python, which ignores the properties %s.", ignored)
         size = min(batch_bytes, _LARGEST_BATCH)
         self._producer = open_producer(kafka, linger_ms=linger_ms, batch_size=size)
 

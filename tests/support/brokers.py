@@ -6,6 +6,7 @@ With TEST_KAFKA=HOST:PORT, the tests use that broker instead of starting their o
 
 import argparse
 import fcntl
+import json
 import os
 import secrets
 import shutil
@@ -23,9 +24,10 @@ from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 
-from producers.kafka.connection import librdkafka_config
+from producers.kafka.connection import librdkafka_config, open_admin
 from producers.kafka.settings import KafkaSettings, TopicSettings
 from tests.support.certificates import issue, make_authority
+from tests.support.token_endpoint import AUDIENCE, publish_key
 
 _POM = Path(__file__).with_name("pom.xml")
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "boltzflow-tests"
@@ -110,6 +112,10 @@ class ApacheKafka:
     def controller_address(self):
         return f"{self.host}:{self._ports['CONTROLLER']}"
 
+    @property
+    def _keys_url(self):
+        return (self.folder / "jwks.json").as_uri()
+
     def configure(self, properties):
         """For the next start. Of two lines for a property, the later counts."""
         with self._file.open("a") as file:
@@ -130,7 +136,8 @@ class ApacheKafka:
         if not (self.folder / "data").exists():
             self._format()
         with (self.folder / "broker.log").open("w") as output:
-            command = java("kafka.Kafka", self._file, heap=self._heap)
+            keys = f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={self._keys_url}"
+            command = java(keys, "kafka.Kafka", self._file, heap=self._heap)
             self.process = subprocess.Popen(command, stdout=output, stderr=output)
 
     def wait_until_started(self):
@@ -150,7 +157,7 @@ class ApacheKafka:
         self.process.wait()
 
     def security(self, protocol="SASL_SSL", mechanism="SCRAM-SHA-512"):
-        """The `[kafka]` table for one of the secured listeners."""
+        """The `[kafka]` table for one of the secured listeners. A TokenEndpoint adds its own."""
         table = {"bootstrap_servers": f"{self.host}:{self._ports[protocol]}"}
         table["security_protocol"] = protocol
         if protocol.endswith("SSL"):
@@ -161,6 +168,8 @@ class ApacheKafka:
                 "ssl_key_location": str(self.folder / "client.key"),
                 "ssl_key_password_file": str(self.folder / "password"),
             }
+        if mechanism in ("OAUTHBEARER", "AWS_MSK_IAM"):
+            return table | {"sasl_mechanism": mechanism}
         return table | {
             "sasl_mechanism": mechanism,
             "sasl_username": _USERNAME,
@@ -189,7 +198,21 @@ class ApacheKafka:
         plain = f'{package}.plain.PlainLoginModule required user_{_USERNAME}="{self.password}";'
         scram = f"{package}.scram.ScramLoginModule required;"
         logins = {"PLAIN": plain, "SCRAM-SHA-256": scram, "SCRAM-SHA-512": scram}
+        logins["OAUTHBEARER"] = f"{package}.oauthbearer.OAuthBearerLoginModule required;"
+        publish_key(self.folder)
+        validators = {
+            f"listener.name.{listener}.oauthbearer.sasl.server.callback.handler.class": (
+                f"{package}.oauthbearer.OAuthBearerValidatorCallbackHandler"
+            )
+            for listener in ("sasl_ssl", "sasl_plaintext")
+        }
         return {
+            **validators,
+            "sasl.oauthbearer.jwks.endpoint.url": self._keys_url,
+            # The default one checks neither the signature nor the audience.
+            "sasl.oauthbearer.jwt.validator.class": f"{package}.oauthbearer.BrokerJwtValidator",
+            "sasl.oauthbearer.expected.audience": AUDIENCE,
+            "sasl.oauthbearer.clock.skew.seconds": 0,
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": self.folder / "keystore.pem",
             "ssl.truststore.type": "PEM",
@@ -229,11 +252,24 @@ def variables(*sections):
     """The BOLTZFLOW_* variables that give a command these KafkaSettings and TopicSettings."""
     tables = {KafkaSettings: "kafka", TopicSettings: "topics"}
     return {
-        f"BOLTZFLOW_{tables[type(section)]}_{field}".upper(): str(value)
+        f"BOLTZFLOW_{tables[type(section)]}_{field}".upper(): (
+            as_toml if field == "properties" else str
+        )(value)
         for section in sections
         for field in section.__struct_fields__
-        if (value := getattr(section, field)) is not None
+        if (value := getattr(section, field)) not in (None, {})
     }
+
+
+def as_toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f'"{name}" = {as_toml(value[name])}' for name in value) + "}"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def assert_connects(table):
+    with closing(open_admin(KafkaSettings(**table, connect_timeout="30s"))) as admin:
+        assert admin.describe_cluster()["brokers"]
 
 
 def read_topic(kafka, topic):

@@ -5,7 +5,7 @@ import subprocess
 
 def make_authority(folder):
     """Writes ca.pem and ca.key."""
-    _request(folder, "ca", "-noenc", "-addext", "keyUsage=keyCertSign")
+    _request(folder, "ca", "-noenc", "-addext", "keyUsage=keyCertSign,cRLSign")
 
 
 def issue(folder, name, *, host=None, password=None):

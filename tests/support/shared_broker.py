@@ -1,16 +1,19 @@
-"""One Apache Kafka for all of pytest's workers."""
+"""One server, such as Apache Kafka, for all of pytest's workers."""
 
 import copy
 import fcntl
 import pickle
 import tempfile
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 from tests.support.brokers import ApacheKafka
 
+_SECURED_KAFKA = partial(ApacheKafka, secured=True)
+
 
 @contextmanager
-def shared_broker(folder):
+def shared_broker(folder, server=_SECURED_KAFKA):
     """The first process to ask starts it, and ends it once the others have left."""
     folder.mkdir(exist_ok=True)
     description = folder / "broker.pickle"
@@ -20,7 +23,7 @@ def shared_broker(folder):
             fcntl.flock(starting, fcntl.LOCK_EX)
             if not description.exists():
                 data = tempfile.mkdtemp(dir=folder)
-                broker = copy.copy(ending.enter_context(ApacheKafka(data, secured=True)))
+                broker = copy.copy(ending.enter_context(server(data)))
                 # No test may stop it.
                 broker.process = None
                 description.write_bytes(pickle.dumps(broker))

@@ -22,6 +22,7 @@ from flows.settings.tree import Settings
 from flows.state.folder import StateFolder, check_fit
 from learners.errors import LearnerError
 from producers.errors import InputError
+from producers.kafka.properties import librdkafka_only
 from producers.kafka.settings import KafkaSettings, TopicSettings
 from producers.kafka.topics import common_count, partition_counts, require_topics, topic_configs
 
@@ -85,9 +86,13 @@ def _settings(setup: Setup) -> Finding:
 def _broker(kafka: KafkaSettings) -> Finding:
     reached = f"reached with {kafka.protocol}"
     if kafka.uses_sasl:
-        reached += f", as {kafka.sasl_username}"
-        if not kafka.uses_tls and str(kafka.sasl_mechanism).upper() == "PLAIN":
-            return Finding("warning", "broker", f"{reached}: the password travels unencrypted")
+        user = kafka.sasl_username or kafka.sasl_oauthbearer_client_id or "an IAM identity"
+        reached += f", as {user}"
+        if not kafka.uses_tls and not kafka.mechanism.startswith("SCRAM"):
+            exposed = "token" if kafka.uses_tokens else "password"
+            return Finding("warning", "broker", f"{reached}: the {exposed} travels unencrypted")
+    if partly := ", ".join(librdkafka_only(kafka.properties)):
+        reached += f"; only librdkafka, and so not the client, replay or resend, follows {partly}"
     return Finding("ok", "broker", reached)
 
 

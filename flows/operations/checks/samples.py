@@ -15,6 +15,7 @@ from flows.kafka.consumer import Partition, offset_of
 from flows.kafka.topic_reader import TopicReader
 from flows.losses import UNKNOWN_BASELINE
 from flows.operations.checks.finding import Finding, Level
+from flows.outside_room import with_outside_room
 from flows.settings.setup import Setup
 from flows.text import percent
 from learners.engine.baseline import baseline_actions
@@ -59,6 +60,7 @@ def take_samples(reader: TopicReader, setup: Setup) -> tuple[Setup, Sample[Event
     if setup.infers_classifiers:
         values = (each.value() or b"" for each in events)
         setup = setup.with_precomputed(classifiers_behind(values, setup))
+    setup = with_outside_room(setup, events=(each.value() or b"" for each in events))
     decoder = Decoder(setup)
     return setup, _decoded(decoder.events, events), _decoded(decoder.labels, labels)
 

@@ -14,8 +14,9 @@ from flows.cli.app import build_app
 from flows.settings.tree import Settings
 from producers import Client
 from producers.kafka.settings import KafkaSettings
-from tests.support.brokers import unique_topics
+from tests.support.brokers import as_toml, unique_topics
 from tests.support.command import boltzflow
+from tests.support.token_endpoint import CLIENT_SECRET, TokenEndpoint
 
 TABLE = """id,time,label,scores
 a,2024-01-01T00:00:00Z,1,0.9
@@ -32,15 +33,17 @@ def test_every_command_with_every_login(secured_kafka, tmp_path, caplog, monkeyp
     monkeypatch.setenv("PYDANTIC_DISABLE_PLUGINS", "__all__")
     plain = secured_kafka.security("SASL_SSL", "PLAIN") | {"sasl_password": secured_kafka.password}
     del plain["sasl_password_file"]
-    logins = [secured_kafka.security("SSL"), plain, secured_kafka.security()]
-    with ThreadPoolExecutor() as threads:
+    with ThreadPoolExecutor() as threads, TokenEndpoint(secured_kafka) as endpoint:
+        bearer = endpoint.login() | {"properties": {"client.id": "fraud", "linger.ms": 2}}
+        logins = [secured_kafka.security("SSL"), plain, secured_kafka.security(), bearer]
         folders = [tmp_path / str(number) for number in range(len(logins))]
         printed = "".join(threads.map(use_every_command, logins, folders))
-    assert secured_kafka.password not in printed + caplog.text
+    secrets = secured_kafka.password, CLIENT_SECRET, *endpoint.issued
+    assert not any(secret in printed + caplog.text for secret in secrets)
     for folder in folders:
         stored = [file.read_bytes() for file in folder.glob("state/**/*") if file.is_file()]
         assert stored
-        assert not any(secured_kafka.password.encode() in content for content in stored)
+        assert not any(secret.encode() in content for secret in secrets for content in stored)
 
 
 def use_every_command(login, folder):
@@ -52,7 +55,7 @@ def use_every_command(login, folder):
     folder.mkdir()
     (folder / "table.csv").write_text(TABLE)
     (folder / "job.toml").write_text(
-        "".join(f'{n}.{key} = "{value}"\n' for n in tables for key, value in tables[n].items())
+        "".join(f"{n}.{key} = {as_toml(one)}\n" for n in tables for key, one in tables[n].items())
     )
     flags = ["--config", str(folder / "job.toml"), "--brokers", login["bootstrap_servers"]]
 

@@ -121,7 +121,6 @@ def test_mistakes_are_refused_before_anything_is_sent(kafka, ready):
     with connect(kafka, ready) as client:
         for call, message in (
             (lambda: client.event("a"), "either features or scores"),
-            (lambda: client.event("a", [1], scores=[1]), "either features or scores"),
             (lambda: client.event("a", [[1, 2], [3, 4]]), "one row"),
             (lambda: client.event("a", ["text"]), "event a: could not convert"),
             (lambda: client.event("a", np.zeros(250_000)), "the limit is 1,000,000"),

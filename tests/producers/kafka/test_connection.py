@@ -1,5 +1,4 @@
 import socket
-from contextlib import closing
 
 import pytest
 
@@ -7,6 +6,7 @@ from producers import InputError
 from producers.kafka.connection import librdkafka_config, open_admin
 from producers.kafka.security import secret
 from producers.kafka.settings import KafkaSettings
+from tests.support.brokers import assert_connects
 from tests.support.certificates import make_authority
 
 SECRET = "hunter2-é"
@@ -22,11 +22,6 @@ def assert_refused(table, cause):
         if cause in str(raised.value):
             return
     pytest.fail(str(raised.value))
-
-
-def assert_connects(table):
-    with closing(open_admin(KafkaSettings(**table, connect_timeout="30s"))) as admin:
-        assert admin.describe_cluster()["brokers"]
 
 
 def test_a_closed_port_and_a_silent_one_are_told_apart():
