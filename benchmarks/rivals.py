@@ -3,7 +3,7 @@
 import lightgbm
 import numpy as np
 
-from learners.classifiers.lightgbm_file import parse_model
+from learners.classifiers.formats import parse_model
 from learners.classifiers.trees import floor32, starts
 
 

@@ -7,8 +7,15 @@ from pathlib import Path
 
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import load_vocabulary
-from learners.classifiers.folder import CLASSES_FILE, models_version, parse_class_names, read_folder
-from learners.classifiers.lightgbm_file import parse_model
+from learners.classifiers.folder import (
+    class_names,
+    model_names,
+    models_among,
+    models_version,
+    parse_file,
+    read_folder,
+)
+from learners.classifiers.formats import LIGHTGBM, format_of
 
 
 @dataclass(frozen=True)
@@ -33,13 +40,12 @@ def load_naming(settings: Settings) -> Naming:
     if settings.models.path is None:
         return Naming(load_vocabulary(settings, None).labels)
     folder = Path(settings.models.path)
-    texts = read_folder(folder)
-    listed = texts.pop(CLASSES_FILE, None)
-    smallest = min(texts, key=lambda name: len(texts[name]))
-    count = parse_model(folder / smallest, texts[smallest]).classes
-    classes = parse_class_names(folder / CLASSES_FILE, listed, count) if listed else range(count)
-    return Naming(
-        load_vocabulary(settings, list(map(str, classes))).labels,
-        [Path(name).stem for name in texts],
-        models_version(texts),
-    )
+    files = read_folder(folder, settings.models.categories)
+    models = models_among(files)
+    # Of LightGBM's files, which can be large and name no classes, one is enough.
+    texts = [name for name in models if format_of(models[name]) is LIGHTGBM]
+    skipped = sorted(texts, key=lambda name: len(models[name]))[1:]
+    parsed = [parse_file(folder, files, name) for name in models if name not in skipped]
+    classes = class_names(folder, files, parsed) or [*map(str, range(parsed[0].classes))]
+    labels = load_vocabulary(settings, classes).labels
+    return Naming(labels, list(model_names(files)), models_version(files))

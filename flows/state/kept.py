@@ -13,7 +13,7 @@ from crc32c import crc32c
 from flows.settings.setup import Setup
 from flows.state.damage import DamagedFileError
 from flows.state.files import read_stored, sync, write_durably
-from learners.classifiers.folder import CLASSES_FILE, model_paths, models_version
+from learners.classifiers.folder import listing_paths, model_paths, models_version
 from learners.engine.config import digest
 
 MANIFEST_FILE = "checksums.json"
@@ -50,8 +50,8 @@ def read_models(folder: Path, *, listed: bool) -> dict[str, bytes]:
 
 
 def model_files(folder: Path) -> dict[str, bytes]:
-    paths = [*model_paths(folder), *folder.glob(CLASSES_FILE)]
-    return {path.name: read_stored(path, ADVICE) for path in paths}
+    files = {path.name: read_stored(path, ADVICE) for path in model_paths(folder)}
+    return files | {path.name: read_stored(path, ADVICE) for path in listing_paths(folder, files)}
 
 
 def manifest(files: Mapping[str, bytes]) -> bytes:

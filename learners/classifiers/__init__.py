@@ -1,4 +1,4 @@
-"""LightGBM models: training, loading and scoring."""
+"""Tree models: training with LightGBM, and loading and scoring those of three libraries."""
 
 import os
 

@@ -1,53 +1,34 @@
 """One LightGBM text model, read without LightGBM, whose own reader aborts on a damaged file."""
 
 import codecs
-import json
-import logging
 import math
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
+from learners.classifiers.model_file import Listings, ModelFile
+from learners.classifiers.nodes import LimitError
+from learners.classifiers.pandas_categories import placement
 from learners.classifiers.trees import (
     COUNT_FIELDS,
     SCORING_FIELDS,
     DamageError,
     Fields,
-    Trees,
     count_lines,
     parse_trees,
 )
 from learners.errors import LearnerError
 
+_OLD = b"tree\nversion=v2\n"
 _AS_SPACES = bytes.maketrans(b"\t\v\f", b"   ")
 _IN_NUMBERS = b" 0123456789+-.eE" + b"infinity INFINITY nan NAN"
 
-log = logging.getLogger(__name__)
 
+@dataclass(frozen=True, kw_only=True)
+class LightGbmFile(ModelFile):
+    """A model that LightGBM itself can score too."""
 
-@dataclass(frozen=True)
-class LightGbmFile:
-    """A LightGBM classifier's text file, parsed and checked."""
-
-    name: str
-    trees: Trees
-    outputs: int
-    """Trees per iteration: 1 for a binary model, else one for each class."""
-    sigmoid: float
-    """The slope with which each output becomes a probability, or 0 for a softmax over them."""
-    averaged: bool
-    """A random forest takes the mean of its trees, a boosted model their sum."""
-    width: int
-    feature_names: tuple[str, ...] | None
-    categories: dict[int, tuple[str, ...]]
-    zero_to_one: frozenset[int]
-    """The features whose least value in training was 0, and whose greatest was 1."""
     checked_text: str
     """The lines that scoring needs and no others, which makes them safe to give to LightGBM."""
-
-    @property
-    def classes(self) -> int:
-        return max(self.outputs, 2)
 
 
 def normalised(content: bytes) -> bytes:
@@ -56,28 +37,12 @@ def normalised(content: bytes) -> bytes:
     return content.replace(b"\r", b"" if b"\n" in content else b"\n").strip() + b"\n"
 
 
-def parse_model(path: Path, text: bytes) -> LightGbmFile:
-    if text.isspace():
-        raise LearnerError(f"{path} is empty")
-    if not text.startswith(b"tree\n"):
-        raise LearnerError(
-            f"{path} is not a LightGBM text model, which starts with the line 'tree' in UTF-8; "
-            "every .txt file in the folder must be one"
-        )
-    try:
-        return _parse(path, text)
-    except (DamageError, UnicodeDecodeError) as error:
-        raise LearnerError(f"{path} is damaged: {error}") from None
-
-
-def _parse(path: Path, text: bytes) -> LightGbmFile:
-    end = text.rfind(b"\nend of trees\n")
-    if end < 0:
-        raise DamageError("it is cut short, or has lost its line 'end of trees'")
+def parse_lightgbm(name: str, text: bytes, _: Listings) -> LightGbmFile:
+    end = _end_of_trees(text)
     tail = text[end:].decode(errors="replace")
     # The category values come last, and without them a model would score wrongly in silence.
     ends = ("\nend of parameters\n", "\npandas_categorical:")
-    if not (any(mark in tail for mark in ends) or b"\nversion=v2\n" in text[:20]):
+    if not (any(mark in tail for mark in ends) or text.startswith(_OLD)):
         raise DamageError("it is cut short")
     head, *blocks = text[:end].split(b"\nTree=")
     header = dict(line.partition("=")[::2] for line in head.decode().split("\n"))
@@ -90,17 +55,19 @@ def _parse(path: Path, text: bytes) -> LightGbmFile:
     names, infos = (header.get(key, "").split(" ") for key in ("feature_names", "feature_infos"))
     if not len(names) == len(set(names) - {""}) == len(infos) == width:
         raise DamageError(f"its header does not name {width:,} different features")
-    sigmoid = _sigmoid(path, header.get("objective", "custom"), outputs)
+    sigmoid = _sigmoid(header.get("objective", "custom"), outputs)
     fields = [_fields(block, SCORING_FIELDS) for block in blocks]
+    placed = placement(tail, infos)
     return LightGbmFile(
-        name=path.name,
+        name=name,
         trees=parse_trees(fields, width),
         outputs=outputs,
         sigmoid=sigmoid,
         averaged="average_output" in header,
         width=width,
         feature_names=None if names == [f"Column_{n}" for n in range(width)] else tuple(names),
-        categories=_categories(path, tail, infos),
+        categories={column: values for column, (values, _) in placed.items()},
+        aliases={column: aliases for column, (_, aliases) in placed.items()},
         zero_to_one=frozenset(n for n, info in enumerate(infos) if info == "[0:1]"),
         checked_text=_checked_text(header, width, fields),
     )
@@ -108,7 +75,7 @@ def _parse(path: Path, text: bytes) -> LightGbmFile:
 
 def text_with_counts(file: LightGbmFile, text: bytes) -> str:
     """`checked_text` with each node's number of training rows, which contributions need."""
-    blocks = text[: text.rfind(b"\nend of trees\n")].split(b"\nTree=")[1:]
+    blocks = text[: _end_of_trees(text)].split(b"\nTree=")[1:]
     try:
         lines = count_lines([_fields(block, COUNT_FIELDS) for block in blocks], file.trees)
     except DamageError:
@@ -116,6 +83,17 @@ def text_with_counts(file: LightGbmFile, text: bytes) -> str:
     head, *trees = file.checked_text.split("\nTree=")
     counted = (tree.replace("\n", f"\n{own}\n", 1) for tree, own in zip(trees, lines, strict=True))
     return "\nTree=".join([head, *counted])
+
+
+def _end_of_trees(text: bytes) -> int:
+    """Before LightGBM 2.2, only the next section marked it."""
+    if (end := text.rfind(b"\nend of trees\n")) >= 0:
+        return end
+    if (end := text.rfind(b"\n\nfeature importances:\n")) < 0:
+        raise DamageError("it is cut short, or has lost its line 'end of trees'")
+    if not text.startswith(_OLD):
+        raise LimitError("it is too old: train and save it again, with LightGBM 2.1 or later")
+    return end
 
 
 def _count(header: dict[str, str], key: str) -> int:
@@ -142,7 +120,7 @@ def _fields(block: bytes, wanted: frozenset[bytes]) -> Fields:
     return fields
 
 
-def _sigmoid(path: Path, objective: str, outputs: int) -> float:
+def _sigmoid(objective: str, outputs: int) -> float:
     several = f"num_class:{outputs}" if outputs > 1 else "$^"
     sloped = f"multiclassova {several}" if outputs > 1 else "binary"
     if match := re.fullmatch(rf"{sloped} sigmoid:(\d+\.?\d*(e[-+]\d+)?)", objective, re.ASCII):
@@ -152,45 +130,9 @@ def _sigmoid(path: Path, objective: str, outputs: int) -> float:
         return 0.0
     elif objective == "cross_entropy" and outputs == 1:
         return 1.0
-    raise LearnerError(
-        f"{path} is not a classifier: its objective is {objective[:60]!r}, where binary, "
+    raise LimitError(
+        f"it is not a classifier: its objective is {objective[:60]!r}, where binary, "
         "cross_entropy, multiclass or multiclassova is needed"
-    )
-
-
-def _categories(path: Path, tail: str, infos: list[str]) -> dict[int, tuple[str, ...]]:
-    last = tail.rpartition("\nend of parameters\n")[2].strip().rpartition("\n")[2]
-    if not last.startswith("pandas_categorical:"):
-        if last and "pandas_categorical:".startswith(last):
-            raise DamageError("it is cut short")
-        return {}
-    try:
-        lists = json.loads(last.partition(":")[2]) or []
-    except (ValueError, RecursionError):
-        lists = None
-    if not isinstance(lists, list) or not all(isinstance(values, list) for values in lists):
-        raise DamageError("its pandas_categorical line is not a list of lists")
-    # The line does not say which columns it is about. The parameters do, or else the columns'
-    # descriptions: a range in brackets for a number, "none" for an unused column, else codes.
-    listed = re.search(r"\n\[categorical_feature: ([0-9]{1,9}(,[0-9]{1,9})*)\]", tail)
-    declared = sorted({int(column) for column in listed[1].split(",")}) if listed else []
-    described = [n for n, info in enumerate(infos) if info != "none" and info[:1] != "["]
-    for columns in (declared, described):
-        if len(columns) == len(lists) and all(column < len(infos) for column in columns):
-            return {n: tuple(map(_as_text, each)) for n, each in zip(columns, lists, strict=True)}
-    if lists:
-        log.warning(
-            "%s does not say which columns its pandas categories belong to; "
-            "give those features as their codes",
-            path,
-        )
-    return {}
-
-
-def _as_text(value: object) -> str:
-    whole = isinstance(value, float) and value.is_integer()
-    return (
-        value if isinstance(value, str) else json.dumps(value).removesuffix(".0" if whole else "")
     )
 
 

@@ -1,16 +1,24 @@
 """Features to class probabilities and leaves, for a folder of models."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from learners.arrays import Array, Floats
-from learners.classifiers.folder import CLASSES_FILE, models_version, parse_class_names, read_folder
+from learners.classifiers.build import compiled_models, reference_models
+from learners.classifiers.folder import (
+    class_names,
+    model_names,
+    models_among,
+    models_version,
+    parse_file,
+    read_folder,
+)
 from learners.classifiers.layout import FeatureLayout
-from learners.classifiers.lightgbm_file import LightGbmFile, parse_model
-from learners.classifiers.lightgbm_models import library_models, lightgbm_models
 from learners.classifiers.model import blank_outputs
+from learners.classifiers.model_file import ModelFile
 from learners.errors import LearnerError
 from learners.features import FeatureSet
 from learners.problem import LeafLayout
@@ -18,6 +26,8 @@ from learners.problem import LeafLayout
 LEAF_TREES = 200
 _MOST_REPORTED = 2**16
 """Learners get leaf numbers in 16 bits."""
+
+log = logging.getLogger(__name__)
 
 
 class Scorer:
@@ -33,15 +43,15 @@ class Scorer:
     ) -> None:
         """`files` are as `read_folder` gives them. `leaf_model` is a name or a place."""
         self.folder, self.files, self.leaf_model = folder, files, leaf_model
-        self._paths = [folder / name for name in self.files if name != CLASSES_FILE]
-        self._parsed: list[LightGbmFile] = []
-        models = [self.parse(place) for place in range(len(self._paths))]
-        self.version = models_version(self.files)
-        self.names = tuple(path.stem for path in self._paths)
+        self._file_names = [*models_among(files)]
+        self._parsed: list[ModelFile] = []
+        models = [self.parse(place) for place in range(len(self._file_names))]
+        for model in models:
+            for warning in model.warnings:
+                log.warning("%s %s", model.name, warning)
+        self.version, self.names = models_version(files), model_names(files)
         self.classes = _shared_classes(models)
-        self.class_names: tuple[str, ...] | None = None
-        if listed := self.files.get(CLASSES_FILE):
-            self.class_names = parse_class_names(folder / CLASSES_FILE, listed, self.classes)
+        self.class_names = class_names(folder, files, models)
         self.layout = FeatureLayout(models)
         self.width = self.layout.width
         self.feature_names = self.layout.names
@@ -50,13 +60,13 @@ class Scorer:
         self.split_shares = _split_shares(models, self.layout)
         self.leaves = _leaf_layout(models, leaf_model)
         self._parsed = [] if compiled else models
-        build = lightgbm_models if compiled else library_models
+        build = compiled_models if compiled else reference_models
         self._models = build(models, self.layout, self.leaves, threads)
 
-    def parse(self, place: int) -> LightGbmFile:
+    def parse(self, place: int) -> ModelFile:
         """One model's trees, parsed anew if compiled: a running job need not keep them."""
-        path = self._paths[place]
-        return self._parsed[place] if self._parsed else parse_model(path, self.files[path.name])
+        name = self._file_names[place]
+        return self._parsed[place] if self._parsed else parse_file(self.folder, self.files, name)
 
     def score(self, features: Array) -> tuple[Floats, Array]:
         """probabilities[row, model, class], and leaves[row, tree] as `self.leaves` lays out.
@@ -74,24 +84,29 @@ class Scorer:
 
 
 def load_scorer(
-    folder: Path, *, leaf_model: str | None = None, threads: int = 1, compiled: bool = True
+    folder: Path,
+    *,
+    leaf_model: str | None = None,
+    threads: int = 1,
+    compiled: bool = True,
+    categories: Sequence[str] = (),
 ) -> Scorer:
-    """Load the folder's `*.txt` models in file-name order. `leaf_model` names one of them.
+    """Load a folder's models in file-name order, or one file. `leaf_model` names one of them.
 
-    Unless `compiled`, LightGBM scores them, which is ready sooner and suits a few rows.
+    Unless `compiled`, slower code scores them, which is ready sooner and suits a few rows.
     """
-    return Scorer(folder, read_folder(folder), leaf_model, threads, compiled)
+    return Scorer(folder, read_folder(folder, categories), leaf_model, threads, compiled)
 
 
-def read_features(folder: Path) -> tuple[FeatureSet, int]:
+def read_features(folder: Path, categories: Sequence[str] = ()) -> tuple[FeatureSet, int]:
     """With the number of classes. It checks the files as loading would, in less time."""
-    files = read_folder(folder)
-    models = [parse_model(folder / name, files[name]) for name in files if name != CLASSES_FILE]
+    files = read_folder(folder, categories)
+    models = [parse_file(folder, files, name) for name in models_among(files)]
     layout = FeatureLayout(models)
     return FeatureSet(layout.width, layout.names, layout.categories), _shared_classes(models)
 
 
-def _shared_classes(models: Sequence[LightGbmFile]) -> int:
+def _shared_classes(models: Sequence[ModelFile]) -> int:
     first = models[0]
     for model in models:
         if model.classes != first.classes:
@@ -101,16 +116,16 @@ def _shared_classes(models: Sequence[LightGbmFile]) -> int:
     return first.classes
 
 
-def _split_shares(models: Sequence[LightGbmFile], layout: FeatureLayout) -> Floats:
+def _split_shares(models: Sequence[ModelFile], layout: FeatureLayout) -> Floats:
     """By feature, its share of a model's splits, averaged over the models."""
     shares = np.zeros(layout.width)
     for place, model in enumerate(models):
-        columns = layout.sources(place)[model.trees.columns]
-        shares += np.bincount(columns, minlength=layout.width) / max(len(columns), 1)
+        columns = model.trees.columns
+        shares += layout.by_feature(place, np.bincount(columns) / max(len(columns), 1))
     return shares / len(models)
 
 
-def _leaf_layout(models: Sequence[LightGbmFile], name: str | int | None) -> LeafLayout | None:
+def _leaf_layout(models: Sequence[ModelFile], name: str | int | None) -> LeafLayout | None:
     """By default the boosted model with the smallest trees: its leaves see the most labels each."""
     places = [
         n for n, model in enumerate(models) if model.trees.leaf_counts.max() <= _MOST_REPORTED

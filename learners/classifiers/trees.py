@@ -1,4 +1,4 @@
-"""The trees of a LightGBM text model, as checked flat arrays."""
+"""A model's trees as checked flat arrays, in LightGBM's terms, and how its text gives them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,7 +27,7 @@ ZERO = float(np.float32(1e-35))
 
 
 class DamageError(Exception):
-    """What is wrong with a model's text."""
+    """What is wrong with a model's file."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Trees:
     def tree_of_split(self) -> Ints:
         return np.repeat(np.arange(len(self.leaf_counts)), self.leaf_counts - 1)
 
-    @property
+    @cached_property
     def categorical(self) -> Bools:
         return np.asarray(self.decision_types & CATEGORICAL > 0)
 

@@ -46,10 +46,10 @@ class LeafTrees:
     def __init__(self, scorer: Scorer) -> None:
         assert scorer.leaves
         file, self.counts = scorer.parse(scorer.leaves.model), np.array(scorer.leaves.counts)
-        self._trees, sources = file.trees, scorer.layout.sources(scorer.leaves.model)
+        self._trees, places = file.trees, scorer.layout.columns[scorer.leaves.model]
         self.first_leaves, self._first_splits = starts(self.counts), starts(self.counts - 1)
         self.bins: dict[int, Bins] = {
-            column: bins_of(scorer.layout.name(int(sources[column])), file, column)
+            column: bins_of(scorer.layout.name(int(places[column])), file, column)
             for column in set(file.trees.columns[: self._first_splits[-1]].tolist())
         }
         self.ranks = np.zeros(self.first_leaves[-1], np.min_scalar_type(self.counts.max() - 1))

@@ -6,14 +6,19 @@ its expected outputs to the event's (integrated gradients), and then averaged. T
 event's mean score less the typical one.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from learners.arrays import Array, Floats
 from learners.classifiers.lightgbm_file import LightGbmFile, text_with_counts
+from learners.classifiers.model_file import ModelFile
+from learners.classifiers.plain import probabilities
 from learners.classifiers.scorer import Scorer
 from learners.errors import LearnerError
+from learners.reasons.restated import RestatedModel
 
 _POINTS = 2048
 _STEP = 1e-5
@@ -50,27 +55,41 @@ class Attribution:
         row, shares, typical = layout.extend(features[None]), np.zeros(layout.width), 0.0
         for place, model in self._models.items():
             expected, own = model.split(row[:, layout.columns[place]], label)
-            shares[layout.sources(place)] += own / count
+            shares += layout.by_feature(place, own) / count
             typical += expected / count
         unsplit = sum(scores[n, label] for n in range(count) if n not in self._models) / count
         return Contributions(typical, shares, float(unsplit), list(self._problems))
 
 
-class _Model:
-    def __init__(self, file: LightGbmFile, text: bytes) -> None:
-        import lightgbm
+def _booster(text: str) -> Any:
+    import lightgbm
 
+    return lightgbm.Booster(model_str=text)
+
+
+def _tree_shap(booster: Any, row: Array) -> Array:
+    return np.asarray(booster.predict(row, pred_contrib=True, num_threads=1))
+
+
+class _Model:
+    def __init__(self, file: ModelFile, text: bytes) -> None:
         if file.trees.linear:
             raise LearnerError(f"{file.name} has linear trees")
-        self._booster = lightgbm.Booster(model_str=text_with_counts(file, text))
+        self._parts: Callable[[Array], Array]
+        if isinstance(file, LightGbmFile):
+            self._parts = partial(_tree_shap, _booster(text_with_counts(file, text)))
+        else:
+            restated = RestatedModel(file)
+            self._parts = lambda row: _tree_shap(
+                _booster(restated.text_for(row[0])), np.zeros(row.shape)
+            )
         self._outputs, self._slope = file.outputs, file.sigmoid
         # LightGBM sums a forest's contributions over the trees that it averages for a score.
         self._rounds = len(file.trees.leaf_counts) // file.outputs if file.averaged else 1
 
     def split(self, row: Array, label: int) -> tuple[float, Floats]:
         """The label's probability at the expected outputs, and what each feature adds to it."""
-        found = np.asarray(self._booster.predict(row, pred_contrib=True, num_threads=1))
-        parts = found.reshape(self._outputs, -1) / self._rounds
+        parts = self._parts(row).reshape(self._outputs, -1) / self._rounds
         shares, expected = parts[:, :-1], parts[:, -1]
         line = expected + ((np.arange(_POINTS) + 0.5) / _POINTS)[:, None] * shares.sum(axis=1)
         slopes = [
@@ -80,8 +99,4 @@ class _Model:
         return float(self._chance(expected[None], label)[0]), slopes @ shares / (2 * _STEP)
 
     def _chance(self, outputs: Floats, label: int) -> Floats:
-        if self._outputs == 1:
-            outputs = np.column_stack([-outputs, outputs])
-        logs = -np.logaddexp(0, -self._slope * outputs) if self._slope else outputs
-        chances = np.exp(logs - logs.max(axis=1, keepdims=True))
-        return np.asarray(chances[:, label] / chances.sum(axis=1))
+        return probabilities(outputs, self._slope)[:, label]

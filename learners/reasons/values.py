@@ -12,8 +12,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from learners.arrays import Ints
-from learners.classifiers.lightgbm_file import LightGbmFile
-from learners.classifiers.trees import DEFAULT_LEFT, NEVER_MISSING, ZERO, ZERO_IS_MISSING, floor32
+from learners.classifiers.model_file import ModelFile
+from learners.classifiers.trees import (
+    DEFAULT_LEFT,
+    NEVER_MISSING,
+    PLAIN,
+    ZERO,
+    ZERO_IS_MISSING,
+    floor32,
+)
 from learners.errors import LearnerError
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -24,7 +31,7 @@ _CATEGORIES_PER_TERM = 8
 class Numbers:
     """The intervals between a feature's thresholds, and a last bin for a missing value."""
 
-    def __init__(self, name: str, file: LightGbmFile, column: int, splits: Ints) -> None:
+    def __init__(self, name: str, file: ModelFile, column: int, splits: Ints) -> None:
         self._name, self._trees = name, file.trees
         missing = set((file.trees.decision_types[splits] >> 2).tolist())
         edges = {_edge(threshold) for threshold in set(file.trees.thresholds[splits].tolist())}
@@ -79,21 +86,21 @@ class Numbers:
 
 
 class Categories:
-    """A bin for each category that a split names, and a last one for any other or none."""
+    """A bin for each category that a split names, and one for any other. A missing value is among
+    the others, unless a split tells them apart."""
 
-    def __init__(self, name: str, file: LightGbmFile, column: int, splits: Ints) -> None:
+    def __init__(self, name: str, file: ModelFile, column: int, splits: Ints) -> None:
         self._name, self._trees = name, file.trees
         self._names: Sequence[str] = file.categories.get(column, ())
         named = 0
         for split in splits.tolist():
-            named |= self.left_of(split)
+            named |= self._members(split)
         self._other = 1 << named.bit_length()
-        self.all = named | self._other
+        self._missing = 2 * self._other * any(map(self._sends_missing_left, splits.tolist()))
+        self.all = named | self._other | self._missing
 
     def left_of(self, split: int) -> int:
-        number = int(self._trees.thresholds[split])
-        start, end = self._trees.set_starts[number : number + 2]
-        return int.from_bytes(self._trees.set_words[start:end].astype("<u4").tobytes(), "little")
+        return self._members(split) | self._missing * self._sends_missing_left(split)
 
     def length(self, values: int) -> float:
         return 1 + (self._listed(values).bit_count() - 1) / _CATEGORIES_PER_TERM
@@ -101,18 +108,32 @@ class Categories:
     def text(self, values: int) -> list[str]:
         codes = (bit.start() for bit in re.finditer("1", f"{self._listed(values):b}"[::-1]))
         names = [self._names[code] if code < len(self._names) else str(code) for code in codes]
+        is_rest, has_missing = values & self._other, values & self._missing
         if len(names) == 1:
-            return [f"{self._name} {'!=' if values & self._other else '='} {names[0]}"]
-        return [f"{self._name} {'not in' if values & self._other else 'in'} {{{', '.join(names)}}}"]
+            listed = f"{self._name} {'!=' if is_rest else '='} {names[0]}"
+        else:
+            listed = f"{self._name} {'not in' if is_rest else 'in'} {{{', '.join(names)}}}"
+        if self._missing and not names:
+            return [f"{self._name} is {'not missing' if is_rest else 'missing'}"]
+        return [listed, f"{self._name} is missing"] if has_missing else [listed]
+
+    def _members(self, split: int) -> int:
+        number = int(self._trees.thresholds[split])
+        start, end = self._trees.set_starts[number : number + 2]
+        return int.from_bytes(self._trees.set_words[start:end].astype("<u4").tobytes(), "little")
+
+    def _sends_missing_left(self, split: int) -> bool:
+        kind = int(self._trees.decision_types[split])
+        return kind >> 2 == PLAIN and bool(kind & DEFAULT_LEFT)
 
     def _listed(self, values: int) -> int:
-        return self.all & ~values if values & self._other else values
+        return (self.all & ~values if values & self._other else values) & ~self._missing
 
 
 Bins = Numbers | Categories
 
 
-def bins_of(name: str, file: LightGbmFile, column: int) -> Bins:
+def bins_of(name: str, file: ModelFile, column: int) -> Bins:
     splits = np.flatnonzero(file.trees.columns == column)
     categorical = file.trees.decision_types[splits] & 1
     if categorical.min() != categorical.max():

@@ -1,1 +1,1 @@
-"""The compiled forest: the scores and leaves of LightGBM, in a fraction of its time."""
+"""The compiled forest: the scores and leaves of a library, in a fraction of its time."""

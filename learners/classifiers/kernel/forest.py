@@ -18,15 +18,15 @@ from learners.classifiers.kernel.tables import (
     build_tables,
 )
 from learners.classifiers.kernel.walk import walk
-from learners.classifiers.lightgbm_file import LightGbmFile
 from learners.classifiers.model import Outputs
+from learners.classifiers.model_file import ModelFile
 from learners.compiled import compiled
 from learners.problem import LeafLayout
 
 _TINY = np.finfo(np.float64).tiny
 
 
-def unsupported(model: LightGbmFile) -> str | None:
+def unsupported(model: ModelFile) -> str | None:
     if model.trees.linear:
         return "it has linear trees"
     if model.trees.leaf_counts.max() > MOST_LEAVES:
@@ -37,14 +37,14 @@ def unsupported(model: LightGbmFile) -> str | None:
 
 
 class Forest:
-    """A `Model` that runs several LightGBM files through the compiled kernels.
+    """A `Model` that runs several files through the compiled kernels.
 
     Both kernels add a model's trees in the file's order, as LightGBM does, so the bits agree.
     """
 
     def __init__(
         self,
-        models: Sequence[LightGbmFile],
+        models: Sequence[ModelFile],
         columns: Sequence[Ints],
         places: Sequence[int],
         leaves: LeafLayout | None,

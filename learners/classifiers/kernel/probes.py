@@ -6,7 +6,7 @@ import numpy as np
 
 from learners.arrays import Array, Ints
 from learners.classifiers.kernel.tables import set_members
-from learners.classifiers.lightgbm_file import LightGbmFile
+from learners.classifiers.model_file import ModelFile
 from learners.classifiers.trees import floor32, starts
 
 _ODD_VALUES = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-36, -1e-35, -1, 3e9])
@@ -14,7 +14,7 @@ _ODD_SHARE = 0.1
 
 
 def probe_rows(
-    models: Sequence[LightGbmFile], columns: Sequence[Ints], width: int, rows: int
+    models: Sequence[ModelFile], columns: Sequence[Ints], width: int, rows: int
 ) -> list[Array]:
     """Each value is one of its column's thresholds or categories, the next one up, or an oddity.
 

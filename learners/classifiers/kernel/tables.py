@@ -13,7 +13,7 @@ import numpy as np
 from learners.arrays import Array, Floats, Floats32, Ints
 from learners.classifiers.kernel.ranks import Edges, rank_thresholds
 from learners.classifiers.kernel.shape import Shape, tree_shape
-from learners.classifiers.lightgbm_file import LightGbmFile
+from learners.classifiers.model_file import ModelFile
 from learners.classifiers.trees import (
     NEVER_MISSING,
     PLAIN,
@@ -108,7 +108,7 @@ class Sums(NamedTuple):
 
 
 def build_tables(
-    models: Sequence[LightGbmFile], columns: Sequence[Ints]
+    models: Sequence[ModelFile], columns: Sequence[Ints]
 ) -> tuple[Tables, Tables, Edges]:
     """The tables for float32 rows, and those for the ranks of float64 rows among the edges."""
     trees = _joined(models, columns)
@@ -148,7 +148,7 @@ def _keys(values: Floats32) -> Array:
     return np.where(bits < 0, bits ^ HIGHEST_KEY, bits)
 
 
-def _joined(models: Sequence[LightGbmFile], columns: Sequence[Ints]) -> Trees:
+def _joined(models: Sequence[ModelFile], columns: Sequence[Ints]) -> Trees:
     parts = [model.trees for model in models]
     first_sets = starts(np.array([len(part.set_starts) - 1 for part in parts]))
     thresholds = [

@@ -78,13 +78,6 @@ def assert_exact(scorer, models, rows):
     assert np.concatenate([each for _, each in alone]).tobytes() == leaves.tobytes()
 
 
-@pytest.fixture
-def no_fallback(caplog):
-    """Or LightGBM would be compared with itself."""
-    yield
-    assert not caplog.get_records("call")
-
-
 @pytest.fixture(scope="module")
 def mixed(tmp_path_factory):
     models = {

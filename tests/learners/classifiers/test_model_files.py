@@ -80,7 +80,7 @@ def test_a_file_cut_anywhere_is_refused(text):
         (rb"objective=.*", b"objective=regression", "not a classifier"),
         (rb"(?s).*", b"", "is empty"),
         (rb"end of trees", b"end", "has lost its line"),
-        (rb"^tree", b"\x80\x04pickle", "not a LightGBM text model"),
+        (rb"^tree", b"Notes", "not a LightGBM text model"),
         (rb"pandas_categorical:null", b"pandas_categorical:7", "not a list of lists"),
     ],
 )
@@ -146,8 +146,6 @@ def test_a_wrong_folder_is_named(model, tmp_path):
     with pytest.raises(LearnerError, match=r"holds no \*.txt model"):
         load_scorer(tmp_path)
     saved(tmp_path, a=model)
-    with pytest.raises(LearnerError, match="is a file; give the folder"):
-        load_scorer(tmp_path / "a.txt")
     with pytest.raises(LearnerError, match=r"leaf_model: c is none of a\.txt"):
         load_scorer(tmp_path, leaf_model="c")
     saved(tmp_path, b=trained(*examples(classes=3)))

@@ -1,4 +1,4 @@
-"""From LightGBM files to `Model`s: the compiled forest wherever it agrees with LightGBM."""
+"""From files to `Model`s: the compiled forest wherever it agrees with a slower reference."""
 
 import logging
 from collections.abc import Sequence
@@ -12,7 +12,11 @@ from learners.classifiers.layout import FeatureLayout
 from learners.classifiers.library import LibraryModel
 from learners.classifiers.lightgbm_file import LightGbmFile
 from learners.classifiers.model import Model, Outputs, blank_outputs
+from learners.classifiers.model_file import ModelFile
+from learners.classifiers.plain import PlainModel
 from learners.problem import LeafLayout
+
+Reference = LibraryModel | PlainModel
 
 _PROBE_ROWS = 64
 _TOLERANCE = 1e-9
@@ -20,17 +24,22 @@ _TOLERANCE = 1e-9
 log = logging.getLogger(__name__)
 
 
-def library_models(
-    files: Sequence[LightGbmFile], layout: FeatureLayout, leaves: LeafLayout | None, threads: int
-) -> list[LibraryModel]:
-    return [LibraryModel(f, layout.columns[n], n, leaves, threads) for n, f in enumerate(files)]
+def reference_models(
+    files: Sequence[ModelFile], layout: FeatureLayout, leaves: LeafLayout | None, threads: int
+) -> list[Reference]:
+    return [
+        LibraryModel(file, layout.columns[n], n, leaves, threads)
+        if isinstance(file, LightGbmFile)
+        else PlainModel(file, layout.columns[n], n, leaves)
+        for n, file in enumerate(files)
+    ]
 
 
-def lightgbm_models(
-    files: Sequence[LightGbmFile], layout: FeatureLayout, leaves: LeafLayout | None, threads: int
+def compiled_models(
+    files: Sequence[ModelFile], layout: FeatureLayout, leaves: LeafLayout | None, threads: int
 ) -> list[Model]:
-    """One forest for the files that it scores as LightGBM does, and the library for each other."""
-    library = library_models(files, layout, leaves, threads)
+    """One forest for the files that it scores as their reference does, and that for each other."""
+    references = reference_models(files, layout, leaves, threads)
     reasons = {n: reason for n, file in enumerate(files) if (reason := unsupported(file))}
 
     def build() -> list[Forest]:
@@ -42,7 +51,7 @@ def lightgbm_models(
             return []
 
     if forests := build():
-        compiled, wrong = [model for model in library if model.place not in reasons], []
+        compiled, wrong = [model for model in references if model.place not in reasons], []
         for rows in probe_rows(files, layout.columns, layout.extended_width, _PROBE_ROWS):
             shape = len(rows), len(files), files[0].classes, leaves
             expected, *results = (blank_outputs(*shape) for _ in range(3))
@@ -55,11 +64,12 @@ def lightgbm_models(
             reasons |= dict.fromkeys(wrong, "the compiled scorer failed its check on it")
             forests = build()
     for place, reason in reasons.items():
-        log.warning("%s is scored by LightGBM, which is slower: %s", files[place].name, reason)
-    return [*forests, *(library[place] for place in reasons)]
+        other = "LightGBM" if isinstance(files[place], LightGbmFile) else "NumPy"
+        log.warning("%s is scored by %s, which is slower: %s", files[place].name, other, reason)
+    return [*forests, *(references[place] for place in reasons)]
 
 
-def _agree(model: LibraryModel, found: Outputs, expected: Outputs) -> bool:
+def _agree(model: Reference, found: Outputs, expected: Outputs) -> bool:
     if model.has_leaves and not np.array_equal(found.leaves, expected.leaves):
         return False
     place = model.place
