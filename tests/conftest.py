@@ -52,14 +52,17 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def common_folder(tmp_path_factory):
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
 @pytest.fixture(scope="session")
 def secured_kafka(tmp_path_factory):
     """An ApacheKafka that listens with and without TLS and SASL."""
     if missing := missing_for_apache_kafka():
         unavailable(f"needs Apache Kafka, which needs {missing}")
-    own = tmp_path_factory.getbasetemp()
-    common = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
-    with shared_broker(common / "shared-kafka") as broker:
+    with shared_broker(common_folder(tmp_path_factory) / "shared-kafka") as broker:
         yield broker
 
 
@@ -90,8 +93,8 @@ def registry(tmp_path_factory):
         yield Registry(url)
     else:
         program("java"), program("mvn")
-        with Apicurio(tmp_path_factory.mktemp("registry")) as own:
-            yield own
+        with shared_broker(common_folder(tmp_path_factory) / "registry", Apicurio) as shared:
+            yield shared
 
 
 @pytest.fixture

@@ -1,17 +1,23 @@
 """Decoding the job's output topics, with validation, since anyone may have written to them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Annotated, Generic, TypeVar
 
 import msgspec
 from confluent_kafka import Message
 
 from flows import messages
+from flows.settings.registry import RegistrySettings
 from producers.messages.formats import Name
 from producers.messages.times import EARLIEST, LATEST
 
 Time = Annotated[int, msgspec.Meta(ge=EARLIEST, le=LATEST)]
 Output = TypeVar("Output")
+
+FRAMED = b"\0"
+"""How a message with a registered schema begins, and no JSON does."""
+_PATIENCE = "10s"
 
 
 class Decision(messages.Decision, gc=False):
@@ -43,14 +49,34 @@ class OutputDecoder(Generic[Output]):
     """Decodes JSON messages of one type, and skips anything else."""
 
     def __init__(self, kind: type[Output]) -> None:
-        self._decode = msgspec.json.Decoder(kind).decode
+        self._kind, self._decode = kind, msgspec.json.Decoder(kind).decode
+        self._registry: tuple[RegistrySettings, str] | None = None
+
+    def using(
+        self, registry: RegistrySettings, patience: str | None = None
+    ) -> "OutputDecoder[Output]":
+        """One that also decodes messages with a registered schema. If the registry is down for
+        longer than `patience`, it raises a `JobError`."""
+        decoder = OutputDecoder(self._kind)
+        decoder._registry = registry, patience or _PATIENCE
+        return decoder
 
     def one(self, text: bytes | str | None) -> Output | None:
         """None for what is not a message of this kind."""
+        if self._registry and isinstance(text, bytes) and text.startswith(FRAMED):
+            text = self._as_json(text)
         try:
             return self._decode(text or b"")
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return None
+
+    @cached_property
+    def _as_json(self) -> Callable[[bytes], bytes | None]:
+        # Late, since it loads the models' libraries, which a reader of plain JSON does without.
+        from flows.codecs.schemas.output import json_reader
+
+        assert self._registry
+        return json_reader(self._kind, *self._registry)
 
     def many(self, records: Sequence[Message]) -> tuple[list[Output], list[Message]]:
         """The readable messages, and their records."""

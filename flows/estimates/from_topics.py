@@ -28,7 +28,8 @@ def topic_log(
     advance: Callable[[int], None] = lambda _: None,
 ) -> Log:
     """What the topics hold now. Only the decisions show events that could never get a label."""
-    topics, source = settings.topics, ColumnReader(vocabulary, key, advance)
+    topics = settings.topics
+    source = ColumnReader(vocabulary, key, advance, settings.schema_registry)
     with closing(TopicReader(settings.kafka, (topics.outcomes, topics.decisions))) as reader:
         outcomes = source.outcomes(topics.outcomes, reader.read_topic(topics.outcomes, since))
         decisions = source.decisions(topics.decisions, reader.read_topic(topics.decisions, since))

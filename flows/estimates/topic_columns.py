@@ -22,6 +22,7 @@ from flows.codecs.outputs import (
 )
 from flows.errors import JobError
 from flows.settings.formulas import MAX_FIELDS
+from flows.settings.registry import RegistrySettings
 from flows.settings.vocabulary import Vocabulary
 from learners.arrays import Array, Floats, Ints
 from learners.batch import NO_LABEL
@@ -42,6 +43,7 @@ class ColumnReader:
     vocabulary: Vocabulary
     key: str | None
     advance: Callable[[int], None]
+    registry: RegistrySettings
     signs: FeedbackSigns = field(default_factory=FeedbackSigns)
     fields: list[str] = field(default_factory=list)
     """Those of the decisions' `amounts`, in the order of that column."""
@@ -68,7 +70,7 @@ class ColumnReader:
         note: Callable[[Sequence[Output], Ints], None],
         own_columns: Callable[[Sequence[Output]], Columns],
     ) -> Columns:
-        parts, skipped = [], 0
+        parts, skipped, decoder = [], 0, decoder.using(self.registry)
         for batch in batches:
             valid = [each for each in decoder.many(batch)[0] if _is_valid(each)]
             skipped += len(batch) - len(valid)

@@ -8,6 +8,7 @@ from itertools import repeat
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from flows.codecs.codec import Messages, Output
+from flows.codecs.schemas.output import output_writers
 from flows.errors import JobError
 from flows.kafka.config import producer_config
 from flows.settings.tree import Settings
@@ -30,7 +31,7 @@ class Writer:
         """`ends` has the end offsets of the topics that no one else may write to."""
         self._topics, self._partition = settings.topics, partition
         self._patience = duration(settings.job.broker_patience) / 1000
-        self._ends = dict(ends)
+        self._ends, self._recoders = dict(ends), output_writers(settings)
         self._delivered = ends[self._topics.decisions]
         self._held: deque[tuple[int, Messages]] = deque()
         self._undelivered_bytes = 0
@@ -101,6 +102,8 @@ class Writer:
         partition = self._partition if partition is None else partition
         if not values:
             return
+        if recode := self._recoders.get(topic):
+            values = list(map(recode, values))
         last = None
         if topic in self._ends:
             self._ends[topic] += len(values)

@@ -5,11 +5,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from confluent_kafka import Message
 
-from flows.codecs.outputs import DEAD_LETTERS, DECISIONS, OUTCOMES, PROGRESS
+from flows.codecs.outputs import DEAD_LETTERS, DECISIONS, OUTCOMES, PROGRESS, OutputDecoder
 from flows.errors import JobError
 from flows.kafka.topic_reader import BATCH, TopicReader
 from flows.messages import Progress
@@ -35,6 +36,11 @@ class Monitor:
         self._stopped_after = max(
             _MISSED_CHECKPOINTS * duration(settings.job.checkpoint_interval), 60_000
         )
+        self._decoders: dict[str | None, OutputDecoder[Any]] = {
+            topics.decisions: DECISIONS.using(settings.schema_registry),
+            topics.outcomes: OUTCOMES.using(settings.schema_registry),
+            topics.dead_letters: DEAD_LETTERS,
+        }
         followed = (topics.decisions, topics.outcomes, topics.dead_letters)
         self._reader = TopicReader(settings.kafka, (*followed, topics.events))
         self._extents = {
@@ -110,9 +116,17 @@ class Monitor:
         try:
             consumer = self._reader.consumer
             consumer.assign({partition: each.start for partition, each in self._extents.items()})
-            due = 0.0
+            due, batch = 0.0, list[Message]()
             while not stop.is_set():
-                self._add(consumer.poll_batch(BATCH, _POLL_SECONDS))
+                batch = batch or consumer.poll_batch(BATCH, _POLL_SECONDS)
+                try:
+                    self._add(batch)
+                except JobError as error:
+                    # The schema registry is down, and the batch is kept for when it is back.
+                    self._trouble = str(error)
+                    stop.wait(_POLL_SECONDS)
+                    continue
+                batch = []
                 if time.monotonic() > due:
                     self._backlog = self._reader.lag()
                     self._read_progress()
@@ -137,16 +151,15 @@ class Monitor:
             # Outcomes are numbered, and so deduplicated, within their partition.
             partition = record.partition() if topic == self._topics.outcomes else 0
             groups[topic, partition].append(record)
+        # First, since decoding can wait for the schema registry, and can fail.
+        decoded = {place: self._decoders[place[0]].many(each) for place, each in groups.items()}
         with self._lock:
-            for (topic, partition), records in groups.items():
+            for (topic, partition), (messages, read) in decoded.items():
                 if topic == self._topics.decisions:
-                    decisions, read = DECISIONS.many(records)
                     written = np.array([record.timestamp()[1] for record in read], np.int64)
-                    self._tally.add_decisions(decisions, written, now())
+                    self._tally.add_decisions(messages, written, now())
                 elif topic == self._topics.outcomes:
-                    outcomes, read = OUTCOMES.many(records)
-                    self._tally.add_outcomes(partition or 0, outcomes)
+                    self._tally.add_outcomes(partition or 0, messages)
                 else:
-                    letters, read = DEAD_LETTERS.many(records)
-                    self._tally.add_letters(letters)
-                self._unreadable += len(records) - len(read)
+                    self._tally.add_letters(messages)
+                self._unreadable += len(groups[topic, partition]) - len(read)

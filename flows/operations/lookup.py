@@ -1,5 +1,6 @@
 """Find what the topics say about one event."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from confluent_kafka import Message
 from flows.codecs.outputs import (
     DEAD_LETTERS,
     DECISIONS,
+    FRAMED,
     OUTCOMES,
     DeadLetter,
     Decision,
@@ -19,6 +21,7 @@ from flows.codecs.outputs import (
 from flows.kafka.consumer import Partition
 from flows.kafka.topic_reader import TopicReader
 from flows.messages import Offsets
+from flows.settings.registry import RegistrySettings
 from flows.settings.tree import Settings
 from producers.kafka.topics import partition_of
 from producers.messages.times import LATEST, duration
@@ -53,7 +56,7 @@ def find_history(
     topics = settings.topics
     outputs = (topics.decisions, topics.outcomes, topics.dead_letters)
     with closing(TopicReader(settings.kafka, outputs)) as reader:
-        search = _Search(reader, event_id, advance)
+        search = _Search(reader, settings.schema_registry, event_id, advance)
         decisions, unsearched = search.decisions(topics.decisions, key, everything)
         decided = dict.fromkeys((each.offsets.partition, each.key) for each in decisions)
         # An outcome is written after its decision. The embedded broker cannot seek by time.
@@ -77,9 +80,20 @@ def find_event(settings: Settings, offsets: Offsets) -> bytes | None:
 class _Search:
     """Searches raw bytes for an id, so that only the few messages that hold it are decoded."""
 
-    def __init__(self, reader: TopicReader, event_id: str, advance: Callable[[int], None]) -> None:
+    def __init__(
+        self,
+        reader: TopicReader,
+        registry: RegistrySettings,
+        event_id: str,
+        advance: Callable[[int], None],
+    ) -> None:
         self._reader, self._id, self._advance = reader, event_id, advance
+        self._decisions, self._outcomes = DECISIONS.using(registry), OUTCOMES.using(registry)
         self._id_field = b'"id":' + msgspec.json.encode(event_id)
+        text = event_id.encode()
+        # Avro puts twice its length before it, and Protobuf its length: one byte, if it is short.
+        lengths = [bytes([len(text) * each]) for each in (1, 2)] if len(text) < 64 else [b""]
+        self._in_framed = re.compile(b"|".join(re.escape(one + text) for one in lengths)).search
         self.since = LATEST
         """Somewhat before the decisions found so far were written."""
 
@@ -98,7 +112,7 @@ class _Search:
                     self.since = max(min(self.since, record.timestamp()[1] - _CLOCK_SKEW), 0)
                 found[:0] = [
                     each
-                    for each in DECISIONS.many(records)[0]
+                    for each in self._decisions.many(records)[0]
                     if each.id == self._id and matches_key(key, each.key)
                 ]
         return found, sum(map(len, left.values()))
@@ -106,7 +120,7 @@ class _Search:
     def outcome(self, partition: Partition, key: str, since: int | None) -> Outcome | None:
         left = {partition: self._reader.extent(partition, since)}
         for records in self._backwards(left, [partition], self._id_field):
-            for outcome in reversed(OUTCOMES.many(records)[0]):
+            for outcome in reversed(self._outcomes.many(records)[0]):
                 if (outcome.id, outcome.key) == (self._id, key):
                     return outcome
         return None
@@ -134,7 +148,12 @@ class _Search:
             for partition in partitions:
                 offsets, left[partition] = left[partition][-window:], left[partition][:-window]
                 for batch in self._reader.read(partition, offsets):
-                    matches += [record for record in batch if needle in (record.value() or b"")]
+                    matches += [
+                        record
+                        for record in batch
+                        if needle in (value := record.value() or b"")
+                        or (value[:1] == FRAMED and self._in_framed(value))
+                    ]
                     self._advance(len(batch))
             yield matches
             window *= _GROWTH

@@ -1,21 +1,23 @@
 """The `[schema_registry]` table of the settings."""
 
-from collections.abc import Iterator
+from typing import Literal
 from urllib.parse import urlsplit
 
-import msgspec
-
 from producers.errors import InputError
+from producers.kafka.settings import SecuredSettings
 from producers.messages.times import duration
 
-_SECRETS = ("password", "token", "ssl_key_password")
 
-
-class RegistrySettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class RegistrySettings(SecuredSettings, frozen=True, kw_only=True):
     """How to reach the schema registry."""
+
+    TABLE = "schema_registry"
+    SECRETS = ("password", "token", "ssl_key_password")
 
     url: str | None = None
     """Several, with commas between, are tried in turn."""
+    output: Literal["avro", "protobuf", "json"] | None = None
+    """The format of decisions and outcomes. Without it they are plain JSON."""
     timeout: str = "3s"
     username: str | None = None
     password: str | None = None
@@ -23,11 +25,6 @@ class RegistrySettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
     token: str | None = None
     token_file: str | None = None
     """Read again for each request, since tokens expire."""
-    ssl_ca_location: str | None = None
-    ssl_certificate_location: str | None = None
-    ssl_key_location: str | None = None
-    ssl_key_password: str | None = None
-    ssl_key_password_file: str | None = None
 
     @property
     def urls(self) -> list[str]:
@@ -54,15 +51,6 @@ class RegistrySettings(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown
             raise InputError("ssl_key_location needs ssl_certificate_location")
         if duration(self.timeout) <= 0:
             raise InputError("timeout must be above 0")
-
-    def __rich_repr__(self) -> Iterator[tuple[str, object]]:  # type: ignore[override]
-        for name in self.__struct_fields__:
-            if (value := getattr(self, name)) is not None:
-                yield name, "***" if name in _SECRETS else value
-
-    def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={value!r}" for name, value in self.__rich_repr__())
-        return f"RegistrySettings({fields})"
 
 
 def _is_http(url: str) -> bool:

@@ -24,6 +24,10 @@ class MockRegistry:
                 self.end_headers()
                 self.wfile.write(body.encode())
 
+            def do_POST(self):
+                self.rfile.read(int(self.headers["Content-Length"]))
+                self.do_GET()
+
             def log_message(self, *_):
                 pass
 

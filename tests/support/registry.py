@@ -19,7 +19,10 @@ from pathlib import Path
 from urllib.request import Request, urlopen
 
 import fastavro
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message_factory import GetMessageClass
 
+from flows.codecs.schemas.proto_files import descriptors
 from tests.support.brokers import _CACHE, free_ports
 
 _VERSION = "2.3.1.Final"
@@ -123,6 +126,14 @@ def framed(schema_id, body):
 def avro_body(schema, record):
     fastavro.schemaless_writer(stream := BytesIO(), schema, record)
     return stream.getvalue()
+
+
+def message_class(text, name):
+    """What protoc would generate for a type in this .proto text."""
+    pool = DescriptorPool()
+    for file in descriptors(text, {}):
+        pool.Add(file)
+    return GetMessageClass(pool.FindMessageTypeByName(name))
 
 
 def main():

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from io import BytesIO
 from typing import Any
 
-from fastavro import parse_schema, schemaless_reader
+from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.logical_readers import LOGICAL_READERS
 from fastavro.schema import SchemaParseException
 
@@ -44,6 +44,16 @@ def body_reader(text: str, imported: dict[str, str]) -> Callable[[bytes], Any]:
         return document["all"]
 
     return read
+
+
+def body_writer(text: str) -> Callable[[dict[str, Any]], bytes]:
+    schema = parse_schema(json.loads(text))
+
+    def write(record: dict[str, Any]) -> bytes:
+        schemaless_writer(stream := BytesIO(), schema, record)
+        return stream.getvalue()
+
+    return write
 
 
 class _Bounded:

@@ -1,10 +1,13 @@
 """The few calls of a schema registry's REST interface that we need."""
 
+import logging
 import time
 from base64 import b64encode
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from http import HTTPStatus
 from http.client import HTTPException
-from typing import Any, Literal, TypeVar, cast
+from typing import Literal, TypeVar
 from urllib.error import HTTPError
 from urllib.parse import quote
 from urllib.request import Request, urlopen
@@ -25,6 +28,9 @@ _MOST_BYTES = 16 << 20
 _NOT_FOUND = (40401, 40402, 40403)
 """The codes for a subject, a version and a schema. Any other 404 means a wrong address."""
 _REFUSALS = (HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
+_RETRY_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
 
 
 class RegistryUnavailable(JobError):
@@ -55,6 +61,10 @@ class _Registered(msgspec.Struct):
     id: int
 
 
+class _Verdict(msgspec.Struct):
+    is_compatible: bool
+
+
 class _Failure(msgspec.Struct):
     error_code: int = 0
     message: str = ""
@@ -65,7 +75,8 @@ class RegistryClient:
 
     def __init__(self, settings: RegistrySettings) -> None:
         self._settings, self._urls = settings, settings.urls
-        self._tls = tls_context(cast(Any, settings))
+        self._timeout = duration(settings.timeout) / 1000
+        self._tls = tls_context(settings)
         self._authorization()  # So that a missing file shows at the start.
         self._failure, self._quiet_until = "", 0.0
 
@@ -73,16 +84,35 @@ class RegistryClient:
         return self._ask(f"schemas/ids/{schema_id}", Schema)
 
     def referenced(self, reference: Reference) -> Schema | None:
-        subject = quote(reference.subject, safe="")
-        return self._ask(f"subjects/{subject}/versions/{reference.version}?deleted=true", Schema)
+        version = f"{_path(reference.subject)}/versions/{reference.version}"
+        return self._ask(f"{version}?deleted=true", Schema)
 
     def register(self, subject: str, schema: Schema) -> int:
         """Its id. Finding it first needs no permission to write."""
-        path = f"subjects/{quote(subject, safe='')}"
-        found = self._ask(path, _Registered, schema)
-        if found := found or self._ask(f"{path}/versions", _Registered, schema):
-            return found.id
-        raise SchemaRefused("the registry does not let the subject be made")
+        with self._offering(path := _path(subject), schema):
+            found = self._ask(path, _Registered, schema)
+            if found := found or self._ask(f"{path}/versions", _Registered, schema):
+                return found.id
+        raise SchemaRefused("the subject cannot be made")
+
+    def check(self, subject: str, schema: Schema) -> None:
+        """Raises if `register` would, and changes nothing."""
+        with self._offering(path := _path(subject), schema):
+            if not self._ask(path, _Registered, schema):
+                verdict = self._ask(f"compatibility/{path}/versions/latest", _Verdict, schema)
+                if verdict and not verdict.is_compatible:
+                    raise SchemaRefused("it is incompatible with the latest version")
+
+    @contextmanager
+    def _offering(self, path: str, schema: Schema) -> Iterator[None]:
+        """Apicurio answers HTTP 500 when it compares schemas of two types, which is no outage."""
+        latest = self._ask(f"{path}/versions/latest", Schema)
+        try:
+            yield
+        except RegistryUnavailable:
+            if latest and latest.type != schema.type:
+                raise SchemaRefused(f"it holds {latest.type} schemas") from None
+            raise
 
     def _ask(self, path: str, kind: type[_Answer], schema: Schema | None = None) -> _Answer | None:
         """None for what the registry says it does not have."""
@@ -98,7 +128,8 @@ class RegistryClient:
                 self._urls = urls[place:] + urls[:place]
                 return answer
         # However many partitions wait, timeouts take at most a third of the process's time.
-        self._quiet_until = 3 * time.monotonic() - 2 * started
+        if (took := time.monotonic() - started) > self._timeout / 2:
+            self._quiet_until = started + 3 * took
         raise RegistryUnavailable(self._failure)
 
     def _request(self, url: str, kind: type[_Answer], schema: Schema | None) -> _Answer | None:
@@ -106,9 +137,8 @@ class RegistryClient:
         request = Request(url, msgspec.json.encode(schema) if schema else None, headers)
         if authorization := self._authorization():
             request.add_unredirected_header("Authorization", authorization)
-        seconds = duration(self._settings.timeout) / 1000
         try:
-            with urlopen(request, timeout=seconds, context=self._tls) as response:
+            with urlopen(request, timeout=self._timeout, context=self._tls) as response:
                 return msgspec.json.decode(response.read(_MOST_BYTES), type=kind)
         except HTTPError as error:
             with error:
@@ -120,13 +150,32 @@ class RegistryClient:
             raise
 
     def _authorization(self) -> str | None:
-        if token := secret(cast(Any, self._settings), "token"):
+        if token := secret(self._settings, "token"):
             if not (token := token.strip()).isascii() or not token.isprintable():
                 raise InputError("setting schema_registry.token: it must be one line of ASCII")
             return f"Bearer {token}"
-        if password := secret(cast(Any, self._settings), "password"):
+        if password := secret(self._settings, "password"):
             return f"Basic {b64encode(f'{self._settings.username}:{password}'.encode()).decode()}"
         return None
+
+
+def patiently(ask: Callable[[], _Answer], patience: str) -> _Answer:
+    """For those who can do nothing else meanwhile."""
+    deadline = None
+    while True:
+        try:
+            return ask()
+        except RegistryUnavailable as error:
+            if deadline is None:
+                deadline = time.monotonic() + duration(patience) / 1000
+                log.warning("Waiting for up to %s: %s.", patience, error)
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(_RETRY_SECONDS)
+
+
+def _path(subject: str) -> str:
+    return f"subjects/{quote(subject, safe='')}"
 
 
 def _failure_in(body: bytes) -> _Failure:

@@ -9,9 +9,7 @@ from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
 
-from google.protobuf.descriptor import FileDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
-from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 from grpc_tools import protoc  # type: ignore[import-untyped]
 
@@ -25,18 +23,14 @@ _STANDARD = re.compile(r"((?:google|confluent)(?:/\w+)+)\.proto")
 _CONFLUENT_OPTIONS = "confluent/meta.proto"
 
 
-def described(text: str, imported: dict[str, str]) -> FileDescriptor:
-    """In a pool of its own, since versions of a schema use the same names."""
+def descriptors(text: str, imported: dict[str, str]) -> list[FileDescriptorProto]:
+    """Of the files that the schema needs, and last of itself."""
     files = _Files(imported | {_MAIN: text})
     try:
         files.add(_MAIN)
     except DecodeError as error:
         raise ValueError(error) from None
-    pool = DescriptorPool()
-    for file in files.ordered:
-        pool.Add(file)
-    found: FileDescriptor = pool.FindFileByName(_MAIN)
-    return found
+    return files.ordered
 
 
 class _Files:

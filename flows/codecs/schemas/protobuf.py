@@ -1,16 +1,18 @@
 """Protobuf, parsed by Google's library and then copied into dicts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import date
 from functools import cache
 from typing import Any
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
+from google.protobuf.descriptor_pb2 import DescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 
 from flows.codecs.schemas.logical import Convert, decimal, leniently, moment, spelled_decimal
-from flows.codecs.schemas.proto_files import described
+from flows.codecs.schemas.proto_files import descriptors
 
 MOST_FIELDS = 1_000_000
 """An empty message takes two bytes, and gives a value for each of its fields."""
@@ -35,8 +37,7 @@ _Copy = Callable[[Any, list[int]], Any]
 
 def body_reader(text: str, imported: dict[str, str]) -> Callable[[bytes], Any]:
     copiers = _Copiers()
-    file = described(text, imported)
-    types = dict(_indexed(list(file.message_types_by_name.values()), ()))
+    types = dict(_indexed(_message_types(text, imported), ()))
 
     @cache
     def parts(indexes: tuple[int, ...]) -> tuple[Convert, _Copy]:
@@ -53,6 +54,44 @@ def body_reader(text: str, imported: dict[str, str]) -> Callable[[bytes], Any]:
             raise ValueError("it is cut off, or was written with another schema") from None
 
     return read
+
+
+def body_writer(text: str) -> Callable[[dict[str, Any]], bytes]:
+    """Of the schema's first message type, which has maps only among its own fields."""
+    first = _message_types(text, {})[0]
+    make, maps = GetMessageClass(first), [each.name for each in first.fields if _is_map(each)]
+
+    def write(fields: dict[str, Any]) -> bytes:
+        for name in maps:
+            if items := fields.get(name):
+                fields[name] = [{"key": key, "value": value} for key, value in items.items()]
+        return b"\0" + make(**fields).SerializeToString()
+
+    return write
+
+
+def _message_types(text: str, imported: dict[str, str]) -> list[Descriptor]:
+    """In a pool of their own, since versions of a schema use the same names."""
+    pool, files = DescriptorPool(), descriptors(text, imported)
+    for file in files:
+        _keep_order(file.message_type)
+        pool.Add(file)
+    return list(pool.FindFileByName(files[-1].name).message_types_by_name.values())
+
+
+def _keep_order(types: Iterable[DescriptorProto]) -> None:
+    """Makes each map the list of entries that it is on the wire. A real map would shuffle them,
+    and the order of a decision's probabilities says which action allows."""
+    for each in types:
+        _keep_order(each.nested_type)
+        if each.options.map_entry:
+            each.options.map_entry = False
+        elif each.options.HasField("map_entry"):
+            each.options.ClearField("map_entry")
+
+
+def _is_map(field: FieldDescriptor) -> bool:
+    return bool(field.message_type and field.message_type.GetOptions().HasField("map_entry"))
 
 
 def _indexed(
@@ -117,11 +156,10 @@ class _Copiers:
         return copy
 
     def _of_field(self, field: FieldDescriptor) -> _Copy | None:
-        if _is_map(field):
-            assert field.message_type
+        if field.message_type and _is_map(field):
             each = self._of_value(field.message_type.fields_by_name["value"]) or _itself
-            return lambda items, allowed: {
-                _key(key): each(items[key], allowed) for key in sorted(items)
+            return lambda entries, allowed: {
+                _key(entry.key): each(entry.value, allowed) for entry in entries
             }
         if not field.is_repeated:
             return self._of_value(field)
@@ -146,10 +184,6 @@ def _itself(value: Any, _: list[int]) -> Any:
 def _key(key: object) -> str:
     """As in Protobuf's JSON, so that a path can name it."""
     return str(key).lower() if isinstance(key, bool) else str(key)
-
-
-def _is_map(field: FieldDescriptor) -> bool:
-    return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
 def _zero(field: FieldDescriptor) -> Any:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from flows.codecs.features import Unusable
@@ -29,17 +30,15 @@ def document_reader(format: Format, registry: RegistrySettings) -> Reader:
     """Turns a message into dicts and lists. It raises `Unusable` or `RegistryUnavailable`."""
     if format != "json" and not registry.url:
         raise JobError(f'format = "{format}" needs schema_registry.url')
-    _body_readers(format)
+    format_module(format)
     name, readers = _NAMES[format], dict[bytes, Reader]()
     catalog = catalog_of(registry) if registry.url else None
 
     def first_reader(prefix: bytes) -> Reader:
-        if len(prefix) < PREFIX_BYTES or prefix[0] or prefix[1] > 127:
-            reason = f"it is not {name} from a schema registry, which begins with 0 and a schema id"
-            raise Unusable("malformed", reason)
+        schema_id = schema_id_in(prefix, name)
         if not catalog:
             return read_json
-        readers[prefix] = catalog.reader(int.from_bytes(prefix), format)
+        readers[prefix] = catalog.reader(schema_id, format)
         return readers[prefix]
 
     def read(message: bytes) -> Any:
@@ -58,6 +57,13 @@ def document_reader(format: Format, registry: RegistrySettings) -> Reader:
     return read
 
 
+def schema_id_in(message: bytes, expected: str) -> int:
+    if len(message) < PREFIX_BYTES or message[0] or message[1] > 127:
+        reason = f"it is not {expected} from a schema registry, which begins with 0 and a schema id"
+        raise Unusable("malformed", reason)
+    return int.from_bytes(message[:PREFIX_BYTES])
+
+
 class Catalog:
     """The schemas that a process has fetched from one registry. An id never changes its schema."""
 
@@ -70,9 +76,9 @@ class Catalog:
         self._unknown = _UnknownIds()
 
     def format_of(self, schema_id: int) -> str:
-        with self._lock:
-            if schema_id not in self._schemas:
-                self._schemas[schema_id] = self._fetch(schema_id)
+        if schema_id not in self._schemas:
+            with self._lock:
+                self._schemas[schema_id] = self._schemas.get(schema_id) or self._fetch(schema_id)
         return self._schemas[schema_id][0].type.lower()
 
     def reader(self, schema_id: int, format: Format) -> Reader:
@@ -83,8 +89,9 @@ class Catalog:
         with self._lock:
             if schema_id not in self._readers:
                 schema, imported = self._schemas[schema_id]
+                make = format_module(format).body_reader
                 try:
-                    self._readers[schema_id] = _body_readers(format)(schema.text, imported)
+                    self._readers[schema_id] = make(schema.text, imported)
                 except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as why:
                     self._readers[schema_id] = f"its schema {schema_id} cannot be used: {why}"
         if isinstance(reader := self._readers[schema_id], str):
@@ -147,10 +154,10 @@ class _UnknownIds:
 catalog_of = cache(Catalog)
 
 
-def _body_readers(format: Format) -> Callable[[str, dict[str, str]], Reader]:
-    """A format's library is loaded only by those who use it."""
+def format_module(format: Format) -> ModuleType:
+    """With `body_reader` and, for a binary format, `body_writer`. Only its users load it."""
     try:
-        return import_module(f"{__package__}.{_MODULES[format]}").body_reader  # type: ignore[no-any-return]
+        return import_module(f"{__package__}.{_MODULES[format]}")
     except ModuleNotFoundError as error:
         advice = f"pip install 'boltzflow[{format}]'"
         raise JobError(f"{_NAMES[format]} needs the module {error.name}: {advice}") from None

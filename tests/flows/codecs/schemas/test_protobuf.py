@@ -8,11 +8,9 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.protobuf import ProtobufSerializer
 from confluent_kafka.serialization import SerializationContext
 from google.protobuf.json_format import ParseDict
-from google.protobuf.message_factory import GetMessageClass
 
 from flows.codecs.features import Unusable
-from flows.codecs.schemas.proto_files import described
-from tests.support.registry import framed
+from tests.support.registry import framed, message_class
 
 PAYMENT = """
 syntax = "proto3";
@@ -75,13 +73,8 @@ READ = (
 
 
 @pytest.fixture(scope="module")
-def types():
-    return described(PAYMENT, {}).message_types_by_name
-
-
-@pytest.fixture(scope="module")
-def payment(types):
-    return ParseDict(SENT, GetMessageClass(types["Payment"])())
+def payment():
+    return ParseDict(SENT, message_class(PAYMENT, "shop.Payment")())
 
 
 @pytest.fixture(scope="module")
@@ -99,8 +92,7 @@ def test_a_message_becomes_plain_values(reader, schema_id, payment):
 def test_what_confluents_serializer_writes_is_read(registry, reader, subject):
     """It registers descriptors, not text. The last type needs two message indexes."""
     text = 'syntax = "proto3"; message A {} message B { message C {} message D { sint32 n = 1; } }'
-    inner = described(text, {}).message_types_by_name["B"].nested_types_by_name["D"]
-    kind = GetMessageClass(inner)
+    kind = message_class(text, "B.D")
     write = ProtobufSerializer(kind, SchemaRegistryClient({"url": registry.url}))
     assert reader("protobuf")(write(kind(n=-3), SerializationContext(subject, "value"))) == {
         "n": -3

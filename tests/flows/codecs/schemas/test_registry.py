@@ -1,5 +1,4 @@
 import ssl
-import time
 from base64 import b64encode
 from types import SimpleNamespace
 
@@ -7,6 +6,7 @@ import pytest
 
 from flows.codecs.features import Unusable
 from flows.codecs.schemas import RegistryUnavailable, document_reader, reading
+from flows.codecs.schemas.client import patiently
 from flows.errors import JobError
 from flows.settings.loading import load_settings
 from flows.settings.registry import RegistrySettings
@@ -69,24 +69,19 @@ def test_trouble_is_one_attempt_and_leaves_no_trace(mock, answer, said):
         read(SEVEN)
     assert len(mock.requests) == 1
     mock.answer = None
-    assert eventually(read, SEVEN) == 7
-
-
-def eventually(read, message):
-    for _ in range(1000):
-        try:
-            return read(message)
-        except RegistryUnavailable:
-            time.sleep(0.01)
+    assert read(SEVEN) == 7
 
 
 def test_a_silent_registry_is_given_up_and_the_next_address_is_tried(mock):
     mock.answering.clear()
-    with pytest.raises(RegistryUnavailable, match="cannot be reached: timed out"):
-        avro_reader(mock.url, timeout="0.05s")(SEVEN)
+    for _ in range(2):
+        with pytest.raises(RegistryUnavailable, match="cannot be reached: timed out"):
+            avro_reader(mock.url, timeout="0.2s")(SEVEN)
+    assert len(mock.requests) <= 1
     with MockRegistry() as spare:
         spare.add('"long"')
-        assert eventually(avro_reader(f"{mock.url}, {spare.url}/", timeout="0.1s"), SEVEN) == 7
+        read = avro_reader(f"{mock.url}, {spare.url}/", timeout="0.2s")
+        assert patiently(lambda: read(SEVEN), "1m") == 7
 
 
 def test_a_denied_id_is_asked_about_once_a_second(mock, clock):
@@ -148,7 +143,7 @@ def test_credentials_are_sent_and_a_token_is_read_anew(mock, tmp_path):
     sent = [request.headers["Authorization"] for request in mock.requests]
     assert sent == [basic, "Bearer one", "Bearer two"]
     file.unlink()
-    with pytest.raises(RegistryUnavailable, match="token_file: No such file"):
+    with pytest.raises(RegistryUnavailable, match=r"schema_registry\.token_file: No such file"):
         read(framed(3, b""))
 
 
