@@ -6,12 +6,12 @@ A few late or stray labels are ordinary, and only show in the counts.
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from learners.engine.counts import LABEL_FATES
+from learners.engine.counts import LABEL_FATES, job_counts
 from learners.engine.keys import OVERFLOW
 
 Counts = Mapping[str, int]
@@ -101,9 +101,13 @@ _WITHOUT_EVENT = Loss(
     "give a label the id, key and partition of its event, unless that event is a dead letter, "
     "is from before the job's start or is older than twice ledger.label_window",
 )
+_UNCLAIMED = _WITHOUT_EVENT._replace(
+    advice="if their events are neither dead letters nor from before the job's start, see that "
+    "labels.id and events.id name the same thing"
+)
 _PARTITIONER = (
     "the key {!r:.100} has labels here but no events; give both the same key, Kafka message key "
-    "and partitioner (with librdkafka, partitioner=murmur2_random)"
+    "and partitioner (with librdkafka, partitioner=murmur2_random), or set relay.enabled = true"
 )
 _LOSSES = (
     EXPIRED,
@@ -148,12 +152,26 @@ _LOSSES = (
         "if they are to count, list their source first in feedback.precedence",
         _MOST,
     ),
+    Loss(
+        "events_filtered",
+        (*_EVENTS, "events_filtered"),
+        "events were passed over, as tombstones or for events.where",
+        "if they are to be decided, change that setting",
+        ((100, 1.0),),
+    ),
+    Loss(
+        "labels_filtered",
+        (*LABEL_FATES, "labels_broadcast"),
+        "labels were passed over, as tombstones or for labels.where",
+        "if they are to count, change that setting",
+        ((100, 1.0),),
+    ),
     Loss("events_dead", _EVENTS, "events could not be decided", _RESEND),
     Loss(
         "times_in_seconds",
         _EVENTS + LABEL_FATES,
         "times look like epoch seconds, and are published as dates in 1970",
-        "send epoch milliseconds or ISO 8601",
+        "send epoch milliseconds or ISO 8601, or set time_unit under [events] or [labels]",
         ((1, 0.05),),
     ),
     Loss(
@@ -253,6 +271,27 @@ class LossLog:
         if loss is _WITHOUT_EVENT and self._label_keys:
             loss = loss._replace(advice=_PARTITIONER.format(min(self._label_keys)))
         return loss.sentence(number)
+
+
+class BroadcastLossLog:
+    """Warns of relayed labels that no partition has matched, which none can tell alone."""
+
+    def __init__(self, start: Sequence[Counts]) -> None:
+        self._said = self._numbers(start)
+
+    def report(self, partitions: Sequence[Counts]) -> None:
+        now = self._numbers(partitions)
+        number, total = (new - old for new, old in zip(now, self._said, strict=True))
+        if _UNCLAIMED.is_bulk(number, total):
+            log.warning("%s", _UNCLAIMED.sentence(number))
+            self._said = now
+        elif total >= _SAMPLE:
+            self._said = now
+
+    @staticmethod
+    def _numbers(partitions: Sequence[Counts]) -> tuple[int, int]:
+        counts = job_counts(partitions)
+        return counts["labels_unmatched"], _total(_UNCLAIMED, counts)
 
 
 def without_event(counts: Counts) -> int:

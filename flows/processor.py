@@ -4,7 +4,8 @@ import numpy as np
 
 from flows.amounts import refusals
 from flows.baseline_log import BaselineLog
-from flows.codecs.codec import Codec, Decoded, Messages, Output
+from flows.codecs.attachments import headers_in
+from flows.codecs.codec import FILTERED, Codec, Decoded, Messages, Output
 from flows.codecs.decoding import Rejection, rejection_of
 from flows.losses import LossLog, without_event
 from flows.settings.setup import Setup
@@ -12,7 +13,14 @@ from learners.arrays import Ints
 from learners.engine.engine import Engine
 from learners.engine.inputs import Events, Labels, ScoredBatch, steps_among, steps_from
 
-_REFUSED_BEFORE = "malformed", "an earlier version did not decide it; this one can, once resent"
+_REFUSED_BEFORE = "malformed", "it was refused before a restart; it can be decided now, once resent"
+_EVENT_COUNTS = {"": "events_dead", FILTERED: "events_filtered"}
+_LABEL_COUNTS = {
+    "": "labels_malformed",
+    FILTERED: "labels_filtered",
+    "unknown_label": "labels_unknown_value",
+}
+"""By the kind of rejection, with "" for any other."""
 
 
 class MicroBatch:
@@ -65,12 +73,14 @@ class Processor:
 
         offsets = batch.events.offsets[rows], batch.label_offsets[rows]
         values = self.codec.encode_decisions(scored.events, made, *offsets)
-        decisions = Messages(scored.events.keys, values)
+        decisions = Messages(scored.events.keys, values, headers_in(scored.events.attachments))
         if dead and self.setup.fallback is not None:
             decisions = self._with_fallbacks(batch, rows, values, dead)
         counters.add("messages_out_of_order", batch.events.out_of_order + batch.labels.out_of_order)
         encoded = Messages(*self.codec.encode_outcomes(outcomes))
-        return Output(decisions, encoded, self._dead_letters(batch, dead))
+        letters = self.dead_letters(batch.events, dead)
+        letters += self.dead_letters(batch.labels, batch.labels.rejections)
+        return Output(decisions, encoded, Messages.of(letters))
 
     def counts(self) -> dict[str, int]:
         return self.engine.counters.by_name() | self.engine.clock.named_counts()
@@ -108,13 +118,17 @@ class Processor:
             by_row[row] = self.codec.encode_fallback(events.columns, row, *offsets)
             self.engine.counters.add("events_fallback", 1)
         order = sorted(by_row)
-        return Messages([events.columns.keys[at] for at in order], [by_row[at] for at in order])
+        keys, kept = events.columns.keys, events.columns.attachments
+        headers = headers_in(kept and [kept[at] for at in order])
+        return Messages([keys[at] for at in order], [by_row[at] for at in order], headers)
 
-    def _dead_letters(self, batch: MicroBatch, dead: dict[int, Rejection]) -> Messages:
-        encode, count = self.codec.encode_dead_letter, self.engine.counters.add
-        letters = [encode(batch.events, row, dead[row]) for row in sorted(dead)]
-        count("events_dead", len(dead))
-        for row, why in sorted(batch.labels.rejections.items()):
-            letters.append(encode(batch.labels, row, why))
-            count("labels_unknown_value" if why.kind == "unknown_label" else "labels_malformed", 1)
-        return Messages([key for key, _ in letters], [value for _, value in letters])
+    def dead_letters(
+        self, records: Decoded[Events] | Decoded[Labels], rejections: dict[int, Rejection]
+    ) -> list[tuple[str, bytes]]:
+        """Counts the rejections, and gives the key and the letter of each that is a fault."""
+        letters, names = [], _EVENT_COUNTS if isinstance(records.columns, Events) else _LABEL_COUNTS
+        for row, why in sorted(rejections.items()):
+            self.engine.counters.add(names.get(why.kind, names[""]), 1)
+            if why.kind != FILTERED:
+                letters.append(self.codec.encode_dead_letter(records, row, why))
+        return letters

@@ -7,6 +7,7 @@ from typing import Generic, NamedTuple
 import msgspec
 import numpy as np
 
+from flows.codecs.attachments import Headers
 from flows.codecs.decoding import Decoder, Rejection
 from flows.codecs.encoding import Encoder
 from flows.messages import DEAD_LETTER_BYTES, VERSION, DeadLetter
@@ -14,8 +15,8 @@ from flows.settings.setup import Setup
 from learners.arrays import Bools, Ints
 from learners.engine.inputs import Events, Labels, Timed, selected
 
-Headers = list[tuple[str, str | bytes | None]]
-"""A Kafka record's."""
+FILTERED = "filtered"
+"""The kind of a rejection that is no fault, and gives no dead letter."""
 
 
 @dataclass(slots=True)
@@ -31,6 +32,10 @@ class Decoded(Generic[Timed]):
     rejections: dict[int, Rejection]
     """By row."""
     out_of_order: int = 0
+    partition: int | None = None
+    """Where it may differ from the engine's."""
+    translated: Sequence[bytes] = ()
+    """The values in our own format."""
 
     @property
     def usable(self) -> Bools:
@@ -51,9 +56,16 @@ class Messages(NamedTuple):
     values: list[bytes]
     headers: Sequence[Headers | None] | None = None
 
+    @classmethod
+    def of(cls, records: Sequence[tuple[str | None, bytes]]) -> "Messages":
+        return cls([key for key, _ in records], [value for _, value in records])
+
     @property
     def size(self) -> int:
         return sum(map(len, self.values))
+
+    def after(self, count: int) -> "Messages":
+        return Messages(*(column and column[count:] for column in self))  # type: ignore[arg-type]
 
 
 class Output(NamedTuple):
@@ -84,7 +96,7 @@ class Codec:
             why.kind,
             why.reason,
             records.topic,
-            self._partition,
+            self._partition if records.partition is None else records.partition,
             int(records.offsets[row]),
             int(records.columns.timestamps[row]),
             len(value),

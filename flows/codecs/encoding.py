@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from flows.codecs.attachments import Headers, fields_in, headers_in
 from flows.messages import CERTAIN, VERSION, Decision, Offsets, Outcome, Superseded, Versions
 from flows.settings.setup import Setup
 from learners.arrays import Array, Bools, Floats, Ints
@@ -84,6 +85,7 @@ class Encoder:
         weights = table["model_weights"].round(3) if "model_weights" in table else None
         optional.append(_objects(self._setup.problem.costs.fields, events.amounts))
         optional.append(_objects(self._setup.engine.policy.versions, weights))
+        optional.append(fields_in(events.attachments))
         decisions = map(
             Decision,
             repeat(VERSION),
@@ -119,17 +121,26 @@ class Encoder:
                 "fallback",
                 self._versions,
                 Offsets(self._partition, event_offset, label_offset),
+                pass_through=next(
+                    iter(fields_in(events.attachments and [events.attachments[row]]))
+                ),
             )
         )
 
-    def outcomes(self, groups: Sequence[Outcomes]) -> tuple[list[str], list[bytes]]:
-        """Keys and messages, in sequence."""
+    def outcomes(
+        self, groups: Sequence[Outcomes]
+    ) -> tuple[list[str], list[bytes], list[Headers | None] | None]:
+        """Keys, messages and any headers, in sequence."""
         keys = [key for group in groups for key in group.keys]
         messages = [message for group in groups for message in self._outcomes(group)]
-        if len(groups) < 2:
-            return keys, messages
-        order = np.concatenate([group.sequence for group in groups]).argsort().tolist()
-        return [keys[at] for at in order], [messages[at] for at in order]
+        kept = []
+        if any(group.attachments for group in groups):
+            kept = [one for group in groups for one in group.attachments or [b""] * len(group.ids)]
+        if len(groups) > 1:
+            order = np.concatenate([group.sequence for group in groups]).argsort().tolist()
+            keys, messages = [keys[at] for at in order], [messages[at] for at in order]
+            kept = kept and [kept[at] for at in order]
+        return keys, messages, headers_in(kept)
 
     def _outcomes(self, group: Outcomes) -> Iterable[bytes]:
         table, rows, matches, costs = group.table, group.rows, group.matches, group.costs
@@ -173,6 +184,7 @@ class Encoder:
             _where(held, costs.expected_cost),
             _where(matches["priced_by"] == REAL_LOSS, matches["cost"]),
             _where(~np.isnan(costs.challenger_saving), costs.challenger_saving),
+            fields_in(group.attachments),
         )
         return map(self._encode, outcomes)
 

@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-from flows.kafka.broker import Broker
-from flows.state.position import Position
-from producers.kafka.settings import TopicSettings
+from flows.kafka.broker import Broker, source_role
+from flows.kafka.consumer import Partition
+from flows.state.position import Position, SourceOffsets
 
 _CAUSES = {
     "retention": "retention has passed it, and the topic begins at {:,}",
@@ -24,14 +24,25 @@ class Gap(NamedTuple):
     text: str
 
 
-def gaps_at(broker: Broker, topics: TopicSettings, partition: int, at: Position) -> dict[str, Gap]:
+def gaps_at(broker: Broker, partition: int, at: Position) -> dict[str, Gap]:
     """By role."""
-    found = {role: _gap(broker, getattr(topics, role), partition, at, role) for role in at.offsets}
+    found = {role: _gap(broker, role, partition, own, at) for role, own in at.offsets.items()}
     return {role: gap for role, gap in found.items() if gap}
 
 
-def _gap(broker: Broker, topic: str, partition: int, at: Position, role: str) -> Gap | None:
-    offset, (first, end) = at.offsets[role], broker.extent(topic, partition)
+def source_gaps(broker: Broker, offsets: SourceOffsets, at: Position) -> dict[Partition, Gap]:
+    """In the topics that the relay reads. `at` has their ids."""
+    found = {
+        Partition(topic, number): _gap(broker, source_role(topic), number, offset, at)
+        for topic, count in broker.label_partitions.items()
+        for number, offset in enumerate(offsets.get(topic, [])[:count])
+    }
+    return {where: gap for where, gap in found.items() if gap}
+
+
+def _gap(broker: Broker, role: str, partition: int, offset: int, at: Position) -> Gap | None:
+    topic, partition = broker.place(role, partition)
+    first, end = broker.extent(topic, partition)
     then, now = at.topic_ids.get(role), broker.topic_ids.get(role)
 
     def gap(cause: Literal["retention", "truncated", "recreated", "shorter"], edge: int) -> Gap:

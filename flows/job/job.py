@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from flows.job.control import ControlTopic
 from flows.job.lineups import Lineups
 from flows.job.metrics import JobMetrics
+from flows.job.relay import RelayPlan
 from flows.job.stopping import Stop
 from flows.settings.setup import Setup
 from flows.state.folder import Identity, StateFolder
@@ -26,9 +27,10 @@ class Job:
     metrics: JobMetrics
     starts: dict[int, Position]
     """By partition, where it begins if it has no checkpoint."""
-    ends: dict[int, tuple[int, int]]
+    ends: dict[int, tuple[int, int | None]]
     """By partition, where its events and labels end, if the job is to stop there."""
     warm_start: WarmStart | None
     control: ControlTopic | None = None
     """Where partitions share what they learn."""
+    relay: RelayPlan | None = None
     on_progress: Callable[[int], None] = lambda events: None

@@ -4,9 +4,13 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 
+import numpy as np
+
+from flows.codecs.mapping import event_translator, label_translator
 from flows.job.merging import as_recorded, before_time, by_time
 from flows.job.topic_buffer import TopicBuffer
 from flows.kafka.reader import Reader
+from flows.kafka.relayed import RelayReader
 from flows.processor import MicroBatch, Processor
 from flows.state.position import Position
 from learners.arrays import Ints
@@ -20,10 +24,13 @@ class MergedReader:
     """Cuts a partition's two input topics into micro-batches."""
 
     def __init__(self, processor: Processor, events: Reader, labels: Reader) -> None:
-        codec, features = processor.codec, processor.setup.features
+        codec, setup, features = processor.codec, processor.setup, processor.setup.features
         batch = min(_BATCH_MESSAGES, _BATCH_BYTES // (4 * (features.width if features else 1)) + 1)
-        self.events = TopicBuffer(events, codec.decode_events, batch)
-        self.labels = TopicBuffer(labels, codec.decode_labels, _BATCH_MESSAGES)
+        self.events = TopicBuffer(events, codec.decode_events, event_translator(setup), batch)
+        translator = label_translator(setup.settings, labels.topic)
+        self.labels = TopicBuffer(labels, codec.decode_labels, translator, _BATCH_MESSAGES)
+        partitions = processor.engine.config.problem.partitions
+        self._broadcast = isinstance(labels, RelayReader) and partitions > 1
 
     @property
     def exhausted(self) -> bool:
@@ -34,6 +41,8 @@ class MergedReader:
             return None
         start = self.labels.position
         events, labels = self.events.take(len(labels_before)), self.labels.take(label_count)
+        if self._broadcast:
+            labels.columns = labels.columns._replace(broadcast=np.ones(label_count, bool))
         return MicroBatch(events, labels, labels_before, start)
 
     def take_recorded(
@@ -45,12 +54,15 @@ class MergedReader:
         offsets = self.events.offsets, self.labels.offsets, self.labels.reader.next
         return self.take(*as_recorded(*offsets, decided, label_offsets))
 
+    def follow_swap(self, processor: Processor) -> None:
+        self.events.decode_with(processor.codec.decode_events, event_translator(processor.setup))
+
     def position(self, start: Position, decisions: int) -> Position:
         """Where it stands, having begun at `start`."""
         last = {"events": self.events.last_read, "labels": self.labels.last_read}
         read = {role: record for role, record in last.items() if record}
         offsets = self.events.resume_offset, self.labels.resume_offset
-        return Position(*offsets, decisions, start.topic_ids, start.last_read | read)
+        return Position(*offsets, decisions, start.topic_ids, start.last_read | read, start.relay)
 
     def close(self) -> None:
         self.events.reader.close()

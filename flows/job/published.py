@@ -6,6 +6,7 @@ import msgspec
 from confluent_kafka import Message
 
 from flows.codecs.decoding import identity_of
+from flows.codecs.mapping import EventTranslator, in_our_format
 from flows.codecs.outputs import OutputDecoder
 from flows.kafka.broker import Broker
 from flows.messages import Offsets, Versions
@@ -82,7 +83,9 @@ class Published:
 
     def labels_read(self, decision: Recorded) -> int:
         """Its label offset, or the nearest that the topic has."""
-        return self._broker.nearest(self._topics.labels, self.partition, decision.offsets.label)
+        return self._broker.nearest(
+            *self._broker.place("labels", self.partition), decision.offsets.label
+        )
 
     def _decisions_backwards(self) -> Iterator[list[Recorded]]:
         topic, end = self._topics.decisions, self.decisions_end
@@ -96,17 +99,19 @@ class Published:
         if not decisions:
             return None
         last, span = None, (min(decisions), max(decisions) + 1)
+        settings = self._broker.settings
+        translator = EventTranslator(settings) if settings.events else None
         for batch in self._broker.read(self._topics.events, self.partition, *span):
             for message in batch:
                 decision = decisions.get(message.offset() or 0)
-                if decision and _is_for(decision, message):
+                if decision and _is_for(decision, message, translator):
                     last = decision
         return last
 
 
-def _is_for(decision: Recorded, event: Message) -> bool:
+def _is_for(decision: Recorded, event: Message, translator: EventTranslator | None) -> bool:
     """Ids such as row numbers come again in a new topic, so the time must agree too. That of a
     fallback, or of an event without one, is the record's."""
-    name, key, time = identity_of(event.value() or b"")
+    name, key, time = identity_of(in_our_format(event, translator))
     same_time = decision.time in (time, event.timestamp()[1])
     return same_time and (decision.id, decision.key) == (name, key)

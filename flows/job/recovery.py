@@ -49,6 +49,8 @@ class Recovery:
         """Messages of other writers, and second decisions by a copy of this state."""
         self._control_extent: tuple[int, int] | None = None
         self.is_from_format_1 = len(checkpoint.engine.clock) == FORMAT_1_LENGTH
+        self._refused_more = self.is_from_format_1 or bool(self._settings.schema_registry.url)
+        """Format 1's version refused a NaN among the features, and a schema can be new."""
         self.is_needed = (
             checkpoint.position.decisions != sink.decisions_end
             or checkpoint.engine.outcomes < self._outcomes_sent
@@ -134,10 +136,10 @@ class Recovery:
         label_offsets = np.array([decision.offsets.label for decision in recorded])
         done = 0
         while done < len(recorded):
+            self._job.stop.exit_if_asked()
             stuck = merged.events.reader.at_end and merged.labels.reader.at_end
             if batch := merged.take_recorded(decided[done:], label_offsets[done:], _WAIT_SECONDS):
-                # The version that wrote format 1 refused more, such as a NaN among the features.
-                replayed = self._replay(batch, decided if self.is_from_format_1 else None)
+                replayed = self._replay(batch, decided if self._refused_more else None)
                 for again in map(_decode, replayed):
                     # The same labels are read, but a restart may have passed markers after them.
                     again.offsets.label = recorded[done].offsets.label
@@ -153,6 +155,7 @@ class Recovery:
         them now, it could change what becomes of them."""
         labels = merged.labels
         while missing := self._outcomes_ahead:
+            self._job.stop.exit_if_asked()
             labels.refill(_WAIT_SECONDS)
             if batch := merged.take(np.empty(0, np.int64), min(missing, len(labels))):
                 self._replay(batch)
@@ -160,14 +163,13 @@ class Recovery:
                 raise self._unaccounted()
 
     def _replay(self, batch: MicroBatch, only: Ints | None = None) -> list[bytes]:
-        self._job.stop.exit_if_asked()
         known = self._outcomes_ahead
         output = self._processor.process(batch, self._processor.score(batch), only)
         # Outcomes are held back by their number, which is safe only if they are the same ones.
         reached = 0 < known <= len(output.outcomes.values) and not self._settings.job.take_over
         if reached and OUTCOMES.one(output.outcomes.values[known - 1]) != self._last_outcome:
             raise self._unaccounted()
-        outcomes = Messages(output.outcomes.keys[known:], output.outcomes.values[known:])
+        outcomes = output.outcomes.after(known)
         self._sink.send(Output(Messages([], []), outcomes, output.dead_letters))
         self._sink.poll()
         if self._sink.congested:

@@ -1,19 +1,23 @@
 """Moves a stopped job past what it can neither read nor recover. Only an operator asks for it."""
 
+import logging
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing
 
 from msgspec.structs import replace
 
-from flows.job.gaps import Gap, gaps_at
+from flows.job.gaps import Gap, gaps_at, source_gaps
 from flows.job.published import Published, Recorded
+from flows.job.relay import relayed_offsets
 from flows.kafka.broker import Broker
 from flows.settings.tree import Settings
 from flows.state.checkpoint import commit, lock
 from flows.state.folder import StateFolder
-from flows.state.position import Position
+from flows.state.position import Position, RelayPosition
 from learners.engine.snapshot import EngineSnapshot
 from producers.kafka.topics import ensure_topics, partition_counts
+
+log = logging.getLogger(__name__)
 
 
 def skip_ahead(
@@ -24,34 +28,58 @@ def skip_ahead(
     Yields each, with where it stood and where it stands.
     """
     identity, topics = state.identity(), replace(settings.topics, **state.identity().topics)
+    if identity.relayed or any(one.position.relay for one in state.checkpoints().values()):
+        topics = replace(topics, labels=settings.topics.labels)
     ensure_topics(settings.kafka, topics, create=())
     state.upgrade()
     shares = any(one.engine.exchange for one in state.checkpoints().values())
     has_control = shares and partition_counts(settings.kafka, [topics.control_name])
-    with ExitStack() as stack, closing(Broker(replace(settings, topics=topics))) as broker:
+    with ExitStack() as stack:
         for number in range(identity.partitions):
             stack.enter_context(lock(state.partition(number)))
-        control = broker.extent(topics.control_name, 0) if has_control else (0, 0)
-        for number, checkpoint in state.checkpoints().items():
+        checkpoints = state.checkpoints()
+        brokers = {
+            relayed: stack.enter_context(closing(Broker(replace(settings, topics=topics), relayed)))
+            for relayed in {bool(one.position.relay) for one in checkpoints.values()}
+        }
+        for number, checkpoint in checkpoints.items():
             before, saved = checkpoint.position, checkpoint.engine
-            gaps = gaps_at(broker, topics, number, before)
-            published = Published(broker, topics, number)
-            if not (gaps or number in named or _lacks_control(control, saved, published)):
+            broker = brokers[bool(before.relay)]
+            control = broker.extent(topics.control_name, 0) if has_control else (0, 0)
+            gaps, published = gaps_at(broker, number, before), Published(broker, topics, number)
+            relay, source_lost = _relay_after_gaps(broker, before)
+            if gaps or number in named or _lacks_control(control, saved, published):
+                last = published.last_decision(search_all=not _recreated(gaps, "events"))
+                events, labels = _input_offsets(before, gaps, last, identity.job)
+                checkpoint.position = Position(
+                    broker.nearest(topics.events, number, events),
+                    broker.nearest(*broker.place("labels", number), labels),
+                    published.decisions_end,
+                )
+                if outcome := published.last_outcome(identity.job, other_writers=True):
+                    saved.outcomes = max(saved.outcomes, outcome.sequence + 1)
+                if saved.exchange:
+                    saved.exchange.skip()
+            elif not source_lost:
                 continue
-            last = published.last_decision(search_all=not _recreated(gaps, "events"))
-            events, labels = _input_offsets(before, gaps, last, identity.job)
-            checkpoint.position = Position(
-                broker.nearest(topics.events, number, events),
-                broker.nearest(topics.labels, number, labels),
-                published.decisions_end,
-                broker.topic_ids,
+            checkpoint.position = replace(
+                checkpoint.position, topic_ids=broker.topic_ids, relay=relay
             )
-            if outcome := published.last_outcome(identity.job, other_writers=True):
-                saved.outcomes = max(saved.outcomes, outcome.sequence + 1)
-            if saved.exchange:
-                saved.exchange.skip()
             commit(state.partition(number), checkpoint)
             yield number, before, checkpoint.position
+
+
+def _relay_after_gaps(broker: Broker, at: Position) -> tuple[RelayPosition | None, bool]:
+    """Where the relay is to go on, and whether a topic of labels has a gap."""
+    if not at.relay or not at.relay.begun:
+        return at.relay, False
+    offsets = relayed_offsets(broker, at.relay.sources, at.relay.end)
+    gaps = source_gaps(broker, offsets, at)
+    for (topic, number), gap in gaps.items():
+        log.info("The relay goes on at offset %d: %s.", gap.nearest, gap.text)
+        offsets[topic][number] = gap.nearest
+    end = broker.settled_end(*broker.place("labels", 0))
+    return replace(at.relay, sources=offsets, end=end), bool(gaps)
 
 
 def _lacks_control(extent: tuple[int, int], saved: EngineSnapshot, published: Published) -> bool:

@@ -1,28 +1,37 @@
 """All that is checked and settled before a first message is read. A refusal changes nothing."""
 
+import itertools
 import logging
 import threading
-from itertools import chain
+from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from flows.codecs.decoding import classifiers_behind
+from flows.codecs.mapping import event_translator
 from flows.errors import JobError
 from flows.job import descriptors
 from flows.job.control import ControlTopic, open_control
 from flows.job.job import Job
+from flows.job.label_route import open_broker, sample
 from flows.job.lineups import Lineups
 from flows.job.metrics import JobMetrics
+from flows.job.relay import RelayPlan
 from flows.job.stopping import Stop, fatal_errors
 from flows.job.task import PartitionTask
 from flows.job.topics import Sink, Source
-from flows.kafka.broker import Broker, more_partitions, topics_with_offsets
+from flows.kafka.broker import more_partitions, topics_with_offsets
+from flows.kafka.consumer import Partition
 from flows.lineup.resuming import KeptModels, start_warm
 from flows.lineup.stored import settle
+from flows.losses import BroadcastLossLog
+from flows.outside_room import with_outside_room
 from flows.settings.setup import PRECOMPUTED, Setup, check_streaming, resolve_setup
 from flows.settings.tree import Settings
 from flows.state.checkpoint import Checkpoint, lock
 from flows.state.folder import StateFolder, check_fit, new_identity
-from flows.state.position import Position
+from flows.state.position import Position, RelayPosition, SourceOffsets
 from flows.state.warm import WarmStart, is_shared
 from learners.classifiers.scorer import Scorer
 from learners.engine.policy import check_room_apart
@@ -31,8 +40,7 @@ from producers.errors import InputError
 from producers.kafka.topics import batch_bytes, ensure_topics
 from producers.messages.times import milliseconds
 
-_WATCH_SECONDS = 2
-_EVENTS_SAMPLED = 100
+_WATCH_SECONDS, _TURNS_TO_REPORT = 2, 30
 
 log = logging.getLogger(__name__)
 
@@ -55,31 +63,44 @@ class Runtime:
             config = setup.engine.for_partition(number, self._partitions)
             for policy in checkpoint.engine.policies[:1]:
                 check_room_apart(config, policy)
-        self._broker = Broker(settings)
-        self._batch_bytes = batch_bytes(settings.kafka, settings.topics.names[2:])
+        self._broker = open_broker(setup, self._state, checkpoints)
+        relayed, outputs = self._broker.relayed, settings.topics.names[2:]
+        self._batch_bytes = batch_bytes(settings.kafka, outputs + (settings.relay_topic,) * relayed)
+        self._relay_start = self._broker.settled_end(settings.relay_topic, 0) if relayed else 0
         if setup.infers_classifiers:
             setup = setup.with_precomputed(self._count_precomputed_scores(setup, checkpoints))
+        setup = with_outside_room(setup, checkpoints.values(), self._latest_events(setup))
+        if count := setup.problem.outside:
+            log.info(
+                "Events can carry the scores of %d classifier(s) beside their features.", count
+            )
         numbers = range(self._partitions)
         starts = {n: self._first_position(n, start) for n in numbers if n not in checkpoints}
         warm_start = self._warm_start(setup, wanted=bool(starts))
         if control := self._control_topic(setup, checkpoints):
             self._batch_bytes = min(self._batch_bytes, control.batch_bytes)
-        ends = {n: self._source(n).ends() for n in numbers if settings.job.until_end}
+        relay = self._relay_plan(start) if relayed else None
+        ends = {n: self._ends(n) for n in numbers if settings.job.until_end}
         positions = starts | {n: checkpoint.position for n, checkpoint in checkpoints.items()}
         self.backlog = sum(ends[n][0] - positions[n].events for n in ends)
         metrics = JobMetrics(chargebacks=settings.feedback.kind == "chargeback")
         address = settings.job.metrics_address
         self._server = metrics.serve(address) if address else None
         topics = topics_with_offsets(settings.topics)
-        self._state.create(new_identity(setup, topics, self._partitions))
+        is_new, identity = not self._state.exists(), new_identity(setup, topics, self._partitions)
+        self._state.create(replace(identity, relayed=relayed))
         identity, models = self._state.identity(), KeptModels.of(self._state)
+        if is_new and identity.relayed != relayed:
+            raise JobError("another process found the labels partitioned otherwise; start again")
         setup = settle(self._state, models, warm_start.setup if warm_start else setup)
         lineups = Lineups(self._state, models, setup, stop)
-        self.job = Job(
-            setup, lineups, self._state, identity, stop, metrics, starts, ends, warm_start, control
-        )
+        found = starts, ends, warm_start, control, relay
+        self.job = Job(setup, lineups, self._state, identity, stop, metrics, *found)
         for warning in setup.warnings(self._partitions):
             log.warning("%s", warning)
+        is_broadcast = relayed and self._partitions > 1
+        counts = [one.engine.counts for one in checkpoints.values()]
+        self._unmatched = BroadcastLossLog(counts) if is_broadcast else None
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="watcher", daemon=True)
         self._watcher.start()
@@ -92,6 +113,7 @@ class Runtime:
 
     def close(self) -> None:
         self._closed.set()
+        self._report_unmatched()
         self.job.lineups.close()
         self._watcher.join(_WATCH_SECONDS)
         if not self._watcher.is_alive():
@@ -103,9 +125,17 @@ class Runtime:
 
     def _watch(self) -> None:
         with fatal_errors():
-            while not self._closed.wait(_WATCH_SECONDS):
+            for turn in itertools.count(1):
+                if self._closed.wait(_WATCH_SECONDS):
+                    break
                 descriptors.check_room()
                 self._broker.check_topics(self._partitions)
+                if turn % _TURNS_TO_REPORT == 0:
+                    self._report_unmatched()
+
+    def _report_unmatched(self) -> None:
+        if self._unmatched and len(found := self._state.checkpoints()) == self._partitions:
+            self._unmatched.report([one.engine.counts for one in found.values()])
 
     def _check_state(self, setup: Setup) -> dict[int, Checkpoint]:
         if not self._state.exists():
@@ -116,14 +146,17 @@ class Runtime:
                 f"{folder} is from a backtest or the library: give it as --warm-start instead"
             )
         check_fit(identity, setup, folder)
+        checkpoints = self._state.checkpoints()
+        relays = (one.position.relay for one in checkpoints.values())
+        any_labels = identity.relayed or any(one and one.begun for one in relays)
         for role, name in topics_with_offsets(self._settings.topics).items():
-            if identity.topics[role] != name:
+            if identity.topics[role] != name and not (role == "labels" and any_labels):
                 raise JobError(
                     f"the state in {folder} belongs to the {role} topic {identity.topics[role]}, "
                     f"not {name}; go back to that, or use a new state folder"
                 )
         self._state.lineup()
-        return self._state.checkpoints()
+        return checkpoints
 
     def _check_topics(self) -> int:
         """Creates those that are missing, and returns their number of partitions."""
@@ -145,7 +178,27 @@ class Runtime:
         return open_control(settings, self._broker, self._partitions, size, required=required)
 
     def _source(self, partition: int) -> Source:
-        return Source(self._broker, self._settings, partition)
+        return Source(self._broker, partition, self._relay_start)
+
+    def _ends(self, partition: int) -> tuple[int, int | None]:
+        """The relay has yet to write its topic's end."""
+        events, labels = self._source(partition).ends()
+        return events, None if self._broker.relayed else labels
+
+    def _relay_plan(self, start: int | str) -> RelayPlan:
+        def offsets(moment: int | str) -> SourceOffsets:
+            return {
+                topic: [self._offset_at(Partition(topic, n), moment) for n in range(count)]
+                for topic, count in self._broker.label_partitions.items()
+            }
+
+        ends = offsets("latest") if self._settings.job.until_end else None
+        return RelayPlan(self._broker, offsets(start), ends)
+
+    def _offset_at(self, where: Partition, start: int | str) -> int:
+        if isinstance(start, int):
+            return self._broker.offset_at(*where, start)
+        return self._broker.extent(*where)[start == "latest"]
 
     def _warm_start(self, setup: Setup, wanted: bool) -> WarmStart | None:
         if (source := self._settings.job.warm_start) and not wanted:
@@ -161,13 +214,16 @@ class Runtime:
                 "Give the job's own --state, or other [topics]; if that job has stopped and its "
                 "state is lost, add --take-over, which resumes after its last decision"
             )
-        events, labels = (
-            broker.offset_at(topic, partition, start)
-            if isinstance(start, int)
-            else broker.extent(topic, partition)[start == "latest"]
-            for topic in (topics.events, topics.labels)
-        )
-        return Position(events, labels, end)
+        events, labels = (broker.place(role, partition) for role in ("events", "labels"))
+        if not broker.relayed:
+            return Position(self._offset_at(events, start), self._offset_at(labels, start), end)
+        # What the relay topic holds is another job's, and counts only for its successor.
+        since = broker.extent(*labels)[0] if self._settings.job.take_over else self._relay_start
+        return Position(self._offset_at(events, start), since, end, relay=RelayPosition(end=since))
+
+    def _latest_events(self, setup: Setup) -> Iterator[bytes]:
+        latest = sample(self._broker, self._settings.topics.events, event_translator(setup))
+        return (message for _, message in latest)
 
     def _count_precomputed_scores(self, setup: Setup, checkpoints: dict[int, Checkpoint]) -> int:
         """As many as the state has had so far, or else as the latest events carry."""
@@ -179,9 +235,7 @@ class Runtime:
         if checkpoints:
             count = checkpoints[min(checkpoints)].engine.policies[0].spec.models
         else:
-            topic, numbers = self._settings.topics.events, range(self._partitions)
-            latest = (self._broker.last_messages(topic, n, _EVENTS_SAMPLED) for n in numbers)
-            count = classifiers_behind(chain.from_iterable(latest), setup)
+            count = classifiers_behind(self._latest_events(setup), setup)
         log.info("Without --models, events must carry the scores of %d classifier(s).", count)
         return count
 

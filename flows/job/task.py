@@ -1,5 +1,6 @@
 """One partition of the job, with its own input, state, output and checkpoints."""
 
+import dataclasses
 import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from flows.job.job import Job
 from flows.job.merged_reader import MergedReader, TimeOrder
 from flows.job.peers import Peers, leave, lineage_of, rejoin
 from flows.job.recovery import Recovery
+from flows.job.relay import Relay
 from flows.job.topics import Sink, Source
 from flows.lineup.changes import in_words
 from flows.processor import MicroBatch, Processor
@@ -51,8 +53,15 @@ class PartitionTask:
         self._checkpoints = Checkpointer(job, partition, source, sink, self._background)
         self._next_report, self.in_flight = 0.0, False
         checkpoint = read_checkpoint(self._folder)
-        start = self._resume(checkpoint) if checkpoint else self._begin()
-        self._start = replace(start, topic_ids=source.topic_ids)
+        if checkpoint:
+            with source.as_at(checkpoint.position) as earlier:
+                start = self._resume(checkpoint, earlier)
+        else:
+            start = self._begin()
+        start, self._relay = source.moved_to_relay(start), None
+        if job.relay and partition == 0:
+            self._relay = Relay(job.relay, job.state, sink, start)
+        self._start = self._with_relay(replace(start, topic_ids=source.topic_ids))
         job.state.keep(job.setup)
         # After a swap alone, other partitions may have begun the new exchange before this start.
         only_models = checkpoint and checkpoint.settings == job.setup.settings_version
@@ -108,13 +117,18 @@ class PartitionTask:
         self._report(final=True)
         self._background.shutdown()
         self._merged.close()
+        if self._relay:
+            self._relay.close()
         self._sink.close()
         self.processor.engine.close()
         self._lock.close()
 
     @property
     def _position(self) -> Position:
-        return self._merged.position(self._start, self._sink.decisions_end)
+        return self._with_relay(self._merged.position(self._start, self._sink.decisions_end))
+
+    def _with_relay(self, position: Position) -> Position:
+        return replace(position, relay=self._relay.position) if self._relay else position
 
     def _begin(self) -> Position:
         job = self._job
@@ -124,10 +138,10 @@ class PartitionTask:
         fixed = job.setup.settings.job.start.lower() != "latest"
         return take_over.for_new_state(self._sink.published, job.starts[self._partition], fixed)
 
-    def _resume(self, checkpoint: Checkpoint) -> Position:
+    def _resume(self, checkpoint: Checkpoint, source: Source) -> Position:
         job = self._job
-        self._source.check(checkpoint.position)
-        recovery = Recovery(job, self._source, self._sink, checkpoint)
+        source.check(checkpoint.position)
+        recovery = Recovery(job, source, self._sink, checkpoint)
         will_share = job.setup.shares and not job.setup.engine.freeze
         stops_sharing = bool(checkpoint.engine.exchange) and not will_share
         if not recovery.is_needed and not stops_sharing:
@@ -135,7 +149,7 @@ class PartitionTask:
             return checkpoint.position
         versions, rules = (checkpoint.models, checkpoint.settings), checkpoint.engine.rules
         unchanged = versions == (job.setup.models_version, job.setup.settings_version)
-        earlier = job.setup if unchanged else job.state.kept(*versions)
+        earlier = job.setup if unchanged else _connected(job.state.kept(*versions), job.setup)
         earlier = job.lineups.models.setup_at(earlier, checkpoint)
         unchanged &= checkpoint.lineup == job.setup.lineup_number
         self._open_engine(earlier.under_rules(rules), checkpoint.engine)
@@ -144,7 +158,7 @@ class PartitionTask:
         if stops_sharing and exchange and job.control:
             leave(exchange, job.control)
         if rules != job.setup.engine.rules or not unchanged:
-            reached = replace(position, topic_ids=self._source.topic_ids)
+            reached = replace(position, topic_ids=source.topic_ids | position.topic_ids)
             saved = self._checkpoints.take_now(self.processor, reached).engine
             # Two ledgers at once could exhaust the memory.
             del recovery, exchange, self.processor
@@ -173,6 +187,8 @@ class PartitionTask:
 
     def _between_batches(self) -> None:
         self._sink.poll()
+        if self._relay:
+            self._relay.forward(self.processor)
         if (now := time.monotonic()) >= self._next_report:
             self._next_report = now + _REPORT_SECONDS
             self._report()
@@ -198,7 +214,7 @@ class PartitionTask:
         """Like a reset, it must be in a checkpoint before the next decision."""
         before = self.processor.setup.lineup_number
         self.processor.swap(setup)
-        self._merged.events.decode_with(self.processor.codec.decode_events)
+        self._merged.follow_swap(self.processor)
         self._peers = self._join_peers(control)
         self._log_swap(before, self._position)
         self._checkpoints.take_now(self.processor, self._position)
@@ -230,7 +246,7 @@ class PartitionTask:
 
     def _report(self, final: bool = False) -> None:
         engine, metrics = self.processor.engine, self._job.metrics
-        counters, topics = engine.counters, (self._merged.events, self._merged.labels)
+        counters = engine.counters
         metrics.broker_reachable(self._partition, self._source.reachable)
         metrics.observe(
             self._partition,
@@ -240,6 +256,13 @@ class PartitionTask:
             counters.baseline_cost,
             engine.ledger.waiting,
             len(engine.keys),
-            *(max(0, one.reader.high - one.reader.next) + len(one) for one in topics),
+            self._merged.events.lag,
+            self._merged.labels.lag + (self._relay.lag if self._relay else 0),
         )
         self.processor.report_losses(final)
+
+
+def _connected(kept: Setup, now: Setup) -> Setup:
+    """Kept settings say how to read messages, but not where they and their schemas are."""
+    places = {name: getattr(now.settings, name) for name in ("topics", "schema_registry")}
+    return dataclasses.replace(kept, settings=replace(kept.settings, **places))

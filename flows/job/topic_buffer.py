@@ -1,6 +1,5 @@
 """One topic's messages, fetched and decoded, until their turn in the merge comes."""
 
-from collections.abc import Callable, Sequence
 from typing import Generic
 
 import numpy as np
@@ -8,6 +7,9 @@ from confluent_kafka import Message
 
 from flows.codecs.codec import Decoded
 from flows.codecs.decoding import Rejection
+from flows.codecs.mapping import Decode, Translator, decode_translated
+from flows.codecs.outage import RegistryOutage
+from flows.codecs.schemas import RegistryUnavailable
 from flows.job.merging import LOOKAHEAD, are_live, beside_live_traffic, merge_times
 from flows.kafka.consumer import offset_of
 from flows.kafka.reader import Reader
@@ -15,7 +17,6 @@ from learners.arrays import Bools, Ints
 from learners.engine.inputs import Timed, selected
 from producers.messages.times import EARLIEST
 
-Decode = Callable[[Sequence[bytes], Callable[[int], int]], tuple[Timed, dict[int, Rejection]]]
 _FEW = 4 * LOOKAHEAD
 """Up to this many are topped up, since the look-ahead would hold back much of so small a rest."""
 
@@ -25,6 +26,7 @@ class TopicBuffer(Generic[Timed]):
 
     _messages: list[Message]
     _values: list[bytes]
+    _translated: list[bytes]
     _head: int
     _columns: Timed
     _rejections: dict[int, Rejection]
@@ -36,8 +38,11 @@ class TopicBuffer(Generic[Timed]):
     """The records' timestamps, if any message is dated elsewhere."""
     _judged_at: int
 
-    def __init__(self, reader: Reader, decode: Decode[Timed], batch: int) -> None:
-        self.reader, self._batch = reader, batch
+    def __init__(
+        self, reader: Reader, decode: Decode[Timed], translator: Translator | None, batch: int
+    ) -> None:
+        self.reader, self._translator, self._batch = reader, translator, batch
+        self._outage = RegistryOutage(f"Partition {reader.partition} of {reader.topic}")
         self._decode: Decode[Timed] = decode
         self.position = reader.next
         """One past the last message taken."""
@@ -57,7 +62,11 @@ class TopicBuffer(Generic[Timed]):
 
     @property
     def next_timestamp(self) -> int:
-        return self._messages[self._head].timestamp()[1]
+        return self.reader.timestamp_of(self._messages[self._head])
+
+    @property
+    def lag(self) -> int:
+        return max(0, self.reader.high - self.reader.next) + len(self)
 
     @property
     def resume_offset(self) -> int:
@@ -75,14 +84,22 @@ class TopicBuffer(Generic[Timed]):
         return self._times[self._head : None if at_end else -LOOKAHEAD]
 
     def refill(self, seconds: float = 0) -> None:
-        if len(self) <= _FEW and (fetched := self.reader.fetch(self._batch, seconds)):
-            # Decoding a few messages twice costs less than joining wide columns.
-            self._load(self._messages[self._head :] + fetched)
+        if len(self) > _FEW or self._outage.pauses(seconds):
+            return
+        if fetched := self.reader.fetch(self._batch, seconds):
+            try:
+                # Decoding a few messages twice costs less than joining wide columns.
+                self._load(self._messages[self._head :] + fetched)
+                self._outage.note_answer()
+            except RegistryUnavailable as error:
+                self.reader.unread(fetched)
+                self._outage.note_failure(error)
 
-    def decode_with(self, decode: Decode[Timed]) -> None:
+    def decode_with(self, decode: Decode[Timed], translator: Translator | None) -> None:
         """Also the messages that wait."""
-        self._decode = decode
-        self._load(self._messages[self._head :])
+        self._decode, self._translator = decode, translator
+        self.reader.unread(self._messages[self._head :])
+        self._load([])
 
     def catch_up(self) -> bool:
         """Refill, and say whether that reached the end as it was before. Under steady traffic
@@ -107,14 +124,25 @@ class TopicBuffer(Generic[Timed]):
             epoch = self._messages[self._head - 1].leader_epoch()
             self.last_read = None if epoch is None else (self.position - 1, epoch)
         records = self._offsets[rows], self._values[rows], lambda row: messages[first + row].key()
-        return Decoded(self.reader.topic, *records, columns, rejections, int(out_of_order))
+        more = int(out_of_order), self.reader.partition, self._translated[rows]
+        return Decoded(self.reader.topic, *records, columns, rejections, *more)
 
     def _load(self, messages: list[Message]) -> None:
-        self._messages, self._head = messages, 0
-        self._values = [message.value() or b"" for message in messages]
-        self._columns, self._rejections = self._decode(
-            self._values, lambda row: messages[row].timestamp()[1]
-        )
+        def timestamp(row: int) -> int:
+            return self.reader.timestamp_of(messages[row])
+
+        values: list[bytes] = [message.value() or b"" for message in messages]
+        translated = values
+        if self._translator:
+            translations = self._translator.each(values, messages)
+            decoded = decode_translated(
+                self._decode, self._translator.noun, translations, timestamp
+            )
+            translated = [one.message for one in translations]
+        else:
+            decoded = self._decode(values, timestamp)
+        self._messages, self._head, self._values = messages, 0, values
+        self._translated, (self._columns, self._rejections) = translated, decoded
         self._offsets = _offsets(messages)
         self._usable = np.ones(len(messages), bool)
         if self._rejections:

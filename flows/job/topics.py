@@ -1,53 +1,90 @@
 """A partition's topics, as its task reads and writes them."""
 
-import msgspec
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 
+import msgspec
+from msgspec.structs import replace
+
+from flows.codecs.codec import Messages, Output
 from flows.errors import JobError
 from flows.job.gaps import gaps_at
 from flows.job.published import Published
 from flows.kafka.broker import Broker
+from flows.kafka.consumer import Partition
 from flows.kafka.reader import Reader, skip_advice
+from flows.kafka.relayed import RelayReader
 from flows.kafka.writer import Writer
 from flows.messages import Progress
 from flows.settings.tree import Settings
-from flows.state.position import Position
+from flows.state.position import Position, RelayPosition
 
 
 class Source:
-    """One partition of the events topic and of the labels topic."""
+    """One partition of the events topic, and its labels: those of the same number, or all."""
 
-    def __init__(self, broker: Broker, settings: Settings, partition: int) -> None:
-        self._broker, self._partition = broker, partition
-        self._kafka, self._topics = settings.kafka, settings.topics
-        self.topic_ids = broker.topic_ids
+    def __init__(self, broker: Broker, partition: int, relay_start: int = 0) -> None:
+        """`relay_start` is where the relay topic ended when the job started."""
+        self._broker, self._partition, self._relay_start = broker, partition, relay_start
+        self._kafka, self.topic_ids = broker.settings.kafka, broker.topic_ids
+        self._events, self._labels = (
+            broker.place(role, partition) for role in ("events", "labels")
+        )
 
     @property
     def reachable(self) -> bool:
         return self._broker.reachable
 
     def events_end(self) -> int:
-        return self._broker.extent(self._topics.events, self._partition)[1]
+        return self._broker.extent(*self._events)[1]
 
     def ends(self) -> tuple[int, int]:
         # Labels first: every label below its end then has its event below the other.
-        labels = self._broker.extent(self._topics.labels, self._partition)[1]
+        labels = self._broker.extent(*self._labels)[1]
         return self.events_end(), labels
 
     def check(self, position: Position) -> None:
         """Refuse to resume where the topics no longer hold what a checkpoint stands on."""
-        if gaps := gaps_at(self._broker, self._topics, self._partition, position):
+        if gaps := gaps_at(self._broker, self._partition, position):
             raise JobError(f"{next(iter(gaps.values())).text}; {skip_advice(self._partition)}")
 
-    def open(self, start: Position, ends: tuple[int, int] | None) -> tuple[Reader, Reader]:
+    def open(self, start: Position, ends: tuple[int, int | None] | None) -> tuple[Reader, Reader]:
         """Readers of the events and of the labels. Without `ends`, they never end."""
         events, labels = ends or (None, None)
+        kafka, topic = self._kafka, self._labels.topic
         return (
-            Reader(self._kafka, self._topics.events, self._partition, start.events, events),
-            Reader(self._kafka, self._topics.labels, self._partition, start.labels, labels),
+            Reader(kafka, *self._events, start.events, events),
+            RelayReader(kafka, topic, start.labels, labels, self._relay_start)
+            if self._broker.relayed
+            else Reader(kafka, *self._labels, start.labels, labels),
         )
 
     def commit(self, at: Position, progress: Progress) -> None:
-        self._broker.commit(self._partition, at.events, at.labels, msgspec.json.encode(progress))
+        labels = {self._labels: at.labels}
+        if at.relay:
+            labels = {
+                Partition(topic, number): offset
+                for topic, count in self._broker.label_partitions.items()
+                for number, offset in enumerate(at.relay.sources.get(topic, [])[:count])
+            }
+        self._broker.commit(self._partition, at.events, labels, msgspec.json.encode(progress))
+
+    def as_at(self, position: Position) -> "AbstractContextManager[Source]":
+        """With the labels that were read then, which may have been before there was a relay."""
+        return nullcontext(self) if bool(position.relay) == self._broker.relayed else self._direct()
+
+    def moved_to_relay(self, position: Position) -> Position:
+        """If it is to go on there, and has not yet."""
+        if position.relay or not self._broker.relayed:
+            return position
+        last_read = {role: one for role, one in position.last_read.items() if role != "labels"}
+        relay = RelayPosition(end=self._relay_start, direct=position.labels)
+        return replace(position, labels=self._relay_start, last_read=last_read, relay=relay)
+
+    @contextmanager
+    def _direct(self) -> Iterator["Source"]:
+        with closing(Broker(self._broker.settings)) as broker:
+            yield Source(broker, self._partition)
 
 
 class Sink(Writer):
@@ -55,4 +92,18 @@ class Sink(Writer):
 
     def __init__(self, broker: Broker, settings: Settings, partition: int, batch_bytes: int):
         self.published = Published(broker, settings.topics, partition)
-        super().__init__(settings, partition, self.published.ends, batch_bytes)
+        self._relay_topic, ends = settings.relay_topic, self.published.ends
+        if broker.relayed and partition == 0:
+            ends = ends | {self._relay_topic: broker.settled_end(self._relay_topic, 0)}
+        super().__init__(settings, partition, ends, batch_bytes)
+
+    @property
+    def relay_end(self) -> int:
+        return self._ends[self._relay_topic]
+
+    def send_relayed(self, messages: Messages) -> None:
+        self._await_delivery(messages.size)
+        self._produce(self._relay_topic, messages)
+
+    def send_letters(self, letters: Messages) -> None:
+        self.send(Output(Messages([], []), Messages([], []), letters))

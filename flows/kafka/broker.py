@@ -2,15 +2,16 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
+from itertools import chain
 from typing import TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 from kafka import errors
 
 from flows.errors import JobError
-from flows.kafka.consumer import REQUEST_SECONDS, AssignedConsumer
+from flows.kafka.consumer import REQUEST_SECONDS, AssignedConsumer, Partition
 from flows.kafka.leaders import Leaders, LogEnd
 from flows.kafka.reader import Reader, skip_advice
 from flows.settings.tree import Settings
@@ -27,8 +28,15 @@ log = logging.getLogger(__name__)
 class Broker:
     """Asks the cluster about the job's topics, retrying for `job.broker_patience`. Thread-safe."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, relayed: bool = False) -> None:
+        """If labels are `relayed`, the role `labels` is the relay topic's."""
+        self.settings, self.relayed = settings, relayed
         self._kafka, self._topics = settings.kafka, settings.topics
+        self._names = topics_with_offsets(settings.topics)
+        sources = settings.label_topics if relayed else ()
+        if relayed:
+            self._names |= {source_role(topic): topic for topic in sources}
+            self._names["labels"] = settings.relay_topic
         self._patience = duration(settings.job.broker_patience) / 1000
         self._consumer = AssignedConsumer(settings.kafka, {"on_commit": self._on_commit})
         self._client = self._consumer.client
@@ -39,6 +47,15 @@ class Broker:
         self._leaders = None if settings.kafka.embedded else Leaders(settings.kafka)
         self.topic_ids = self._retried(self._topic_ids)
         """The topics' ids at the start, by role."""
+        self.label_partitions = {topic: self.partitions(topic) for topic in sources}
+        """Of the topics that the relay reads, as of the last `check_topics`."""
+
+    def place(self, role: str, partition: int) -> Partition:
+        """What a partition of the job reads or writes in this role."""
+        return Partition(self._names[role], 0 if role == "labels" and self.relayed else partition)
+
+    def partitions(self, topic: str) -> int:
+        return self._retried(lambda: self._partitions(topic))
 
     def extent(self, topic: str, partition: int) -> tuple[int, int]:
         """The first offset that the partition still has, and its end."""
@@ -87,16 +104,20 @@ class Broker:
                 while not reader.at_end:
                     yield reader.fetch(_READ_MESSAGES, 0.1)
 
-    def last_messages(self, topic: str, partition: int, count: int) -> Iterator[bytes]:
+    def last_records(self, topic: str, partition: int, count: int) -> Iterator[Message]:
         first, end = self.extent(topic, partition)
-        for batch in self.read(topic, partition, max(first, end - count), end):
-            yield from (message.value() or b"" for message in batch)
+        return chain.from_iterable(self.read(topic, partition, max(first, end - count), end))
 
-    def commit(self, partition: int, events: int, labels: int, progress: bytes) -> None:
+    def last_messages(self, topic: str, partition: int, count: int) -> Iterator[bytes]:
+        return (one.value() or b"" for one in self.last_records(topic, partition, count))
+
+    def commit(
+        self, partition: int, events: int, labels: Mapping[Partition, int], progress: bytes
+    ) -> None:
         """For lag tools and the monitor. The job itself resumes from its checkpoints."""
         offsets = [
             TopicPartition(self._topics.events, partition, events, progress.decode()),
-            TopicPartition(self._topics.labels, partition, labels),
+            *(TopicPartition(*where, offset) for where, offset in labels.items()),
         ]
         # Waiting for a broker that is cut off would block every other use of the client.
         if self.reachable:
@@ -105,13 +126,16 @@ class Broker:
 
     def check_topics(self, expected: int) -> None:
         """Raise if a topic was recreated, or has more than the `expected` partitions."""
+        self.label_partitions = {topic: self.partitions(topic) for topic in self.label_partitions}
         for topic in self._topics.names:
-            if (found := self._retried(lambda: self._partitions(topic))) > expected:  # noqa: B023
+            if topic not in self.label_partitions and (found := self.partitions(topic)) > expected:
+                if topic == self._topics.labels:
+                    raise JobError(f"{topic} has gained partitions; start the job again")
                 raise JobError(more_partitions(topic, found, expected))
         with suppress(errors.KafkaError):
             for role, now in self._topic_ids().items():
                 if self.topic_ids.get(role, now) != now:
-                    topic = getattr(self._topics, role)
+                    topic = self._names[role]
                     raise JobError(f"{topic} was deleted and made anew; {skip_advice()}")
 
     def close(self) -> None:
@@ -124,7 +148,7 @@ class Broker:
             self._leaders.close()
 
     def _topic_ids(self) -> dict[str, str]:
-        names = topics_with_offsets(self._topics)
+        names = self._names
         ids = self._leaders.topic_ids([*names.values()]) if self._leaders else {}
         return {role: ids[name] for role, name in names.items() if name in ids}
 
@@ -176,6 +200,11 @@ class Broker:
 def topics_with_offsets(topics: TopicSettings) -> dict[str, str]:
     """The topics whose offsets the state holds, by role."""
     return {role: getattr(topics, role) for role in ("events", "labels", "decisions")}
+
+
+def source_role(topic: str) -> str:
+    """That of a topic which the relay reads."""
+    return f"labels from {topic}"
 
 
 def more_partitions(topic: str, found: int, expected: int) -> str:

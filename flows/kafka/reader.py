@@ -23,12 +23,13 @@ class Reader:
     ) -> None:
         self.topic, self.partition, self.end = topic, partition, end
         self._kafka, self._where = kafka, TopicPartition(topic, partition)
+        self._unread: list[Message] = []
         self._connect(FetchSize(), start)
 
     @property
     def next(self) -> int:
         """Everything below this offset has been returned."""
-        return self._consumer.next
+        return offset_of(self._unread[0]) if self._unread else self._consumer.next
 
     @property
     def high(self) -> int:
@@ -41,6 +42,8 @@ class Reader:
 
     def has_reached(self, high: int) -> bool:
         """Whether it is at the end, given what `high` was a moment ago."""
+        if self._unread:
+            return False
         if self.end is not None:
             return self.next >= self.end
         # The broker reports the end only after a fetch has come back empty.
@@ -48,6 +51,26 @@ class Reader:
 
     def fetch(self, most: int, seconds: float = 0) -> list[Message]:
         """What has arrived. With `seconds`, it waits that long for a first message."""
+        messages, self._unread = self._unread, []
+        return messages or self._poll(most, seconds)
+
+    def unread(self, messages: list[Message]) -> None:
+        """Take back the last that it returned."""
+        self._unread = messages + self._unread
+
+    def timestamp_of(self, message: Message) -> int:
+        return message.timestamp()[1]
+
+    def passed(self) -> int:
+        """The offset to resume from: past all that was returned, and any transaction markers."""
+        (position,) = self._consumer.client.position([self._where])
+        offset = self.next if self._unread else max(self.next, position.offset)
+        return offset if self.end is None else min(offset, self.end)
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _poll(self, most: int, seconds: float) -> list[Message]:
         if self.end is not None and self.next >= self.end:
             return []
         if self._size.has_statistics and (size := self._size.better(behind=not self.at_end)):
@@ -60,15 +83,6 @@ class Reader:
         if self.end is not None and self.next > self.end:
             return [message for message in messages if offset_of(message) < self.end]
         return messages
-
-    def passed(self) -> int:
-        """The offset to resume from: past all that was returned, and any transaction markers."""
-        (position,) = self._consumer.client.position([self._where])
-        offset = max(self.next, position.offset)
-        return offset if self.end is None else min(offset, self.end)
-
-    def close(self) -> None:
-        self._consumer.close()
 
     def _connect(self, size: FetchSize, start: int) -> None:
         sizing = {

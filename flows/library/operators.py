@@ -1,9 +1,10 @@
 """`boltzflow.operators.decide`: the engine as a step of a user's own Bytewax dataflow."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
 
@@ -14,6 +15,7 @@ from bytewax.dataflow import Stream, operator
 from bytewax.operators import StatefulBatchLogic
 
 from flows.codecs.decoding import identity_of, is_label
+from flows.codecs.mapping import LabelTranslator, Translation, event_translator
 from flows.errors import JobError
 from flows.library.options import (
     IN_MEMORY,
@@ -61,7 +63,7 @@ class DecideOut:
 def decide(
     step_id: str,
     events: Stream[Any],
-    labels: Stream[Any] | None = None,
+    labels: Stream[Any] | Sequence[Stream[Any]] | None = None,
     models: Location | None = None,
     *,
     config: Config = None,
@@ -73,8 +75,10 @@ def decide(
     """Decide on a stream of events, and learn from a stream of labels.
 
     An item is a message as bytes or text, or a dict of its fields. Without `labels`, `events`
-    carries both kinds, in the order in which they are to count. Keys are spread over `partitions`
-    engines (8), which are Bytewax's keyed state; the number cannot change once there is a snapshot.
+    carries both kinds, in the order in which they are to count. The settings' `[events]` and
+    `[labels]` apply, with a stream in `labels` for each `[[labels]]`. Keys are spread over
+    `partitions` engines (8), which are Bytewax's keyed state; the number cannot change once there
+    is a snapshot.
     The other arguments are those of `Engine`. As in the job, it is the sender who shards a key.
     """
     named = {"models": models, "learner": learner, "warm_start": warm_start}
@@ -83,7 +87,10 @@ def decide(
         setup, warm = prepare(settings)
     count = settings.topics.partitions or _PARTITIONS
     logic = partial(_DecideLogic, setup, warm, count, _SnapshotModels())
-    return _decide(step_id, events, labels, count, logic)
+    streams = [labels] if isinstance(labels, Stream) else [*(labels or ())]
+    with as_input_errors():
+        routes = _routes(setup, count, len(streams))
+    return _decide(step_id, routes, logic, events, *streams)
 
 
 class _SnapshotModels(KeptModels):
@@ -114,20 +121,23 @@ class _Routed(NamedTuple):
     partition: int
     is_event: bool
     message: bytes
+    translation: Translation | None
+    """Wherever the settings have any mapping."""
+
+
+_Route = Callable[[Item], list[tuple[str, _Routed]]]
 
 
 @operator
 def _decide(
     step_id: str,
-    events: Stream[Any],
-    labels: Stream[Any] | None,
-    partitions: int,
+    routes: list[_Route],
     build: Callable[[Snapshot | None], Any],
+    *inputs: Stream[Any],
 ) -> DecideOut:
-    route = partial(_route, partitions)
-    keyed = op.map("route_events", events, partial(route, None if labels is None else True))
-    if labels is not None:
-        keyed = op.merge("merge", keyed, op.map("route_labels", labels, partial(route, False)))
+    names = ["route_events", "route_labels", *(f"route_labels_{n}" for n in range(2, len(inputs)))]
+    routed = [op.flat_map(*step) for step in zip(names, inputs, routes, strict=False)]
+    keyed = op.merge("merge", *routed) if len(routed) > 1 else routed[0]
     results = op.stateful_batch("engine", keyed, build)
     streams: list[Any] = [
         op.flat_map(name, results, partial(_decoded, place))
@@ -136,11 +146,37 @@ def _decide(
     return DecideOut(*streams)
 
 
-def _route(partitions: int, is_event: bool | None, item: Item) -> tuple[str, _Routed]:
+def _routes(setup: Setup, partitions: int, label_streams: int) -> list[_Route]:
+    """For the events, and then for each stream of labels."""
+    settings, route = setup.settings, partial(_route, setup, partitions)
+    if not settings.mappings:
+        kinds = [True, *[False] * label_streams] if label_streams else [None]
+        return [partial(route, is_event, None) for is_event in kinds]
+    if label_streams != (wanted := len(settings.labels) or 1):
+        raise JobError(f"under [events] or [labels], give `labels` as {wanted} stream(s)")
+    labels = [LabelTranslator(settings, mapping) for mapping in settings.labels]
+    translators = [event_translator(setup), *labels] + [None] * (not labels)
+    return [
+        partial(route, place == 0, one.patiently if one else Translation)
+        for place, one in enumerate(translators)
+    ]
+
+
+def _route(
+    setup: Setup,
+    partitions: int,
+    is_event: bool | None,
+    translate: Callable[[bytes], Translation] | None,
+    item: Item,
+) -> list[tuple[str, _Routed]]:
     message = _as_message(item)
-    partition = partition_of(identity_of(message)[1], partitions)
+    translation = translate(message) if translate else None
     is_event = not is_label(message) if is_event is None else is_event
-    return str(partition), _Routed(partition, is_event, message)
+    numbers: Iterable[int] = range(partitions)
+    if is_event or not setup.engine.matches_by_id:
+        key = identity_of(translation.message if translation else message)[1]
+        numbers = [partition_of(key, partitions)]
+    return [(str(n), _Routed(n, is_event, message, translation)) for n in numbers]
 
 
 def _as_message(item: object) -> bytes:
@@ -187,10 +223,12 @@ class _DecideLogic(StatefulBatchLogic[_Routed, list[list[bytes]], Snapshot]):
         for start in range(0, len(values), _BATCH):
             part = values[start : start + _BATCH]
             is_event = np.array([one.is_event for one in part])
-            events = [one.message for one in part if one.is_event]
-            labels = [one.message for one in part if not one.is_event]
+            is_mapped = part[0].translation is not None
+            items = [(one.message, one.translation) if is_mapped else one.message for one in part]
+            events, labels = ([*compress(items, chosen)] for chosen in (is_event, ~is_event))
+            decode: Any = partition.decode_mapped if is_mapped else partition.decode
             before = (~is_event).cumsum()[is_event]
-            batch = partition.read(partial(partition.decode, events, labels, before))
+            batch = partition.read(partial(decode, events, labels, before))
             output = partition.process(batch, partition.processor.score(batch))
             outputs.append([messages.values for messages in output])
         return outputs, self.RETAIN

@@ -9,8 +9,9 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from flows.codecs.codec import Decoded, Output
+from flows.codecs.codec import FILTERED, Decoded, Output
 from flows.codecs.decoding import Rejection, classifiers_behind
+from flows.codecs.mapping import Decode, Translation, decode_translated
 from flows.lineup.changes import swapped
 from flows.lineup.local import LocalReviewer
 from flows.lineup.resuming import start_warm
@@ -29,6 +30,9 @@ from learners.engine.inputs import Events, Labels, ScoredBatch, Timed
 from learners.engine.snapshot import EngineSnapshot
 from learners.state.store import MemoryStore
 from producers.messages.times import now
+
+Mapped = tuple[bytes, Translation]
+"""A message as it came, and in our format."""
 
 _REPORT_SECONDS = 1.0
 _MEGABYTES_IN_MEMORY = 500
@@ -107,8 +111,7 @@ class LocalPartition:
 
     def decode(self, events: Sequence[bytes], labels: Sequence[bytes], before: Ints) -> MicroBatch:
         """By event, `before` counts the labels that precede it."""
-        if events and (self._is_unsettled or self.setup.infers_outside):
-            self.expect_scores(classifiers_behind(events, self.setup))
+        self._look_for_scores(events)
         codec, written = self.processor.codec, now()
         return MicroBatch(
             self._records("events", events, *codec.decode_events(events, lambda row: written)),
@@ -116,6 +119,21 @@ class LocalPartition:
             before,
             self._position.labels,
         )
+
+    def decode_mapped(
+        self, events: Sequence[Mapped], labels: Sequence[Mapped], before: Ints
+    ) -> MicroBatch:
+        """The same for other people's messages. Labels without keys come to all partitions."""
+        self._look_for_scores([one.message for _, one in events])
+        codec = self.processor.codec
+        own = self._translated("label", codec.decode_labels, labels)
+        if self.setup.engine.matches_by_id and self.identity.partitions > 1:
+            own.columns = own.columns._replace(broadcast=np.ones(len(labels), bool))
+            # One dead letter is enough.
+            for row, why in own.rejections.items() if self.number else ():
+                own.rejections[row] = why._replace(kind=FILTERED)
+        decoded = self._translated("event", codec.decode_events, events)
+        return MicroBatch(decoded, own, before, self._position.labels)
 
     def batch_of(self, columns: Events | Labels) -> MicroBatch:
         """Of events alone or of labels alone, which never were messages."""
@@ -158,6 +176,17 @@ class LocalPartition:
         engine = Engine(config, self.store, self.identity.secrets, saved)
         self.processor = Processor(setup, engine, self.identity.job, self.number)
         self._reviewer = LocalReviewer(setup, [engine], waits=False)
+
+    def _look_for_scores(self, events: Sequence[bytes]) -> None:
+        if events and (self._is_unsettled or self.setup.infers_outside):
+            self.expect_scores(classifiers_behind(events, self.setup))
+
+    def _translated(
+        self, noun: str, decode: Decode[Timed], given: Sequence[Mapped]
+    ) -> Decoded[Timed]:
+        written, translations = now(), [one for _, one in given]
+        decoded = decode_translated(decode, noun, translations, lambda row: written)
+        return self._records(f"{noun}s", [value for value, _ in given], *decoded)
 
     def _records(
         self,

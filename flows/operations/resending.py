@@ -40,13 +40,13 @@ class Resent:
 def resend_letters(settings: Settings, kinds: Collection[str], *, dry_run: bool) -> Resent:
     """With no `kinds`, letters of every kind are sent."""
     kafka, topics, result = settings.kafka, settings.topics, Resent()
-    names = (topics.dead_letters, topics.events, topics.labels)
+    names = (topics.dead_letters, topics.events, *settings.label_topics)
     with (
         closing(TopicReader(kafka, names, f"{kafka.group}-resend")) as reader,
         open_receipts(settings, writable=not dry_run) as receipts,
         closing(Sender(kafka, batch_bytes(kafka, names[1:]), linger_ms=5)) as sender,
     ):
-        inputs = {*reader.partitions(topics.events), *reader.partitions(topics.labels)}
+        inputs = {partition for topic in names[1:] for partition in reader.partitions(topic)}
         saved = {each.partition: each.metadata for each in reader.committed(topics.dead_letters)}
         # Fixed first, so that a message that fails again is not resent in a loop.
         extents = reader.extents(topics.dead_letters)

@@ -175,7 +175,7 @@ def _flattened(table: Any) -> Any:
     """TOML reads a path without quotes as nested tables."""
     if not isinstance(table, Mapping):
         return table
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         inner = _flattened(value)
         is_table = isinstance(inner, Mapping)

@@ -24,8 +24,8 @@ class ModelSettings(Section, frozen=True):
 
     path: str | None = None
     """A folder of LightGBM text models. Without one, events carry their scores."""
-    precomputed: Annotated[int, Meta(ge=1, le=1000)] | None = None
-    """Without models: how many classifiers' scores an event carries."""
+    precomputed: Annotated[int, Meta(ge=0, le=1000)] | None = None
+    """How many classifiers' scores an event carries: without models, or beside its features."""
     leaf_model: str | None = None
     categories: tuple[str, ...] = ()
     """The columns that were pandas categories in training, where a model leaves that open."""

@@ -50,6 +50,8 @@ class Identity(msgspec.Struct, omit_defaults=True):
     partitions: Annotated[int, msgspec.Meta(ge=1, le=1_000_000)]
     table: dict[str, Any] | None = None
     """Only in what `boltzflow.Engine` saved: its `[table]` settings."""
+    relayed: bool = False
+    """The job began with a relay. One that came later shows in the checkpoints."""
 
     @property
     def is_backtest(self) -> bool:

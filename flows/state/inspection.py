@@ -1,6 +1,5 @@
 """What a state folder holds, for operators. It only reads, so the job may be running."""
 
-from collections import Counter
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from flows.state.damage import DamagedFileError
 from flows.state.folder import StateFolder
 from flows.state.store import FolderStore
 from flows.state.verification import verify
-from learners.engine.counts import LABEL_FATES
+from learners.engine.counts import LABEL_FATES, job_counts
 from learners.state.texts import StoredTexts
 from producers.messages.times import iso_time
 
@@ -34,9 +33,9 @@ class Totals(NamedTuple):
 def totals(state: StateFolder) -> Totals:
     """Over all partitions, at their last checkpoints."""
     saved = [checkpoint.engine for checkpoint in state.checkpoints().values()]
-    counts = sum((Counter(one.counts) for one in saved), Counter[str]())
+    counts = job_counts([one.counts for one in saved])
     return Totals(
-        counts["events_decided"] + counts["events_dead"],
+        counts["events_decided"] + counts["events_dead"] + counts["events_filtered"],
         sum(counts[fate] for fate in LABEL_FATES),
         counts["events_decided"] + counts["events_fallback"],
         sum(one.outcomes for one in saved),
@@ -78,7 +77,7 @@ def _partition(state: StateFolder, number: int, checkpoint: Checkpoint) -> dict[
     return {
         "partition": number,
         "checkpoint_time": iso_time(checkpoint.time),
-        "offsets": msgspec.structs.asdict(checkpoint.position),
+        "offsets": msgspec.to_builtins(checkpoint.position),
         **learners[0],
         "settings": checkpoint.settings,
         "sharing": "shared" if saved.policies[0].parts else "none",

@@ -1,5 +1,8 @@
 """What became of every message. These names are stored, and exported as metrics."""
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
 LABEL_FATES = (
     "labels_matched",
     "labels_corrected",
@@ -12,8 +15,10 @@ LABEL_FATES = (
     "labels_unmatched",
     "labels_unknown_value",
     "labels_malformed",
+    "labels_filtered",
 )
-"""Each label read is counted under exactly one of these. Only `early_waiting` can fall."""
+"""Each label read is counted under exactly one of these, but a broadcast one only by the partition
+that has its event. Only `early_waiting` can fall."""
 
 OTHER_COUNTS = (
     "events_decided",
@@ -33,6 +38,17 @@ OTHER_COUNTS = (
     "decisions_evicted",
     "messages_out_of_order",
     "keys_dropped",
+    "events_filtered",
+    "labels_broadcast",
+    "labels_broadcast_matched",
 )
 
 COUNTS = LABEL_FATES + OTHER_COUNTS
+
+
+def job_counts(partitions: Sequence[Mapping[str, int]]) -> Counter[str]:
+    """The sums. A broadcast label that no partition has matched counts as unmatched, once."""
+    counts = sum(map(Counter[str], partitions), Counter[str]())
+    read = min((one.get("labels_broadcast", 0) for one in partitions), default=0)
+    counts["labels_unmatched"] += max(read - counts["labels_broadcast_matched"], 0)
+    return counts

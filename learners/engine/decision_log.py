@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from learners.arrays import Array, Ints
 from learners.costs import risk_of
-from learners.engine.hashing import Names, key_and_id
+from learners.engine.hashing import Names, parts_of
 from learners.errors import DamageError
 from learners.state.log import Log
 from learners.state.records import Count, Fields, record_type
@@ -146,19 +146,19 @@ class DecisionLog:
         return published
 
     def actions_at(self, positions: Ints) -> Ints:
-        actions = np.zeros(len(positions), np.int64)
-        for start in range(0, len(positions), _BLOCK):
-            block = slice(start, start + _BLOCK)
-            self.recall_into({"action": actions[block]}, 0, positions[block])
-        return actions
+        return self._columns_at(positions, "action")["action"]
 
-    def identity(self, table: Table, row: int) -> tuple[str, str]:
-        position, length = int(table["name_position"][row]), int(table["name_length"][row])
-        name = self._names.read(position, length)
+    def identities_at(self, positions: Ints) -> list[tuple[str, str, bytes]]:
+        table = self._columns_at(positions, "name_position", "name_length")
+        return self.identities(table, np.arange(len(positions)))
+
+    def identities(self, table: Table, rows: Ints) -> list[tuple[str, str, bytes]]:
+        """Each row's key, id and attachment."""
+        positions, lengths = table["name_position"][rows], table["name_length"][rows]
         try:
-            return key_and_id(name)
+            return [*map(parts_of, self._names.read_many(positions, lengths))]
         except ValueError:
-            raise self._names.damage(position, "a key and id cannot be read") from None
+            raise self._names.damage(int(positions[0]), "a key and id cannot be read") from None
 
     def first_value(self, position: int, column: str) -> int | None:
         """In the first record from this position on that has this column, if any has."""
@@ -183,6 +183,13 @@ class DecisionLog:
 
     def out_of_range(self, position: int, column: str) -> DamageError:
         return self._records.damage(position, f"a record's {column} is out of range")
+
+    def _columns_at(self, positions: Ints, *names: str) -> Table:
+        table: Table = {name: np.zeros(len(positions), np.int64) for name in names}
+        for start in range(0, len(positions), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            self.recall_into({name: table[name][block] for name in names}, 0, positions[block])
+        return table
 
     def _schema_numbers(self, positions: Ints) -> Ints:
         return self._starts.searchsorted(positions, "right") - 1

@@ -1,5 +1,6 @@
 """The engine behind the job, the backtest and the library."""
 
+import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,8 +14,17 @@ from learners.engine.config import EngineConfig, Secrets
 from learners.engine.consistency import check_snapshot
 from learners.engine.counters import Counters
 from learners.engine.decision_log import DecisionLog
-from learners.engine.hashing import Names, draws, fingerprints, hash_key, name_of, names_of
-from learners.engine.inputs import NO_SUCH_ACTION, ScoredBatch
+from learners.engine.hashing import (
+    Names,
+    Words,
+    attached,
+    draws,
+    fingerprints,
+    hash_key,
+    name_of,
+    names_of,
+)
+from learners.engine.inputs import NO_SUCH_ACTION, Labels, ScoredBatch
 from learners.engine.kept_features import keep_labels, open_features
 from learners.engine.keys import NEVER, Admitted, SavedKeyTable
 from learners.engine.ledger import Ledger, Matched
@@ -36,6 +46,8 @@ from learners.retraining.store import FeatureStore
 from learners.sharing.exchange import Exchange, Link
 from learners.sharing.learner import SharedAdaptive
 from learners.state.store import MANIFEST, StateStore
+
+logger = logging.getLogger(__name__)
 
 
 class Engine:
@@ -78,6 +90,8 @@ class Engine:
         self.ledger.check(problem.labels, len(saved.cost_matrices), self._decision_log.are_records)
         if config.ledger.assumes_only_allowed:
             self.ledger.complete_silence(self._decision_log.actions_at)
+        if saved.ledger and saved.matches_by_id != config.matches_by_id:
+            self._rename_entries()
         self.exchange: Exchange | None = None
         self._saved_exchange = saved.exchange
         self.policies.log_changes(store.owner)
@@ -174,6 +188,7 @@ class Engine:
             exchange=self.exchange.save() if self.exchange else None,
             standings=self.policy.standings(),
             features=features,
+            matches_by_id=self.config.matches_by_id,
         )
         # Most files are idle until the next snapshot, and many partitions add up.
         self.store.close()
@@ -194,6 +209,22 @@ class Engine:
 
     def close(self) -> None:
         self.store.close()
+
+    def _rename_entries(self) -> None:
+        def prints_at(positions: Ints) -> Words:
+            keys, ids, _ = map(list, zip(*self._decision_log.identities_at(positions), strict=True))
+            return fingerprints(self._matched_names(keys, ids), self._salt)
+
+        self.ledger.rename(prints_at)
+        logger.info(
+            "%s: labels now find their events by %s. %s that came before their events are lost.",
+            self.store.owner,
+            "id alone" if self.config.matches_by_id else "key and id",
+            f"{self.counters.by_name()['labels_early_waiting']:,}",
+        )
+
+    def _matched_names(self, keys: list[str], ids: list[str]) -> Names:
+        return names_of([""] * len(ids) if self.config.matches_by_id else keys, ids)
 
     def _release_expired(self) -> None:
         self._decision_log.release_before(self.ledger.oldest_position())
@@ -238,12 +269,13 @@ class Engine:
         self.counters.add("labels_loss_ignored", ignored)
         batch, events = batch._replace(labels=labels), batch.events
         names = names_of(events.keys, events.ids)
-        event_prints = fingerprints(names, self._salt)
-        label_prints = fingerprints(names_of(labels.keys, labels.ids), self._salt)
+        by_id = self.config.matches_by_id
+        event_names = self._matched_names(events.keys, events.ids) if by_id else names
+        label_names = self._matched_names(labels.keys, labels.ids)
         matched = self.ledger.match(
             batch,
             clock,
-            (event_prints, label_prints),
+            (fingerprints(event_names, self._salt), fingerprints(label_names, self._salt)),
             priced_by,
             self._decision_log.next_record,
             self._rules,
@@ -264,6 +296,8 @@ class Engine:
                     wanted &= np.isin(np.arange(len(now)), matched.opened)
                     lost = self.features.add_events(features, wanted, now, part.table)
                     self.counters.add("events_features_not_kept", lost)
+                if events.attachments:
+                    names = attached(events.keys, events.ids, events.attachments)
                 self._decision_log.append(part.table, names, matched.opened)
                 silence = np.where(decisions.table["action"] == ALLOW, ALLOWED, STOPPED)
                 if events.unreported is not None:
@@ -272,7 +306,8 @@ class Engine:
             else:
                 self._update(policy_id, part)
             if len(numbers):
-                outcomes.append(self._outcomes(part, batch, self.counters.outcomes + numbers))
+                sequence = self.counters.outcomes + numbers
+                outcomes.append(self._outcomes(part, batch.labels, label_names, sequence))
                 if self.features:
                     counted = part.learnable | part.orphaned
                     keep_labels(self.features, outcomes[-1], counted, matched.positions[numbers])
@@ -386,23 +421,19 @@ class Engine:
         self.counters.add("events_held_out", int(np.count_nonzero(table["held_back"])))
         return Decisions(table, self.policy.decided_by(table["member"], guard))
 
-    def _outcomes(self, part: PolicyBatch, batch: ScoredBatch, sequence: Ints) -> Outcomes:
-        ids, keys = self._identities(part, batch)
-        costs, table = self.counters.add_outcomes(part), part.table
-        return Outcomes(sequence, ids, keys, part.matches, table, part.rows, *costs, part.published)
-
-    def _identities(self, part: PolicyBatch, batch: ScoredBatch) -> tuple[list[str], list[str]]:
-        """Each match's id and key. An assumed label has no message, so its record tells them."""
-        events, labels = batch.events, batch.labels
-        messages, assumed = part.matches["message"].tolist(), part.matches["assumed"]
-        if not assumed.any() and min(messages) >= 0:
-            return [labels.ids[at] for at in messages], [labels.keys[at] for at in messages]
-        pairs = [
-            self._decision_log.identity(part.table, row)
-            if is_assumed
-            else (labels.keys[at], labels.ids[at])
-            if at >= 0
-            else (events.keys[~at], events.ids[~at])
-            for row, at, is_assumed in zip(part.rows, messages, assumed, strict=True)
-        ]
-        return [name for _, name in pairs], [key for key, _ in pairs]
+    def _outcomes(
+        self, part: PolicyBatch, labels: Labels, names: Names, sequence: Ints
+    ) -> Outcomes:
+        """A record's key and id are read only where its label does not tell all that it has."""
+        table, rows, messages = part.table, part.rows, part.matches["message"]
+        told = (messages >= 0) & ~part.matches["assumed"]
+        told[told] = names.lengths[messages[told]] == table["name_length"][rows[told]]
+        if told.all():
+            places, attachments = messages.tolist(), None
+            keys, ids = [labels.keys[at] for at in places], [labels.ids[at] for at in places]
+        else:
+            found = self._decision_log.identities(table, rows)
+            keys, ids, attachments = map(list, zip(*found, strict=True))
+        costs = self.counters.add_outcomes(part)
+        columns = part.matches, table, rows, *costs, part.published
+        return Outcomes(sequence, ids, keys, *columns, attachments)

@@ -11,6 +11,8 @@ from learners.compiled import compiled, inlined
 
 Words = NDArray[np.uint64]
 Word = np.uint64
+_ATTACHED = b"\xff"
+"""Ends a stored name that has an attachment. No UTF-8 text has this byte."""
 
 
 class Names(NamedTuple):
@@ -26,13 +28,28 @@ def name_of(key: str, name: str) -> bytes:
 
 
 def names_of(keys: list[str], ids: list[str]) -> Names:
-    names = list(map(name_of, keys, ids))
+    return _joined(list(map(name_of, keys, ids)))
+
+
+def attached(keys: list[str], ids: list[str], attachments: list[bytes]) -> Names:
+    """As the decision log stores them."""
+    parts = zip(map(name_of, keys, ids), attachments, strict=True)
+    return _joined([name + _ATTACHED + more if more else name for name, more in parts])
+
+
+def _joined(names: list[bytes]) -> Names:
     return Names(b"".join(names), np.fromiter(map(len, names), np.int64, len(names)))
 
 
 def key_and_id(name: bytes) -> tuple[str, str]:
     length, _, both = name.decode().partition(":")
     return both[: int(length)], both[int(length) :]
+
+
+def parts_of(stored: bytes) -> tuple[str, str, bytes]:
+    """The key, the id and the attachment."""
+    name, _, attachment = stored.partition(_ATTACHED)
+    return *key_and_id(name), attachment
 
 
 def hash_key(secret: str) -> Words:

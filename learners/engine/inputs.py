@@ -35,6 +35,8 @@ class Events(NamedTuple):
     """In a backtest: the history cannot tell this event's label, so its silence means nothing."""
     outside: Floats | None = None
     """The scores that come beside features, laid out as `scores`. NaN where there is none."""
+    attachments: list[bytes] | None = None
+    """Kept with the decision, only to come back with its outcomes."""
 
 
 class Labels(NamedTuple):
@@ -52,6 +54,8 @@ class Labels(NamedTuple):
     """The real loss that comes with a label, or NaN."""
     ranks: Ints | None = None
     """Of its source. No label replaces one of a higher rank."""
+    broadcast: Bools | None = None
+    """Every partition gets this label, so that most will not have its event."""
 
 
 class Scores(NamedTuple):

@@ -45,7 +45,7 @@ class JournaledQueue:
         self._rewrite = saved is None or saved.fields != self.fields
 
     def restore(self, entries: Array, cursors: Mapping[int, int]) -> None:
-        """Take these entries, numbered from zero. The next `save` writes them all."""
+        """Take these entries and cursors. The next `save` writes them all."""
         self.entries, self._rewrite = entries, True
         self.cursors[list(cursors)] = list(cursors.values())
 

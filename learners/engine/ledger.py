@@ -113,7 +113,8 @@ class Ledger:
         state = matching.State(decisions, self._early.with_room(len(prints[1])), counts, rules)
         ranks = np.zeros(len(labels.ids), np.int64) if labels.ranks is None else labels.ranks
         columns = *prints, labels.times, labels.values, labels.costs, priced_by, ranks
-        arrivals = matching.Arrivals(batch.steps, clock, *columns, *next_record)
+        broadcast = np.zeros(len(ranks), bool) if labels.broadcast is None else labels.broadcast
+        arrivals = matching.Arrivals(batch.steps, clock, *columns, broadcast, *next_record)
         steps, matches, opened, changed = matching.match(state, arrivals)
         self._decisions.touch(matches["entry"])
         if len(changed):
@@ -144,6 +145,12 @@ class Ledger:
             if len(places := np.flatnonzero(block["silence"] == matching.UNNOTED)):
                 allowed = actions_at(block["position"][places]) == ALLOW
                 block["silence"][places] = np.where(allowed, matching.ALLOWED, matching.STOPPED)
+
+    def rename(self, prints_at: Callable[[Ints], Words]) -> None:
+        """Give the decisions that have not expired other fingerprints, before the first batch."""
+        for block in self._decisions.blocks(EXPIRED):
+            block["fingerprint"], block["check"] = prints_at(block["position"]).T
+        self._decisions.restore(self._decisions.entries, {})
 
     def oldest_position(self) -> int | None:
         """Where the first record that a label can still ask for is."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from learners.arrays import Array, Floats, Ints
+from learners.arrays import Array, Bools, Floats, Ints
 from learners.batch import NO_LABEL
 from learners.compiled import compiled, stage, step
 from learners.engine.config import LedgerLimits
@@ -42,6 +42,7 @@ EARLY_ENTRY = np.dtype(
         ("used", "u1"),
         ("priced_by", "u1"),
         ("rank", "u1"),
+        ("broadcast", "u1"),  # How many such labels it stands for. They have no fate yet.
     ]
 )
 """A label that came before its event, if that comes at all."""
@@ -86,6 +87,7 @@ _EARLY, _EARLY_MET = COUNTS.index("labels_early_waiting"), COUNTS.index("labels_
 _TOO_LATE, _UNMATCHED = COUNTS.index("labels_expired"), COUNTS.index("labels_unmatched")
 _REPEATED, _ASSUMED = COUNTS.index("events_repeated"), COUNTS.index("labels_assumed")
 _EXPIRED, _EVICTED = COUNTS.index("decisions_expired"), COUNTS.index("decisions_evicted")
+_BROADCAST, _CLAIMED = COUNTS.index("labels_broadcast"), COUNTS.index("labels_broadcast_matched")
 
 Index = NDArray[np.int32]
 """Open addressing by fingerprint: an entry's place in memory plus one, or zero."""
@@ -130,6 +132,7 @@ class Arrivals(NamedTuple):
     label_costs: Floats
     label_priced_by: Ints
     label_ranks: Ints
+    label_broadcast: Bools
     record_position: int
     """Where the next decision's record goes."""
     record_size: int
@@ -224,8 +227,9 @@ def _on_event(state: State, arrivals: Arrivals, out: _Output, row: int, now: int
         if _awaits_event(early, held_number):
             held = _entry(early, held_number)
             held.used, out.changed[_next(out, _CHANGED)] = 1, held_number
-            state.counts[_EARLY] -= 1
-            state.counts[_EARLY_MET] += 1
+            state.counts[_EARLY] -= held.broadcast == 0
+            state.counts[_EARLY_MET] += max(held.broadcast, 1)
+            state.counts[_CLAIMED] += held.broadcast
             if held.label != NO_LABEL:
                 _settle(state, out, number, _held_label(held), ~row, now)
 
@@ -240,8 +244,11 @@ def _on_label(state: State, arrivals: Arrivals, out: _Output, row: int, now: int
     )
     label = _Label(value, cost, time, arrivals.label_priced_by[row], arrivals.label_ranks[row])
     number = _find(decisions, arrivals.label_prints, row)[1]
-    if number < decisions.cursors[FORGOTTEN]:
-        _on_early_label(state, out, label, arrivals.label_prints, row, now)
+    broadcast, is_early = arrivals.label_broadcast[row], number < decisions.cursors[FORGOTTEN]
+    counts[_BROADCAST] += broadcast
+    counts[_CLAIMED] += broadcast and not is_early
+    if is_early:
+        _on_early_label(state, arrivals, out, label, row, now)
     elif number < decisions.cursors[EXPIRED]:
         counts[_TOO_LATE] += 1
     else:
@@ -256,22 +263,27 @@ def _on_label(state: State, arrivals: Arrivals, out: _Output, row: int, now: int
 
 @step
 def _on_early_label(
-    state: State, out: _Output, label: _Label, prints: Words, row: int, now: int
+    state: State, arrivals: Arrivals, out: _Output, label: _Label, row: int, now: int
 ) -> None:
+    prints, broadcast = arrivals.label_prints, arrivals.label_broadcast[row]
     bucket, number = _find(state.early, prints, row)
     if _awaits_event(state.early, number):
         held = _entry(state.early, number)
         fate = _fate(held, label)
-        state.counts[fate] += 1
-        if fate == _OUTRANKED or (fate == _DUPLICATE and not _confirms(held, label)):
-            return
+        if held.broadcast:
+            held.broadcast = min(held.broadcast + 1, 255)
+        else:
+            state.counts[fate] += 1
         out.changed[_next(out, _CHANGED)] = number
         if fate == _DUPLICATE:
+            _confirms(held, label)
+        if fate in (_OUTRANKED, _DUPLICATE):
             return
     else:
         held = _add(state.early, bucket, prints, row, now)
         held.used, held.rank, held.next_decision = 0, 0, state.decisions.cursors[NEXT]
-        state.counts[_EARLY] += 1
+        held.broadcast = broadcast
+        state.counts[_EARLY] += not broadcast
     held.time = label.time
     _keep(held, label)
 
@@ -343,8 +355,8 @@ def _assume_labels(state: State, out: _Output, now: int) -> None:
         # a recovery from an earlier version's crash would assume labels at other steps.
         if early.cursors[ASSUMED] < early.cursors[NEXT]:
             held = _entry(early, early.cursors[ASSUMED])
-            if held.next_decision <= number:
-                if now - held.stamp <= limits.assume_after:
+            if held.broadcast or held.next_decision <= number:
+                if not held.broadcast and now - held.stamp <= limits.assume_after:
                     break
                 early.cursors[ASSUMED] += 1
                 continue
@@ -398,7 +410,7 @@ def _expire_early_labels(queue: Queue, counts: Ints, limits: LedgerLimits, now: 
         entry = _entry(queue, cursors[EXPIRED])
         if cursors[EXPIRED] >= first_kept and now - entry.stamp <= limits.early_window:
             break
-        if not entry.used:
+        if not entry.used and not entry.broadcast:
             counts[_EARLY] -= 1
             counts[_UNMATCHED] += 1
         cursors[EXPIRED] += 1

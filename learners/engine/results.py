@@ -72,3 +72,5 @@ class Outcomes(NamedTuple):
     superseded: OutcomeCosts | None
     """What the outcomes before said, unless none of these is a revision."""
     published: Published
+    attachments: list[bytes] | None = None
+    """The events', if any has one."""

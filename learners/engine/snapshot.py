@@ -55,6 +55,8 @@ class EngineSnapshot(msgspec.Struct):
     standings: list[Standing] = []
     """Of the models in force but the first, for whoever decides which to retire."""
     features: SavedFeatures | None = None
+    matches_by_id: bool = False
+    """The ledger's fingerprints leave out the keys."""
 
     @property
     def slots(self) -> int:

@@ -27,7 +27,8 @@ def can_succeed(new: PolicySpec, old: PolicySpec) -> bool:
 
 def renaming(old: PolicySpec, new: PolicySpec) -> Rename:
     now = _prefixes(new)
-    prefixes = {prefix: now.get(models) for models, prefix in _prefixes(old).items()}
+    # Models without leaves have no entry, and are only ever succeeded by themselves.
+    prefixes = {"": ""} | {prefix: now.get(models) for models, prefix in _prefixes(old).items()}
     prefixes[CHALLENGERS] = CHALLENGERS if new.lineup.challenger else None
 
     def rename(name: str) -> str | None:

@@ -1,4 +1,4 @@
-"""The five topics, which must all have the same number of partitions."""
+"""The five topics. All but the labels must have the same number of partitions."""
 
 import time
 from collections.abc import Callable, Container, Iterable, Mapping
@@ -97,9 +97,14 @@ def ensure_topics(
     allowed = set(topics.names if create is None else create)
     require_topics([name for name in missing if name not in allowed], counts)
     if missing:
-        partitions = common_count(counts) if counts else topics.partitions or 1
+        partitions = common_count(_but(topics.labels, counts)) if counts else topics.partitions or 1
         counts |= create_topics(kafka, missing, partitions)
-    return common_count(counts)
+    return common_count(_but(topics.labels, counts))
+
+
+def _but(labels: str, counts: dict[str, int]) -> dict[str, int]:
+    """The labels' count is free, unless there is no other to go by."""
+    return {name: count for name, count in counts.items() if name != labels} or counts
 
 
 def require_topics(

@@ -2,15 +2,18 @@
 
 import json
 from collections import Counter, defaultdict, namedtuple
-from contextlib import suppress
+from functools import partial
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 
 from flows.amounts import refusals
+from flows.codecs.codec import FILTERED
 from flows.codecs.control import decode_report
 from flows.codecs.decoding import Decoder
 from flows.codecs.encoding import Encoder
+from flows.codecs.mapping import decode_translated, event_translator
 from flows.job.peers import lineage_of
 from learners.engine.config import Secrets
 from learners.engine.engine import Engine
@@ -19,7 +22,8 @@ from learners.sharing.exchange import Link
 from learners.sharing.replica import RoundCache
 from learners.state.store import MemoryStore
 from tests.chaos.lineups import Change
-from tests.chaos.traffic import ABORTED, LIVE
+from tests.chaos.relay import check_relay
+from tests.chaos.traffic import ABORTED, LIVE, TRACE
 from tests.support.brokers import read_topic
 
 ROLES = ("events", "labels", "decisions", "outcomes", "dead_letters")
@@ -35,6 +39,11 @@ def check(kafka, topics, setup, changes=()):
             partitions[record.partition][role].append(record)
             sizes[role] += 1
     job = _Job(topics, setup, _control_log(kafka, topics, setup), RoundCache(), dict(changes))
+    if setup.settings.labels:
+        relayed, faults = check_relay(kafka, setup.settings, partitions[0]["dead_letters"])
+        sizes["labels"] = len(relayed)
+        for records in partitions.values():
+            records["labels"] = relayed
     sizes["control"] = len(job.control)
     lineups = [one.setup.problem.lineup for own in job.changes.values() for one in own]
     challengers = {one.challenger for one in lineups} - {None}
@@ -52,8 +61,11 @@ def _control_log(kafka, topics, setup):
 
 def _check_partition(number, records, job):
     topics, setup, decoder = job.topics, job.setup, Decoder(job.setup)
-    events, event_offsets, bad_events = _decoded(decoder.events, records["events"])
+    translator = event_translator(setup)
+    events, event_offsets, bad_events = _decoded(decoder.events, records["events"], translator)
     labels, label_offsets, bad_labels = _decoded(decoder.labels, records["labels"])
+    if setup.settings.labels:
+        labels = labels._replace(broadcast=np.ones(len(label_offsets), bool))
     if refused := list(refusals(setup, events, setup.score(events))):
         bad_events += event_offsets[refused].tolist()
         kept = np.delete(np.arange(len(event_offsets)), refused)
@@ -63,6 +75,8 @@ def _check_partition(number, records, job):
     )
     decided = Counter(one["offsets"]["event"] for one in decisions)
     dead = {(topics.events, at) for at in bad_events} | {(topics.labels, at) for at in bad_labels}
+    sources = (topics.events,) if setup.settings.labels else (topics.events, topics.labels)
+    letters = [one for one in letters if one["topic"] in sources]
     faults = +Counter(
         {
             "decisions missing": len(set(event_offsets.tolist()) - set(decided)),
@@ -79,6 +93,12 @@ def _check_partition(number, records, job):
     if job.control and len({one["offsets"]["control"] for one in decisions}) < 2:
         faults["partitions that never took up the shared model"] += 1
     faults["live decisions timed out early"] = _timed_out_early(records, outcomes, setup)
+    for role, found in zip(ROLES[2:4], (decisions, outcomes), strict=True) if translator else ():
+        faults[f"{role} without their trace or order"] = sum(
+            record.headers != [(TRACE, one["id"].encode())]
+            or one["pass_through"] != {"after.order_id": f"order-{one['id']}"}
+            for one, record in zip(found, records[role], strict=True)
+        )
 
     again = _played_again(number, events, labels, event_offsets, label_offsets, decisions, job)
     for role, found, expected in zip(ROLES[2:4], (decisions, outcomes), again, strict=True):
@@ -137,21 +157,23 @@ def _timed_out_early(records, outcomes, setup):
     record can be much later, if its transaction had to wait for a broker."""
     if not (wait := setup.engine.ledger.assume_after):
         return 0
-    dated = {}
-    for record in records["events"]:
-        with suppress(ValueError):
-            event = json.loads(record.value)
-            dated.setdefault(event["id"], event["time"])
     earliest = wait - 1000
     return sum(
-        one["status"] == "assumed" and record.timestamp - dated[one["id"]] < earliest
+        one["status"] == "assumed" and record.timestamp - one["time"] < earliest
         for one, record in zip(outcomes, records["outcomes"], strict=True)
         if one["id"].startswith(LIVE)
     )
 
 
-def _decoded(decode, records):
-    columns, rejected = decode([one.value for one in records], lambda row: records[row].timestamp)
+def _decoded(decode, records, translator=None):
+    values = [one.value for one in records]
+    if translator:
+        decode = partial(decode_translated, decode, translator.noun)
+        values = [
+            translator(one.value, SimpleNamespace(headers=one.headers.copy)) for one in records
+        ]
+    columns, rejected = decode(values, lambda row: records[row].timestamp)
+    faulty = [row for row, why in rejected.items() if why.kind != FILTERED]
     usable = np.array([row for row in range(len(records)) if row not in rejected], np.int64)
     offsets = np.array([one.offset for one in records], np.int64)
-    return selected(columns, usable), offsets[usable], offsets[list(rejected)].tolist()
+    return selected(columns, usable), offsets[usable], offsets[faulty].tolist()

@@ -5,17 +5,22 @@ import json
 import random
 import signal
 import time
+import tomllib
 from collections import Counter
 
+import msgspec
+
 from flows.lineup.swapping import request_swap
+from flows.settings.loading import load_settings
+from flows.settings.setup import load_setup
 from flows.state.folder import StateFolder
 from tests.chaos.checker import check
 from tests.chaos.lineups import ModelCopies, logged_changes
 from tests.chaos.traffic import Traffic
 from tests.support.brokers import free_ports
-from tests.support.engine import setup_from
 from tests.support.jobs import PATIENCE, Deployment, wait_until
 from tests.support.models import examples, saved, trained
+from tests.support.their_topics import TheirTopics, xgboost_model
 
 PARTITIONS = 3
 WINDOWS = {"label_window": "10m", "early_window": "3s"}
@@ -46,19 +51,36 @@ SHARES = {
     "backfill_and_kill_job": 4,
 }
 """Of a hundred faults. Each names a method of `Chaos`."""
+THEIR_SHARES = SHARES | {"kill_job": 6, "kill_leader": 6, "evolve_schema_without_registry": 12}
 
 
-def planned(count, seed):
+def planned(count, seed, shares=SHARES):
     chance, faults = random.Random(seed), []
     while len(faults) < count:
-        faults += chance.sample([*Counter(SHARES).elements()], sum(SHARES.values()))
+        faults += chance.sample([*Counter(shares).elements()], sum(shares.values()))
     return faults[:count]
 
 
-def run(faults, kafka, folder, *, cluster=None, seed=0, module="flows", say=print, tables=PAYMENTS):
-    """Returns what `check` does. `module` stands in for `boltzflow`."""
-    models = saved(folder / "models", a=trained(*examples(0)), b=trained(*examples(1)))
-    folders = [models, *(saved(folder / f"models-{n}", a=trained(*examples(n))) for n in (2, 3, 4))]
+def run(
+    faults,
+    kafka,
+    folder,
+    *,
+    cluster=None,
+    registry=None,
+    seed=0,
+    module="flows",
+    say=print,
+    tables=PAYMENTS,
+):
+    """Returns what `check` does. `module` stands in for `boltzflow`. With a `registry`, the job
+    reads `TheirTopics` on six partitions, and the models are XGBoost's."""
+    if registry:
+        folders = [xgboost_model(folder / f"models-{n}", n) for n in range(4)]
+    else:
+        first = saved(folder / "models", a=trained(*examples(0)), b=trained(*examples(1)))
+        folders = [first, *(saved(folder / f"m-{n}", a=trained(*examples(n))) for n in (2, 3, 4))]
+    models, partitions = folders[0], (6, 1) if registry else (PARTITIONS,)
     settings = {
         f"{section}_{name}": json.dumps(value).replace(":", "=")
         if isinstance(value, dict)
@@ -67,8 +89,12 @@ def run(faults, kafka, folder, *, cluster=None, seed=0, module="flows", say=prin
         for name, value in values.items()
     }
     settings |= {"models_path": models, "job_checkpoint_interval": "700ms"}
-    with Deployment(kafka, folder, PARTITIONS, **settings) as job:
-        with Traffic(job, seed) as traffic, ModelCopies(job.state, folder / "copies") as copies:
+    with Deployment(kafka, folder, *partitions, **settings) as job:
+        theirs = TheirTopics(job, registry) if registry else None
+        with (
+            Traffic(job, seed, theirs) as traffic,
+            ModelCopies(job.state, folder / "copies") as copies,
+        ):
             chaos = Chaos(job, cluster, traffic, random.Random(seed), module, folders)
             for number, fault in enumerate(faults, 1):
                 chaos.let_it_decide()
@@ -81,7 +107,10 @@ def run(faults, kafka, folder, *, cluster=None, seed=0, module="flows", say=prin
         logs = [path.read_text() for path in sorted(folder.glob("job-*.log"), key=_start_number)]
         tables = tables | {"models": {"path": str(models)}, "decisions": {"seed": "0"}}
         tables |= {"retrain": {"enabled": True}} if "retrain" in tables else {}
-        setup = setup_from(**tables)
+        if theirs:
+            tables |= tomllib.loads(theirs.config.read_text())
+            tables |= {"topics": msgspec.to_builtins(job.topics)}
+        setup = load_setup(load_settings(tables))
         sizes, found = check(kafka, job.topics, setup, logged_changes([*logs, last], setup, copies))
         return sizes | traffic.transactions, found
 
@@ -159,6 +188,14 @@ class Chaos:
         self._sleep(0, 0.4)
         self.kill_job()
 
+    def evolve_schema_without_registry(self):
+        """Payments come in a new schema while the registry is away, and then the job restarts."""
+        theirs = self._traffic.theirs
+        with theirs.evolving_unseen():
+            self._sleep(1, 5)
+            self.kill_job()
+            self._sleep(1, 8)
+
     def kill_leader(self):
         self._lose(self._leader(), "kill")
 
@@ -216,15 +253,17 @@ class Chaos:
 
     def _leader(self):
         role = self._chance.choice(["decisions", "decisions", "outcomes", "events", "labels"])
-        return self._partition(role).leader
+        if role == "labels" and (theirs := self._traffic.theirs):
+            return self._partition(self._chance.choice(theirs.label_topics)).leader
+        return self._partition(getattr(self._job.topics, role)).leader
 
     def _follower(self):
-        partition = self._partition("decisions")
+        partition = self._partition(self._job.topics.decisions)
         return self._chance.choice([one for one in partition.replicas if one != partition.leader])
 
-    def _partition(self, role):
-        partitions = self._cluster.in_sync()[getattr(self._job.topics, role)]
-        return partitions[self._chance.randrange(PARTITIONS)]
+    def _partition(self, topic):
+        partitions = self._cluster.in_sync()[topic]
+        return partitions[self._chance.randrange(len(partitions))]
 
     def _start_job(self, count):
         addresses = ",".join(f"127.0.0.1:{port}" for port in free_ports(count))

@@ -12,6 +12,7 @@ from tests.support.brokers import missing_for_apache_kafka
 from tests.support.cluster import Cluster
 from tests.support.engine import event, label
 from tests.support.jobs import Deployment
+from tests.support.registry import Apicurio
 from tests.support.tools import unavailable
 from tests.support.topics import reconfigure
 
@@ -40,6 +41,20 @@ def test_kills_a_backfill_swaps_and_more_processes_leave_no_trace(apache_kafka, 
     assert min(sizes["decisions"], sizes["outcomes"]) > 1000
     assert sizes["dead_letters"]
     assert sizes["changes of models"]
+
+
+@pytest.mark.slow
+def test_other_people_s_topics_leave_no_trace_either(apache_kafka, kafka, tmp_path):
+    faults = (
+        "backfill_and_kill_job",
+        "change_process_count",
+        "evolve_schema_without_registry",
+        "swap_models_and_kill_job",
+    )
+    with Apicurio(tmp_path) as registry:
+        sizes, wrong = run(faults, kafka, tmp_path, registry=registry)
+    assert not wrong
+    assert min(sizes["decisions"], sizes["outcomes"]) > 1000
 
 
 def test_the_checker_fails_when_repeats_are_not_suppressed(apache_kafka, kafka, tmp_path):

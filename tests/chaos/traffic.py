@@ -8,7 +8,6 @@ import threading
 
 from confluent_kafka import KafkaException, Producer
 
-from producers.kafka.topics import partition_of
 from producers.messages.times import now
 from tests.support.engine import DAY, is_event
 from tests.support.jobs import PATIENCE
@@ -18,6 +17,8 @@ ABORTED = "aborted"
 """Begins the ids that only aborted transactions have."""
 LIVE = "live"
 """Begins the ids of events dated now."""
+TRACE = "traceparent"
+"""The header that has each message's id."""
 
 _LAP_EVENTS, _BACKFILL_EVENTS = 2000, 2000
 _STEP = 10
@@ -27,7 +28,9 @@ _STEP = 10
 class Traffic:
     """Sends until `finish`, or the end of its `with` block."""
 
-    def __init__(self, job, seed):
+    def __init__(self, job, seed, theirs=None):
+        """With `theirs`, in the formats of those `TheirTopics`."""
+        self.theirs = theirs
         self._job, self._seed, self._chance = job, seed, random.Random(seed)
         self._done, self._backfills = threading.Event(), itertools.count()
         self._transactions = queue.Queue(4)
@@ -59,12 +62,17 @@ class Traffic:
         dated = [one | {"time": start + one["time"]} for one in as_payments(past)]
         dated += [one | {"id": f"f{one['id']}", "time": now() + 365 * DAY} for one in past[:40]]
         for message in dated:
-            self._job.produce(*self._record(message, f"backfill{number}"))
+            self._produce(self._job.producer, _named(message, f"backfill{number}"))
 
-    def _record(self, message, prefix):
-        topic = self._job.topics.events if is_event(message) else self._job.topics.labels
-        value = json.dumps(message | {"id": f"{prefix}-{message['id']}"}).encode()
-        return topic, value[: 30 if self._chance.random() < 0.002 else None], message["key"]
+    def _produce(self, producer, message):
+        if self.theirs:
+            op = "u" if self._chance.random() < 0.05 else "c"
+            topic, value, key = self.theirs.record(message, op)
+        else:
+            topic = self._job.topics.events if is_event(message) else self._job.topics.labels
+            value, key = json.dumps(message).encode(), message["key"]
+        value = value[: 30 if self._chance.random() < 0.002 else None]
+        producer.produce(topic, value, key, headers={TRACE: message["id"]})
 
     def _send(self):
         """Labels are held back at random, so that no two runs would interleave them alike."""
@@ -73,16 +81,16 @@ class Traffic:
             stream = messy_stream(_LAP_EVENTS, self._seed + lap, step=_STEP, features=True)
             for number, message in enumerate(as_payments(stream, lap)):
                 dated = message | {"time": now() - chance.randrange(50)}
-                record = self._record(dated, f"{LIVE}{lap}")
+                record = _named(dated, f"{LIVE}{lap}")
                 if chance.random() < 0.1:
                     together.append(record)
                 elif is_event(message):
-                    self._job.produce(*record)
+                    self._produce(self._job.producer, record)
                 else:
                     held.append(record)
                 if chance.random() < 0.03:
                     while held:
-                        self._job.produce(*held.pop(0))
+                        self._produce(self._job.producer, held.pop(0))
                 if len(together) >= 30 and not self._transactions.full():
                     self._transactions.put(together)
                     together = []
@@ -110,9 +118,12 @@ class Traffic:
     def _one_transaction(self, producer, records, chance):
         aborts = chance.random() < 0.3
         producer.begin_transaction()
-        for topic, value, key in records:
-            value = value.replace(LIVE.encode(), ABORTED.encode()) if aborts else value
-            producer.produce(topic, value, key, partition_of(key, self._job.partitions))
+        for message in records:
+            self._produce(producer, _named(message, ABORTED) if aborts else message)
         producer.flush(PATIENCE)
         (producer.abort_transaction if aborts else producer.commit_transaction)(PATIENCE)
         self.transactions["aborted" if aborts else "committed"] += 1
+
+
+def _named(message, prefix):
+    return message | {"id": f"{prefix}-{message['id']}"}

@@ -54,7 +54,7 @@ _LIGHT_BROKER = {
     "broker.heartbeat.interval.ms": 500,
 }
 
-Record = namedtuple("Record", "partition offset timestamp key value")
+Record = namedtuple("Record", "partition offset timestamp key value headers")
 
 
 def missing_for_apache_kafka():
@@ -286,7 +286,9 @@ def read_topic(kafka, topic):
                 continue
             if not one.error():
                 place = one.partition(), one.offset()
-                records.append(Record(*place, one.timestamp()[1], one.key(), one.value()))
+                records.append(
+                    Record(*place, one.timestamp()[1], one.key(), one.value(), one.headers() or [])
+                )
             elif one.error().code() == KafkaError._PARTITION_EOF:
                 unread.discard(one.partition())
     return sorted(records, key=lambda record: (record.partition, record.offset))

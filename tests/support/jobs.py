@@ -12,7 +12,7 @@ from confluent_kafka import Producer
 from flows.kafka.broker import Broker
 from flows.settings.tree import Settings
 from producers.kafka.connection import librdkafka_config
-from producers.kafka.topics import ensure_topics, partition_of
+from producers.kafka.topics import create_topics, ensure_topics
 from tests.support.brokers import read_topic, unique_topics, variables
 from tests.support.command import boltzflow, start
 from tests.support.engine import is_event
@@ -33,15 +33,19 @@ def wait_until(condition, *processes):
 class Deployment:
     """Five topics and a state folder."""
 
-    def __init__(self, kafka, folder, partitions=1, **settings):
+    def __init__(self, kafka, folder, partitions=1, label_partitions=None, **settings):
         """`settings` are named as their variables are, such as `decisions_fallback`."""
         self.kafka, self.topics, self.folder = kafka, unique_topics(partitions), folder
+        if label_partitions:
+            create_topics(kafka, [self.topics.events], partitions)
+            create_topics(kafka, [self.topics.labels], label_partitions)
         self.partitions, self.state = ensure_topics(kafka, self.topics), folder / "state"
         settings = {"job_state": self.state, "decisions_seed": 0} | settings
         self.variables = variables(kafka, self.topics)
         self.variables |= {f"BOLTZFLOW_{name.upper()}": str(one) for name, one in settings.items()}
         patient = {"enable.idempotence": True, "message.timeout.ms": 0, "log_level": 0}
         patient |= {"message.max.bytes": 2**20, "reconnect.backoff.max.ms": 500}
+        patient |= {"partitioner": "murmur2_random"}
         self.producer_config = librdkafka_config(kafka) | patient | {"max.in.flight": 1}
         self.producer = Producer(self.producer_config)
         self._processes = []
@@ -62,8 +66,8 @@ class Deployment:
                     self.produce(topic, json.dumps(message).encode(), message.get("key", "default"))
             assert not self.producer.flush(PATIENCE)
 
-    def produce(self, topic, value, key="default"):
-        self.producer.produce(topic, value, key, partition_of(key, self.partitions))
+    def produce(self, topic, value, key="default", **record):
+        self.producer.produce(topic, value, key, **record)
 
     def command(self, *arguments, check=True, **more):
         return boltzflow(*arguments, check=check, **self.variables | more)

@@ -105,6 +105,7 @@ def test_labels_on_another_partition_are_said_and_meet_their_events_once_resent(
     job, stream = deploy(2), tidy_stream(120)
     labels = [one for one in stream if "label" in one]
     job.send([one for one in stream if one not in labels])
+    job.run_to_end()
     # The key pe belongs on partition 0.
     for one in labels:
         job.producer.produce(job.topics.labels, json.dumps(one).encode(), "pe", 1)
@@ -112,8 +113,11 @@ def test_labels_on_another_partition_are_said_and_meet_their_events_once_resent(
     said = job.run_to_end().stderr
     assert "Partition 1: 120 labels have found no event" in said
     assert "partitioner" in said
-    job.send(labels)
-    job.run_to_end()
+    assert "relay.enabled = true" in said
+    for one in labels:
+        job.producer.produce(job.topics.labels, json.dumps(one).encode(), "pe", 1)
+    job.producer.flush()
+    job.run_to_end(BOLTZFLOW_RELAY_ENABLED="true")
     assert len(job.read("outcomes")) == 120
 
 

@@ -1,6 +1,7 @@
 """A partition's task in this process, between a source and a sink that are lists."""
 
 import json
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
@@ -31,6 +32,11 @@ class ListReader:
 
     at_end = property(lambda self: self.next >= self.end)
 
+    partition = 0
+
+    def timestamp_of(self, record):
+        return -1
+
     def has_reached(self, high):
         return self.at_end
 
@@ -49,8 +55,7 @@ class ListReader:
 class Record:
     def __init__(self, offset, value):
         self.offset, self.value = lambda: offset, lambda: value
-        self.timestamp, self.key = lambda: (0, -1), lambda: None
-        self.leader_epoch = self.key
+        self.leader_epoch = self.key = lambda: None
 
 
 class ListSource:
@@ -65,6 +70,12 @@ class ListSource:
 
     def open(self, start, ends):
         return tuple(map(ListReader, TOPICS, self._topics, (start.events, start.labels)))
+
+    def as_at(self, position):
+        return nullcontext(self)
+
+    def moved_to_relay(self, position):
+        return position
 
     def check(self, position):
         pass

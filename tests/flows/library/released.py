@@ -28,7 +28,8 @@ def operator_state(snapshot=None):
 
 def through_operator(state, messages):
     """The decisions."""
-    (output,), _ = state.on_batch([operators._route(1, None, one)[1] for one in messages])
+    (route,) = operators._routes(state._setup, 1, 0)
+    (output,), _ = state.on_batch([routed for one in messages for _, routed in route(one)])
     return list(map(msgspec.json.decode, output[0]))
 
 

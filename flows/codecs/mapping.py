@@ -1,0 +1,336 @@
+"""Other people's messages as our own, which the one `Decoder` then reads."""
+
+import fnmatch
+import logging
+import math
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+import numpy as np
+from confluent_kafka import Message
+
+from flows.codecs import attachments
+from flows.codecs.codec import FILTERED
+from flows.codecs.decoding import Rejection, rejection_of
+from flows.codecs.features import Unusable
+from flows.codecs.mapped_times import TimeReader
+from flows.codecs.outage import RegistryOutage
+from flows.codecs.paths import as_text, comparable, getter, predicate, steps_of, unpacked
+from flows.codecs.schemas import RegistryUnavailable, document_reader
+from flows.settings.mapping import EventMapping, LabelMapping, MessageMapping
+from flows.settings.setup import Setup
+from flows.settings.tree import Settings
+from learners.arrays import Ints
+from learners.engine.inputs import NO_TIMESTAMP, Events, Timed, selected
+from producers.errors import InputError
+from producers.messages import formats
+from producers.messages.times import EARLIEST, LATEST
+
+Decode = Callable[[Sequence[bytes], Callable[[int], int]], tuple[Timed, dict[int, Rejection]]]
+
+_INFINITIES = {math.inf: msgspec.Raw(b"Infinity"), -math.inf: msgspec.Raw(b"-Infinity")}
+"""msgspec would write null, which is a missing value."""
+_BINARY_MARK = bytes([formats.BINARY_MARK])
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+log = logging.getLogger(__name__)
+
+
+class Record(Protocol):
+    """What a Kafka record has beside its value."""
+
+    def key(self) -> bytes | None: ...
+
+    def headers(self) -> Any: ...
+
+
+class Translation(NamedTuple):
+    """One message in our format."""
+
+    message: bytes
+    """Of one that is refused, only the id and the key, if those can be read."""
+    attachment: bytes = b""
+    refusal: Unusable | None = None
+
+
+PASSED_OVER = Translation(b"", refusal=Unusable(FILTERED, "it does not count"))
+
+
+class Translator:
+    """Finds the fields that events and labels have in common."""
+
+    noun: str
+
+    def __init__(self, settings: Settings, mapping: MessageMapping) -> None:
+        self._mapping, self._section = mapping, f"{self.noun}s"
+        self._read = document_reader(mapping.format, settings.schema_registry)
+        self._counts = predicate(mapping.where) if mapping.where else None
+        self._reads_record = b'"@' in msgspec.json.encode(mapping)
+        self._id, self._key, self._time = map(self._field, ("id", "key", "time"))
+        self._milliseconds = TimeReader(mapping, self._section)
+        self._outage = RegistryOutage(f"The reading of {self._section}")
+
+    def __call__(self, value: bytes, record: Record | None = None) -> Translation:
+        """Raises only RegistryUnavailable."""
+        identity: dict[str, Any] = {}
+        try:
+            # An empty value is a tombstone, as change-data capture writes after a deletion.
+            document = self._document(value, record) if value else None
+            if document is None or (self._counts and not self._counts(document)):
+                return PASSED_OVER
+            identity = self._identity(document)
+            return self._translate(value, document, identity | self._dated(document), record)
+        except Unusable as error:
+            refusal = error
+        except InputError as error:
+            refusal = Unusable("malformed", str(error))
+        except RecursionError:
+            refusal = Unusable("malformed", "it is nested too deeply")
+        except (TypeError, ValueError, OverflowError) as error:
+            refusal = Unusable("malformed", f"a field cannot be read: {error}")
+        return Translation(_encode(identity) if identity else b"", refusal=refusal)
+
+    def each(self, values: Sequence[bytes], records: Sequence[Record]) -> list[Translation]:
+        return [*map(self, values, records)]
+
+    def patiently(self, value: bytes, record: Record | None = None) -> Translation:
+        """Waits for the registry, where nothing else is to be done meanwhile."""
+        while True:
+            try:
+                translation = self(value, record)
+            except RegistryUnavailable as error:
+                self._outage.note_failure(error)
+                self._outage.pauses(math.inf)
+            else:
+                self._outage.note_answer()
+                return translation
+
+    def _translate(
+        self, value: bytes, document: Any, ours: dict[str, Any], record: Record | None
+    ) -> Translation:
+        raise NotImplementedError
+
+    def _field(self, name: str) -> Callable[[Any], Any]:
+        path = getattr(self._mapping, name)
+        return self._beside_id(name) if path is None else getter(path)
+
+    def _beside_id(self, name: str) -> Callable[[Any], Any]:
+        steps = [] if self._mapping.id[0] == "@" else steps_of(self._mapping.id)[:-1]
+        return getter(".".join('"{}"'.format(one.replace('"', '""')) for one in (*steps, name)))
+
+    def _document(self, value: bytes, record: Record | None) -> dict[str, Any]:
+        if len(value) > (limit := formats.MAX_MESSAGE_BYTES):
+            raise Unusable("oversized", f"{len(value):,} bytes, but the limit is {limit:,}")
+        if not isinstance(document := self._read(self._readable(value)), dict):
+            raise Unusable("malformed", "it is not an object")
+        if self._reads_record and record:
+            headers = {name: as_text(text) for name, text in record.headers() or ()}
+            document |= {"@key": as_text(record.key()) or None, "@headers": headers}
+        return document
+
+    def _readable(self, value: bytes) -> bytes:
+        return value
+
+    def _identity(self, document: Any) -> dict[str, Any]:
+        name, key = self._id(document), self._key(document)
+        if name is None or isinstance(name, dict | list):
+            raise Unusable("malformed", self._lacks("id"))
+        if isinstance(key, dict | list):
+            raise Unusable("malformed", self._lacks("key"))
+        if key is None and self._mapping.key:
+            _warn_once(f"{self._lacks('key')}, so its key is {formats.DEFAULT_KEY}", self.noun)
+        identity = {"id": as_text(name), "key": as_text(key) or None}
+        # Raises for a lone surrogate, which could not even be refused by name.
+        _encode(identity)
+        return identity
+
+    def _dated(self, document: Any) -> dict[str, int]:
+        if (given := self._time(document)) not in (None, ""):
+            return {"time": self._milliseconds(given)}
+        if self._mapping.time:
+            _warn_once(f"{self._lacks('time')}, so its record's timestamp counts", self.noun)
+        return {}
+
+    def _lacks(self, name: str) -> str:
+        path = getattr(self._mapping, name) or name
+        return f"it has no {name} at {path} (setting {self._section}.{name})"
+
+
+class EventTranslator(Translator):
+    """Translates events, and picks what is to pass through."""
+
+    noun = "event"
+
+    def __init__(
+        self, settings: Settings, features: Sequence[str] = (), amounts: Sequence[str] = ()
+    ) -> None:
+        """`features` are the models' names for theirs, and `amounts` the costs' fields."""
+        super().__init__(settings, mapping := settings.events or EventMapping())
+        self._features, self._baseline, self._context = map(
+            self._field, ("features", "baseline", "context")
+        )
+        self._layout = self._beside_id("layout") if mapping.features is None else getter("")
+        several = mapping.scores if isinstance(mapping.scores, tuple) else None
+        scores = [*map(getter, several or ())]
+        self._scores = self._field("scores") if several is None else _all_of(scores)
+        self._elsewhere = {name: getter(path) for name, path in mapping.fields.items()}
+        self._nested = {name: getter(name) for name in features if "." in name}
+        self._amounts = {
+            name: self._elsewhere.get(name) or self._beside_id(name)
+            for name in amounts
+            if name not in formats.EVENT_FIELDS
+        }
+        self._passed = {path: getter(path) for path in mapping.pass_through}
+        patterns = "|".join(map(fnmatch.translate, mapping.headers))
+        self._passes = re.compile(patterns, re.IGNORECASE).match if patterns else None
+
+    def _readable(self, value: bytes) -> bytes:
+        """Of a binary event, the header."""
+        start = formats.BINARY_PREFIX.size
+        end = start + int.from_bytes(value[2:start], "little")
+        return value[start:end] if value.startswith(_BINARY_MARK) else value
+
+    def _translate(
+        self, value: bytes, document: Any, ours: dict[str, Any], record: Record | None
+    ) -> Translation:
+        attachment = self._attachment(document, record)
+        if value.startswith(_BINARY_MARK):
+            return Translation(value, attachment)
+        ours["features"], ours["scores"] = self._features_of(document), self._scores(document)
+        if ours["features"] is None and ours["scores"] is None:
+            raise Unusable("malformed", f"{self._lacks('features')}, and no scores")
+        ours["baseline"], ours["layout"] = self._baseline(document), self._layout(document)
+        if isinstance(context := self._context(document), str | int):
+            ours["context"] = str(context)
+        ours |= {name: get(document) for name, get in self._amounts.items()}
+        return Translation(_encode(ours), attachment)
+
+    def _features_of(self, document: Any) -> Any:
+        features = unpacked(self._features(document))
+        if self._elsewhere and features is None:
+            features = {}
+        if isinstance(features, list):
+            return [*map(_with_infinity, features)] if _has_infinity(features) else features
+        if not isinstance(features, dict):
+            return features
+        if self._nested or self._elsewhere:
+            more = {name: get(features) for name, get in self._nested.items()}
+            more = {name: one for name, one in more.items() if one is not None}
+            features = (
+                more | features | {name: at(document) for name, at in self._elsewhere.items()}
+            )
+        if _has_infinity(features.values()):
+            return {name: _with_infinity(one) for name, one in features.items()}
+        return features
+
+    def _attachment(self, document: Any, record: Record | None) -> bytes:
+        fields = {path: get(document) for path, get in self._passed.items()}
+        headers = record.headers() if record and self._passes else None
+        passing = [one for one in headers or () if self._passes and self._passes(one[0])]
+        attachment = attachments.attachment(_encode(fields) if fields else b"", passing)
+        if len(attachment) > attachments.MAX_BYTES:
+            raise Unusable(
+                "oversized",
+                f"events.pass_through and events.headers take {len(attachment):,} bytes of it, "
+                f"but the limit is {attachments.MAX_BYTES:,}",
+            )
+        return attachment
+
+
+class LabelTranslator(Translator):
+    """Translates one topic's labels."""
+
+    noun = "label"
+
+    def __init__(self, settings: Settings, mapping: LabelMapping) -> None:
+        super().__init__(settings, mapping)
+        self._label, self._cost, self._source = map(self._field, ("label", "cost", "source"))
+        self._value, self._source_name = mapping.value, mapping.source_name
+        self._values = {comparable(said): meant for said, meant in mapping.values.items()}
+        flag = self._beside_id("retract")
+        self._retracts = predicate(mapping.retract) if mapping.retract else None
+        if mapping.retract is None:
+            self._retracts = lambda document: flag(document) is True
+
+    def _translate(
+        self, value: bytes, document: Any, ours: dict[str, Any], record: Record | None
+    ) -> Translation:
+        if isinstance(source := self._source_name or self._source(document), str):
+            ours["source"] = source
+        if self._retracts and self._retracts(document):
+            return Translation(_encode(ours | {"retract": True}))
+        said = self._label(document) if self._value is None else self._value
+        ours["label"] = self._values.get(comparable(said), said) if self._values else said
+        ours["cost"] = self._cost(document)
+        if ours["label"] is None and ours["cost"] is None:
+            raise Unusable("malformed", f"{self._lacks('label')}, and labels.value gives none")
+        return Translation(_encode(ours))
+
+
+def event_translator(setup: Setup) -> EventTranslator | None:
+    """None where events are in our own format."""
+    if not setup.settings.events:
+        return None
+    names = setup.features.names if setup.features else None
+    return EventTranslator(setup.settings, names or (), setup.problem.costs.fields)
+
+
+def label_translator(settings: Settings, topic: str) -> LabelTranslator | None:
+    mapping = settings.label_topics.get(topic)
+    return LabelTranslator(settings, mapping) if mapping else None
+
+
+def in_our_format(record: Message, translator: Translator | None) -> bytes:
+    """Empty if it does not count. It waits for the registry."""
+    value = record.value() or b""
+    return translator.patiently(value, record).message if translator else value
+
+
+def decode_translated(
+    decode: Decode[Timed],
+    noun: str,
+    translations: Sequence[Translation],
+    timestamp: Callable[[int], int],
+) -> tuple[Timed, dict[int, Rejection]]:
+    """As `decode` gives them, with a row for each. Those without a message share a blank one."""
+    is_blank = np.array([not one.message for one in translations], bool)
+    rows: Ints = np.flatnonzero(~is_blank)
+    blank: Ints = np.flatnonzero(is_blank)
+    decoded: list[int] = [*rows.tolist(), *blank[:1].tolist()]
+    messages = [translations[row].message for row in decoded]
+    columns, found = decode(messages, lambda at: timestamp(decoded[at]))
+    rejections = {decoded[at]: why for at, why in found.items()}
+    if len(blank):
+        rejections |= dict.fromkeys(blank.tolist(), found[len(rows)])
+        columns = selected(columns, np.where(is_blank, len(rows), (~is_blank).cumsum() - 1))
+        assert columns.timestamps is not None
+        own = np.array([*map(timestamp, blank.tolist())])
+        columns.timestamps[blank] = np.where((own >= EARLIEST) & (own <= LATEST), own, NO_TIMESTAMP)
+    for row, (message, _, refusal) in enumerate(translations):
+        if refusal and message and rejections[row].identified:
+            rejections[row] = rejection_of(noun, columns.ids[row], refusal.kind, str(refusal))
+        elif refusal:
+            rejections[row] = Rejection(refusal.kind, f"{noun}: {refusal!s:.490}", False)
+    if isinstance(columns, Events) and any(one.attachment for one in translations):
+        columns = columns._replace(attachments=[one.attachment for one in translations])
+    return columns, rejections
+
+
+def _all_of(getters: list[Callable[[Any], Any]]) -> Callable[[Any], Any]:
+    return lambda document: [get(document) for get in getters] or None
+
+
+def _has_infinity(values: Any) -> bool:
+    return math.inf in values or -math.inf in values
+
+
+def _with_infinity(value: Any) -> Any:
+    return _INFINITIES.get(value, value) if isinstance(value, float) else value
+
+
+@lru_cache(maxsize=1000)
+def _warn_once(cause: str, noun: str) -> None:
+    log.warning("For at least one %s, %s.", noun, cause)

@@ -1,0 +1,72 @@
+"""The relay topic, which has the labels of all topics in one partition, in order of time.
+
+A record with a key is a label in our own format, and the key says where it came from. One without
+is a `Mark`, which follows each batch.
+"""
+
+from typing import NamedTuple
+
+import msgspec
+from confluent_kafka import Message
+
+from flows.codecs.outputs import OutputDecoder
+from flows.kafka.consumer import offset_of
+from flows.kafka.reader import Reader
+from flows.state.position import SourceOffsets
+from producers.kafka.settings import KafkaSettings
+
+
+class Mark(msgspec.Struct):
+    """How far the relay had come."""
+
+    sources: SourceOffsets
+    caught_up: bool
+    """It knew of no more labels."""
+
+
+class Origin(NamedTuple):
+    """The record that a label was relayed from."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    """It travels in the key, since retention would delete a record with an old one at once."""
+
+    @property
+    def key(self) -> str:
+        return ":".join(map(str, self))
+
+    @classmethod
+    def of(cls, key: bytes) -> "Origin":
+        topic, *numbers = key.decode().split(":")
+        return cls(topic, *map(int, numbers))
+
+
+MARKS = OutputDecoder(Mark)
+
+
+class RelayReader(Reader):
+    """Gives the labels without the marks. Its end is where this run's relay has caught up, as
+    events would otherwise pass a backlog of labels that are still on their way."""
+
+    def __init__(
+        self, kafka: KafkaSettings, topic: str, start: int, end: int | None, this_run: int
+    ) -> None:
+        """The records from offset `this_run` on are not those of an earlier start."""
+        super().__init__(kafka, topic, 0, start, end)
+        self._this_run, self._caught_up = this_run, end is not None
+
+    def has_reached(self, high: int) -> bool:
+        return self._caught_up and super().has_reached(high)
+
+    def timestamp_of(self, message: Message) -> int:
+        return int((message.key() or b"").rpartition(b":")[2])
+
+    def _poll(self, most: int, seconds: float) -> list[Message]:
+        records = super()._poll(most, seconds)
+        if records and self.end is None:
+            last = records[-1]
+            mark = None if last.key() else MARKS.one(last.value())
+            self._caught_up = bool(mark and mark.caught_up) and offset_of(last) >= self._this_run
+        return list(filter(Message.key, records))
