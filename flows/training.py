@@ -168,6 +168,10 @@ def _vocabulary(table: Table, settings: Settings) -> Vocabulary:
             f"{table.path}: every label is {found[0]!r}, and a classifier needs examples of at "
             "least two classes" + (_ONLY_POSITIVES if settings.table.label_file else "")
         )
+    if not settings.decisions.labels and "unknown" in map(str.casefold, found):
+        log.warning(
+            'The label unknown is a class. If it is none, set table.label_values = {unknown = ""}'
+        )
     if len(found) > MAX_NAMES:
         raise JobError(
             f"{table.path}: column {settings.table.label} has {len(found):,} different values, "

@@ -16,7 +16,12 @@ LabelFile = Annotated[
     Path | None, Option("--labels", metavar="FILE", help="A second table with the labels, by id.")
 ]
 Models = Annotated[
-    Path | None, Option("--models", metavar="DIR", help="A folder of LightGBM text models.")
+    Path | None,
+    Option(
+        "--models",
+        metavar="DIR",
+        help="A folder of LightGBM, XGBoost or CatBoost models, or one file.",
+    ),
 ]
 Brokers = Annotated[
     str | None,

@@ -1,5 +1,6 @@
 """The features to read from a table, and the batches in which its rows come."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,8 @@ class FeatureSpec:
     names: tuple[str, ...] | None = None
     categories: dict[int, tuple[str, ...]] = field(default_factory=dict)
     """For each categorical feature, its values in the order of their codes."""
+    stand_ins: Mapping[int, Callable[[str], str]] = field(default_factory=dict)
+    """For a feature whose values may be listed under other names, what gives a value's."""
 
 
 @dataclass(frozen=True)

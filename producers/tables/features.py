@@ -81,9 +81,11 @@ class MatrixReader:
                 f"it has {self.width:,} features, but the models need {wanted.width:,}{hint}"
             )
         self._converters: list[Callable[[pa.Array], pa.Array]]
-        self._converters = [self._parser.read] * len(self.columns)
+        self._converters = [self._for_models if wanted else self._parser.read] * len(self.columns)
         for place, values in self.categories.items() if not self._packed else ():
-            self._converters[place] = _Codes(values).read
+            self._converters[place] = _Codes(
+                values, wanted.stand_ins.get(place) if wanted else None
+            ).read
         # By the schema and not the values, so that every page has the same.
         narrow = not self.holds_scores and all(
             (place in self.categories and not self._packed)
@@ -112,6 +114,17 @@ class MatrixReader:
             strip = slice(start, start + _TRANSPOSED_ROWS)
             matrix[strip] = by_column[:, strip].copy().T
         return matrix
+
+    def _for_models(self, values: pa.Array) -> pa.Array:
+        try:
+            return self._parser.read(values)
+        except BadCell as error:
+            if error.problem.endswith("is not a number"):
+                error.problem += (
+                    "; if it was a pandas category in training, "
+                    "name all such columns in the setting models.categories"
+                )
+            raise
 
     def _text_cells(self) -> Iterator[list[pa.Array]]:
         for page in pages(self._source, self._text_columns):
@@ -193,7 +206,8 @@ _FORMATTED_NUMBER = r"^[-+(\s\p{Sc}\p{Zs}]*\d[\d.,'\p{Zs}]*[-)%\s\p{Sc}]*$"
 
 
 class _Codes:
-    def __init__(self, values: tuple[str, ...]) -> None:
+    def __init__(self, values: tuple[str, ...], stand_in: Callable[[str], str] | None) -> None:
+        self._stand_in = stand_in
         self._exact = {value: code for code, value in enumerate(values)}
         self._folded = {folded(value): code for value, code in self._exact.items()}
 
@@ -201,7 +215,8 @@ class _Codes:
         return map_distinct(as_text(values), self._code, pa.float32())
 
     def _code(self, value: str) -> int | None:
-        return self._exact.get(value, self._folded.get(folded(value)))
+        code = self._exact.get(value, self._folded.get(folded(value)))
+        return self._exact.get(self._stand_in(value)) if code is None and self._stand_in else code
 
 
 def _plain(numbers: pa.Array) -> NDArray[Any]:

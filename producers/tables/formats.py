@@ -1,6 +1,7 @@
 """Which kind of table a file is, by its content."""
 
 import bz2
+import errno
 import gzip
 import io
 import lzma
@@ -42,7 +43,7 @@ _OTHER_FORMATS = {
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
     b"ARRO": "an Arrow file",
 }
-_DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile)
+_DAMAGE = (EOFError, zlib.error, OSError, lzma.LZMAError, zipfile.BadZipFile)
 
 
 def table_name(given: object) -> Path:
@@ -88,11 +89,11 @@ def _file_source(file: File, name: str, settings: TableSettings, spool: Spool) -
             f"it is not text in {settings.encoding}: save it so, or set table.encoding, "
             'such as to "cp1252" for a file from Windows'
         ) from None
-    except (*_DAMAGE, OSError) as error:
-        # bz2 raises a bare OSError.
-        if isinstance(error, OSError) and error.errno:
+    except _DAMAGE as error:
+        # bz2 raises a bare OSError, and a damaged archive can seek before its start.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
-        raise InputError(f"its compression is damaged or cut off: {error}") from None
+        raise InputError(f"its compression is damaged or cut off: {error!s:.200}") from None
 
 
 def _opened(file: File) -> IO[bytes]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 from producers.errors import InputError, blaming
 from producers.tables.columns import loose_name, some_names
 from producers.tables.files import Part
-from producers.tables.scan import placed
+from producers.tables.scan import pages, placed
 from producers.tables.sources import Source
 
 
@@ -35,20 +35,19 @@ class PartsSource:
 
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         for (part, source), spellings in zip(self._parts, self._spellings, strict=True):
-            held, start = set(source.schema.names), 0
+            held = set(source.schema.names)
             stored = {name: spellings[name] for name in columns if spellings.get(name) in held}
             constants = {name: part.partitions.get(spellings.get(name, "")) for name in columns}
             with blaming(part.name):
-                for batch in source.batches([*stored.values()] or source.schema.names[:1], rows):
+                for page in pages(source, stored.values() or source.schema.names[:1], rows):
                     cells = {
-                        name: batch[stored[name]]
+                        name: page.batch[stored[name]]
                         if name in stored
-                        else pa.repeat(constants[name], len(batch))
+                        else pa.repeat(constants[name], len(page))
                         for name in columns
                     }
                     converted = {name: self._converted(name, cells[name]) for name in columns}
-                    yield placed(pa.record_batch(converted), part.name, start)
-                    start += len(batch)
+                    yield placed(pa.record_batch(converted), part.name, page.start)
 
     def _converted(self, name: str, cells: pa.Array) -> pa.Array:
         kind = self.schema.field(name).type

@@ -57,6 +57,9 @@ def rows_per_page(width: int) -> int:
 
 def pages(source: Source, columns: Iterable[str], rows: int | None = None) -> Iterator[Page]:
     distinct = list(dict.fromkeys(columns))
+    for name in distinct:
+        if len(source.schema.get_all_field_indices(name)) > 1:
+            raise InputError(f"several columns are called {name:.60}; rename all but one")
     start = 0
     for batch in source.batches(distinct, rows or rows_per_page(len(distinct))):
         if len(batch):

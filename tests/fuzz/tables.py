@@ -6,6 +6,8 @@ import decimal
 import gzip
 import io
 import json
+import zipfile
+from contextlib import chdir
 
 import msgspec
 import numpy as np
@@ -35,6 +37,8 @@ _SETTINGS = [
     {"decimal": ","},
     {"encoding": "latin-1"},
     {"context": "key", "key": "", "shards": 2},
+    {"columns": ["id", "key", "time", "label", "..."]},
+    {"label_values": {"0": "", "*": "a"}},
 ]
 _WANTED = FeatureSpec(3, ("amount", "age", "shop"), {2: ("a", "b")})
 _ODD_COLUMNS = [
@@ -53,6 +57,10 @@ _ODD_COLUMNS = [
     pa.array([[0.5], [0.5, 0.5], None, []] * 2),
     pa.array([[("a", 1)]] * _ROWS, pa.map_(pa.string(), pa.int64())),
     pa.array(["a", None] * 4).dictionary_encode(),
+    *(
+        pa.array([{"type": 0, "size": size, "indices": indices, "values": [1.0]}] * _ROWS)
+        for size, indices in ((3, [2]), (-1, [0]), (3, [None]), (3, None), ("a", ["b"]))
+    ),
     pa.array(np.ones(_ROWS, np.float16)),
 ]
 
@@ -63,16 +71,26 @@ class Tables:
 
     def write(self, random, folder):
         write = random.choice([_csv, _json_lines, _parquet])
-        rows = _rows(random, write is _parquet)
-        (folder / "table").write_bytes(write(random, rows))
-        (folder / "settings.json").write_text(json.dumps(random.choice(_SETTINGS)))
-        if "scores" not in rows[0] and random.random() < 0.4:
+        rows, other = (_rows(random, write is _parquet) for _ in range(2))
+        data, settings = write(random, rows), random.choice(_SETTINGS)
+        form = random.choice(["file"] * 4 + ["parts", "zip", "label_file", "join"])
+        if form == "parts":
+            (folder / "table" / "day=1").mkdir(parents=True)
+            (folder / "table" / "day=1" / "part").write_bytes(data)
+            (folder / "table" / "part").write_bytes(write(random, other))
+        else:
+            (folder / "table").write_bytes(_zipped(random, data) if form == "zip" else data)
+        if form in ("label_file", "join"):
+            (folder / "second").write_bytes(write(random, other))
+            settings = settings | {form: ["second"] if form == "join" else "second"}
+        (folder / "settings.json").write_text(json.dumps(settings))
+        if rows[0].keys() & {"amount", "features"} and random.random() < 0.4:
             (folder / "for-models").touch()
 
     def read(self, folder):
         wanted = _WANTED if (folder / "for-models").exists() else None
         settings = msgspec.json.decode((folder / "settings.json").read_bytes(), type=TableSettings)
-        with open_table(folder / "table", settings, wanted) as table:
+        with chdir(folder), open_table("table", settings, wanted) as table:
             times = []
             for events in (batch.events for batch in timeline(table)):
                 times += events.times.tolist()
@@ -93,6 +111,8 @@ def _rows(random, typed):
             lambda n: {"amount": 1.5 * n, "age": n or None, "shop": "ab"[n % 2]},
             lambda n: {"features": {"amount": 1.5 * n, "age": n, "shop": "a"}},
             lambda n: {"features": [1.5 * n, 2.0, 0.0]},
+            lambda n: {"features": {"type": 0, "size": 3, "indices": [n % 3], "values": [1.5]}},
+            lambda n: {"amount": 1.5, "age": n, "shop": "a", "scores": [n / 10] if n else None},
             lambda n: {"scores": [n / 10, 0.5]},
             lambda n: {"scores": n / 10},
         ]
@@ -134,6 +154,13 @@ def _damaged_file(random, text):
     if draw < 0.05:
         return damaged_bytes(random, gzip.compress(data, mtime=0))
     return repeatedly(damaged_text, random, data) if draw < 0.5 else data
+
+
+def _zipped(random, data):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("data/table"), data, zipfile.ZIP_DEFLATED)
+    return damaged_bytes(random, file.getvalue()) if random.random() < 0.7 else file.getvalue()
 
 
 def _parquet(random, rows):

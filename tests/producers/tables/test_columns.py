@@ -204,3 +204,8 @@ def test_scores_beside_the_models_features_are_read_if_they_can_be(table, caplog
     for chunk in chunks:
         assert chunk.features.tolist() == [[5], [6], [7]]
         np.testing.assert_equal(chunk.scores, scores)
+
+
+def test_a_category_may_be_listed_under_a_stand_in(table):
+    wanted = FeatureSpec(1, ("kind",), {0: ("#exe", "#dll")}, {0: lambda value: f"#{value}"})
+    assert numbers(table(kind=["dll", "new"]), wanted) == [[1], [None]]
