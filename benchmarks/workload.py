@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from benchmarks.ember_size import ember_size
 from benchmarks.scoring import ROWS, table_rows
+from flows.settings.tree import Settings
 from learners.classifiers.scorer import load_scorer
 from producers.kafka.connection import librdkafka_config, open_admin
 from producers.kafka.settings import KafkaSettings
@@ -59,7 +60,7 @@ class Workload:
         if inputs:
             topics = replace(topics, events=inputs.events, labels=inputs.labels)
         ensure_topics(self.kafka, topics)
-        self._made |= {*topics.names, topics.control_name}
+        self._made |= {*topics.names, topics.control_name, Settings(topics=topics).relay_topic}
         return topics
 
     def filled_topics(self, events, *, keys=1, partitions=1, as_json=False, start=0):
