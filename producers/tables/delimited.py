@@ -79,19 +79,25 @@ def _find_header(top: list[str], settings: TableSettings) -> tuple[int, str, lis
         candidates,
         key=lambda found: (len(expected & set(map(loose_name, found[2]))), len(found[2])),
     )
-    names = [name for name in header if name]
-    values = [name for name in names if re.match(r"[-+']?\.?\d", name)]
-    # pandas numbers the columns that have no names.
-    doubtful = len(set(values)) < len(values) or bool(settings.label or settings.label_file)
-    wanted = {loose_name(name) for name in (settings.label, settings.id) if name}
-    if doubtful and 2 * len(values) >= len(names) > 0 and wanted.isdisjoint(map(loose_name, names)):
+    if values := _values_for_names(header, settings):
         raise InputError(
             f"it seems to have no header, as line {place + 1} holds values such as "
             f"{values[0]!r:.40}. Name its {len(header):,} columns in table.columns, as in "
-            f'["id", "{_THE_REST}", "label"], where "{_THE_REST}" stands for the rest. '
+            f'["{_THE_REST}", "label"], where "{_THE_REST}" stands for the rest. '
             "If that line is the header, set table.label"
         )
     return place + 1, separator, header
+
+
+def _values_for_names(header: list[str], settings: TableSettings) -> list[str]:
+    """The numbers and times in a header that is more likely a row, and of no use as a header."""
+    names = [name for name in header if name]
+    values = [name for name in names if re.match(r"[-+']?\.?\d", name)]
+    by_pandas = len(names) > 1 and names == [str(place) for place in range(len(names))]
+    expected = {loose_name(name) for name in (settings.label, settings.id) if name}
+    if by_pandas or 2 * len(values) < len(names) or expected & set(map(loose_name, names)):
+        return []
+    return values if settings.label or len(set(values)) < len(values) else []
 
 
 def _given_header(top: list[str], given: Sequence[str]) -> tuple[str, list[str]]:
@@ -103,9 +109,7 @@ def _given_header(top: list[str], given: Sequence[str]) -> tuple[str, list[str]]
     if _THE_REST in names and rest >= 0:
         at = names.index(_THE_REST)
         names[at : at + 1] = (f"col{at + place + 1}" for place in range(rest))
-    if _THE_REST in names or not 0 <= widths[separator] - len(names) <= first.rstrip().endswith(
-        separator
-    ):
+    if _THE_REST in names or len(names) != widths[separator]:
         raise InputError(
             f"it has {widths[separator]:,} columns, but table.columns names {len(given):,}; "
             f'one "{_THE_REST}" there stands for any number'

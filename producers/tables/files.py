@@ -113,6 +113,8 @@ def _walk(entries: list[File], folders: tuple[str, ...]) -> Iterator[Part]:
     if len(folders) > _MAX_DEPTH:
         raise InputError(f"its folders are nested over {_MAX_DEPTH} deep")
     for entry in entries:
+        if len(entry.name.splitlines()) > 1:
+            raise InputError(f"it holds {entry.name!r:.60}, whose name has a line break")
         if entry.is_dir():
             yield from _walk(_listed(entry), (*folders, entry.name))
         else:

@@ -16,7 +16,7 @@ from producers.errors import InputError
 from producers.messages.formats import comparable_name
 from producers.messages.times import EARLIEST
 from producers.tables.cells import canonical, folded, map_distinct
-from producers.tables.columns import LABEL_ROLES, Columns, assign_roles, named_roles
+from producers.tables.columns import LABEL_ROLES, Columns, assign_roles, named_roles, some_names
 from producers.tables.fields import FieldReader
 from producers.tables.formats import open_source, table_name
 from producers.tables.joins import check_matches, join_names
@@ -33,46 +33,42 @@ class LabelFile:
 
     def __init__(
         self,
+        given: object,
         events: Source,
         own: FieldReader,
         settings: TableSettings,
         labelling: Labelling,
-        stack: ExitStack,
     ) -> None:
-        """`own` reads the events."""
-        given = settings.label_file if labelling.table is None else labelling.table
-        self.path = table_name(given)
+        """`given` is a path or a data frame, and `own` reads the events."""
+        path = table_name(given)
         unlisted = settings.unlisted_label
         self._unlisted = None if unlisted is None else canonical(str(unlisted))
         settings = replace(
             settings, id=settings.label_id or settings.id, columns=settings.label_columns
         )
-        with _blaming_labels(self.path):
-            source = open_source(given, settings, stack)
-            if not source.rows:
-                raise InputError("it has no rows")
-            roles = _label_roles(
-                source, settings, "id" not in own.roles and events.rows == source.rows
-            )
-            self.reader = FieldReader(source, Columns(roles), settings, labelling.classes)
-            labels = _read_labels(source, self.reader, settings)
-        names, listed = _names(events, own.roles, source, roles)
-        with _blaming_labels(self.path):
-            check_matches(names, listed, self.path, "labels")
+        with ExitStack() as stack:
+            with _blaming_labels(path):
+                source = open_source(given, settings, stack)
+                roles = _label_roles(source, settings, events, own)
+                self.reader = FieldReader(source, Columns(roles), settings, labelling.classes)
+                labels = _read_labels(source, self.reader, settings)
+            names, listed = _names(events, own.roles, source, roles)
+        with _blaming_labels(path):
+            check_matches(names, listed, path, "labels")
         self._is_listed = pc.is_in(names, listed)
         labels = labels.append_column("name", listed).filter(labels["label"].is_valid())
-        self.all = _in_force(labels, labelling)
+        self._all = _in_force(labels, labelling)
         """By event, in the order in which they come."""
         # The same search from both ends finds each event's first and last.
-        self._first = pc.index_in(names, self.all["name"])
-        self._last = pc.subtract(len(self.all) - 1, pc.index_in(names, self.all["name"][::-1]))
-        self.roles = [role for role in LABEL_ROLES if role in self.all.schema.names]
-        self.values: list[str] = self.all["label"].unique().to_pylist()
+        self._first = pc.index_in(names, self._all["name"])
+        self._last = pc.subtract(len(self._all) - 1, pc.index_in(names, self._all["name"][::-1]))
+        self.roles = [role for role in LABEL_ROLES if role in self._all.schema.names]
+        self.values: list[str] = self._all["label"].unique().to_pylist()
         if "label_time" not in roles and settings.label_time:
             message = (
                 "%s has no column label_time (table.label_time): labels take their events' times"
             )
-            log.warning(message, self.path)
+            log.warning(message, path)
         self._longest_delay = 0
         if self._unlisted is not None and "label_time" in roles and "time" in own.roles:
             self._longest_delay = self._find_longest_delay(events, own)
@@ -80,7 +76,7 @@ class LabelFile:
     def fields(self, start: int, times: pa.Array) -> dict[str, pa.Array]:
         """For the events from row `start` on, which have these times."""
         last = self._last.slice(start, len(times))
-        fields = {role: self.all[role].take(last) for role in self.roles}
+        fields = {role: self._all[role].take(last) for role in self.roles}
         if self._unlisted is not None:
             # Silence is a label only once the slowest label would have come.
             listed = self._is_listed.slice(start, len(times))
@@ -97,12 +93,12 @@ class LabelFile:
         counts = last - first
         places = np.repeat(np.arange(len(rows)), counts)
         starts = np.repeat(first - (counts.cumsum() - counts), counts)
-        return places, self.all.take(starts + np.arange(len(places)))
+        return places, self._all.take(starts + np.arange(len(places)))
 
     def _find_longest_delay(self, events: Source, own: FieldReader) -> int:
         longest = 0
         for page in pages(events, own.needed):
-            times = self.all["label_time"].take(self._first.slice(page.start, len(page)))
+            times = self._all["label_time"].take(self._first.slice(page.start, len(page)))
             longest = max(longest, pc.max(pc.subtract(times, own.read(page)["time"])).as_py() or 0)
         return longest
 
@@ -117,18 +113,19 @@ def _blaming_labels(path: Path) -> Iterator[None]:
         raise InputError(f"the labels in {path}: {problem}") from None
 
 
-def _label_roles(source: Source, settings: TableSettings, by_row: bool) -> dict[str, str]:
-    names = source.schema.names
-    required = named_roles(settings) & {"label_time"} | (set() if by_row else {"id"})
-    roles, _ = assign_roles(names, settings, required)
+def _label_roles(
+    source: Source, settings: TableSettings, events: Source, own: FieldReader
+) -> dict[str, str]:
+    if not source.rows:
+        raise InputError("it has no rows")
+    names, by_row = source.schema.names, "id" not in own.roles and events.rows == source.rows
+    required = named_roles(settings).intersection(LABEL_ROLES) - {"label", *own.roles}
+    roles, _ = assign_roles(names, settings, required if by_row else required | {"id"})
     if "label" not in roles and settings.listed_label is None:
-        try:
-            assign_roles(names, settings, {"label"})
-        except InputError as error:
-            raise InputError(
-                f"{str(error).partition(', or to ')[0]}; or, if it lists only the positives, "
-                "set table.listed_label to their label"
-            ) from None
+        raise InputError(
+            f"no column is called {settings.label}; it has {some_names(names)}. Set table.label to "
+            "its name or, if it lists only the positives, set table.listed_label to their label"
+        )
     # In a table of labels, the time is the label's.
     if time := roles.get("time") or assign_roles(names, TableSettings(), ())[0].get("time"):
         roles.setdefault("label_time", time)

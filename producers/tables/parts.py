@@ -35,9 +35,9 @@ class PartsSource:
 
     def batches(self, columns: Sequence[str], rows: int) -> Iterator[pa.RecordBatch]:
         for (part, source), spellings in zip(self._parts, self._spellings, strict=True):
-            held = set(source.schema.names)
+            held, partitions = set(source.schema.names), part.partitions
             stored = {name: spellings[name] for name in columns if spellings.get(name) in held}
-            constants = {name: part.partitions.get(spellings.get(name, "")) for name in columns}
+            constants = {name: partitions.get(spellings.get(name, "")) for name in columns}
             with blaming(part.name):
                 for page in pages(source, stored.values() or source.schema.names[:1], rows):
                     cells = {

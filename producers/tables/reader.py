@@ -70,7 +70,7 @@ def open_table(
                 with blaming(f"joining {other}"):
                     more = open_source(other, replace(settings, columns=None), stack)
                     source = JoinedSource(source, more, other, settings)
-            table = Table(path, source, settings, wanted, fields, score_range, labelling, stack)
+            table = Table(path, source, settings, wanted, fields, score_range, labelling)
         yield table
 
 
@@ -86,28 +86,20 @@ class Table:
         fields: Sequence[str],
         score_range: tuple[float, float] | None,
         labelling: Labelling,
-        stack: ExitStack,
     ) -> None:
-        metadata = source.schema.metadata or {}
-        if CLASSES_KEY in metadata and settings.label_weight is None:
-            # In an export, the weights give way to a feature of their name.
-            renamed = "boltzflow_label_weight" in source.schema.names
-            settings = replace(settings, label_weight="boltzflow_" * renamed + "label_weight")
-        has_label_file = labelling.table is not None or bool(settings.label_file)
-        assign = _columns_without_labels if has_label_file else assign_columns
-        columns = assign(source.schema.names, settings, wanted, fields=fields)
+        labels = (settings.label_file or None) if labelling.table is None else labelling.table
+        columns = _columns(source.schema, settings, wanted, fields, labels is not None)
         self._source = source
         self._fields = FieldReader(source, columns, settings, labelling.classes)
         self._roles = self._fields.roles
-        self._labels = (
-            LabelFile(source, self._fields, settings, labelling, stack) if has_label_file else None
-        )
+        self._labels = None
+        if labels is not None:
+            self._labels = LabelFile(labels, source, self._fields, settings, labelling)
         self._baseline_spellings = commonest_spellings(self._fields.baselines)
         survey = self._survey()
-        self._in_order, labels = survey.in_order, survey.labels
-        every = Counter(dict.fromkeys(self._labels.values, 0) if self._labels else {})
-        every.update(labels)
-        self._label_spellings = commonest_spellings(every)
+        self._in_order = survey.in_order
+        listed = Counter(self._labels.values if self._labels else ())
+        self._label_spellings = commonest_spellings(survey.labels + listed)
         self._spare = columns.spare
         self._matrix = MatrixReader(source, columns, settings.decimal, wanted, score_range)
         self._outside = OutsideScores(source, columns.outside_scores, settings.decimal)
@@ -116,7 +108,7 @@ class Table:
         self.rows = source.rows
         self.label_values = tuple(sorted(self._label_spellings.values(), key=_numbers_first))
         self.label_counts: Counter[str] = Counter()
-        for label, count in labels.items():
+        for label, count in survey.labels.items():
             self.label_counts[self._label_spellings[folded(label)]] += count
         self.field_names = tuple(fields)
         """Of the chunks' `amounts`."""
@@ -131,45 +123,14 @@ class Table:
         self.width = 0 if self._matrix.holds_scores else self._matrix.width
         self.dtype = self._matrix.dtype
         self.score_width = self._outside.width if self.width else self._matrix.width
+        metadata = source.schema.metadata or {}
         self.synthetic = metadata.get(b"boltzflow.synthetic") == b"true"
         self.classes: tuple[str, ...] = ()
         with suppress(msgspec.DecodeError, UnicodeDecodeError):
-            listed = metadata.get(CLASSES_KEY, b"")
-            self.classes = msgspec.json.decode(listed, type=tuple[str, ...])
-        self.unit_doubt: str | None = None
-        """Why the times cannot be used for more than their order."""
-        if (
-            self._fields.timestamps.assumed_milliseconds
-            and survey.starts_near_zero
-            and "time" in self._roles
-        ):
-            doubt = survey.unit_doubt(self._roles["time"])
-            if survey.may_be_milliseconds:
-                log.warning("%s: %s", path, doubt)
-            else:
-                self.unit_doubt = doubt
+            self.classes = msgspec.json.decode(metadata.get(CLASSES_KEY, b""), type=tuple[str, ...])
+        self.unit_doubt = self._unit_doubt(survey)
+        """Why the times are good for no more than their order."""
         self._warn(settings)
-
-    def _warn(self, settings: TableSettings) -> None:
-        path, parser = self.path, (self._labels.reader if self._labels else self._fields).labels
-        if parser.dropped_minus_one and len(self.label_values) == 1:
-            log.warning(
-                "%s: the label -1 means that none is known. If it is a class, "
-                'set decisions.labels = ["-1", "%.40s"]',
-                path,
-                self.label_values[0],
-            )
-        if settings.time and "time" not in self._roles:
-            log.warning("%s has no column time (table.time): its rows are a second apart", path)
-        for problem in filter(None, [*self._fields.unreadable.values(), self._outside.problem]):
-            log.warning("%s: %s", path, problem)
-        for name, signs in self._fields.mixed_currencies().items():
-            log.warning(
-                "%s: column %s mixes %s, which count alike: convert it to one currency",
-                path,
-                name,
-                " and ".join(signs[:3]),
-            )
 
     def add_spare_fields(self) -> None:
         """From now on, the unused columns that hold numbers are among the `amounts`."""
@@ -210,6 +171,37 @@ class Table:
             )
         return survey
 
+    def _unit_doubt(self, survey: Survey) -> str | None:
+        unnamed = "time" in self._roles and self._fields.timestamps.assumed_milliseconds
+        if not unnamed or not survey.starts_near_zero:
+            return None
+        doubt = survey.unit_doubt(self._roles["time"])
+        if not survey.may_be_milliseconds:
+            return doubt
+        log.warning("%s: %s", self.path, doubt)
+        return None
+
+    def _warn(self, settings: TableSettings) -> None:
+        path, parser = self.path, (self._labels.reader if self._labels else self._fields).labels
+        if parser.dropped_minus_one and len(self.label_values) == 1:
+            log.warning(
+                "%s: the label -1 means that none is known. If it is a class, "
+                'set decisions.labels = ["-1", "%.40s"]',
+                path,
+                self.label_values[0],
+            )
+        if settings.time and "time" not in self._roles:
+            log.warning("%s has no column time (table.time): its rows are a second apart", path)
+        for problem in filter(None, [*self._fields.unreadable.values(), self._outside.problem]):
+            log.warning("%s: %s", path, problem)
+        for name, signs in self._fields.mixed_currencies().items():
+            log.warning(
+                "%s: column %s mixes %s, which count alike: convert it to one currency",
+                path,
+                name,
+                " and ".join(signs[:3]),
+            )
+
     def _read_fields(self, page: Page) -> dict[str, pa.Array]:
         fields = self._fields.read(page)
         return fields | self._labels.fields(page.start, fields["time"]) if self._labels else fields
@@ -249,21 +241,27 @@ class Table:
         if not self._labels:
             return None
         places, labels = self._labels.superseded(batch["row"])
-        events = batch.select(
-            [n for n in batch.schema.names if n not in ("features", "scores")]
-        ).take(places)
+        events = batch.drop_columns({"features", "scores"} & {*batch.schema.names}).take(places)
         for role in self._labels.roles:
             events = events.drop_columns(role).append_column(role, labels[role])
         return self._labelled(events)
 
 
-def _columns_without_labels(
-    names: Sequence[str], settings: TableSettings, wanted: FeatureSpec | None, fields: Sequence[str]
+def _columns(
+    schema: pa.Schema,
+    settings: TableSettings,
+    wanted: FeatureSpec | None,
+    fields: Sequence[str],
+    has_label_file: bool,
 ) -> Columns:
-    """Where a second file has the labels."""
-    columns = assign_columns(
-        names, settings, wanted, named_roles(settings) - {*LABEL_ROLES}, fields
-    )
+    if CLASSES_KEY in (schema.metadata or {}) and settings.label_weight is None:
+        # In an export, the weights give way to a feature of their name.
+        renamed = "boltzflow_label_weight" in schema.names
+        settings = replace(settings, label_weight="boltzflow_" * renamed + "label_weight")
+    if not has_label_file:
+        return assign_columns(schema.names, settings, wanted, fields=fields)
+    required = named_roles(settings).difference(LABEL_ROLES)
+    columns = assign_columns(schema.names, settings, wanted, required, fields)
     for role in ("label", "label_time"):
         if name := columns.roles.pop(role, None):
             log.warning("Column %s is ignored, as the labels come from a second file", name)

@@ -137,6 +137,14 @@ def test_two_tables_without_ids_go_row_by_row():
     assert read({"label": [1, 0]}, {"size": [5, 6]})[1] == [("1", "1", 0), ("2", "0", 1000)]
 
 
+def test_a_named_loss_must_be_in_one_of_the_tables():
+    labels = {"id": ["a"], "label": [1]}
+    assert read(labels | {"sum": [9]}, loss="sum")[0] == {"a": ("1", 30, 9)}
+    assert read(labels, loss="size", events=EVENTS | {"age": [1] * 3})[0] == {"a": ("1", 30, 5)}
+    with pytest.raises(InputError, match="no column is called sum"):
+        read(labels, loss="sum")
+
+
 def test_the_tables_own_labels_give_way(caplog):
     assert read({"id": ["a"], "label": [1]}, EVENTS | {"label": [0] * 3})[0] == {"a": ("1", 30)}
     assert "Column label is ignored" in caplog.text
