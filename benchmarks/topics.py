@@ -23,6 +23,7 @@ from benchmarks.workload import LABEL_DELAY, open_workload
 from flows.graph import build
 from flows.job.startup import Runtime
 from flows.settings.loading import load_settings
+from producers.messages.times import MODERN
 from tests.support.models import saved, trained
 from tests.support.registry import Apicurio, Registry
 
@@ -112,7 +113,7 @@ def small_model(folder, width):
     labels = rows[:, :5].sum(axis=1) + random.normal(size=len(rows)) > 0
     models = saved(folder / f"models-{width}", a=trained(rows, labels, rounds=100, names=names))
     table = folder / f"rows-{width}.parquet"
-    columns = {"id": range(len(rows)), "time": range(len(rows)), "label": labels.astype(int)}
+    columns = {"id": range(len(rows)), "time": [MODERN] * len(rows), "label": labels.astype(int)}
     parquet.write_table(pyarrow.table(columns | dict(zip(names, rows.T, strict=True))), table)
     return argparse.Namespace(models=models, table=table)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from flows.codecs.features import FeatureReader, Unusable
+from flows.codecs.features import FeatureReader, ParsedEvent, Unusable
 from flows.codecs.fields import AmountReader
 from flows.settings.setup import Setup
 from learners.arrays import Floats, Ints, Reals
@@ -238,7 +238,9 @@ class Decoder:
             return header
         event = _json_event(message)
         _check_version(event.version)
-        if _has_features(event) and (self._setup.scorer or event.scores is None):
+        if isinstance(message, ParsedEvent):
+            features[:] = message.row
+        elif _has_features(event) and (self._setup.scorer or event.scores is None):
             features[:] = self._features.from_json(event.features, event.layout)
         elif event.scores is not None:
             scores[:] = self._precomputed(event.scores)

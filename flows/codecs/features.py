@@ -32,6 +32,12 @@ class Unusable(Exception):
         self.kind = kind
 
 
+class ParsedEvent(bytes):
+    """An event in our JSON, whose features need not be written into it and read again."""
+
+    row: Reals
+
+
 class _ComparableNames(dict[str, str]):
     """Remembers `comparable_name`, within bounds, since events repeat their fields' names."""
 
@@ -63,8 +69,9 @@ class FeatureReader:
         row_type: Any = tuple.__class_getitem__(kinds)
         self._decode_row = msgspec.json.Decoder(row_type).decode
         self._absent = mapping.absent_features if mapping else None
-        zero = _ZERO if self._absent == "zero" else _NULL
-        self._defaults = [_NULL if category else zero for category in is_category]
+        zero = 0 if self._absent == "zero" else None
+        self._defaults = [None if category else zero for category in is_category]
+        self._raw_defaults = [_NULL if one is None else _ZERO for one in self._defaults]
         own = scorers.forms if scorers else []
         self._orders = [_Order(one, features) for one in own]
         required = np.full(self.width, self._absent in (None, "refuse"))
@@ -104,26 +111,30 @@ class FeatureReader:
         if opening == b'"':
             return self.from_bytes(_decode_base64(raw), layout)
         if opening == b"{":
-            return self._numbers(
-                _coded(self._by_name(_decode_object(raw), layout), self._codes, True)
-            )
+            texts = self._by_name(_decode_object(raw), self._raw_defaults, layout)
+            values = list(self._decode_row(b"[%b]" % b",".join(texts)))
+            return self._numbers(_coded(values, self._codes, True))
         order = self.order(len(values := _decode_array(raw)), layout)
         return order.convert(self._numbers(_coded(values, order.codes, False))[None])
 
-    def _by_name(self, given: dict[str, msgspec.Raw], layout: int | None) -> list[Value]:
+    def from_fields(self, given: dict[str, Any], layout: int | None) -> Reals:
+        """From an object that is already parsed."""
+        values = self._by_name(given, self._defaults, layout)
+        return self._numbers(_coded(values, self._codes, True))
+
+    def _by_name(self, given: dict[str, Any], defaults: list[Any], layout: int | None) -> list[Any]:
         if layout is not None or self._names is None:
             self.order(None if self._names else len(given), layout)
         if self._names is None:
             raise Unusable("wrong_layout", "the models do not name their features: send an array")
         try:
-            values = list(map(given.__getitem__, self._names))
+            return list(map(given.__getitem__, self._names))
         except KeyError:
             given = dict(zip(map(_comparable, given), given.values(), strict=True))
             self._check_present(given)
-            values = list(map(given.get, self._comparable, self._defaults))
-        return list(self._decode_row(b"[%b]" % b",".join(values)))
+            return list(map(given.get, self._comparable, defaults))
 
-    def _check_present(self, given: dict[str, msgspec.Raw]) -> None:
+    def _check_present(self, given: dict[str, Any]) -> None:
         if self._absent and given.keys().isdisjoint(self._comparable):
             raise Unusable(
                 "wrong_width",
@@ -138,8 +149,8 @@ class FeatureReader:
     @staticmethod
     def _numbers(values: list[Value]) -> Reals:
         try:
-            return np.array(values, np.float64)
-        except ValueError as error:
+            return np.fromiter(values, np.float64, len(values))
+        except (ValueError, TypeError, OverflowError) as error:
             raise Unusable("malformed", f"a feature is not a number: {error}") from None
 
 

@@ -18,10 +18,12 @@ class TimeReader:
 
     def __init__(self, mapping: MessageMapping, section: str) -> None:
         self._unit, self._pattern, self._zone = mapping.time_unit, mapping.date_format, mapping.zone
-        self._section = section
+        self._section, self._takes_ours = section, not self._pattern and self._unit in (None, "ms")
 
     def __call__(self, given: Any) -> int:
         """Raises InputError."""
+        if type(given) is int and self._takes_ours and MODERN <= given <= FAR_FUTURE:
+            return given
         try:
             moment = self._parsed(str(given).strip()) if self._is_text(given) else given
             if isinstance(moment, date):

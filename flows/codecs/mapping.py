@@ -4,7 +4,7 @@ import fnmatch
 import logging
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
@@ -15,7 +15,7 @@ from confluent_kafka import Message
 from flows.codecs import attachments
 from flows.codecs.codec import FILTERED
 from flows.codecs.decoding import Rejection, rejection_of
-from flows.codecs.features import Unusable
+from flows.codecs.features import FeatureReader, ParsedEvent, Unusable
 from flows.codecs.mapped_times import TimeReader
 from flows.codecs.outage import RegistryOutage
 from flows.codecs.paths import as_text, comparable, getter, predicate, steps_of, unpacked
@@ -32,8 +32,7 @@ from producers.messages.times import EARLIEST, LATEST
 Decode = Callable[[Sequence[bytes], Callable[[int], int]], tuple[Timed, dict[int, Rejection]]]
 
 _INFINITIES = {math.inf: msgspec.Raw(b"Infinity"), -math.inf: msgspec.Raw(b"-Infinity")}
-"""msgspec would write null, which is a missing value."""
-_BINARY_MARK = bytes([formats.BINARY_MARK])
+_NESTED = dict, list
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 log = logging.getLogger(__name__)
@@ -64,8 +63,11 @@ class Translator:
 
     noun: str
 
-    def __init__(self, settings: Settings, mapping: MessageMapping) -> None:
-        self._mapping, self._section = mapping, f"{self.noun}s"
+    def __init__(
+        self, settings: Settings, mapping: MessageMapping, features: Container[str] = ()
+    ) -> None:
+        """A feature that is called `time`, say, is not taken for that field."""
+        self._mapping, self._section, self._taken = mapping, f"{self.noun}s", features
         self._read = document_reader(mapping.format, settings.schema_registry)
         self._counts = predicate(mapping.where) if mapping.where else None
         self._reads_record = b'"@' in msgspec.json.encode(mapping)
@@ -84,7 +86,7 @@ class Translator:
             identity = self._identity(document)
             return self._translate(value, document, identity | self._dated(document), record)
         except Unusable as error:
-            refusal = error
+            refusal = error.with_traceback(None)
         except InputError as error:
             refusal = Unusable("malformed", str(error))
         except RecursionError:
@@ -114,8 +116,10 @@ class Translator:
         raise NotImplementedError
 
     def _field(self, name: str) -> Callable[[Any], Any]:
-        path = getattr(self._mapping, name)
-        return self._beside_id(name) if path is None else getter(path)
+        if (path := getattr(self._mapping, name)) is not None:
+            return getter(path)
+        is_feature = name in self._taken and getattr(self._mapping, "features", None)
+        return getter("") if is_feature else self._beside_id(name)
 
     def _beside_id(self, name: str) -> Callable[[Any], Any]:
         steps = [] if self._mapping.id[0] == "@" else steps_of(self._mapping.id)[:-1]
@@ -136,16 +140,13 @@ class Translator:
 
     def _identity(self, document: Any) -> dict[str, Any]:
         name, key = self._id(document), self._key(document)
-        if name is None or isinstance(name, dict | list):
+        if name is None or type(name) in _NESTED:
             raise Unusable("malformed", self._lacks("id"))
-        if isinstance(key, dict | list):
+        if type(key) in _NESTED:
             raise Unusable("malformed", self._lacks("key"))
         if key is None and self._mapping.key:
             _warn_once(f"{self._lacks('key')}, so its key is {formats.DEFAULT_KEY}", self.noun)
-        identity = {"id": as_text(name), "key": as_text(key) or None}
-        # Raises for a lone surrogate, which could not even be refused by name.
-        _encode(identity)
-        return identity
+        return {"id": as_text(name), "key": as_text(key) or None}
 
     def _dated(self, document: Any) -> dict[str, int]:
         if (given := self._time(document)) not in (None, ""):
@@ -164,11 +165,13 @@ class EventTranslator(Translator):
 
     noun = "event"
 
-    def __init__(
-        self, settings: Settings, features: Sequence[str] = (), amounts: Sequence[str] = ()
-    ) -> None:
-        """`features` are the models' names for theirs, and `amounts` the costs' fields."""
-        super().__init__(settings, mapping := settings.events or EventMapping())
+    def __init__(self, settings: Settings, setup: Setup | None = None, parses: bool = False):
+        """Without a `setup`, it finds only ids, keys and times for certain. If it `parses` the
+        features, which is quicker, its messages suit only that setup's decoder."""
+        names = (setup.features.names if setup and setup.features else None) or ()
+        taken = {*map(formats.comparable_name, names)}
+        super().__init__(settings, mapping := settings.events or EventMapping(), taken)
+        self._reader = FeatureReader(setup.scorers, mapping) if setup and names and parses else None
         self._features, self._baseline, self._context = map(
             self._field, ("features", "baseline", "context")
         )
@@ -177,59 +180,66 @@ class EventTranslator(Translator):
         scores = [*map(getter, several or ())]
         self._scores = self._field("scores") if several is None else _all_of(scores)
         self._elsewhere = {name: getter(path) for name, path in mapping.fields.items()}
-        self._nested = {name: getter(name) for name in features if "." in name}
+        self._nested = {name: getter(name) for name in names if "." in name}
+        amounts = setup.problem.costs.fields if setup else ()
         self._amounts = {
             name: self._elsewhere.get(name) or self._beside_id(name)
             for name in amounts
             if name not in formats.EVENT_FIELDS
         }
+        self._other_amounts = {*map(formats.comparable_name, amounts)} - taken
         self._passed = {path: getter(path) for path in mapping.pass_through}
-        patterns = "|".join(map(fnmatch.translate, mapping.headers))
-        self._passes = re.compile(patterns, re.IGNORECASE).match if patterns else None
+        patterns = "|".join(map(fnmatch.translate, mapping.headers)) or "(?!)"
+        self._passes = re.compile(patterns, re.IGNORECASE).match
 
     def _readable(self, value: bytes) -> bytes:
         """Of a binary event, the header."""
+        if value[0] != formats.BINARY_MARK:
+            return value
         start = formats.BINARY_PREFIX.size
-        end = start + int.from_bytes(value[2:start], "little")
-        return value[start:end] if value.startswith(_BINARY_MARK) else value
+        return value[start : start + int.from_bytes(value[2:start], "little")]
 
     def _translate(
         self, value: bytes, document: Any, ours: dict[str, Any], record: Record | None
     ) -> Translation:
-        attachment = self._attachment(document, record)
-        if value.startswith(_BINARY_MARK):
+        headers = record.headers() if record else None
+        attachment = self._attachment(document, headers) if headers or self._passed else b""
+        if value[0] == formats.BINARY_MARK:
             return Translation(value, attachment)
-        ours["features"], ours["scores"] = self._features_of(document), self._scores(document)
-        if ours["features"] is None and ours["scores"] is None:
+        features, ours["scores"] = self._features_of(document), self._scores(document)
+        if features is None and ours["scores"] is None:
             raise Unusable("malformed", f"{self._lacks('features')}, and no scores")
         ours["baseline"], ours["layout"] = self._baseline(document), self._layout(document)
-        if isinstance(context := self._context(document), str | int):
-            ours["context"] = str(context)
-        ours |= {name: get(document) for name, get in self._amounts.items()}
-        return Translation(_encode(ours), attachment)
+        if (context := self._context(document)) is not None:
+            ours["context"] = as_text(context)
+        for name, get in self._amounts.items():
+            ours[name] = get(document)
+        if not self._reader or type(features) is not dict:
+            return Translation(_encode(ours | {"features": _with_infinities(features)}), attachment)
+        ours["features"] = self._amounts_among(features, ours)
+        message = ParsedEvent(_encode(ours))
+        message.row = self._reader.from_fields(features, ours["layout"])
+        return Translation(message, attachment)
 
     def _features_of(self, document: Any) -> Any:
         features = unpacked(self._features(document))
-        if self._elsewhere and features is None:
-            features = {}
-        if isinstance(features, list):
-            return [*map(_with_infinity, features)] if _has_infinity(features) else features
-        if not isinstance(features, dict):
+        if not (self._nested or self._elsewhere):
             return features
-        if self._nested or self._elsewhere:
-            more = {name: get(features) for name, get in self._nested.items()}
-            more = {name: one for name, one in more.items() if one is not None}
-            features = (
-                more | features | {name: at(document) for name, at in self._elsewhere.items()}
-            )
-        if _has_infinity(features.values()):
-            return {name: _with_infinity(one) for name, one in features.items()}
-        return features
+        if not isinstance(given := {} if features is None else features, dict):
+            return features
+        inner = {name: one for name, at in self._nested.items() if (one := at(given)) is not None}
+        return inner | given | {name: at(document) for name, at in self._elsewhere.items()} or None
 
-    def _attachment(self, document: Any, record: Record | None) -> bytes:
+    def _amounts_among(self, features: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
+        """Those that the models do not read, and that were not found elsewhere."""
+        if not self._other_amounts or None not in map(ours.get, self._amounts):
+            return {}
+        wanted, name_of = self._other_amounts, formats.comparable_name
+        return {name: one for name, one in features.items() if name_of(name) in wanted}
+
+    def _attachment(self, document: Any, headers: attachments.Headers | None) -> bytes:
         fields = {path: get(document) for path, get in self._passed.items()}
-        headers = record.headers() if record and self._passes else None
-        passing = [one for one in headers or () if self._passes and self._passes(one[0])]
+        passing = [one for one in headers or () if self._passes(one[0])]
         attachment = attachments.attachment(_encode(fields) if fields else b"", passing)
         if len(attachment) > attachments.MAX_BYTES:
             raise Unusable(
@@ -270,12 +280,9 @@ class LabelTranslator(Translator):
         return Translation(_encode(ours))
 
 
-def event_translator(setup: Setup) -> EventTranslator | None:
+def event_translator(setup: Setup, parses: bool = True) -> EventTranslator | None:
     """None where events are in our own format."""
-    if not setup.settings.events:
-        return None
-    names = setup.features.names if setup.features else None
-    return EventTranslator(setup.settings, names or (), setup.problem.costs.fields)
+    return EventTranslator(setup.settings, setup, parses) if setup.settings.events else None
 
 
 def label_translator(settings: Settings, topic: str) -> LabelTranslator | None:
@@ -323,12 +330,13 @@ def _all_of(getters: list[Callable[[Any], Any]]) -> Callable[[Any], Any]:
     return lambda document: [get(document) for get in getters] or None
 
 
-def _has_infinity(values: Any) -> bool:
-    return math.inf in values or -math.inf in values
-
-
-def _with_infinity(value: Any) -> Any:
-    return _INFINITIES.get(value, value) if isinstance(value, float) else value
+def _with_infinities(features: Any) -> Any:
+    """msgspec would write null, which is a missing value."""
+    if isinstance(features, dict):
+        return dict(zip(features, _with_infinities([*features.values()]), strict=True))
+    if isinstance(features, list) and (math.inf in features or -math.inf in features):
+        return [_INFINITIES.get(one, one) if type(one) is float else one for one in features]
+    return features
 
 
 @lru_cache(maxsize=1000)

@@ -32,6 +32,9 @@ def getter(path: str) -> Getter:
             node = node.get(step) if type(node) is dict else _inside(node, step)
         return node
 
+    if len(steps) == 1:
+        (only,) = steps
+        return lambda node: node.get(only) if type(node) is dict else _inside(node, only)
     return get if path else lambda _: None
 
 
@@ -45,6 +48,8 @@ def unpacked(node: Any) -> Any:
 
 def as_text(value: Any) -> str:
     """The same for a number of any type, as one topic's 7 is another's "7" or 7.0."""
+    if type(value) is str:
+        return value
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, float | Decimal) and abs(float(value)) < 1e100 and value == int(value):
@@ -62,7 +67,14 @@ def predicate(condition: Condition) -> Callable[[Any], bool]:
         (getter(path), {*map(comparable, wanted if isinstance(wanted, tuple) else [wanted])})
         for path, wanted in condition.items()
     ]
-    return lambda document: all(comparable(get(document)) in wanted for get, wanted in tests)
+
+    def meets(document: Any) -> bool:
+        for get, wanted in tests:  # noqa: SIM110 (a generator takes twice as long)
+            if comparable(get(document)) not in wanted:
+                return False
+        return True
+
+    return meets
 
 
 def _inside(node: Any, step: str) -> Any:

@@ -155,7 +155,8 @@ def _routes(setup: Setup, partitions: int, label_streams: int) -> list[_Route]:
     if label_streams != (wanted := len(settings.labels) or 1):
         raise JobError(f"under [events] or [labels], give `labels` as {wanted} stream(s)")
     labels = [LabelTranslator(settings, mapping) for mapping in settings.labels]
-    translators = [event_translator(setup), *labels] + [None] * (not labels)
+    # Each partition has models of its own, once it retrains or resumes.
+    translators = [event_translator(setup, parses=False), *labels] + [None] * (not labels)
     return [
         partial(route, place == 0, one.patiently if one else Translation)
         for place, one in enumerate(translators)

@@ -42,8 +42,17 @@ def texts(messages):
 
 def events_of(models, mapping, *messages, record=None, **tables):
     setup = load_setup(load_settings({"events": mapping, "models": {"path": str(models)}} | tables))
-    translations = [event_translator(setup)(one, record) for one in texts(messages)]
-    return decode_translated(Decoder(setup).events, "event", translations, lambda row: NOON + row)
+    found = []
+    for parses in (True, False):
+        translate, decode = event_translator(setup, parses), Decoder(setup).events
+        translations = [translate(one, record) for one in texts(messages)]
+        found.append(decode_translated(decode, "event", translations, lambda row: NOON + row))
+    (events, refused), (slow, slow_refused) = found
+    assert refused.keys() == slow_refused.keys()
+    usable = [row for row in range(len(messages)) if row not in refused]
+    np.testing.assert_array_equal(events.features[usable], slow.features[usable])
+    np.testing.assert_array_equal(events.amounts, slow.amounts)
+    return events, refused
 
 
 def labels_of(mapping, *messages, record=None, **tables):
@@ -239,3 +248,16 @@ def test_variables_reach_the_mappings():
         ("b", "id"),
     ]
     assert settings.schema_registry.url == "http://r"
+
+
+def test_a_feature_is_not_taken_for_the_field_of_its_name(tmp_path):
+    names = ["time", "key", "scores", "d", "e", "f"]
+    models = saved(tmp_path, a=trained(*examples(), names=names))
+    events, _ = events_of(models, {"features": "."}, {"id": 1} | dict.fromkeys(names, 3))
+    assert (events.keys, events.times[0], events.outside) == (["default"], NOON, None)
+
+
+def test_an_amount_that_no_model_reads_is_found_among_the_features(models):
+    message = {"id": 1, "x": FEATURES | {"Fee": 2}}
+    events, _ = events_of(models, {"features": "x"}, message, costs={"false_positive": "fee"})
+    assert events.amounts.tolist() == [[2]]
