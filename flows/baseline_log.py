@@ -1,11 +1,13 @@
-"""Warns once if a running engine's outcomes show its static threshold to be a straw man."""
+"""Warns once if an engine's outcomes show reversed classes, or a straw man for a baseline."""
 
 import logging
 
 import numpy as np
 
 from flows.baseline_check import BaselineCheck
+from flows.class_order import ClassOrder
 from flows.settings.setup import Setup
+from learners.arrays import Floats, Ints
 from learners.costs import ALLOW, NEGATIVE, cheapest_actions
 from learners.engine.engine import Engine
 from learners.engine.pricing import action_costs, matrices_of
@@ -21,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class BaselineLog:
-    """Runs a `BaselineCheck` on one partition, unless the user has given a baseline."""
+    """Runs a `ClassOrder` on one partition, and a `BaselineCheck` unless a baseline is given."""
 
     def __init__(self, setup: Setup, engine: Engine, partition: int) -> None:
         self._setup, self._counters, self._partition = setup, engine.counters, partition
@@ -34,12 +36,19 @@ class BaselineLog:
         config = setup.engine
         can_tell = config.sampling.labelled_actions.all() or config.sampling.share > 0
         self._is_on = can_tell and setup.problem.labels == 2 and config.baseline_threshold is None
+        # Under other feedback, the labels that come depend on the scores.
+        is_fair = setup.problem.feedback == "full"
+        self._order = ClassOrder(setup.vocabulary.labels) if is_fair else None
 
     def add(self, outcomes: Outcomes) -> None:
-        if not self._is_on:
+        if not self._is_on and not self._order:
             return
         first = (outcomes.matches["revision"] == 0) & (outcomes.costs.label >= 0)
         table, rows, labels = outcomes.table, outcomes.rows[first], outcomes.costs.label[first]
+        if self._order and "scores" in table:
+            self._check_order(self._order, mean_scores(table["scores"][rows]), labels)
+        if not self._is_on:
+            return
         if self._negatives < _FIRST_NEGATIVES:
             self._negatives += int((labels == NEGATIVE).sum())
             return
@@ -53,6 +62,15 @@ class BaselineLog:
         if self._labels >= self._next_look:
             self._next_look = 2 * self._labels
             self._is_on = not self._warn() and self._labels < _LAST_LOOK
+
+    def _check_order(self, order: ClassOrder, beliefs: Floats, labels: Ints) -> None:
+        # After a swap, an earlier decision has no scores of the deployed models.
+        scored = beliefs.any(axis=1)
+        order.add(beliefs[scored], labels[scored])
+        if order.is_settled:
+            self._order = None
+            if warning := order.warning(self._setup.settings.models):
+                log.warning("Partition %d: %s", self._partition, warning)
 
     def _warn(self) -> bool:
         if self._counters.by_name()["events_with_baseline"] or not (

@@ -183,6 +183,6 @@ class PolicyRun:
             rows = np.flatnonzero(events)
             made, _ = self.engines[number].process(batch.keeping(events, labels))
             decided_by[rows] = made.decided_by
-            for name, column in made.table.items():
-                table[name][rows] = column
+            for name, column in table.items():
+                column[rows] = made.table[name]
         return Decisions(table, decided_by)

@@ -25,6 +25,7 @@ from flows.backtest.swaps import Swap, SwapSchedule
 from flows.errors import JobError
 from flows.settings.setup import Setup, load_models, wanted_features
 from flows.settings.tree import Settings
+from flows.settings.vocabulary import labelling
 from flows.state.folder import StateFolder
 from flows.state.warm import BACKTEST_STATE
 from learners.batch import NO_LABEL
@@ -51,8 +52,9 @@ def run_backtest(
     label_delay: str | None = None,
     missing_labels: float = 0.0,
     swaps: Sequence[Swap] = (),
+    labels: object = None,
 ) -> BacktestRecord:
-    """Over a table's path, or a data frame.
+    """Over a table's path, or a data frame. `labels` is a second one, with the labels by id.
 
     Writes decisions.parquet and the first learner's final state, both or neither.
     """
@@ -60,9 +62,10 @@ def run_backtest(
     schedule = SwapSchedule(swaps, settings, scorer)
     wanted, fields = wanted_features(schedule.features), cost_columns(settings, schedule.features)
     scorers = Scorers(scorer, features=schedule.features) if scorer else None
+    labelled = labelling(settings, scorer.class_names if scorer else None, labels)
     with ExitStack() as stack:
         table = stack.enter_context(
-            open_table(given, settings.table, wanted, fields, settings.models.score_range)
+            open_table(given, settings.table, wanted, fields, settings.models.score_range, labelled)
         )
         setups = learner_setups(settings, scorers, table, learners)
         ignored: list[str] = []

@@ -1,6 +1,6 @@
 """The set-up of each learner in a backtest, with what the table can tell filled in."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -84,14 +84,10 @@ def _for_precomputed(settings: Settings, table: Table) -> Settings:
     )
 
 
-def check_table(setup: Setup, table: Path, labels: Iterable[str], score_width: int) -> None:
+def check_table(setup: Setup, table: Path, labels: Sequence[str], score_width: int) -> None:
     for value in labels:
         if setup.vocabulary.label_index(value) is None:
-            raise JobError(
-                f"{table} has the label {value!r:.60}, which is none of "
-                f"{', '.join(setup.vocabulary.labels)}; list the labels in the models' order as "
-                "the setting decisions.labels"
-            )
+            raise JobError(f"{table} has {setup.vocabulary.unknown_label(value, labels)}")
     if not setup.scorer and score_width and score_width != setup.score_width:
         raise JobError(
             f"{table} has {score_width} scores a row, but {setup.problem.models} models "

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 def replay(
     table: options.Table,
     models: options.Models = None,
+    labels: options.LabelFile = None,
     label_delay: options.LabelDelay = None,
     missing_labels: options.MissingLabels = 0.0,
     feedback: options.FeedbackKind = None,
@@ -44,6 +45,7 @@ def replay(
 ) -> None:
     """Publish a table's events and delayed labels to Kafka, paced or at full speed."""
     from flows.cli.replay_caveats import chargeback_caveats
+    from flows.settings.vocabulary import labelling
     from producers.kafka.replay import Pace
     from producers.kafka.replay import replay as publish
     from producers.tables.reader import open_table
@@ -58,7 +60,7 @@ def replay(
         feedback=feedback,
         score_range=score_range,
     )
-    settings = load_settings(config, flags)
+    settings = load_settings(config, flags | {"table.label_file": labels})
     pace = Pace(speed_up, rate)
     scorer = wanted = None
     if settings.models.path:
@@ -68,7 +70,10 @@ def replay(
         scorer = load_with(settings.models, settings.models.path)
         wanted = wanted_features(scorer.features)
     fields = _cost_fields(settings, scorer) if scorer else []
-    with open_table(table, settings.table, wanted, fields, settings.models.score_range) as source:
+    labelled = labelling(settings, scorer.class_names if scorer else None)
+    with open_table(
+        table, settings.table, wanted, fields, settings.models.score_range, labelled
+    ) as source:
         if source.categories and not wanted:
             name = (source.feature_names or ())[min(source.categories)]
             raise JobError(
@@ -95,7 +100,7 @@ def replay(
         )
         shown = 0
 
-        def show(events: int, labels: int) -> None:
+        def show(events: int, _: int) -> None:
             nonlocal shown
             advance(events - shown)
             if speed_up and shown < events == source.rows:
@@ -103,7 +108,7 @@ def replay(
             shown = events
 
         with progress_bar("Replaying", source.rows) as advance:
-            events, labels = publish(
+            events, sent = publish(
                 batches,
                 settings.kafka,
                 settings.topics,
@@ -116,7 +121,7 @@ def replay(
     topics = settings.topics
     out.print(
         f"Sent {counted(events, kind)} to {topics.events} "
-        f"and {counted(labels, 'label')} to {topics.labels}."
+        f"and {counted(sent, 'label')} to {topics.labels}."
     )
     if source.field_names:
         say(f"Events carry these fields for cost formulas: {', '.join(source.field_names)}.")

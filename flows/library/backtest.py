@@ -63,6 +63,7 @@ def backtest(
     table: object,
     models: Location | None = None,
     *,
+    labels: object = None,
     label_delay: str | timedelta | None = None,
     missing_labels: float = 0.0,
     learner: str | Sequence[str] | None = None,
@@ -75,9 +76,10 @@ def backtest(
 ) -> BacktestResult:
     """Run the job's engine over history, and work out what it would have saved.
 
-    `table` is a file's path, or a pandas, Polars or Arrow table. Several learners are compared,
-    and the first is reported on. `swaps` has the models to change to, by time. With `out`, it also
-    writes the folder that the command writes, which serves as a warm start.
+    `table` is a path, or a pandas, Polars or Arrow table. `labels` is a second one that has the
+    labels, by id. Several learners are compared, and the first is reported on. `swaps` has the
+    models to change to, by time. With `out`, it also writes the folder that the command writes,
+    which serves as a warm start.
     """
     if isinstance(label_delay, timedelta):
         label_delay = duration_text(label_delay)
@@ -93,6 +95,7 @@ def backtest(
             label_delay=None if label_delay is None else str(label_delay),
             missing_labels=missing_labels,
             swaps=[(milliseconds(time), Path(folder)) for time, folder in (swaps or {}).items()],
+            labels=labels,
         )
         result = BacktestResult(evaluation := evaluate(record))
     if out:

@@ -209,13 +209,13 @@ class Engine:
         It needs the columns `id` and `label`; `key` and `label_time`, or else `time`, are optional.
         """
         setup = self._partition.setup
-        if (
-            labels := frame_labels(frame, setup.settings.table, now(), *_columns_needed(setup))
-        ) is None:
+        needed, classes = _columns_needed(setup), setup.vocabulary.labels
+        labels = frame_labels(frame, setup.settings.table, now(), *needed, classes=classes)
+        if labels is None:
             return outcome_table([])
 
         def batch() -> MicroBatch:
-            check_table(setup, FRAME, set(labels.values), 0)
+            check_table(setup, FRAME, sorted(set(labels.values)), 0)
             return self._partition.batch_of(labels_of(setup, labels))
 
         return outcome_table(self._process(batch)[1])

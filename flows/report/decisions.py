@@ -63,9 +63,13 @@ class Decisions:
         """The rows that the costs are of."""
         return (self.labels() >= 0) & ~self.left_out()
 
+    def beliefs(self) -> Floats:
+        """[event, label]: the mean over the models."""
+        return mean_beliefs(self.batch["scores"], len(self.record.labels))
+
     def mean_scores(self) -> Floats:
         """The models' mean chance that the event is not negative."""
-        return risk_of(mean_beliefs(self.batch["scores"], len(self.record.labels)))
+        return risk_of(self.beliefs())
 
     def matrices(self) -> Floats:
         """As `CostModel.matrices`."""

@@ -44,6 +44,8 @@ def warnings(evaluation: Evaluation) -> list[str]:
     record, survey = evaluation.record, evaluation.survey
     faults = doubts.of_blocks(evaluation), _outliers(evaluation), straw_man(evaluation)
     found = [fault.warning for fault in faults if fault]
+    if misordered := survey.class_order.warning(record.settings.models):
+        found.insert(0, misordered)
     if record.synthetic:
         found.append("The table is synthetic: these figures say nothing about real data.")
     if survey.given_labels and not survey.late_labels:
@@ -135,6 +137,11 @@ def _comparison(evaluation: Evaluation) -> Iterator[str]:
     if record.named_baselines and (empty := events - record.named_baselines - unusable):
         rows = counted(empty, "row names", "rows name")
         yield f"{rows} no baseline, so {evaluation.baseline.stand_in} stands in."
+    if record.engine.problem.outside:
+        yield (
+            "The learner used the table's scores beside the models', which a threshold does not "
+            'see. They must be as they were known at the event; table.scores = "" leaves them out.'
+        )
     if record.engine.guards.shadow and record.settings.feedback.holdout:
         yield "The proposals' cost is without a holdout's, which acting on them would add."
 

@@ -4,10 +4,11 @@ import numpy as np
 
 from flows.backtest.record import BacktestRecord
 from flows.baseline_check import BaselineCheck
+from flows.class_order import ClassOrder
 from flows.report.calibration import CalibrationTally
 from flows.report.decisions import Decisions, read_decisions
 from flows.report.hindsight import ThresholdSearch
-from learners.costs import ALLOW, NEGATIVE, cheapest_actions
+from learners.costs import ALLOW, NEGATIVE, cheapest_actions, risk_of
 from producers.messages.times import LATEST
 
 _COLUMNS = (
@@ -31,6 +32,7 @@ class Survey:
         self.calibrations = {"risk": CalibrationTally(), "score": CalibrationTally()}
         self.check, self.static_cost = BaselineCheck(), 0.0
         """With the total cost of the static threshold, without guards, on the checked events."""
+        self.class_order = ClassOrder(record.labels)
         self.search = None
         if record.costs.matrix.shape == (2, 2):
             self.search = ThresholdSearch(record.costs.matrix, record.engine.baseline_threshold)
@@ -57,7 +59,9 @@ class Survey:
             self._add_labelled(labelled)
 
     def _add_labelled(self, labelled: Decisions) -> None:
-        labels, scores, prices = labelled.labels(), labelled.mean_scores(), labelled.prices()
+        labels, beliefs, prices = labelled.labels(), labelled.beliefs(), labelled.prices()
+        self.class_order.add(beliefs, labels)
+        scores = risk_of(beliefs)
         blanks, positive = labelled.record.blanks, labels > NEGATIVE
         self.labelled += len(labelled)
         self.positives += int(positive.sum())

@@ -245,7 +245,8 @@ class Setup:
         """Under the same settings and names. Raises if the models do not fit those."""
         features = self.scorers.given_features if self.scorers else None
         scorers = Scorers(new, earlier, challenger, former, features)
-        if new.classes != len(labels := self.vocabulary.labels):
+        labels = self.vocabulary.labels
+        if new.classes not in (len(labels), self.scorer and self.scorer.classes):
             raise JobError(f"the models have {new.classes} classes, but the job has {len(labels)}")
         settings = replace(self.settings, learner=self.settings.learner | {"name": self.learner})
         return resolve_setup(settings, scorers, labels)

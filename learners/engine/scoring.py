@@ -17,6 +17,7 @@ def with_others(scorers: Scorers, config: EngineConfig, events: Events, scores: 
     others: dict[str, Array] = {}
     carried = ~scores.has_leaves
     for scorer, classes, leaves in scorers.score_others(events.features):
+        classes = _padded(classes, config.problem.labels)
         # Scores that an event carries are as much those of earlier models as of the deployed.
         alike = scorer is not scorers.challenger and classes.shape == scores.classes.shape
         classes[carried] = scores.classes[carried] if alike else 0.0
@@ -33,12 +34,20 @@ def score(scorers: Scorers | None, problem: Problem, events: Events) -> Scores:
     """By the deployed models."""
     count, unscored = len(events.ids), np.isnan(events.scores[:, 0])
     if scorers and unscored.all():
-        return Scores(*scorers.score(events.features), unscored)
+        classes, leaves = scorers.score(events.features)
+        return Scores(_padded(classes, problem.labels), leaves, unscored)
     classes = by_class(events.scores, problem.labels)
     leaves = np.zeros((count, len(problem.leaves.counts) if problem.leaves else 0), np.uint16)
     if scorers and unscored.any():
-        classes[unscored], leaves[unscored] = scorers.score(events.features[unscored])
+        own, leaves[unscored] = scorers.score(events.features[unscored])
+        classes[unscored] = _padded(own, problem.labels)
     return Scores(classes, leaves, unscored)
+
+
+def _padded(classes: Floats, labels: int) -> Floats:
+    """A label that the models have never seen has the score zero."""
+    unseen = labels - classes.shape[2]
+    return np.pad(classes, ((0, 0), (0, 0), (0, unseen))) if unseen else classes
 
 
 def by_class(scores: Floats, labels: int) -> Floats:

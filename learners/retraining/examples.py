@@ -33,7 +33,7 @@ class Block(NamedTuple):
     def features(self, wanted: FeatureSet) -> Reals:
         """As float32 if that holds them all."""
         examples = self.examples
-        rows: Reals = np.empty((len(self.data), wanted.width), np.float32)
+        rows: Reals = np.zeros((len(self.data), wanted.width), np.float32)
         for code in np.unique(examples["feature_set"]).tolist():
             own, stored = np.flatnonzero(examples["feature_set"] == code), self.feature_sets[code]
             parts = zip(own.tolist(), examples["name_size"][own].tolist(), strict=True)

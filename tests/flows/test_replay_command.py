@@ -39,7 +39,7 @@ def top_levels(kafka, topic):
     """Of JSON messages, and of binary events with one feature."""
     values = (record.value for record in read_topic(kafka, topic))
     found = [json.loads(value if value[:1] == b"{" else value[4:-4]) for value in values]
-    common = ("key", "time", "layout", "scores")
+    common = ("key", "time", "layout", "scores", "float64")
     return [{name: each[name] for name in each if name not in common} for each in found]
 
 

@@ -11,7 +11,7 @@ from learners.engine.hashing import Names, fingerprints, names_of
 from learners.engine.inputs import NO_SUCH_ACTION
 from producers.messages.formats import Header, binary_event, layout_digest
 from producers.messages.times import LATEST
-from tests.support.engine import setup_from
+from tests.support.engine import Harness, setup_from
 from tests.support.models import examples, saved, trained
 
 NAMES = ["size", "File Age", "c", "d", "e", "f"]
@@ -175,3 +175,15 @@ def test_a_loss_may_be_text_except_in_recovering_a_version_that_refused_it():
     assert (labels.losses[0], list(refused)) == (131.4, [1, 2])
     assert refused[1].reason == "label a: its cost 'a lot' is no number"
     assert len(Decoder(setup_from().under_rules(0)).labels(messages, lambda row: 0)[1]) == 3
+
+
+def test_events_that_python_wrote_with_nan_and_infinity_get_lightgbms_scores(tmp_path):
+    features, labels = examples()
+    booster = trained(features[:, :2], labels, names=["a", "b"])
+    rows = [[1, np.nan], [np.inf, 1], [-np.inf, np.nan]]
+    forms = [*rows, *({"a": a, "b": b} for a, b in rows)]
+    played = Harness(tmp_path, models={"path": str(saved(tmp_path / "m", m=booster))})
+    played.play([{"id": at, "features": form} for at, form in enumerate(forms)])
+    assert [one["scores"][0] for one in played.decisions] == pytest.approx(
+        booster.predict(rows * 2)
+    )

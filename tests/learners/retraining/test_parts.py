@@ -17,7 +17,7 @@ NEW, WINNER, LOSER = Standing(0, 0, 0), Standing(9000, 5, 0.95), Standing(9000, 
 HELPER = Standing(9000, -1, 0.4)
 
 
-@given(arrays(np.float32, array_shapes(min_dims=2, max_dims=2, max_side=20)))
+@given(arrays(st.sampled_from(["f4", "f8"]), array_shapes(min_dims=2, max_dims=2, max_side=20)))
 def test_rows_come_back_as_they_were_packed(rows):
     data, sizes = pack(rows), packed_sizes(rows)
     assert len(data) == sizes.sum()
