@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from learners.arrays import Floats32, Reals
+from learners.arrays import Reals
+from learners.categories import Recoding
 
 
 class FeatureSet(msgspec.Struct, frozen=True):
@@ -19,7 +20,7 @@ class FeatureSet(msgspec.Struct, frozen=True):
     def fits(self, other: "FeatureSet") -> bool:
         """Whether their columns can be matched: by name, or else by position."""
         if self.names and other.names:
-            return not {*self.names}.isdisjoint(other.names)
+            return max(_columns_of(other.names, self.names)) >= 0
         return self.width == other.width
 
 
@@ -31,7 +32,9 @@ def union(sets: Sequence[FeatureSet]) -> FeatureSet:
         return FeatureSet(first.width, lender.names, lender.categories | first.categories)
     values: dict[str, tuple[str, ...]] = {}
     for one in sets:
-        for column, name in enumerate(one.names or ()):
+        names = [*values]
+        for column, at in enumerate(_columns_of(one.names or (), names)):
+            name = (one.names or ())[column] if at < 0 else names[at]
             own = one.categories.get(column, ())
             if known := values.setdefault(name, own):
                 values[name] = tuple(dict.fromkeys(known + own))
@@ -45,16 +48,13 @@ class Conversion:
     def __init__(self, source: FeatureSet, target: FeatureSet) -> None:
         columns = np.arange(target.width) if source.fits(target) else np.full(target.width, -1)
         if by_name := source.names and target.names:
-            place = {name: column for column, name in enumerate(source.names or ())}
-            columns = np.array([place.get(name, -1) for name in by_name])
-        self._codes: dict[int, Floats32] = {}
+            columns = np.array(_columns_of(by_name, source.names or ()))
+        self._codes: dict[int, Recoding] = {}
         for column, origin in enumerate(columns.tolist()):
             wanted, given = target.categories.get(column, ()), source.categories.get(origin, ())
             if wanted and given and wanted != given:
                 code = {value: number for number, value in enumerate(wanted)}
-                self._codes[column] = np.array(
-                    [*(code.get(v, np.nan) for v in given), np.nan], "f4"
-                )
+                self._codes[column] = Recoding(given, code)
             elif by_name and bool(wanted) != bool(given):
                 columns[column] = -1
         self.columns, self._lacking = columns, np.flatnonzero(columns < 0)
@@ -66,8 +66,13 @@ class Conversion:
             return rows
         converted = rows.take(self.columns, axis=1)
         converted[:, self._lacking] = np.nan
-        for column, codes in self._codes.items():
-            given = converted[:, column]
-            known = (given > -1) & (given < len(codes) - 1)
-            converted[:, column] = codes[np.where(known, given, -1).astype(np.int64)]
+        for column, recode in self._codes.items():
+            converted[:, column] = recode(converted[:, column])
         return converted
+
+
+def _columns_of(names: Sequence[str], among: Sequence[str]) -> list[int]:
+    """Or -1. LightGBM writes a space as an underscore, and other libraries keep it."""
+    exact = {name: column for column, name in enumerate(among)}
+    loose = {name.replace(" ", "_"): column for name, column in exact.items()}
+    return [exact.get(name, loose.get(name.replace(" ", "_"), -1)) for name in names]

@@ -3,6 +3,7 @@
 import logging
 from typing import TYPE_CHECKING, Annotated
 
+import msgspec
 from typer import Option
 
 from flows.cli import options
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from flows.settings.vocabulary import Vocabulary
     from learners.classifiers.scorer import Scorer
     from producers.tables.reader import Table
+
+_HARMLESS = "absent_features", "pass_through", "headers", "topic"
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +64,7 @@ def replay(
         score_range=score_range,
     )
     settings = load_settings(config, flags | {"table.label_file": labels})
+    _check_own_format(settings)
     pace = Pace(speed_up, rate)
     scorer = wanted = None
     if settings.models.path:
@@ -130,6 +134,17 @@ def replay(
             f"Withheld {counted(count, 'negative label')}, from any source: "
             "with chargebacks, silence means negative."
         )
+
+
+def _check_own_format(settings: Settings) -> None:
+    """Under a mapping that would not read our messages, the topics are someone else's."""
+    tables = {"events": settings.events, "labels": settings.label_topics[settings.topics.labels]}
+    for table, mapping in tables.items():
+        if changed := [name for name in msgspec.to_builtins(mapping) or () if name not in _HARMLESS]:
+            raise JobError(
+                f"replay writes boltzflow's own messages, but {table}.{changed[0]} describes "
+                f"others; give it and its job settings without [{table}], and [topics] of their own"
+            )
 
 
 def _vocabulary(settings: Settings, scorer: "Scorer | None") -> "Vocabulary":

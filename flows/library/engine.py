@@ -59,11 +59,11 @@ _outcome = msgspec.json.Decoder(Outcome).decode
 class Engine:
     """Decides on events and learns from their labels, in this process and in memory.
 
-    `models` is a folder of LightGBM text models; without one, events carry their scores. `config`
-    is a settings file, or a dict of its tables. `warm_start` is the folder of a backtest, a job or
-    a saved engine, whose learners it starts from. `on_outcome` is called with every outcome, also
-    with those that no call returns: of an assumed label, or of one that came before its event.
-    What it raises is logged.
+    `models` is a folder of LightGBM, XGBoost or CatBoost models, or one file; without it, events
+    carry their scores. `config` is a settings file, or a dict of its tables. `warm_start` is the
+    folder of a backtest, a job or a saved engine, whose learners it starts from. `on_outcome` is
+    called with every outcome, also with those that no call returns: of an assumed label, or of one
+    that came before its event. What it raises is logged.
 
     Threads may share an engine. Bad input raises `InputError`, and changes nothing.
     """

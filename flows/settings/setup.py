@@ -19,6 +19,7 @@ from flows.settings.outside import OutsideScores
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import Vocabulary, load_vocabulary
 from learners.arrays import Floats, Ints
+from learners.categories import has_stand_ins, stand_in
 from learners.classifiers.scorer import Scorer
 from learners.classifiers.scorers import Scorers
 from learners.engine.config import EngineConfig, PolicySpec, digest
@@ -160,8 +161,9 @@ class Setup:
             "precomputed": self.problem.outside or None if self.scorer else self.problem.models,
             "leaf_model": self.settings.models.leaf_model,
         }
-        if self.settings.models.score_range:
-            chosen["models"]["score_range"] = self.settings.models.score_range
+        for name in ("score_range", "categories"):
+            if value := getattr(self.settings.models, name):
+                chosen["models"][name] = value
         chosen |= self.settings.mappings
         return {name: values for name, values in chosen.items() if values}
 
@@ -283,7 +285,10 @@ def load_models(settings: Settings) -> Scorer | None:
 
 
 def wanted_features(features: FeatureSet | None) -> FeatureSpec | None:
-    return FeatureSpec(features.width, features.names, features.categories) if features else None
+    if not features:
+        return None
+    hashed = {at: stand_in for at, values in features.categories.items() if has_stand_ins(values)}
+    return FeatureSpec(features.width, features.names, features.categories, hashed)
 
 
 def load_setup(settings: Settings) -> Setup:

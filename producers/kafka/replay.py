@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import msgspec
 import numpy as np
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from producers.errors import InputError
 from producers.kafka.sender import Record, Sender
 from producers.kafka.settings import KafkaSettings, TopicSettings
-from producers.kafka.topics import batch_bytes, ensure_topics, partition_of
+from producers.kafka.topics import batch_bytes, ensure_topics, partition_counts, partition_of
 from producers.messages.formats import (
     MAX_MESSAGE_BYTES,
     BinaryHeader,
@@ -82,8 +82,9 @@ def replay(
     `field_names` are those of the events' `amounts`.
     `after_batch` is told the totals so far whenever the broker has acknowledged them. It may block.
     """
-    partitions = ensure_topics(kafka, topics)
-    partition = lru_cache(1 << 16)(partial(partition_of, partitions=partitions))
+    ensure_topics(kafka, topics)
+    partitions = partition_counts(kafka, (topics.events, topics.labels))
+    partition = lru_cache(1 << 16)(partition_of)
     layout = layout_digest(feature_names) if feature_names else None
     events_sent = labels_sent = 0
     size = batch_bytes(kafka, (topics.events, topics.labels))
@@ -93,7 +94,7 @@ def replay(
             # Records are stamped now: retention would delete one stamped with its event's time.
             sender.deliver(
                 [
-                    Record(name, topic, key.encode(), value, partition(key))
+                    Record(name, topic, key.encode(), value, partition(key, partitions[topic]))
                     for name, key, value in messages
                 ]
             )

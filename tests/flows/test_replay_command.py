@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from producers.kafka.topics import create_topics
 from tests.support.brokers import read_topic, variables
 from tests.support.command import boltzflow
 from tests.support.models import saved, trained
@@ -107,3 +108,19 @@ def test_scores_on_another_scale_are_sent_as_written(tmp_path, kafka, topics):
     boltzflow("replay", table, "--score-range", "0..999", **variables(kafka, topics))
     (event,) = read_topic(kafka, topics.events)
     assert json.loads(event.value)["scores"] == [870]
+
+
+def test_it_does_not_write_into_topics_of_another_format(tmp_path, kafka, topics):
+    table = parquet(tmp_path / "t", label=[0], scores=[0.5])
+    (config := tmp_path / "c.toml").write_text('[events]\nid = "payload.id"')
+    result = boltzflow("replay", table, "--config", config, check=False, **variables(kafka, topics))
+    assert result.returncode == 1
+    assert "events.id describes others" in result.stderr
+
+
+def test_labels_go_by_their_own_topics_partitions(tmp_path, kafka, topics):
+    create_topics(kafka, [topics.events], 3)
+    create_topics(kafka, [topics.labels], 1)
+    table = parquet(tmp_path / "t", key=list("abcdef"), label=[0] * 6, scores=[0.5] * 6)
+    boltzflow("replay", table, **variables(kafka, topics))
+    assert len(read_topic(kafka, topics.labels)) == 6

@@ -56,3 +56,13 @@ def test_the_deployed_models_stay_and_a_swap_always_finds_room(standings):
 )
 def test_who_is_retired(standings, reviewed, beside_new):
     assert (after_review(standings), before_swap(standings)) == (reviewed, beside_new)
+
+
+def test_a_space_in_a_name_matches_the_underscore_that_lightgbm_writes():
+    spaced, lightgbm = FeatureSet(2, ("card type", "a b")), FeatureSet(2, ("a_b", "card_type"))
+    assert spaced.fits(lightgbm)
+    assert union([spaced, lightgbm]) == spaced
+    assert Conversion(spaced, lightgbm)(np.array([[1.0, 2.0]])).tolist() == [[2, 1]]
+    twins = FeatureSet(2, ("a b", "a_b"))
+    assert union([twins]) == twins
+    assert Conversion(twins, twins).columns.tolist() == [0, 1]
