@@ -140,7 +140,9 @@ def _check_own_format(settings: Settings) -> None:
     """Under a mapping that would not read our messages, the topics are someone else's."""
     tables = {"events": settings.events, "labels": settings.label_topics[settings.topics.labels]}
     for table, mapping in tables.items():
-        if changed := [name for name in msgspec.to_builtins(mapping) or () if name not in _HARMLESS]:
+        if changed := [
+            name for name in msgspec.to_builtins(mapping) or () if name not in _HARMLESS
+        ]:
             raise JobError(
                 f"replay writes boltzflow's own messages, but {table}.{changed[0]} describes "
                 f"others; give it and its job settings without [{table}], and [topics] of their own"
