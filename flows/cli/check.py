@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from flows.cli import options
-from flows.cli.console import out
+from flows.cli.console import out, say
 from flows.errors import JobError
 from flows.settings.loading import flag_settings, load_settings
 from flows.text import printable
@@ -41,11 +41,13 @@ def check(
 
     from flows.operations.checks.checklist import findings
 
-    problems = []
-    for level, subject, text in findings(settings):
+    problems, proposed = [], list[str]()
+    for level, subject, text, lines in findings(settings):
         out.print(Text.assemble((f"{level:<9}", _STYLES[level]), f"{subject:<11}{printable(text)}"))
         if level == "problem":
             problems.append(text)
+        proposed += lines
+    say(*proposed)
     if problems:
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         raise JobError(problems[0] + more)

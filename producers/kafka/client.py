@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from producers.errors import InputError
 from producers.kafka.sender import Record, Sender
 from producers.kafka.settings import KafkaSettings, TopicSettings
-from producers.kafka.topics import batch_bytes, common_count, partition_counts
+from producers.kafka.topics import batch_bytes, partition_counts
 from producers.messages.building import Message, MessageBuilder
 from producers.messages.formats import (
     DEFAULT_KEY,
@@ -54,7 +54,6 @@ class Client:
         for topic in (events_topic, labels_topic):
             if topic not in counts:
                 raise InputError(f"Kafka has no topic {topic}: create it, or start the job first")
-        common_count(counts)
         self._kafka, self._batch_bytes = settings, batch_bytes(settings, counts)
         self._backlog, self._closed = 0, False
         # By process id: a fork copies no thread, and copies locks as they are held.

@@ -4,12 +4,16 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
+from flows.codecs.schemas import RegistryUnavailable
+from flows.codecs.schemas.client import RegistryClient
+from flows.codecs.schemas.output import check_subjects
 from flows.errors import JobError
 from flows.kafka.topic_reader import TopicReader
 from flows.lineup.resuming import KeptModels
 from flows.lineup.stored import LineupEditor, planned
 from flows.operations.checks.finding import Finding
-from flows.operations.checks.keys import key_findings
+from flows.operations.checks.mappings import mapping_findings
+from flows.operations.checks.routes import route_findings
 from flows.operations.checks.samples import event_findings, label_findings, take_samples
 from flows.operations.checks.topics import (
     replication_findings,
@@ -19,11 +23,11 @@ from flows.operations.checks.topics import (
 )
 from flows.settings.setup import Setup, load_models, resolve_setup
 from flows.settings.tree import Settings
-from flows.state.folder import StateFolder, check_fit
+from flows.state.folder import Identity, StateFolder, check_fit
 from learners.errors import LearnerError
 from producers.errors import InputError
 from producers.kafka.properties import librdkafka_only
-from producers.kafka.settings import KafkaSettings, TopicSettings
+from producers.kafka.settings import KafkaSettings
 from producers.kafka.topics import common_count, partition_counts, require_topics, topic_configs
 
 _REFUSALS = (JobError, LearnerError, InputError)
@@ -41,15 +45,20 @@ def findings(settings: Settings) -> Iterator[Finding]:
     except _REFUSALS as error:
         yield Finding("problem", subject, str(error))
     try:
-        counts = partition_counts(settings.kafka, settings.topics.names)
+        names = dict.fromkeys([*settings.topics.names, *settings.label_topics])
+        counts = partition_counts(settings.kafka, names)
         yield _broker(settings.kafka)
-        yield _topics(settings.topics, counts)
-        configs = topic_configs(settings.kafka, counts | _control_counts(settings))
+        yield _topics(settings, counts)
+        configs = topic_configs(settings.kafka, counts | _own_counts(settings))
         yield from retention_findings(settings, configs)
         yield from size_findings(settings.topics, setup, configs)
         yield from replication_findings(settings.kafka, configs)
-        if {settings.topics.events, settings.topics.labels} <= counts.keys():
+        if {settings.topics.events, *settings.label_topics} <= counts.keys():
             yield from _messages(settings, setup, counts)
+        if settings.schema_registry.url:
+            yield _registry(settings)
+    except RegistryUnavailable as error:
+        yield Finding("problem", "registry", str(error))
     except _REFUSALS as error:
         yield Finding("problem", "broker", str(error))
 
@@ -96,47 +105,68 @@ def _broker(kafka: KafkaSettings) -> Finding:
     return Finding("ok", "broker", reached)
 
 
-def _control_counts(settings: Settings) -> dict[str, int]:
-    """Kafka refuses to describe it without a permission, which most jobs do not need."""
+def _registry(settings: Settings) -> Finding:
     try:
-        return partition_counts(settings.kafka, [settings.topics.control_name])
-    except InputError:
-        return {}
+        RegistryClient(settings.schema_registry).schema(0)
+        check_subjects(settings)
+    except _REFUSALS as error:
+        return Finding("problem", "registry", str(error))
+    return Finding("ok", "registry", "reached")
 
 
-def _topics(topics: TopicSettings, counts: dict[str, int]) -> Finding:
+def _own_counts(settings: Settings) -> dict[str, int]:
+    """Kafka refuses to describe these without a permission, which most jobs do not need."""
+    counts: dict[str, int] = {}
+    for topic in (settings.topics.control_name, settings.relay_topic):
+        with suppress(InputError):
+            counts |= partition_counts(settings.kafka, [topic])
+    return counts
+
+
+def _topics(settings: Settings, counts: dict[str, int]) -> Finding:
+    topics, labels = settings.topics, settings.label_topics
     try:
-        require_topics((topics.events, topics.labels), counts)
-        text = f"{common_count(counts)} partition(s) each"
+        require_topics((topics.events, *labels), counts)
+        common = common_count({name: counts[name] for name in counts if name not in labels})
     except InputError as error:
         return Finding("problem", "topics", str(error))
+    others = ", ".join(f"{name} has {counts[name]}" for name in labels if counts[name] != common)
+    text = f"{common} partition(s) each" + (others and f", but {others}")
     if missing := [name for name in topics.names if name not in counts]:
         return Finding("warning", "topics", f"{text}; the job will create {', '.join(missing)}")
     return Finding("ok", "topics", text)
 
 
 def _messages(settings: Settings, setup: Setup | None, counts: dict[str, int]) -> Iterator[Finding]:
-    topics = settings.topics
     with closing(TopicReader(settings.kafka, counts)) as reader:
-        yield from unread_findings(reader, (topics.events, topics.labels))
+        yield from unread_findings(reader, (settings.topics.events, *settings.label_topics))
         if setup is None:
             return
-        yield _state(setup, reader, counts)
-        setup, events, labels = take_samples(reader, setup)
-    yield from event_findings(setup, events)
-    yield from label_findings(labels)
-    yield from key_findings(events.usable, labels.usable)
+        try:
+            identity = _identity(setup)
+            yield _state(setup, identity, reader, counts)
+        except JobError as error:
+            identity = None
+            yield Finding("problem", "state", str(error))
+        setup, samples = take_samples(reader, setup)
+    yield from event_findings(setup, samples.events)
+    yield from label_findings(samples.labels)
+    yield from route_findings(settings, counts, identity, samples)
+    yield from mapping_findings(setup, samples)
 
 
-def _state(setup: Setup, reader: TopicReader, counts: dict[str, int]) -> Finding:
+def _identity(setup: Setup) -> Identity | None:
+    folder = StateFolder(Path(setup.settings.job.state))
+    if identity := folder.identity() if folder.exists() else None:
+        check_fit(identity, setup, folder.path)
+    return identity
+
+
+def _state(
+    setup: Setup, identity: Identity | None, reader: TopicReader, counts: dict[str, int]
+) -> Finding:
     job, topics = setup.settings.job, setup.settings.topics
     folder = StateFolder(Path(job.state))
-    try:
-        identity = folder.identity() if folder.exists() else None
-        if identity:
-            check_fit(identity, setup, folder.path)
-    except JobError as error:
-        return Finding("problem", "state", str(error))
     if not identity:
         written = reader.partitions(topics.decisions) if topics.decisions in counts else []
         if not job.take_over and any(map(reader.extent, written)):
@@ -148,7 +178,9 @@ def _state(setup: Setup, reader: TopicReader, counts: dict[str, int]) -> Finding
     if identity.partitions != (partitions := counts[topics.events]):
         mismatch = f"{identity.partitions} partition(s), but the topics have {partitions}"
         return Finding("problem", "state", f"{stored} has {mismatch}")
-    if not identity.topics or any(getattr(topics, r) != n for r, n in identity.topics.items()):
+    # Through the relay, labels may come from other topics than at first.
+    fixed = [role for role in identity.topics if role != "labels" or not identity.relayed]
+    if not fixed or any(getattr(topics, role) != identity.topics[role] for role in fixed):
         owner = ", ".join(identity.topics.values()) or "a backtest"
         return Finding("problem", "state", f"{stored} belongs to {owner}")
     return Finding("ok", "state", f"{stored}, of job {identity.job}, fits")

@@ -12,3 +12,5 @@ class Finding(NamedTuple):
     level: Level
     subject: str
     text: str
+    settings: tuple[str, ...] = ()
+    """Lines of TOML that it proposes."""

@@ -1,4 +1,5 @@
-"""Whether labels will find their events: they need the same key and the same partition."""
+"""Whether labels will find their events: they need the same key and partition, unless they
+are matched by id or come through the relay."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,25 +12,47 @@ _EVENTS_PER_KEY = 10
 _SHOWN_KEYS = 3
 
 
-def key_findings(events: list[Address], labels: list[Address]) -> Iterator[Finding]:
+def key_findings(
+    events: list[Address],
+    labels: list[Address],
+    *,
+    relayed: bool = False,
+    by_id: bool = False,
+    keyless: bool = False,
+) -> Iterator[Finding]:
+    """`keyless` says that the events are meant to have no key."""
     if not events:
         return
-    partitions_of = defaultdict[str, set[int]](set)
-    for event in events:
-        partitions_of[event.key].add(event.partition)
-    if spread := [key for key, partitions in partitions_of.items() if len(partitions) > 1]:
+    spread = [key for key, partitions in _partitions_of(events).items() if len(partitions) > 1]
+    if spread and not keyless:
         yield Finding(
             "warning",
             "keys",
             f"the events of {_listed(spread)} lie in several partitions, each of which will take "
             "it for a key of its own: make `key` the Kafka message key",
         )
-    if fault := next(_mismatches(events, labels, partitions_of), None):
+    if relayed:
+        events, labels = ([one._replace(partition=0) for one in all] for all in (events, labels))
+    if by_id:
+        key_of = {event.id: event.key for event in events}
+        if shared := next((one for one in events if key_of[one.id] != one.key), None):
+            text = f"{_listed([shared.key, key_of[shared.id]])} both have an event {shared.id:.100}"
+            yield Finding("warning", "keys", f"{text}, but labels are matched by id alone")
+        labels = [one._replace(key=key_of[one.id]) for one in labels if one.id in key_of] or labels
+    partitions_of = _partitions_of(events)
+    if not by_id and (fault := next(_mismatches(events, labels, partitions_of), None)):
         yield Finding("problem", "keys", fault)
     elif labels:
         paired = len(set(events) & set(labels))
         text = f"{len(partitions_of):,} seen; {paired:,} labels met their event within the sample"
         yield Finding("ok", "keys", text)
+
+
+def _partitions_of(events: list[Address]) -> dict[str, set[int]]:
+    partitions = defaultdict[str, set[int]](set)
+    for event in events:
+        partitions[event.key].add(event.partition)
+    return partitions
 
 
 def _mismatches(
@@ -38,7 +61,10 @@ def _mismatches(
     """Signs that labels miss their events, the most specific first."""
     by_id, sampled = {event.id: event for event in events}, set(events)
     apart = [(by_id[each.id], each) for each in labels if each.id in by_id and each not in sampled]
-    same_partitioner = "give both producers the same Kafka message key and partitioner"
+    same_partitioner = (
+        "give both producers the same Kafka message key and partitioner, "
+        "or set relay.enabled = true"
+    )
     for event, label in apart:
         if event.key == label.key:
             yield (

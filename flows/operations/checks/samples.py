@@ -1,20 +1,30 @@
 """A few real messages, put through the job's own decoder and scorer."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 from confluent_kafka import Message
 
 from flows.amounts import refusals
+from flows.codecs.codec import FILTERED
 from flows.codecs.decoding import Decoder, Rejection, classifiers_behind, rejection_of
+from flows.codecs.mapping import (
+    Decode,
+    Translation,
+    Translator,
+    decode_translated,
+    event_translator,
+    label_translator,
+)
 from flows.kafka.consumer import Partition, offset_of
 from flows.kafka.topic_reader import TopicReader
 from flows.losses import UNKNOWN_BASELINE
 from flows.operations.checks.finding import Finding, Level
+from flows.operations.proposal.draft import listed
 from flows.outside_room import with_outside_room
 from flows.settings.setup import Setup
 from flows.text import percent
@@ -45,24 +55,54 @@ class Address(NamedTuple):
 class Sample(Generic[Columns]):
     """A topic's sampled messages: those that the job can use, and why it would reject the rest."""
 
+    topic: str
+    records: list[Message]
+    placed: list[tuple[int, bytes]]
+    """Each one's partition, and the message in our own format."""
     columns: Columns
     usable: list[Address]
     rejections: list[Rejection]
+    passed_over: int
+    """By the mapping's filter."""
+
+    @property
+    def is_unread(self) -> bool:
+        """Whether a mapping is lacking or wrong."""
+        return len(self.rejections) > len(self.usable) or (self.passed_over > 0 and not self.usable)
 
 
-def take_samples(reader: TopicReader, setup: Setup) -> tuple[Setup, Sample[Events], Sample[Labels]]:
-    """Also returns the setup that the job would infer from these events."""
+class Samples(NamedTuple):
+    """Of the events, and of each labels topic."""
+
+    events: Sample[Events]
+    labels: list[Sample[Labels]]
+
+
+def take_samples(reader: TopicReader, setup: Setup) -> tuple[Setup, Samples]:
+    """Also returns the setup that the job would infer from these events.
+
+    It raises RegistryUnavailable, and does not wait as the job would.
+    """
     settings = setup.settings
-    events, labels = (
-        list(_records(reader, topic, settings.job.start.lower() == "earliest"))
-        for topic in (settings.topics.events, settings.topics.labels)
-    )
+
+    def translated(topic: str, translator: Translator | None) -> list[tuple[Message, Translation]]:
+        records = _records(reader, topic, settings.job.start.lower() == "earliest")
+        translate = translator or (lambda value, _: Translation(value))
+        return [(record, translate(record.value() or b"", record)) for record in records]
+
+    events = translated(settings.topics.events, event_translator(setup, parses=False))
+    messages = [translation.message for _, translation in events]
     if setup.infers_classifiers:
-        values = (each.value() or b"" for each in events)
-        setup = setup.with_precomputed(classifiers_behind(values, setup))
-    setup = with_outside_room(setup, events=(each.value() or b"" for each in events))
+        setup = setup.with_precomputed(classifiers_behind(messages, setup))
+    setup = with_outside_room(setup, events=messages)
     decoder = Decoder(setup)
-    return setup, _decoded(decoder.events, events), _decoded(decoder.labels, labels)
+    labels = [
+        _decoded(
+            decoder.labels, "label", topic, translated(topic, label_translator(settings, topic))
+        )
+        for topic in settings.label_topics
+    ]
+    return setup, Samples(_decoded(decoder.events, "event", settings.topics.events, events), labels)
 
 
 def event_findings(setup: Setup, events: Sample[Events]) -> Iterator[Finding]:
@@ -81,7 +121,7 @@ def event_findings(setup: Setup, events: Sample[Events]) -> Iterator[Finding]:
             unknown := int((columns.baselines == NO_SUCH_ACTION).sum())
         ):
             yield Finding("warning", "events", UNKNOWN_BASELINE.sentence(unknown))
-    yield from _rejections("events", len(chosen), rejections)
+    yield from _rejections("events", len(chosen), rejections, events.passed_over)
     if chosen:
         mix = ", ".join(
             f"{setup.vocabulary.actions[action]} {percent(count / len(chosen))}"
@@ -91,10 +131,21 @@ def event_findings(setup: Setup, events: Sample[Events]) -> Iterator[Finding]:
         rule = "your baseline" if own else "static threshold"
         yield Finding("ok", "events", f"{len(chosen):,} scored; {rule}: {mix}")
     yield from _time_findings("events", events.columns)
+    if setup.settings.events and setup.features and setup.features.names and chosen:
+        absent = [np.isnan(column).all() for column in events.columns.features.T]
+        if names := [*compress(setup.features.names, absent)]:
+            text = f"no sampled event has a value for {listed(names)}; see events.fields"
+            yield Finding("warning", "events", text)
 
 
-def label_findings(labels: Sample[Labels]) -> Iterator[Finding]:
-    yield from _rejections("labels", len(labels.usable), labels.rejections)
+def label_findings(samples: list[Sample[Labels]]) -> Iterator[Finding]:
+    for sample in samples:
+        topic = f"{sample.topic}: " if len(samples) > 1 else ""
+        yield from (one._replace(text=topic + one.text) for one in _label_findings(sample))
+
+
+def _label_findings(labels: Sample[Labels]) -> Iterator[Finding]:
+    yield from _rejections("labels", len(labels.usable), labels.rejections, labels.passed_over)
     if labels.usable:
         yield Finding("ok", "labels", f"{len(labels.usable):,} read")
     yield from _time_findings("labels", labels.columns)
@@ -136,20 +187,31 @@ def _newest(reader: TopicReader, partition: Partition, held: range, size: int) -
 
 
 def _decoded(
-    decode: Callable[[Sequence[bytes], Callable[[int], int]], tuple[Columns, dict[int, Rejection]]],
-    records: list[Message],
+    decode: Decode[Columns], noun: str, topic: str, sampled: list[tuple[Message, Translation]]
 ) -> Sample[Columns]:
-    columns, rejections = decode(
-        [record.value() or b"" for record in records], lambda row: records[row].timestamp()[1]
+    records, translations = [record for record, _ in sampled], [one for _, one in sampled]
+    columns, refused = decode_translated(
+        decode, noun, translations, lambda row: records[row].timestamp()[1]
     )
-    rows = [row for row in range(len(records)) if row not in rejections]
-    usable = [Address(columns.ids[n], columns.keys[n], records[n].partition() or 0) for n in rows]
-    return Sample(selected(columns, np.array(rows, np.int64)), usable, list(rejections.values()))
+    placed = [(record.partition() or 0, translation.message) for record, translation in sampled]
+    rows = [row for row in range(len(records)) if row not in refused]
+    usable = [Address(columns.ids[n], columns.keys[n], placed[n][0]) for n in rows]
+    columns = selected(columns, np.array(rows, np.int64))
+    rejections = [one for one in refused.values() if one.kind != FILTERED]
+    return Sample(
+        topic, records, placed, columns, usable, rejections, len(refused) - len(rejections)
+    )
 
 
-def _rejections(subject: str, usable: int, rejections: list[Rejection]) -> Iterator[Finding]:
+def _rejections(
+    subject: str, usable: int, rejections: list[Rejection], passed_over: int
+) -> Iterator[Finding]:
     total = usable + len(rejections)
-    if not total:
+    if passed_over:
+        share = f"{passed_over:,} of {total + passed_over:,}"
+        text = f"{share} are passed over: they are empty, or do not meet {subject}.where"
+        yield Finding("ok" if total else "problem", subject, text)
+    elif not total:
         yield Finding("warning", subject, "the topic is empty, so none was tried")
     level: Level = "problem" if len(rejections) > _TOLERATED_SHARE * total else "warning"
     examples = {each.kind: each.reason for each in rejections}

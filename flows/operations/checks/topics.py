@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
+from flows.codecs import attachments
 from flows.kafka.consumer import Partition
 from flows.kafka.topic_reader import TopicReader
 from flows.messages import DEAD_LETTER_BYTES
@@ -99,7 +100,8 @@ def _retention_faults(
         fault = f"but the saving is estimated from events older than {span(mature)}"
         advice = f"set retention.ms={2 * mature} or more"
         yield Finding("warning", "retention", f"{topic} keeps {span(kept)}, {fault}: {advice}")
-    if topic not in (topics.events, topics.labels, topics.decisions, topics.control_name):
+    own = topics.decisions, topics.control_name, settings.relay_topic
+    if topic not in (topics.events, *settings.label_topics, *own):
         return
     needed = duration(job.checkpoint_interval) + duration(job.broker_patience)
     advice = f"set retention.ms={max(needed, _OUTAGE)} or more"
@@ -166,6 +168,7 @@ def size_findings(
         actions = setup.vocabulary.actions
         decision += _NUMBER_BYTES * (setup.score_width + len(actions))
         decision += len("".join(actions).encode())
+        decision += attachments.MAX_BYTES if setup.settings.events else 0
     for topic, largest, what in (
         (topics.decisions, decision, "a decision"),
         (topics.outcomes, decision, "an outcome"),

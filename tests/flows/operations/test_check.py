@@ -138,8 +138,8 @@ class TestTopics:
         assert invoke(created(kafka, topics), "check").error is None
 
     def test_unequal_partition_counts(self, kafka, topics, invoke):
-        error = invoke(created(kafka, topics, labels={"num_partitions": 2}), "check").error
-        assert f"{topics.events} has 1, {topics.labels} has 2" in error
+        error = invoke(created(kafka, topics, outcomes={"num_partitions": 2}), "check").error
+        assert f"{topics.decisions} has 1, {topics.outcomes} has 2" in error
 
     def test_the_control_topic_needs_retention_too(self, kafka, topics, invoke):
         settings = created(kafka, topics)
@@ -298,3 +298,11 @@ def test_keys(events, labels, level, text):
     found = next(key_findings(events, labels))
     assert found.level == level
     assert text in found.text
+
+
+def test_labels_that_are_matched_by_id_need_ids_that_no_two_keys_share():
+    labels = placed([1], "default", 1)
+    (found,) = key_findings(EVENTS, labels, relayed=True, by_id=True)
+    assert found.text == "2 seen; 1 labels met their event within the sample"
+    found, _ = key_findings(EVENTS + placed([1], "b", 1), labels, relayed=True, by_id=True)
+    assert found.text.startswith("the keys a, b both have an event 1")

@@ -154,10 +154,11 @@ class TestOnApacheKafka:
         self.create(kafka, {topics.events: {}, topics.labels: {}})
         connect(kafka, topics).close()
 
-    def test_unequal_partition_counts_are_refused(self, kafka, topics):
+    def test_labels_may_have_another_partition_count(self, kafka, topics):
         self.create(kafka, {topics.events: {"num_partitions": 2}, topics.labels: {}})
-        with pytest.raises(InputError, match="equal partition counts"):
-            connect(kafka, topics)
+        with connect(kafka, topics) as client:
+            client.label("a", 1)
+        assert len(read_topic(kafka, topics.labels)) == 1
 
     def test_missing_topics_get_the_count_of_the_others(self, kafka, topics):
         self.create(kafka, {topics.events: {"num_partitions": 3}})

@@ -1,0 +1,1 @@
+"""From a sample of other people's messages, the `[events]` and `[labels]` that read them."""
