@@ -13,6 +13,7 @@ from flows.monitor.models import ModelFigures
 from flows.monitor.sums import Sums
 from flows.monitor.tally import DELAY_STEPS, Tally
 from learners.arrays import Floats, Ints
+from learners.engine.counts import job_counts
 
 _ROUNDING = 1e-9
 _UNEVEN_COVERAGE = 1.5
@@ -119,7 +120,7 @@ class Figures:
     models: ModelFigures | None = None
 
     def job_count(self, name: str) -> int | None:
-        return sum(each.counts.get(name, 0) for each in self.progress) if self.progress else None
+        return job_counts([each.counts for each in self.progress])[name] if self.progress else None
 
     @property
     def waiting(self) -> int | None:

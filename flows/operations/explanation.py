@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from statistics import fmean
 
+from msgspec.json import encode
+
 from flows.codecs.outputs import Decision, Outcome
 from flows.operations.lookup import History
 from flows.operations.reasons import ReasonFinder
@@ -64,6 +66,9 @@ def _decision_facts(decision: Decision, naming: Naming) -> dict[str, str]:
     if decision.amounts:
         amounts = (f"{name}: {value:z,.15g}" for name, value in decision.amounts.items())
         facts["Amounts"] = "; ".join(amounts)
+    if decision.pass_through:
+        passed = decision.pass_through.items()
+        facts["Passed on"] = "; ".join(f"{path}: {encode(one).decode()}" for path, one in passed)
     if decision.proposed is not None:
         other = f" (baseline: {decision.proposed_baseline})" if decision.proposed_baseline else ""
         facts["Proposed"] = decision.proposed + other

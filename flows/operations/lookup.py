@@ -66,14 +66,14 @@ def find_history(
         return History(decisions, found, search.letters(topics.dead_letters), unsearched)
 
 
-def find_event(settings: Settings, offsets: Offsets) -> bytes | None:
-    """The message that a decision was made for, unless the events topic has lost it."""
+def find_event(settings: Settings, offsets: Offsets) -> Message | None:
+    """The record that a decision was made for, unless the events topic has lost it."""
     wanted = Partition(settings.topics.events, offsets.partition)
     with closing(TopicReader(settings.kafka, [wanted.topic])) as reader:
         if wanted in reader.partitions(wanted.topic) and offsets.event in reader.extent(wanted):
             for batch in reader.read(wanted, range(offsets.event, offsets.event + 1)):
                 for record in batch:
-                    return record.value()
+                    return record
     return None
 
 

@@ -1,5 +1,6 @@
 """Gathers a published decision's reasons: its event, its models, and its key's saved learner."""
 
+import dataclasses
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from flows.codecs.decoding import Decoder
+from flows.codecs.mapping import event_translator
 from flows.codecs.outputs import Decision
 from flows.errors import JobError
 from flows.lineup.resuming import KeptModels
@@ -105,8 +107,13 @@ class ReasonFinder:
 
     def _event(self, decision: Decision, setup: Setup) -> ScoredBatch:
         topic, decoder = self._settings.topics.events, Decoder(setup)
-        if (message := find_event(self._settings, decision.offsets)) is None:
+        if (record := find_event(self._settings, decision.offsets)) is None:
             raise JobError(f"{topic} no longer holds the event")
+        # Kept settings say how to read an event, but not where the registry is.
+        settings = replace(setup.settings, schema_registry=self._settings.schema_registry)
+        message = record.value() or b""
+        if translate := event_translator(dataclasses.replace(setup, settings=settings)):
+            message = translate(message, record).message
         events, rejections = decoder.events([message], lambda row: decision.time)
         if rejections or (events.ids[0], events.keys[0]) != (decision.id, decision.key):
             raise JobError(f"{topic} has another message at the event's offset")

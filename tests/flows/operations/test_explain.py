@@ -40,6 +40,12 @@ def test_the_risk_is_set_against_the_mean_score(settings, invoke):
     assert said in invoke(settings, "explain", "a").out
 
 
+def test_fields_that_passed_through_are_shown(settings, invoke):
+    made = decision(pass_through={"order.id": 7, "note": "a\nb"})
+    publish(settings.kafka, settings.topics.decisions, [made])
+    assert 'Passed on      order.id: 7; note: "a\\nb"' in invoke(settings, "explain", "a").out
+
+
 def test_a_held_out_event_shows_its_amount_and_expected_cost(settings, invoke):
     held = {"holdout": True, "decided_by": "holdout", "label_chance": 0.02}
     publish(settings.kafka, settings.topics.decisions, [decision(amounts={"sum": 1250.5}, **held)])
