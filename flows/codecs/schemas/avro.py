@@ -1,6 +1,7 @@
 """Avro, read by fastavro with the writer's schema."""
 
 import json
+import struct
 from collections.abc import Callable
 from io import BytesIO
 from typing import Any
@@ -9,7 +10,8 @@ from fastavro import parse_schema, schemaless_reader, schemaless_writer
 from fastavro.logical_readers import LOGICAL_READERS
 from fastavro.schema import SchemaParseException
 
-from flows.codecs.schemas.logical import converter
+from flows.codecs.schemas import avro_floats
+from flows.codecs.schemas.logical import Convert, converter
 
 MOST_DEPTH = 32
 
@@ -29,15 +31,15 @@ def body_reader(text: str, imported: dict[str, str]) -> Callable[[bytes], Any]:
     whole = bounded.copy(bounded.declare(json.loads(text), ""), 0)
     try:
         # fastavro would parse anything but a record again for each message.
-        schema = parse_schema({"type": "record", "name": "Body", "fields": [_field("all", whole)]})
+        schema = parse_schema({"type": "record", "name": "Body", "fields": _fields({"all": whole})})
     except SchemaParseException as error:
         raise ValueError(error) from None
 
     def read(body: bytes) -> Any:
-        stream = BytesIO(body)
+        stream = avro_floats.reading.stream = BytesIO(body)
         try:
             document: Any = schemaless_reader(stream, schema)
-        except (EOFError, IndexError, OverflowError):
+        except (EOFError, IndexError, OverflowError, struct.error):
             raise ValueError("it is cut off, or was written with another schema") from None
         if stream.tell() < len(body):
             raise ValueError("it has more bytes than its schema describes")
@@ -80,7 +82,7 @@ class _Bounded:
         if (kind := schema["type"]) in _NAMED:
             name: str = self.declare(schema["name"], schema.get("namespace", namespace))
             inner, fields = name.rpartition(".")[0], schema.get("fields", ())
-            fields = [_field(each["name"], self.declare(each["type"], inner)) for each in fields]
+            fields = {each["name"]: self.declare(each["type"], inner) for each in fields}
             self._types[name] = schema | {"fields": fields, "name": name}
             return name
         if kind in ("array", "map"):
@@ -101,7 +103,7 @@ class _Bounded:
             if not self._is_sized(items):
                 items = self._refusal("an array has items that take no bytes", items)
             return {"type": "array", "items": items}
-        return _converted({"type": schema["type"]}, schema)
+        return _logical({"type": schema["type"]}, converter(schema))
 
     def _named(self, name: str, depth: int) -> Any:
         if depth == MOST_DEPTH:
@@ -112,19 +114,19 @@ class _Bounded:
         if not (declared := self._types.get(name) or self._types.get(name.rpartition(".")[2])):
             raise ValueError(f"it does not define {name}")
         own = self._copies[name, depth] = self._new_name()
+        convert = converter(declared)
         if (kind := declared["type"]) == "enum":
             made, sized = {"symbols": declared["symbols"]}, True
         elif kind == "fixed":
             made, sized = {"size": declared["size"]}, declared["size"] > 0
         else:
-            fields = [
-                _field(f["name"], self.copy(f["type"], depth + 1)) for f in declared["fields"]
-            ]
-            kind, made = "record", {"fields": fields}
-            sized = any(self._is_sized(each["type"]) for each in fields)
+            fields = {name: self.copy(one, depth + 1) for name, one in declared["fields"].items()}
+            sized = any(map(self._is_sized, fields.values()))
+            fields, flatten = avro_floats.in_runs(fields)
+            kind, made, convert = "record", {"fields": _fields(fields)}, flatten or convert
         if sized:
             self._takes_bytes.add(own)
-        return _converted({"type": kind, "name": own, **made}, declared)
+        return _logical({"type": kind, "name": own, **made}, convert)
 
     def _is_sized(self, copy: Any) -> bool:
         name = copy.get("name", copy["type"]) if isinstance(copy, dict) else copy
@@ -134,26 +136,30 @@ class _Bounded:
             or name in self._takes_bytes
         )
 
-    def _refusal(self, reason: str, content: Any) -> dict[str, Any]:
+    def _refusal(self, reason: str, content: Any) -> Any:
         """A type that fails when a message has a value of it."""
 
         def refuse(_: Any) -> None:
             raise ValueError(reason)
 
         self._takes_bytes.add(name := self._new_name())
-        record = {"type": "record", "name": name, "fields": [_field("content", content)]}
-        return record | {"logicalType": _OURS, "convert": refuse}
+        record = {"type": "record", "name": name, "fields": _fields({"content": content})}
+        return _logical(record, refuse)
 
     def _new_name(self) -> str:
         self._count += 1
         return f"Type{self._count}"
 
 
-def _field(name: str, schema: Any) -> dict[str, Any]:
-    return {"name": name, "type": schema}
+def _fields(types: dict[str, Any]) -> list[dict[str, Any]]:
+    """A function in place of a type reads the field's bytes itself."""
+    return [
+        {"name": name, "type": _logical({"type": "null"}, kind) if callable(kind) else kind}
+        for name, kind in types.items()
+    ]
 
 
-def _converted(copy: dict[str, Any], original: dict[str, Any]) -> Any:
-    if convert := converter(original, "logicalType", "connect.name", "name"):
-        return copy | {"logicalType": _OURS, "convert": convert}
-    return copy if len(copy) > 1 else copy["type"]
+def _logical(schema: dict[str, Any], convert: Convert | None) -> Any:
+    if convert:
+        return schema | {"logicalType": _OURS, "convert": convert}
+    return schema if len(schema) > 1 else schema["type"]

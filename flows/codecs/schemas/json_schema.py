@@ -57,14 +57,14 @@ class _Converters:
         """`home` names the document that `schema` is a part of."""
         if not isinstance(schema, dict):
             return None
-        if own := converter(schema, "title", "name"):
+        if own := converter(schema):
             return own
         if "$ref" in schema:
             name, _, pointer = schema["$ref"].partition("#")
             return self._at(name or home, pointer)
         if choices := schema.get("oneOf") or schema.get("anyOf"):
             # Among several types, only validation could tell which a value has.
-            given = [each for each in choices if each is True or each.get("type") != "null"]
+            given = [each for each in choices if type(each) is bool or each.get("type") != "null"]
             return self.of(given[0], home) if len(given) == 1 else None
         if each := self.of(schema.get("items"), home):
             return lambda value: list(map(each, value)) if type(value) is list else value

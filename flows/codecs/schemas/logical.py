@@ -75,11 +75,17 @@ _BY_NAME: dict[str, Convert] = {
 }
 
 
-def converter(schema: Mapping[str, Any], *name_keys: str) -> Convert | None:
-    """For the values of this part of a schema, if it has a known name under one of these keys."""
-    for name in map(schema.get, name_keys):
+def converter(schema: Mapping[str, Any]) -> Convert | None:
+    """For the values of this part of a schema, if it has a known name."""
+    # A bare word, such as the title "date", is the user's own.
+    qualified = (str(schema.get(key)) for key in ("connect.name", "title", "name"))
+    for name in (str(schema.get("logicalType")), *(one for one in qualified if "." in one)):
         if name in ("decimal", f"{_CONNECT}.Decimal"):
-            stated = schema.get("connect.parameters") or schema.get("parameters") or schema
+            stated = {
+                **schema.get("connect.parameters", {}),
+                **schema.get("parameters", {}),
+                **schema,
+            }
             return leniently(partial(decimal, scale=int(stated.get("scale", 0))))
         if name in _BY_NAME:
             return leniently(_BY_NAME[name])

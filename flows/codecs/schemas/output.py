@@ -106,10 +106,8 @@ def json_reader(
 ) -> Callable[[bytes], bytes | None]:
     """The way back from any of the formats, whatever `output` is now. It gives None for a message
     that cannot be read."""
-    reader_of, holding_json = (
-        cache(partial(document_reader, registry=registry)),
-        _holding_json(kind),
-    )
+    reader_of = cache(partial(document_reader, registry=registry))
+    holding_json = _holding_json(kind)
 
     def recode(message: bytes) -> bytes | None:
         schema_id = schema_id_in(message, "a message")

@@ -130,9 +130,9 @@ class _Copiers:
         return self._made[descriptor.full_name]
 
     def _of_message(self, descriptor: Descriptor) -> _Copy:
-        # Only the fields that are set are visited. They are told by number, since a name such
-        # as `Clear` would be hidden by a method.
-        fields = {each.number: (each.name, self._of_field(each)) for each in descriptor.fields}
+        # Only the fields that are set are visited. That is quicker than asking for each, and
+        # finds one whose name, such as `Clear`, is hidden by a method.
+        fields = {each: (each.name, self._of_field(each)) for each in descriptor.fields}
         unset = {each.name: _zero(each) for each in descriptor.fields}
         repeated = [
             (each.name, type(_zero(each))) for each in descriptor.fields if each.is_repeated
@@ -148,8 +148,9 @@ class _Copiers:
             for name, empty in repeated:
                 document[name] = empty()
             for field, value in message.ListFields():
-                if not field.is_extension:
-                    name, inner = fields[field.number]
+                # An extension is not among the type's fields.
+                if field in fields:
+                    name, inner = fields[field]
                     document[name] = inner(value, allowed) if inner else value
             return convert(document) if convert else document
 

@@ -2,6 +2,7 @@ import random
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from io import BytesIO
 from uuid import UUID
 
 import fastavro.utils
@@ -9,11 +10,13 @@ import pytest
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import SerializationContext
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.json import encode
 
 from flows.codecs.features import Unusable
 from flows.codecs.schemas import document_reader
-from flows.codecs.schemas.avro import MOST_DEPTH
+from flows.codecs.schemas.avro import MOST_DEPTH, body_reader
 from flows.settings.registry import RegistrySettings
 from tests.support.registry import avro_body, framed
 
@@ -33,6 +36,7 @@ RICH = record(
     amount=["null", "double"],
     count="long",
     ratio="float",
+    **{f"f{n}": ["null", "double"] for n in range(4)},
     raw="bytes",
     card=record("Card", kind={"type": "enum", "name": "Kind", "symbols": ["DEBIT", "CREDIT"]}),
     others={"type": "array", "items": ["null", "shop.Card", "Kind"]},
@@ -53,6 +57,19 @@ def test_random_records_come_back_as_they_were(registry, reader, subject):
     write, read = registry.avro_writer(subject, RICH), reader("avro")
     for each in fastavro.utils.generate_many(RICH, 50):
         assert read(write(each)) == each | {"ratio": pytest.approx(each["ratio"])}
+
+
+KINDS = ["float", "double", ["null", "double"], ["float", "null"], ["null", "long"]]
+
+
+@given(st.lists(st.sampled_from(KINDS), max_size=20), st.integers())
+def test_runs_of_floats_are_read_as_fastavro_reads_them(kinds, seed):
+    random.seed(seed)
+    row = record("Row", **{f"f{n}": kind for n, kind in enumerate(kinds)})
+    schema = record(before=["null", row], after="Row", op="string")
+    body = avro_body(schema, fastavro.utils.generate_one(schema))
+    expected = fastavro.schemaless_reader(BytesIO(body), schema)
+    assert repr(body_reader(encode(schema).decode(), {})(body)) == repr(expected)
 
 
 def test_each_message_is_read_by_the_version_that_wrote_it(registry, reader, subject):

@@ -61,6 +61,7 @@ def test_a_registered_schema_tells_connects_types(registry, reader, subject):
     amount = {"type": "number", "title": DECIMAL, "connect.parameters": {"scale": "2"}}
     times = {"type": "array", "items": {"type": "integer", "title": MICROS}}
     row = {"properties": {"amount": amount, "times": times, "next": {"$ref": "#/definitions/row"}}}
+    row["properties"] |= {"note": {"title": "decimal"}, "any": {"anyOf": [True, False]}}
     side = {"oneOf": [{"type": "null"}, {"$ref": "#/definitions/row"}]}
     schema = DRAFT | {"definitions": {"row": row}, "properties": {"before": side, "after": side}}
     schema_id, read = registry.register(subject, schema, "JSON"), reader("json")
