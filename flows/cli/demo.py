@@ -43,6 +43,10 @@ def demo(
         settings = replace(
             given,
             kafka=stack.enter_context(embedded_broker()),
+            schema_registry=plain.schema_registry,
+            events=plain.events,
+            labels=plain.labels,
+            relay=plain.relay,
             table=plain.table,
             models=ModelSettings(path=str(folder / "models")),
             job=JobSettings(state=str(folder / "state"), checkpoint_interval="100ms"),

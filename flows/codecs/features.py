@@ -1,5 +1,6 @@
 """An event's features, in any of their forms, as the row that the models expect."""
 
+from collections.abc import Sequence
 from itertools import compress, filterfalse
 from typing import Any
 
@@ -8,16 +9,21 @@ import numpy as np
 
 from flows.settings.mapping import EventMapping
 from learners.arrays import Reals
+from learners.categories import has_stand_ins, stand_in
 from learners.classifiers.scorers import Scorers
 from learners.features import Conversion, FeatureSet
 from producers.messages.formats import comparable_name, layout_digest, with_float64
 from producers.tables.cells import folded
 
 Value = float | bool | str | None
-Codes = dict[int, dict[str, int]]
-"""By column, the code for each spelling of a category."""
+Codes = dict[int, "_CategoryCodes"]
+"""By column."""
 
 _NULL, _ZERO = msgspec.Raw(b"null"), msgspec.Raw(b"0")
+_CATEGORY_ADVICE = (
+    "; if it was a pandas category in training, name all such columns in the setting "
+    "models.categories"
+)
 _REMEMBERED_NAMES, _REMEMBERED_LENGTH = 2**15, 200
 _decode_array = msgspec.json.Decoder(list[Value]).decode
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -146,12 +152,14 @@ class FeatureReader:
             reason = f"feature {name!r} is missing; send null for an unknown value{advice}"
             raise Unusable("wrong_width", reason)
 
-    @staticmethod
-    def _numbers(values: list[Value]) -> Reals:
+    def _numbers(self, values: list[Value]) -> Reals:
         try:
             return np.fromiter(values, np.float64, len(values))
         except (ValueError, TypeError, OverflowError) as error:
-            raise Unusable("malformed", f"a feature is not a number: {error}") from None
+            advice = _CATEGORY_ADVICE if self._codes else ""
+            raise Unusable(
+                "malformed", f"a feature is not a number: {error!s:.200}{advice}"
+            ) from None
 
 
 class _Order:
@@ -162,13 +170,21 @@ class _Order:
         self.digest = layout_digest(own.names) if own.names else None
 
 
+class _CategoryCodes(dict[str, int | None]):
+    """One column's code for each spelling of a category, and None for an unknown one."""
+
+    def __init__(self, values: Sequence[str]) -> None:
+        spellings = folded, str
+        super().__init__({one(text): code for one in spellings for code, text in enumerate(values)})
+        self._is_hashed = has_stand_ins(values)
+
+    def __missing__(self, text: str) -> int | None:
+        code = self.get(folded(text))
+        return self.get(stand_in(text)) if code is None and self._is_hashed else code
+
+
 def _codes(features: FeatureSet) -> Codes:
-    return {
-        column: {
-            spelling(value): code for spelling in (folded, str) for code, value in enumerate(values)
-        }
-        for column, values in features.categories.items()
-    }
+    return {column: _CategoryCodes(values) for column, values in features.categories.items()}
 
 
 def _coded(values: list[Value], by_column: Codes, by_name: bool) -> list[Value]:
@@ -176,7 +192,7 @@ def _coded(values: list[Value], by_column: Codes, by_name: bool) -> list[Value]:
     for column, codes in by_column.items():
         if isinstance(value := values[column], str) or (by_name and value is not None):
             text = _category_text(value)
-            values[column] = codes[text] if text in codes else codes.get(folded(text))
+            values[column] = codes[text]
     return values
 
 

@@ -5,7 +5,7 @@ import logging
 import math
 import re
 from collections.abc import Callable, Container, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
 import msgspec
@@ -17,9 +17,9 @@ from flows.codecs.codec import FILTERED
 from flows.codecs.decoding import Rejection, rejection_of
 from flows.codecs.features import FeatureReader, ParsedEvent, Unusable
 from flows.codecs.mapped_times import TimeReader
-from flows.codecs.outage import RegistryOutage
 from flows.codecs.paths import as_text, comparable, getter, predicate, steps_of, unpacked
-from flows.codecs.schemas import RegistryUnavailable, document_reader
+from flows.codecs.schemas import document_reader
+from flows.codecs.schemas.client import patiently
 from flows.settings.mapping import EventMapping, LabelMapping, MessageMapping
 from flows.settings.setup import Setup
 from flows.settings.tree import Settings
@@ -32,7 +32,7 @@ from producers.messages.times import EARLIEST, LATEST
 Decode = Callable[[Sequence[bytes], Callable[[int], int]], tuple[Timed, dict[int, Rejection]]]
 
 _INFINITIES = {math.inf: msgspec.Raw(b"Infinity"), -math.inf: msgspec.Raw(b"-Infinity")}
-_NESTED = dict, list
+_NESTED, _MOST_DEPTH = (dict, list), 64
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class Translator:
         self._reads_record = b'"@' in msgspec.json.encode(mapping)
         self._id, self._key, self._time = map(self._field, ("id", "key", "time"))
         self._milliseconds = TimeReader(mapping, self._section)
-        self._outage = RegistryOutage(f"The reading of {self._section}")
+        self._patience = settings.job.broker_patience
 
     def __call__(self, value: bytes, record: Record | None = None) -> Translation:
         """Raises only RegistryUnavailable."""
@@ -100,15 +100,7 @@ class Translator:
 
     def patiently(self, value: bytes, record: Record | None = None) -> Translation:
         """Waits for the registry, where nothing else is to be done meanwhile."""
-        while True:
-            try:
-                translation = self(value, record)
-            except RegistryUnavailable as error:
-                self._outage.note_failure(error)
-                self._outage.pauses(math.inf)
-            else:
-                self._outage.note_answer()
-                return translation
+        return patiently(partial(self, value, record), self._patience)
 
     def _translate(
         self, value: bytes, document: Any, ours: dict[str, Any], record: Record | None
@@ -240,6 +232,8 @@ class EventTranslator(Translator):
     def _attachment(self, document: Any, headers: attachments.Headers | None) -> bytes:
         fields = {path: get(document) for path, get in self._passed.items()}
         passing = [one for one in headers or () if self._passes(one[0])]
+        if not _is_shallow(fields, _MOST_DEPTH):
+            raise Unusable("malformed", f"events.pass_through is nested over {_MOST_DEPTH} deep")
         attachment = attachments.attachment(_encode(fields) if fields else b"", passing)
         if len(attachment) > attachments.MAX_BYTES:
             raise Unusable(
@@ -328,6 +322,12 @@ def decode_translated(
 
 def _all_of(getters: list[Callable[[Any], Any]]) -> Callable[[Any], Any]:
     return lambda document: [get(document) for get in getters] or None
+
+
+def _is_shallow(node: Any, levels: int) -> bool:
+    parts = node.values() if isinstance(node, dict) else node
+    nested = [one for one in parts if type(one) in _NESTED]
+    return not nested or (levels > 0 and all(_is_shallow(one, levels - 1) for one in nested))
 
 
 def _with_infinities(features: Any) -> Any:

@@ -45,6 +45,8 @@ class Published:
 
     def __init__(self, broker: Broker, topics: TopicSettings, partition: int) -> None:
         self._broker, self._topics, self.partition = broker, topics, partition
+        using = broker.settings.schema_registry, broker.settings.job.broker_patience
+        self._decisions, self._outcomes = DECISIONS.using(*using), OUTCOMES.using(*using)
         self.ends = {
             topic: broker.settled_end(topic, partition)
             for topic in (topics.decisions, topics.outcomes)
@@ -57,13 +59,13 @@ class Published:
     def decisions(self, start: int, end: int) -> Iterator[list[Recorded | None]]:
         """Between these offsets, in batches. None stands for a message that is no decision."""
         for batch in self._broker.read(self._topics.decisions, self.partition, start, end):
-            yield [DECISIONS.one(message.value()) for message in batch]
+            yield [self._decisions.one(message.value()) for message in batch]
 
     def last_outcome(self, job: str, other_writers: bool) -> Numbered | None:
         """Of this job, if that can be told."""
         count = _BLOCK if other_writers else 1
         last = self._broker.last_messages(self._topics.outcomes, self.partition, count)
-        found = map(OUTCOMES.one, last)
+        found = map(self._outcomes.one, last)
         own = (one for one in found if one and one.job == job)
         return max(own, key=lambda one: one.sequence, default=None)
 

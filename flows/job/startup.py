@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from flows.codecs.decoding import classifiers_behind
 from flows.codecs.mapping import event_translator
+from flows.codecs.schemas.output import output_writers
 from flows.errors import JobError
 from flows.job import descriptors
 from flows.job.control import ControlTopic, open_control
@@ -83,6 +84,8 @@ class Runtime:
         ends = {n: self._ends(n) for n in numbers if settings.job.until_end}
         positions = starts | {n: checkpoint.position for n, checkpoint in checkpoints.items()}
         self.backlog = sum(ends[n][0] - positions[n].events for n in ends)
+        # An incompatible subject is refused before the state is touched.
+        output_writers(settings)
         metrics = JobMetrics(chargebacks=settings.feedback.kind == "chargeback")
         address = settings.job.metrics_address
         self._server = metrics.serve(address) if address else None

@@ -8,9 +8,9 @@ from confluent_kafka import Message
 from flows.codecs.codec import Decoded
 from flows.codecs.decoding import Rejection
 from flows.codecs.mapping import Decode, Translator, decode_translated
-from flows.codecs.outage import RegistryOutage
 from flows.codecs.schemas import RegistryUnavailable
 from flows.job.merging import LOOKAHEAD, are_live, beside_live_traffic, merge_times
+from flows.job.outage import RegistryOutage
 from flows.kafka.consumer import offset_of
 from flows.kafka.reader import Reader
 from learners.arrays import Bools, Ints

@@ -86,7 +86,7 @@ def decide(
         settings = settings_from(config, options, IN_MEMORY, partitions=partitions, **named)
         setup, warm = prepare(settings)
     count = settings.topics.partitions or _PARTITIONS
-    logic = partial(_DecideLogic, setup, warm, count, _SnapshotModels())
+    logic = partial(_DecideLogic, setup, warm, count, _SnapshotModels(settings.models.categories))
     streams = [labels] if isinstance(labels, Stream) else [*(labels or ())]
     with as_input_errors():
         routes = _routes(setup, count, len(streams))
@@ -96,14 +96,16 @@ def decide(
 class _SnapshotModels(KeptModels):
     """A snapshot holds its challenger, and of the user's far larger models only their folders."""
 
-    def __init__(self) -> None:
+    def __init__(self, categories: Sequence[str] = ()) -> None:
         super().__init__(self._find)
+        self._categories = categories
         self.places: dict[str, str | dict[str, bytes]] = {}
 
     def _find(self, version: str) -> tuple[Path, dict[str, bytes]]:
         if isinstance(place := self.places.get(version), dict):
             return Path(), place
-        if place is None or models_version(files := read_folder(Path(place))) != version:
+        files = read_folder(Path(place), self._categories, version) if place else {}
+        if place is None or models_version(files) != version:
             raise JobError(f"the models {version} are no longer in {place or 'a known folder'}")
         return Path(place), files
 

@@ -23,7 +23,7 @@ class ModelSettings(Section, frozen=True):
     """`[models]`: what scores the events."""
 
     path: str | None = None
-    """A folder of LightGBM text models. Without one, events carry their scores."""
+    """A folder of models, or one file. Without it, events carry their scores."""
     precomputed: Annotated[int, Meta(ge=0, le=1000)] | None = None
     """How many classifiers' scores an event carries: without models, or beside its features."""
     leaf_model: str | None = None

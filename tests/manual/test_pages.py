@@ -3,12 +3,10 @@
 import ast
 import re
 
-import msgspec
 import pytest
 
-from flows.settings.loading import load_settings
+from flows.settings.loading import SECTIONS, load_settings
 from flows.settings.setup import resolve_setup
-from flows.settings.tree import Settings
 from tests.manual.pages import DOCS, PAGES, ROOT, blocks, command_tree, commands, prose
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -63,10 +61,9 @@ def test_toml_loads_as_settings(page, tmp_path):
 
 @each_page
 def test_settings_in_sentences_exist(page):
-    tables = {each.name: each.type for each in msgspec.structs.fields(Settings)}
     for table, key in re.findall(r"`(\w+)\.(\w+)(?: = [^`]*)?`", prose(page.read_text())):
-        if table in tables and table != "learner" and key not in ("json", "parquet", "toml"):
-            assert key in tables[table].__struct_fields__, f"{table}.{key}"
+        if table in SECTIONS and key not in ("json", "parquet", "toml"):
+            assert key in SECTIONS[table].__struct_fields__, f"{table}.{key}"
 
 
 @each_page

@@ -9,14 +9,12 @@ import pytest
 
 from flows.codecs.decoding import Decoder
 from flows.messages import DeadLetter, Decision, Outcome
-from flows.settings.tree import Settings
+from flows.settings.loading import SECTIONS
 from learners.registry import LEARNERS, option_names
 from tests.manual import python_reference, reference
 from tests.manual.pages import DOCS, blocks, section
 from tests.support.engine import setup_from
 from tests.support.models import examples, saved, trained
-
-SECTIONS = [each for each in msgspec.structs.fields(Settings) if each.name != "learner"]
 
 
 @pytest.mark.parametrize("writer", [reference, python_reference], ids=["commands", "python"])
@@ -31,11 +29,11 @@ def documented_settings(name):
     return {key: default for keys, default in rows for key in re.findall(r"`(\w+)`", keys)}
 
 
-@pytest.mark.parametrize("table", SECTIONS, ids=lambda table: table.name)
-def test_the_page_of_settings_has_each_with_its_default_and_no_other(table):
-    documented = documented_settings(table.name)
-    assert documented.keys() == set(table.type.__struct_fields__)
-    for key, default in msgspec.structs.asdict(table.type()).items():
+@pytest.mark.parametrize("name", SECTIONS)
+def test_the_page_of_settings_has_each_with_its_default_and_no_other(name):
+    documented = documented_settings(name)
+    assert documented.keys() == set(SECTIONS[name].__struct_fields__)
+    for key, default in msgspec.structs.asdict(SECTIONS[name]()).items():
         if isinstance(default, bool | str):
             assert f"`{json.dumps(default).strip(chr(34))}`" in documented[key], key
         elif isinstance(default, int | float):

@@ -33,7 +33,7 @@ from flows.codecs.decoding import Decoder
 from flows.errors import JobError
 from flows.job.metrics import JobMetrics
 from flows.monitor.page import serve_page
-from flows.settings.loading import load_settings
+from flows.settings.loading import SECTIONS, load_settings
 from flows.settings.setup import load_setup
 from flows.settings.tree import Settings
 from learners.engine.counts import COUNTS
@@ -161,9 +161,7 @@ def _bounds(kind):
 def _variables():
     """Those that are heard: an odd value changes the settings, or is refused."""
     paths = ["config", "learner_name"] + [
-        f"{table.name}_{key}"
-        for table in msgspec.structs.fields(Settings)
-        for key in getattr(table.type, "__struct_fields__", ())
+        f"{name}_{key}" for name, table in SECTIONS.items() for key in table.__struct_fields__
     ]
     for variable in (f"BOLTZFLOW_{path.upper()}" for path in paths):
         try:

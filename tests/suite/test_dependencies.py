@@ -32,12 +32,17 @@ def imported_modules():
 
 def test_what_is_declared_is_what_is_imported():
     tops = {module.partition(".")[0] for module in imported_modules()}
-    providers = packages_distributions()
+    # Several distributions share the package `google`.
+    providers = packages_distributions() | {"google": ["protobuf"]}
     imported = {
         canonicalize_name(providers[top][0]) for top in tops - {*sys.stdlib_module_names, *PACKAGES}
     }
     assert kafka_records.crc32c_c is crc32c.crc32c
-    assert imported | {"crc32c"} == by_name(PROJECT["dependencies"] + EXTRAS["baselines"]).keys()
+    optional = [
+        line for name in ("baselines", "catboost", "msk", "protobuf") for line in EXTRAS[name]
+    ]
+    # A child process imports CatBoost.
+    assert imported | {"crc32c", "catboost"} == by_name(PROJECT["dependencies"] + optional).keys()
 
 
 def test_every_requirement_has_a_tested_version_that_meets_it():

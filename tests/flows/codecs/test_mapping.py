@@ -218,6 +218,8 @@ def test_no_value_of_any_field_raises(models, changed):
 def test_deep_nesting_is_a_dead_letter(models):
     deep = b'{"payload": %b}' % (b"[" * 100_000 + b"]" * 100_000)
     assert events_of(models, ENVELOPE, deep)[1][0].kind == "malformed"
+    passed = {"payload": PAYLOAD, "x": json.loads("[" * 65 + "]" * 65)}
+    assert "64 deep" in events_of(models, ENVELOPE | {"pass_through": ["x"]}, passed)[1][0].reason
 
 
 def test_the_empty_path_is_nothing_and_a_dot_is_everything():

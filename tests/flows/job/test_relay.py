@@ -7,7 +7,11 @@ from contextlib import closing
 import pytest
 from kafka import TopicPartition
 
+from flows.operations.resending import resend_letters
+from flows.settings.loading import load_settings
 from flows.settings.tree import Settings
+from flows.state.folder import StateFolder
+from flows.state.inspection import totals
 from producers.kafka.connection import open_admin
 from tests.support.brokers import read_topic
 from tests.support.engine import event, is_event, label
@@ -56,12 +60,11 @@ def test_avro_payments_meet_chargebacks_and_verdicts_in_order_of_time(deploy, re
         seen = {at for at in times if at < one["offsets"]["label"]}
         assert seen == {at for at, time in times.items() if time < one["time"]}
     assert [one["topic"] for one in job.read("dead_letters")] == [theirs.verdicts]
-    state = json.loads(job.command("state", "show", "--json").stdout)
-    counts = [one["counts"] for one in state["partitions"]]
-    assert sum(one["labels_matched"] + one["labels_early_waiting"] for one in counts) == 600
-    assert "602 labels" in finished.stdout
-    assert "1" in job.command("resend", "--dry-run").stdout
-    assert "Why" in job.command("explain", "e599").stdout.title()
+    counted = totals(StateFolder(job.state))
+    assert (counted.events_read, counted.labels_read, counted.dead_letters) == (601, 602, 1)
+    assert (
+        resend_letters(load_settings(environment=job.variables), (), dry_run=True).sent.total() == 1
+    )
 
 
 def test_a_crash_neither_repeats_a_label_nor_loses_one(deploy):

@@ -1,4 +1,4 @@
-"""Waiting for a schema registry that is down."""
+"""Waiting for a schema registry that is down, while checkpoints and other partitions go on."""
 
 import logging
 import time
