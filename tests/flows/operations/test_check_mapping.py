@@ -12,7 +12,6 @@ from producers.kafka.topics import create_topics, partition_of
 from tests.support.brokers import read_topic, variables
 from tests.support.command import boltzflow
 from tests.support.job_outputs import publish
-from tests.support.jobs import wait_until
 from tests.support.mock_registry import MockRegistry
 from tests.support.registry import avro_body, framed
 from tests.support.their_topics import NAMES, chargeback, payment, payment_schema, verdict
@@ -92,11 +91,6 @@ def test_each_step_of_the_advice_leads_to_the_next(kafka, topics, check, named_m
         assert not proposed(result)
 
         base += f'schema_registry.url = "{registry.url}"\n'
-        registry.answer = 503, ""
-        for tables in (named, '[events]\nformat = "avro"'):
-            assert re.search("problem  registry .* answers HTTP 503", check(base + tables).out)
-        registry.answer = None
-        wait_until(lambda: proposed(check(base + named)))
         proposal = proposed(check(base + named))
         assert 'source_name = "analyst"' in proposal
 
@@ -113,6 +107,18 @@ def test_each_step_of_the_advice_leads_to_the_next(kafka, topics, check, named_m
         "3 seen; 20 labels met their event",
     ):
         assert line in result.out
+
+
+@pytest.mark.parametrize(
+    "tables", ['[events]\nformat = "avro"', pytest.param("", marks=pytest.mark.slow)]
+)
+def test_a_silent_registry_is_a_finding(kafka, topics, check, tables):
+    create_topics(kafka, [topics.events, topics.labels], 1)
+    publish(kafka, topics.events, [framed(1, b"body")])
+    with MockRegistry() as registry:
+        registry.answering.clear()
+        result = check(f'[schema_registry]\nurl = "{registry.url}"\ntimeout = "50ms"\n{tables}')
+    assert re.search("problem  registry .* cannot be reached: timed out", result.out)
 
 
 @pytest.mark.slow

@@ -69,6 +69,7 @@ def test_each_mistake_is_named_and_its_advice_mends_it(endpoint, tmp_path):
     assert_connects(login | {"sasl_oauthbearer_extensions": "cluster=lkc-1, pool=a b"})
 
 
+@pytest.mark.slow
 def test_the_broker_refuses_a_token_for_another_audience(endpoint):
     endpoint.audience = "payroll"
     assert any("the token, whose audience" in refusal(endpoint.login(), t) for t in ("1s", "5s"))
@@ -256,6 +257,7 @@ def test_the_token_for_msk_has_the_signature_that_aws_specifies(aws, region):
     assert signature == key.hex()
 
 
+@pytest.mark.slow
 def test_apache_kafka_is_offered_the_token_for_msk_and_refuses_it(aws, secured_kafka):
     table = secured_kafka.security("SASL_SSL", "AWS_MSK_IAM")
     assert any("kafka-cluster:Connect" in refusal(table, timeout) for timeout in ("1s", "5s"))
