@@ -203,6 +203,8 @@ def without_conditions(setup: Setup) -> str | None:
     """Why nothing that this setup learns can be put in features, if so."""
     if not setup.scorer:
         return "the events carry their scores, so no features are known"
+    if setup.scorer.classes < setup.problem.labels:
+        return "the models' trees are for fewer classes than there are labels"
     if setup.learner != LEARNER:
         return f"{setup.learner} does not learn from features; only {LEARNER} does"
     return None if setup.problem.leaves else "no model reports its leaves"

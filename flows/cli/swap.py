@@ -10,6 +10,7 @@ from flows.cli import options
 from flows.cli.console import say
 from flows.cli.state import state_folder
 from flows.errors import JobError
+from flows.settings.loading import load_settings
 
 if TYPE_CHECKING:
     from flows.lineup.swapping import Swap
@@ -19,7 +20,7 @@ _MOST_NAMES = 5
 
 
 def swap(
-    models: Annotated[Path, Argument(metavar="DIR", help="A folder of LightGBM text models.")],
+    models: Annotated[Path, Argument(metavar="DIR", help="A folder of models, or one file.")],
     alone: Annotated[
         bool, Option("--alone", help="Retire all other models now, with what they have learned.")
     ] = False,
@@ -31,7 +32,8 @@ def swap(
     from flows.lineup.swapping import lagging_partitions, request_swap
 
     state = state_folder(folder, config)
-    change = request_swap(state, models, alone=alone)
+    categories = load_settings(config, {}).models.categories
+    change = request_swap(state, models, alone=alone, categories=categories)
     assert change.after.scorers
     words = in_words(change.after.scorers)
     for note in _notes(change, alone):

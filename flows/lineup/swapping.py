@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from flows.errors import JobError
 from flows.lineup.resuming import KeptModels
@@ -14,7 +15,7 @@ from flows.settings.setup import PRECOMPUTED, Setup, resolve_setup
 from flows.settings.tree import Settings
 from flows.state.checkpoint import is_locked
 from flows.state.folder import StateFolder
-from learners.classifiers.scorer import Scorer
+from learners.classifiers.scorer import Scorer, read_features
 from learners.problem import Lineup
 
 _POLL_SECONDS = 0.1
@@ -31,8 +32,10 @@ class Swap(NamedTuple):
         return self.before.lineup_number != self.after.lineup_number
 
 
-def request_swap(state: StateFolder, folder: Path, *, alone: bool) -> Swap:
-    """A refusal changes nothing."""
+def request_swap(
+    state: StateFolder, folder: Path, *, alone: bool, categories: tuple[str, ...] = ()
+) -> Swap:
+    """A refusal changes nothing. `categories` replace the job's `models.categories`."""
     identity = state.identity()
     if not identity.topics:
         raise JobError(f"{state.path} is no job's state; a backtest takes --swap TIME=DIR")
@@ -45,8 +48,10 @@ def request_swap(state: StateFolder, folder: Path, *, alone: bool) -> Swap:
             raise JobError("the job's events carry their scores; start it again with --models")
         newest = max(editor.checkpoints.values(), key=lambda one: one.time)
         settings = msgspec.convert(state.kept_tables(PRECOMPUTED, newest.settings), Settings)
-        new = load_with(settings.models, folder, compiled=False)
-        if new.classes != len(identity.labels):
+        named = replace(settings.models, categories=categories or settings.models.categories)
+        new = load_with(named, folder, compiled=False)
+        deployed = state.models_folder(stored.deployed)
+        if new.classes != len(identity.labels) and new.classes != read_features(deployed)[1]:
             labels = ", ".join(identity.labels)
             raise JobError(f"{folder} has {new.classes} classes, but the job has {labels}")
         models, like = KeptModels.of(state, compiled=False), resolve_setup(settings, new)

@@ -15,6 +15,7 @@ from flows.errors import JobError
 from flows.lineup.resuming import KeptModels
 from flows.operations.lookup import find_event
 from flows.reasons import Explainer, KeyHistory, Reasons, without_conditions
+from flows.settings.models import load_with
 from flows.settings.names import Naming
 from flows.settings.setup import PRECOMPUTED, Setup, resolve_setup
 from flows.settings.tree import Settings
@@ -22,7 +23,6 @@ from flows.state.checkpoint import Checkpoint, read_checkpoint
 from flows.state.files import UNCHECKED_FORMAT
 from flows.state.folder import StateFolder
 from flows.state.store import FolderStore
-from learners.classifiers.scorer import load_scorer
 from learners.engine.consistency import check_snapshot
 from learners.engine.decision_log import DecisionLog
 from learners.engine.inputs import ScoredBatch
@@ -34,6 +34,8 @@ from learners.registry import build_learner
 from learners.sharing import moving
 
 _ATTEMPTS = 3
+_ROUNDING_RULES = 2
+"""The decision may be from a version that rounded features to float32."""
 _FAILURES = JobError, LearnerError, OSError
 
 
@@ -88,7 +90,8 @@ class ReasonFinder:
                 f"the job has other models now; give those of version {versions.models} as --models"
             )
         path = Path(folder or kept)
-        scorer = load_scorer(path, leaf_model=settings.models.leaf_model, compiled=False)
+        models = replace(settings.models, categories=self._settings.models.categories)
+        scorer = load_with(models, path, compiled=False)
         if scorer.version != versions.models:
             raise JobError(f"the models in {path} are damaged; give the originals as --models")
         models = replace(settings.models, path=str(path))
@@ -106,7 +109,7 @@ class ReasonFinder:
             raise JobError(f"the state in {self._state.path} is another job's")
 
     def _event(self, decision: Decision, setup: Setup) -> ScoredBatch:
-        topic, decoder = self._settings.topics.events, Decoder(setup)
+        topic = self._settings.topics.events
         if (record := find_event(self._settings, decision.offsets)) is None:
             raise JobError(f"{topic} no longer holds the event")
         # Kept settings say how to read an event, but not where the registry is.
@@ -114,17 +117,18 @@ class ReasonFinder:
         message = record.value() or b""
         if translate := event_translator(dataclasses.replace(setup, settings=settings)):
             message = translate(message, record).message
-        events, rejections = decoder.events([message], lambda row: decision.time)
-        if rejections or (events.ids[0], events.keys[0]) != (decision.id, decision.key):
-            raise JobError(f"{topic} has another message at the event's offset")
-        scores = setup.score(events)
-        if not scores.has_leaves[0]:
-            raise JobError("the event carried its scores, and no features")
-        own = published_scores(scores.classes)[0]
-        if len(own) != len(decision.scores) or not np.allclose(own, decision.scores, atol=1e-5):
-            raise JobError(f"the event in {topic} does not give the decision's scores")
-        labels = decoder.labels([], lambda row: decision.time)[0]
-        return ScoredBatch(events, scores, labels, np.zeros(1, np.int64))
+        for decoder in map(Decoder, (setup, setup.under_rules(_ROUNDING_RULES))):
+            events, rejections = decoder.events([message], lambda row: decision.time)
+            if rejections or (events.ids[0], events.keys[0]) != (decision.id, decision.key):
+                raise JobError(f"{topic} has another message at the event's offset")
+            scores = setup.score(events)
+            if not scores.has_leaves[0]:
+                raise JobError("the event carried its scores, and no features")
+            own = published_scores(scores.classes)[0]
+            if len(own) == len(decision.scores) and np.allclose(own, decision.scores, atol=1e-5):
+                labels = decoder.labels([], lambda row: decision.time)[0]
+                return ScoredBatch(events, scores, labels, np.zeros(1, np.int64))
+        raise JobError(f"the event in {topic} does not give the decision's scores")
 
     def _key(self, decision: Decision, setup: Setup) -> KeyHistory | str:
         try:

@@ -102,7 +102,7 @@ def _solved(table: Table, new: int, others: Ints) -> Ints:
     key = np.repeat(np.arange(len(keys)), sizes)
     guess = first[key] + np.arange(len(key)) - starts(sizes)[key]
     hashes = (keys[key] - guesses[guess]).astype(np.int64) - 2**31
-    return np.insert(others[order[guess] // len(answers)], new, hashes, axis=1)
+    return np.asarray(np.insert(others[order[guess] // len(answers)], new, hashes, axis=1))
 
 
 class _Flat(NamedTuple):

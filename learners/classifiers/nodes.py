@@ -8,7 +8,7 @@ import numpy as np
 from learners.arrays import Array, Bools, Floats, Ints
 from learners.classifiers.trees import CATEGORICAL, DEFAULT_LEFT, PLAIN, DamageError, Trees, starts
 
-MOST_FEATURES, MOST_CLASSES, MOST_NODES = 250_000, 1000, 20_000_000
+MOST_FEATURES, MOST_CLASSES, MOST_NODES = 100_000, 1000, 20_000_000
 _MOST_CODES, _MOST_WORDS = 2**24, 2**26
 
 

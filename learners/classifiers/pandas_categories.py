@@ -43,10 +43,7 @@ class _Column(NamedTuple):
         return all(end.is_integer() and 0 <= end < len(values) for end in ends)
 
     def is_filled_by(self, values: Values) -> bool:
-        """As far as can be seen: a categorical column does not show its rare codes."""
-        return self.can_hold(values) and (
-            self.is_categorical or (self.least, self.greatest) == (0, len(values) - 1)
-        )
+        return (self.least, self.greatest) == (0, len(values) - 1)
 
 
 def placement(tail: str, infos: Sequence[str]) -> Placement:
@@ -91,8 +88,11 @@ def with_categories_placed(path: Path, text: bytes, named: Sequence[str]) -> byt
 
 
 class _Puzzle:
-    """A list of words in a wrong column cannot go unnoticed, since the right column then refuses
-    its words. A list of numbers can, so only those need to be certain."""
+    """Where one model's lists belong.
+
+    If only lists of words can be misplaced, the declared columns are a safe choice: should it be
+    wrong, some column refuses its words. Numbers would be misread in silence.
+    """
 
     def __init__(
         self,
@@ -120,11 +120,12 @@ class _Puzzle:
             if doubts := self._open(possible, declared):
                 log.warning("%s. They are taken for the declared ones.", self._refusal(doubts))
             return declared
-        if doubts := self._open(possible):
-            if not all(likely) or self._open(likely):
-                raise self._refusal(doubts)
-            log.warning("%s. They are taken for those that they fill.", self._refusal(doubts))
-        return self._placed(likely if all(likely) else possible)
+        if not (doubts := self._open(possible)):
+            return self._placed(possible)
+        if not all(likely) or self._open(likely):
+            raise self._refusal(doubts)
+        log.warning("%s. They are taken for those that they fill.", self._refusal(doubts))
+        return self._placed(likely)
 
     def _homes(self, *, likely: bool) -> list[list[int]]:
         """By list, its columns in any assignment that keeps their order and takes all `chosen`."""
@@ -157,16 +158,17 @@ class _Puzzle:
         return reached
 
     def _open(self, homes: list[list[int]], declared: Placement | None = None) -> str:
-        """In words, the first list whose column matters and is not known. Empty if none is."""
-        for number, (values, own) in enumerate(zip(self._lists, homes, strict=True)):
-            if declared:
-                own = sorted({*own, [*declared][number]})
-            if len(own) < 2 or values == _numerals(len(values)):
-                continue
-            if _are_words(values) and (declared or all(self._takes_both(n, homes) for n in own)):
-                continue
-            names = " or ".join(self._names[n] for n in own[:_MOST_NAMED])
-            return f"{', '.join(values[:3]):.100}{', ...' * (len(values) > 3)} may be {names}"
+        """In words, a list whose column matters and is not known. Empty if there is none."""
+        if declared:
+            homes = [sorted({*own, n}) for own, n in zip(homes, declared, strict=True)]
+        pairs = [pair for pair in zip(self._lists, homes, strict=True) if len(pair[1]) > 1]
+        if declared and all(_are_words(values) for values, _ in pairs):
+            return ""
+        for values, own in pairs:
+            takes_both = _are_words(values) and all(self._takes_both(n, homes) for n in own)
+            if values != _numerals(len(values)) and (declared or not takes_both):
+                names = " or ".join(self._names[n] for n in own[:_MOST_NAMED])
+                return f"{', '.join(values[:3]):.100}{', ...' * (len(values) > 3)} may be {names}"
         return ""
 
     def _takes_both(self, column: int, homes: list[list[int]]) -> bool:
@@ -174,7 +176,7 @@ class _Puzzle:
         lists = [values for values, own in zip(self._lists, homes, strict=True) if column in own]
         pairs = {(value, code) for values in lists for code, value in enumerate(values)}
         held = self._columns[column]
-        return (not held or held.is_categorical) and len(pairs) == len(dict(pairs))
+        return bool(held and held.is_categorical) and len(pairs) == len(dict(pairs))
 
     def _placed(self, homes: list[list[int]]) -> Placement:
         """A number in a column of words is a code."""

@@ -53,7 +53,8 @@ def rows_of(frame, scorer):
         if values := scorer.categories.get(column):
             codes = {value: code for code, value in enumerate(values)}
             other = stand_in if has_stand_ins(values) else str
-            own = [codes.get(text, codes.get(other(text))) for text in map(str, own)]
+            texts = (str(value).removesuffix(".0") for value in own)
+            own = [codes.get(text, codes.get(other(text))) for text in texts]
         columns.append(np.array(own, float))
     return np.column_stack(columns)
 

@@ -20,7 +20,7 @@ def probe_rows(
 
     The rows come twice, as float32 and as float64.
     """
-    homes, edges, steps = [np.arange(width)], [np.zeros(width)], [np.zeros(width)]
+    homes, edges, steps = [], [], []
     for model, own in zip(models, columns, strict=True):
         trees, categorical = model.trees, model.trees.categorical
         sets, categories = set_members(trees, trees.thresholds[categorical].astype(np.int64))
@@ -29,11 +29,14 @@ def probe_rows(
         steps += [np.zeros((~categorical).sum()), np.ones(len(categories))]
     home = np.concatenate(homes)
     order = np.argsort(home.astype(np.min_scalar_type(width)), kind="stable")
-    first = starts(np.bincount(home))
-    random = np.random.default_rng(0)
-    picks = order[random.integers(first[:-1], first[1:], (rows, width))]
+    used = np.flatnonzero(counts := np.bincount(home))
+    first, random = starts(counts[used]), np.random.default_rng(0)
+    picks = order[random.integers(first[:-1], first[1:], (rows, len(used)))]
     on, is_category = np.concatenate(edges)[picks], np.concatenate(steps)[picks]
-    return [_around(each, is_category, random) for each in (floor32(on), on)]
+    narrow, wide = np.zeros((rows, width), np.float32), np.zeros((rows, width))
+    narrow[:, used] = _around(floor32(on), is_category, random)
+    wide[:, used] = _around(on, is_category, random)
+    return [narrow, wide]
 
 
 def _around(on: Array, is_category: Array, random: np.random.Generator) -> Array:

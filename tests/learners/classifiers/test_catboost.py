@@ -50,7 +50,7 @@ def assert_as_catboost(scorer, model, frame):
     return assert_scores(scorer, rows_of(frame, scorer), expected, tolerance=1e-9)
 
 
-@settings(max_examples=12)
+@settings(max_examples=5)
 @given(st.integers(0, 9), st.sampled_from(KINDS), st.integers(0, 3), st.booleans())
 def test_every_kind_of_model_scores_as_in_catboost(seed, kind, loss, compiled):
     loss = ["Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll"][loss]

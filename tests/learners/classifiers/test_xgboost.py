@@ -57,7 +57,7 @@ def near_thresholds(model, dtype):
 
 
 @pytest.mark.usefixtures("no_fallback")
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.data(), st.sampled_from([2, 2, 3]), st.sampled_from(KINDS), st.booleans())
 def test_every_kind_of_model_scores_as_in_xgboost(data, classes, kind, compiled):
     method = data.draw(

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -5,6 +7,7 @@ from learners.classifiers.scorer import load_scorer
 from learners.reasons.conditions import LeafTrees, Paths, joined
 from learners.reasons.values import number_text
 from tests.support.models import CATEGORY_COLUMNS, examples, saved, trained
+from tests.support.other_models import xgboost_classifier
 from tests.support.reasons import meets, payment_models, payments
 
 NAMES = list("abcdef")
@@ -47,6 +50,23 @@ def test_a_condition_holds_for_exactly_the_rows_that_its_text_describes(tmp_path
         if settled[-1] and rows.any():
             assert (rows == meets(paths.trees.text(condition), features, NAMES, [])).all()
     assert 0 < sum(settled) < len(settled)
+
+
+def test_conditions_of_xgboost_say_where_missing_categories_go(tmp_path):
+    features, labels = examples()
+    model = xgboost_classifier(feature_types=[*"qqqqcc"]).fit(features, labels)
+    model.get_booster().feature_names = NAMES
+    model.save_model(tmp_path / "a.json")
+    paths = paths_of(tmp_path, features)
+    conditions = [*map(paths.trees.condition, range(len(paths.trees.tree)))]
+    texts = [*map(paths.trees.text, conditions)]
+    assert any("f is missing" in text for text in texts)
+    for condition, text in zip(conditions, texts, strict=True):
+        # A missing category meets only a condition that says so.
+        excluded = (
+            np.isnan(features[:, 5]) & bool(re.search(r"\bf ", text)) & ("f is missing" not in text)
+        )
+        assert (paths.meeting(condition) == meets(text, features, NAMES, []) & ~excluded).all()
 
 
 def test_conditions_tell_apart_what_only_float64_does(tmp_path):

@@ -2,10 +2,18 @@ import re
 
 import numpy as np
 import pytest
+import xgboost
 
 from learners.classifiers.scorer import load_scorer
 from learners.reasons.contributions import Attribution
 from tests.support.models import CATEGORY_COLUMNS, examples, saved, trained
+from tests.support.other_models import (
+    WORDS,
+    catboost_classifier,
+    payments,
+    rows_of,
+    xgboost_classifier,
+)
 
 FOREST = {"boosting": "rf", "bagging_fraction": 0.7, "bagging_freq": 1}
 NAMES = list("abcdef")
@@ -45,6 +53,28 @@ def test_one_model_keeps_the_proportions_of_lightgbms_own(tmp_path):
     own = model.predict(features[:1], pred_contrib=True)[0, :-1]
     found = split(saved(tmp_path, a=model), features[0])[0].by_feature
     assert found / found.sum() == pytest.approx(own / own.sum())
+
+
+@pytest.mark.parametrize("options", [{}, {"gamma": 20}], ids=str)
+def test_an_xgboost_model_keeps_the_proportions_of_xgboosts_own(tmp_path, options):
+    features, labels = examples()
+    types = {"feature_types": [*"qqqqcc"], "enable_categorical": True}
+    model = xgboost_classifier(n_estimators=12, **types, **options).fit(features, labels)
+    model.save_model(tmp_path / "a.ubj")
+    own = model.get_booster().predict(xgboost.DMatrix(features, **types), pred_contribs=True)
+    for row, shares in zip(features[:12], own[:, :-1], strict=False):
+        found = split(tmp_path, row)[0].by_feature
+        assert found / abs(found).sum() == pytest.approx(shares / abs(shares).sum(), abs=1e-4)
+
+
+def test_catboosts_statistics_are_credited_to_their_categories(tmp_path):
+    frame, _ = payments()
+    labels = np.searchsorted(["c", "g"], frame.shop)
+    model = catboost_classifier(cat_features=WORDS, depth=2).fit(frame, labels)
+    model.save_model(tmp_path / "a.json", format="json")
+    found, score = split(tmp_path, rows_of(frame[labels == 2], load_scorer(tmp_path))[0], 2)
+    assert found.typical + found.by_feature.sum() == pytest.approx(score, abs=1e-5)
+    assert found.by_feature[1] == pytest.approx(score - found.typical, rel=0.1)
 
 
 def test_models_with_their_own_layouts_credit_the_same_feature(tmp_path):
