@@ -68,7 +68,8 @@ class Processor:
         for group in outcomes:
             self._baseline_log.add(group)
         counts = counters.by_name()
-        suspects = scored.labels.keys if without_event(counts) > early else []
+        astray = without_event(counts) > early and not self.setup.engine.matches_by_id
+        suspects = scored.labels.keys if astray else []
         self._losses.note_keys(suspects, self.engine.keys, counts["keys_dropped"] > 0)
 
         offsets = batch.events.offsets[rows], batch.label_offsets[rows]

@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from flows.codecs.decoding import identity_of
-from flows.codecs.mapping import Translator, event_translator, in_our_format, label_translator
+from flows.codecs.mapping.events import event_translator
+from flows.codecs.mapping.labels import label_translator
+from flows.codecs.mapping.translator import Translator, in_our_format
 from flows.errors import JobError
 from flows.kafka.broker import Broker
 from flows.settings.setup import Setup
@@ -42,12 +44,19 @@ def open_broker(setup: Setup, state: StateFolder, checkpoints: Mapping[int, Chec
         if not is_open or state.exists() or not (reason := _why_sampled(broker, setup)):
             return broker
         broker.close()
-    if missing := [topic for topic in settings.label_topics if topic not in counts]:
-        create_topics(kafka, missing, 1)
-    if not partition_counts(kafka, [settings.relay_topic]):
-        create_topics(kafka, [settings.relay_topic], 1, {"cleanup.policy": "delete"})
+    ensure_relay_topics(settings)
     log.info("Labels come through %s, since %s.", settings.relay_topic, reason)
     return Broker(settings, relayed=True)
+
+
+def ensure_relay_topics(settings: Settings) -> None:
+    kafka, relay = settings.kafka, settings.relay_topic
+    counts = partition_counts(kafka, [*settings.label_topics, relay])
+    if missing := [topic for topic in settings.label_topics if topic not in counts]:
+        log.warning("%s did not exist, and is created.", ", ".join(missing))
+        create_topics(kafka, missing, 1)
+    if relay not in counts:
+        create_topics(kafka, [relay], 1, {"cleanup.policy": "delete"})
 
 
 def sample(broker: Broker, topic: str, translator: Translator | None) -> Sample:

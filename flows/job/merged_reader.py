@@ -6,7 +6,8 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from flows.codecs.mapping import event_translator, label_translator
+from flows.codecs.mapping.events import event_translator
+from flows.codecs.mapping.labels import label_translator
 from flows.job.merging import as_recorded, before_time, by_time
 from flows.job.topic_buffer import TopicBuffer
 from flows.kafka.reader import Reader

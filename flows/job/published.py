@@ -6,7 +6,8 @@ import msgspec
 from confluent_kafka import Message
 
 from flows.codecs.decoding import identity_of
-from flows.codecs.mapping import EventTranslator, in_our_format
+from flows.codecs.mapping.events import EventTranslator
+from flows.codecs.mapping.translator import in_our_format
 from flows.codecs.outputs import OutputDecoder
 from flows.kafka.broker import Broker
 from flows.messages import Offsets, Versions

@@ -12,7 +12,7 @@ import msgspec
 import numpy as np
 
 from flows.codecs.codec import Decoded, Messages
-from flows.codecs.mapping import label_translator
+from flows.codecs.mapping.labels import label_translator
 from flows.errors import JobError
 from flows.job.gaps import source_gaps
 from flows.job.merging import AT_ONCE

@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from msgspec.structs import replace
 
 from flows.job.gaps import Gap, gaps_at, source_gaps
+from flows.job.label_route import ensure_relay_topics
 from flows.job.published import Published, Recorded
 from flows.job.relay import relayed_offsets
 from flows.kafka.broker import Broker
@@ -38,6 +39,8 @@ def skip_ahead(
         for number in range(identity.partitions):
             stack.enter_context(lock(state.partition(number)))
         checkpoints = state.checkpoints()
+        if any(one.position.relay for one in checkpoints.values()):
+            ensure_relay_topics(settings)
         brokers = {
             relayed: stack.enter_context(closing(Broker(replace(settings, topics=topics), relayed)))
             for relayed in {bool(one.position.relay) for one in checkpoints.values()}

@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from flows.codecs.decoding import classifiers_behind
-from flows.codecs.mapping import event_translator
+from flows.codecs.mapping.events import event_translator
 from flows.codecs.schemas.output import output_writers
 from flows.errors import JobError
 from flows.job import descriptors

@@ -7,7 +7,8 @@ from confluent_kafka import Message
 
 from flows.codecs.codec import Decoded
 from flows.codecs.decoding import Rejection
-from flows.codecs.mapping import Decode, Translator, decode_translated
+from flows.codecs.mapping.batches import Decode, decode_translated
+from flows.codecs.mapping.translator import Translator
 from flows.codecs.schemas import RegistryUnavailable
 from flows.job.merging import LOOKAHEAD, are_live, beside_live_traffic, merge_times
 from flows.job.outage import RegistryOutage

@@ -10,10 +10,16 @@ import msgspec
 from confluent_kafka import Message
 
 from flows.codecs.outputs import OutputDecoder
+from flows.errors import JobError
 from flows.kafka.consumer import offset_of
-from flows.kafka.reader import Reader
+from flows.kafka.reader import Reader, skip_advice
 from flows.state.position import SourceOffsets
 from producers.kafka.settings import KafkaSettings
+
+_FOREIGN = (
+    "something else has written to the relay topic; stop it, name a new one in relay.topic, and "
+    + skip_advice()
+)
 
 
 class Mark(msgspec.Struct):
@@ -39,8 +45,11 @@ class Origin(NamedTuple):
 
     @classmethod
     def of(cls, key: bytes) -> "Origin":
-        topic, *numbers = key.decode().split(":")
-        return cls(topic, *map(int, numbers))
+        try:
+            topic, partition, offset, timestamp = key.decode().split(":")
+            return cls(topic, int(partition), int(offset), int(timestamp))
+        except ValueError:
+            raise JobError(_FOREIGN) from None
 
 
 MARKS = OutputDecoder(Mark)
@@ -61,7 +70,10 @@ class RelayReader(Reader):
         return self._caught_up and super().has_reached(high)
 
     def timestamp_of(self, message: Message) -> int:
-        return int((message.key() or b"").rpartition(b":")[2])
+        try:
+            return int((message.key() or b"").rpartition(b":")[2])
+        except ValueError:
+            raise JobError(_FOREIGN) from None
 
     def _poll(self, most: int, seconds: float) -> list[Message]:
         records = super()._poll(most, seconds)

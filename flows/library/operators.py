@@ -15,7 +15,9 @@ from bytewax.dataflow import Stream, operator
 from bytewax.operators import StatefulBatchLogic
 
 from flows.codecs.decoding import identity_of, is_label
-from flows.codecs.mapping import LabelTranslator, Translation, event_translator
+from flows.codecs.mapping.events import event_translator
+from flows.codecs.mapping.labels import LabelTranslator
+from flows.codecs.mapping.translator import Translation
 from flows.errors import JobError
 from flows.library.options import (
     IN_MEMORY,

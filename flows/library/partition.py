@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from flows.codecs.codec import FILTERED, Decoded, Output
 from flows.codecs.decoding import Rejection, classifiers_behind
-from flows.codecs.mapping import Decode, Translation, decode_translated
+from flows.codecs.mapping.batches import Decode, decode_translated
+from flows.codecs.mapping.translator import Translation
 from flows.lineup.changes import swapped
 from flows.lineup.local import LocalReviewer
 from flows.lineup.resuming import start_warm

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from flows.codecs.decoding import Decoder
-from flows.codecs.mapping import event_translator
+from flows.codecs.mapping.events import event_translator
 from flows.codecs.outputs import Decision
 from flows.errors import JobError
 from flows.lineup.resuming import KeptModels

@@ -13,7 +13,8 @@ from flows.codecs.codec import FILTERED
 from flows.codecs.control import decode_report
 from flows.codecs.decoding import Decoder
 from flows.codecs.encoding import Encoder
-from flows.codecs.mapping import decode_translated, event_translator
+from flows.codecs.mapping.batches import decode_translated
+from flows.codecs.mapping.events import event_translator
 from flows.job.peers import lineage_of
 from learners.engine.config import Secrets
 from learners.engine.engine import Engine

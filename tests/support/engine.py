@@ -46,7 +46,7 @@ class Harness:
 
     def __init__(self, folder, secrets=SECRETS, saved=None, **tables):
         self.folder, self._secrets = folder, secrets
-        self.decisions, self.outcomes = [], []
+        self.decisions, self.outcomes, self.broadcast = [], [], False
         self._open(setup_from(**tables), saved)
 
     @property
@@ -109,6 +109,7 @@ class Harness:
         events, bad_events = self._decoder.events(list(texts[kinds]), lambda row: 0)
         labels, bad_labels = self._decoder.labels(list(texts[~kinds]), lambda row: 0)
         assert not bad_events | bad_labels, bad_events | bad_labels
+        labels = labels._replace(broadcast=np.full(len(labels.ids), self.broadcast))
         steps = steps_from((~kinds).cumsum()[kinds], len(labels.ids))
         batch = ScoredBatch(events, self.setup.score(events), labels, steps)
         made, outcomes = self.engine.process(batch)

@@ -12,14 +12,10 @@ from confluent_kafka import Message
 from flows.amounts import refusals
 from flows.codecs.codec import FILTERED
 from flows.codecs.decoding import Decoder, Rejection, classifiers_behind, rejection_of
-from flows.codecs.mapping import (
-    Decode,
-    Translation,
-    Translator,
-    decode_translated,
-    event_translator,
-    label_translator,
-)
+from flows.codecs.mapping.batches import Decode, decode_translated
+from flows.codecs.mapping.events import event_translator
+from flows.codecs.mapping.labels import label_translator
+from flows.codecs.mapping.translator import Translation, Translator
 from flows.kafka.consumer import Partition, offset_of
 from flows.kafka.topic_reader import TopicReader
 from flows.losses import UNKNOWN_BASELINE

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from confluent_kafka import Message
 
 from flows.codecs.features import Unusable
-from flows.codecs.paths import as_text
+from flows.codecs.mapping.paths import as_text
 from flows.codecs.schemas import document_reader
 from flows.codecs.schemas.reading import PREFIX_BYTES, catalog_of
 from flows.operations.proposal.fields import Document, Fields

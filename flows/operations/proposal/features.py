@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
-from flows.codecs.paths import steps_of
+from flows.codecs.mapping.paths import steps_of
 from flows.operations.proposal.draft import Draft, listed, rivalry
 from flows.operations.proposal.fields import Fields, name_of, path_of, words_of
 from flows.settings.mapping import Condition

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
-from flows.codecs.paths import as_text, getter, predicate, steps_of, unpacked
+from flows.codecs.mapping.paths import as_text, getter, predicate, steps_of, unpacked
 from flows.settings.mapping import Condition
 
 MOST = 0.95

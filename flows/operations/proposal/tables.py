@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from operator import eq
 
-from flows.codecs.paths import steps_of
+from flows.codecs.mapping.paths import steps_of
 from flows.operations.proposal.draft import Draft, listed
 from flows.operations.proposal.envelopes import unwrapped
 from flows.operations.proposal.features import (

@@ -8,7 +8,7 @@ from functools import partial
 from statistics import median_low
 from typing import Any, NamedTuple
 
-from flows.codecs.mapped_times import TimeReader
+from flows.codecs.mapping.times import TimeReader
 from flows.operations.proposal.draft import Draft, listed, rivalry
 from flows.operations.proposal.fields import Document, Fields, name_of, words_of
 from flows.settings.mapping import MessageMapping

@@ -1,6 +1,6 @@
 """What a topic's messages say that their events were."""
 
-from flows.codecs.paths import comparable
+from flows.codecs.mapping.paths import comparable
 from flows.operations.proposal.draft import Draft, listed, rivalry
 from flows.operations.proposal.fields import Fields, name_of, words_of
 from flows.settings.vocabulary import Vocabulary

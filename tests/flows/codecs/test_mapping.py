@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 
 from flows.codecs.attachments import MAX_BYTES, fields_in, headers_in
 from flows.codecs.decoding import Decoder
-from flows.codecs.mapping import LabelTranslator, decode_translated, event_translator
-from flows.codecs.paths import getter
+from flows.codecs.mapping.batches import decode_translated
+from flows.codecs.mapping.events import event_translator
+from flows.codecs.mapping.labels import LabelTranslator
+from flows.codecs.mapping.paths import getter
 from flows.errors import JobError
 from flows.settings.loading import load_settings
 from flows.settings.setup import load_setup

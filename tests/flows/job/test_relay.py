@@ -160,3 +160,18 @@ def test_a_new_state_that_takes_over_relays_no_label_again(deploy, tmp_path):
     job.run_to_end("--take-over", "--state", tmp_path / "new")
     assert [one["id"] for one in job.read("outcomes")] == ["a", "c"]
     assert sum(bool(one.key) for one in read_topic(job.kafka, relay_topic(job))) == 2
+
+
+@pytest.mark.slow
+def test_a_stranger_s_record_in_the_relay_topic_is_named_with_a_way_on(deploy):
+    job = deploy(2, 1)
+    job.send([event("a")])
+    job.run_to_end()
+    job.produce(relay_topic(job), b"{}", "stranger")
+    job.send([label("a", 1, 1)])
+    advice = job.refusal()
+    assert "relay.topic" in advice
+    job.variables["BOLTZFLOW_RELAY_TOPIC"] = f"{relay_topic(job)}-2"
+    job.follow(advice)
+    job.run_to_end()
+    assert [one["id"] for one in job.read("outcomes")] == ["a"]

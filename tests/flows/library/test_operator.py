@@ -183,3 +183,27 @@ def test_a_restart_with_other_models_keeps_the_earlier_while_their_folder_stays(
     shutil.rmtree(old)
     assert "model_weights" not in through_operator(resumed(new, snapshot), messages[3000:3004])[0]
     assert "goes on without the models that it had" in caplog.text
+
+
+def test_mapped_events_meet_labels_of_two_streams_by_id_alone():
+    config = {"events": {"id": "row.txn", "key": "row.shop", "pass_through": ["order"]}}
+    config["labels"] = [{"id": "txn", "value": 1}, {"topic": "verdicts", "label": "said"}]
+    events = [{"order": n, "row": {"txn": n, "shop": f"s{n}", "scores": 0.4}} for n in range(9)]
+    chargebacks, verdicts = [{"txn": n} for n in range(4)], [{"id": 8, "said": s} for s in (0, "?")]
+    flow, found = Dataflow("own"), ([], [])
+    first, *labels = (
+        op.input(f"in{place}", flow, Source(items))
+        for place, items in enumerate((events, chargebacks, verdicts))
+    )
+    with pytest.raises(InputError, match="2 stream"):
+        decide("refused", first, labels[0], config=config)
+    out = decide("decide", first, labels, config=config)
+    for place, stream in enumerate((out.outcomes, out.dead_letters)):
+        op.output(f"out{place}", stream, Sink(found[place]))
+    run_main(flow)
+    assert sorted((one.key, one.label, one.pass_through["order"]) for one in found[0]) == [
+        (f"s{n}", "0" if n == 8 else "1", n) for n in (0, 1, 2, 3, 8)
+    ]
+    assert [(one.kind, json.loads(one.message)) for one in found[1]] == [
+        ("unknown_label", verdicts[1])
+    ]

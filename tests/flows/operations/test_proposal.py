@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flows.codecs.mapping import EventTranslator, LabelTranslator
+from flows.codecs.mapping.events import EventTranslator
+from flows.codecs.mapping.labels import LabelTranslator
 from flows.operations.proposal.documents import UnknownFormat, read_documents
 from flows.operations.proposal.draft import Draft, toml
 from flows.operations.proposal.ids import look_alike

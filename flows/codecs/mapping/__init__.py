@@ -1,0 +1,1 @@
+"""Other people's messages as our own, which the one `Decoder` then reads."""
