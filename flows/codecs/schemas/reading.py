@@ -1,8 +1,6 @@
 """A message is a zero byte, four bytes of schema id, and a body that this schema describes."""
 
-import math
 import threading
-import time
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -10,8 +8,9 @@ from types import ModuleType
 from typing import Any
 
 from flows.codecs.features import Unusable
-from flows.codecs.schemas.client import Format, RegistryClient, RegistryUnavailable, Schema
+from flows.codecs.schemas.client import Format, RegistryClient, Schema
 from flows.codecs.schemas.json_schema import read_json
+from flows.codecs.schemas.unknown_ids import UnknownIds
 from flows.errors import JobError
 from flows.settings.registry import RegistrySettings
 
@@ -21,9 +20,6 @@ PREFIX_BYTES = 5
 _NAMES = {"avro": "Avro", "protobuf": "Protobuf", "json": "JSON"}
 _MODULES = {"avro": "avro", "protobuf": "protobuf", "json": "json_schema"}
 _MOST_REFERENCES = 500
-_MOST_UNKNOWN = 100_000
-_UNKNOWN_SECONDS = 1.0
-_UNKNOWN_AT_ONCE, _UNKNOWN_PER_SECOND = 500, 50
 
 
 def document_reader(format: Format, registry: RegistrySettings) -> Reader:
@@ -73,7 +69,7 @@ class Catalog:
         self._schemas: dict[int, tuple[Schema, dict[str, str]]] = {}
         self._readers: dict[int, Reader | str] = {}
         """Or why there is none."""
-        self._unknown = _UnknownIds()
+        self._unknown = UnknownIds()
 
     def format_of(self, schema_id: int) -> str:
         if schema_id not in self._schemas:
@@ -117,38 +113,6 @@ class Catalog:
             imported[reference.name] = other.text
             waiting += other.references or ()
         return schema, imported
-
-
-class _UnknownIds:
-    """Keeps bad ids from flooding the registry. No id is refused unless the registry denied it.
-
-    Denials are soon forgotten, since the registry may give the id to its next schema.
-    """
-
-    def __init__(self) -> None:
-        self._reasons: dict[int, str] = {}
-        self._forget_at = self._paid_until = 0.0
-
-    def check(self, schema_id: int) -> None:
-        """Returns if the registry is to be asked."""
-        now = time.monotonic()
-        if now > self._forget_at or len(self._reasons) > _MOST_UNKNOWN:
-            self._reasons.clear()
-        if reason := self._reasons.get(schema_id):
-            raise Unusable("unknown_schema", reason)
-        if self._paid_until - now > _UNKNOWN_AT_ONCE / _UNKNOWN_PER_SECOND:
-            # The same messages will be tried again, and must get further each time.
-            self._forget_at = math.inf
-            raise RegistryUnavailable(
-                "many messages name schemas that the schema registry does not have, so it is "
-                f"asked about only {_UNKNOWN_PER_SECOND} a second"
-            )
-
-    def add(self, schema_id: int, reason: str) -> Unusable:
-        now = time.monotonic()
-        self._reasons[schema_id], self._forget_at = reason, now + _UNKNOWN_SECONDS
-        self._paid_until = max(self._paid_until, now) + 1 / _UNKNOWN_PER_SECOND
-        return Unusable("unknown_schema", reason)
 
 
 catalog_of = cache(Catalog)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from flows.codecs.features import Unusable
-from flows.codecs.schemas import RegistryUnavailable, document_reader, reading
+from flows.codecs.schemas import RegistryUnavailable, document_reader, unknown_ids
 from flows.codecs.schemas.client import patiently
 from flows.errors import JobError
 from flows.settings.loading import load_settings
@@ -25,7 +25,7 @@ def avro_reader(url, **settings):
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=1e6, monotonic=lambda: clock.now)
-    monkeypatch.setattr(reading, "time", clock)
+    monkeypatch.setattr(unknown_ids, "time", clock)
     return clock
 
 
@@ -84,37 +84,50 @@ def test_a_silent_registry_is_given_up_and_the_next_address_is_tried(mock):
         assert patiently(lambda: read(SEVEN), "1m") == 7
 
 
-def test_a_denied_id_is_asked_about_once_a_second(mock, clock):
+@pytest.mark.parametrize(("count", "requests", "seconds"), [(3, 3, 0), (1000, 6, 0.3)])
+def test_a_denied_id_is_asked_about_again_but_not_often(mock, clock, count, requests, seconds):
     read = avro_reader(mock.url)
-    for _ in range(100):
+    for _ in range(count):
         with pytest.raises(Unusable):
             read(SEVEN)
-    assert len(mock.requests) == 1
+    assert len(mock.requests) == requests
     mock.add('"long"')
-    clock.now += 1.1
+    clock.now += seconds
     assert read(SEVEN) == 7
 
 
-def test_a_flood_of_ids_is_slowed_down_and_spoils_no_good_message(mock, clock, monkeypatch):
-    monkeypatch.setattr(reading, "_UNKNOWN_AT_ONCE", 20)
+def verdict(read, message):
+    try:
+        return read(message)
+    except Unusable as error:
+        return error.kind
+
+
+def test_a_stream_of_one_bad_id_does_not_keep_another_denied(mock, clock):
+    read = avro_reader(mock.url)
+    assert verdict(read, SEVEN) == "unknown_schema"
+    mock.add('"long"')
+    for _ in range(200):
+        clock.now += 0.01
+        verdict(read, framed(9, b""))
+    assert read(SEVEN) == 7
+
+
+@pytest.mark.parametrize("pause", [1, 60])
+def test_a_flood_of_ids_is_slowed_down_and_spoils_no_good_message(mock, clock, monkeypatch, pause):
+    monkeypatch.setattr(unknown_ids, "_NEW_PER_SECOND", 5)
     mock.add('"long"')
     read, waits = avro_reader(mock.url), 0
-
-    def verdict(message):
-        try:
-            return read(message)
-        except Unusable as error:
-            return error.kind
-
+    messages = [*(framed(n, b"") for n in range(2, 92)), SEVEN]
     while True:
         try:
-            verdicts = list(map(verdict, [*(framed(n, b"") for n in range(2, 92)), SEVEN]))
+            verdicts = [verdict(read, message) for message in messages]
             break
         except RegistryUnavailable:
-            clock.now, waits = clock.now + 60, waits + 1
+            clock.now, waits = clock.now + pause, waits + 1
             assert waits < 10
     assert verdicts == ["unknown_schema"] * 90 + [7]
-    assert (waits, len(mock.requests)) == (4, 91)
+    assert len(mock.requests) <= 52 + 5 * min(pause, 11) * waits
 
 
 @pytest.mark.parametrize("schema", ["{", '"Lost"', '{"type": "record"}', "[" * 10**5], ids=range(4))
