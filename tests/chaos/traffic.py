@@ -11,7 +11,7 @@ from confluent_kafka import KafkaException, Producer
 from producers.messages.times import now
 from tests.support.engine import DAY, is_event
 from tests.support.jobs import PATIENCE
-from tests.support.traffic import as_payments, messy_stream, tidy_stream
+from tests.support.traffic import KEYS, as_payments, messy_stream, tidy_stream
 
 ABORTED = "aborted"
 """Begins the ids that only aborted transactions have."""
@@ -19,6 +19,9 @@ LIVE = "live"
 """Begins the ids of events dated now."""
 TRACE = "traceparent"
 """The header that has each message's id."""
+
+MERCHANTS = [f"shop-{number}" for number in range(24)]
+"""Enough to reach each of six partitions."""
 
 _LAP_EVENTS, _BACKFILL_EVENTS = 2000, 2000
 _STEP = 10
@@ -30,7 +33,7 @@ class Traffic:
 
     def __init__(self, job, seed, theirs=None):
         """With `theirs`, in the formats of those `TheirTopics`."""
-        self.theirs = theirs
+        self.theirs, self._keys = theirs, MERCHANTS if theirs else KEYS
         self._job, self._seed, self._chance = job, seed, random.Random(seed)
         self._done, self._backfills = threading.Event(), itertools.count()
         self._transactions = queue.Queue(4)
@@ -78,7 +81,9 @@ class Traffic:
         """Labels are held back at random, so that no two runs would interleave them alike."""
         chance, held, together = self._chance, [], []
         for lap in itertools.count():
-            stream = messy_stream(_LAP_EVENTS, self._seed + lap, step=_STEP, features=True)
+            stream = messy_stream(
+                _LAP_EVENTS, self._seed + lap, step=_STEP, keys=self._keys, features=True
+            )
             for number, message in enumerate(as_payments(stream, lap)):
                 dated = message | {"time": now() - chance.randrange(50)}
                 record = _named(dated, f"{LIVE}{lap}")

@@ -9,6 +9,9 @@ import numpy as np
 from flows import messages
 from flows.codecs.decoding import Decoder
 from flows.codecs.encoding import Encoder
+from flows.codecs.mapping.batches import decode_translated
+from flows.codecs.mapping.events import event_translator
+from flows.codecs.mapping.labels import label_translator
 from learners.engine.engine import Engine
 from learners.engine.inputs import ScoredBatch, selected, steps_from
 from learners.engine.scoring import are_numbers
@@ -30,6 +33,13 @@ _JOBS = {
     "categories": ("categories", {"ledger": {"assume_label": "0", "assume_after": "5s"}}),
     "linear": ("linear", {"learner": {"name": "boltzmann", "context": "bins"}, "guards": _GUARDS}),
     "classes": ("classes", {"feedback": {"kind": "selective", "audit": 0.5}}),
+    "mapped": (
+        "categories",
+        {
+            "events": {"key": "key", "features": "features", "pass_through": ["context", "time"]},
+            "labels": [{"values": {"yes": 1}, "where": {"version": ["", 1]}}],
+        },
+    ),
     "bandit": (None, {"feedback": {"kind": "bandit"}, "learner": {"name": "exp4s"}}),
 }
 
@@ -39,7 +49,7 @@ class Messages:
         texts, self._setups = model_texts(), {}
         for job, (model, tables) in _JOBS.items():
             if model:
-                (folder / model).mkdir()
+                (folder / model).mkdir(exist_ok=True)
                 (folder / model / "model.txt").write_bytes(texts[model])
                 tables = tables | {"models": {"path": str(folder / model)}}
             decisions = {"contexts": ["eu"], "fallback": "0" if job == "classes" else "allow"}
@@ -75,8 +85,9 @@ class Messages:
 def play(setup, engine, event_texts, label_texts):
     """Every event gets a decision or a reason, and all output reads back as its message."""
     encoder = Encoder(setup, "job", 0)
-    events, bad_events = Decoder(setup).events(event_texts, lambda row: _NOW)
-    labels, bad_labels = Decoder(setup).labels(label_texts, lambda row: _NOW)
+    events, bad_events = _decoded(Decoder(setup).events, event_translator(setup), event_texts)
+    translator = label_translator(setup.settings, "labels")
+    labels, bad_labels = _decoded(Decoder(setup).labels, translator, label_texts)
     written = [
         encoder.fallback(events, row, 0, 0)
         for row, why in bad_events.items()
@@ -101,6 +112,12 @@ def play(setup, engine, event_texts, label_texts):
     for text in outcome_texts:
         msgspec.json.decode(text, type=messages.Outcome)
     return [*decisions, *outcome_texts]
+
+
+def _decoded(decode, translator, texts):
+    if not translator:
+        return decode(texts, lambda row: _NOW)
+    return decode_translated(decode, translator.noun, [*map(translator, texts)], lambda row: _NOW)
 
 
 def _without(columns, rejections):
