@@ -12,7 +12,9 @@ from numba import uint64
 
 from learners.arrays import Array, Floats, Floats32, Ints
 from learners.classifiers.trees import starts
-from learners.compiled import compiled
+from learners.compiled import compiled, step
+
+_ROWS = 32
 
 
 class Edges(NamedTuple):
@@ -38,21 +40,32 @@ def rank_thresholds(channel: Ints, thresholds: Floats, channels: int) -> tuple[E
 def rank_rows(edges: Edges, columns: Array, zeros: Floats32, features: Floats) -> Floats32:
     """[row, channel]. A category is only rounded towards zero."""
     ranks = np.empty((len(features), len(columns)), np.float32)
-    for row in range(len(features)):
+    values, below = np.empty(_ROWS), np.empty(_ROWS, np.int64)
+    for top in range(0, len(features), _ROWS):
+        rows = min(_ROWS, len(features) - top)
         for channel in range(len(columns)):
-            value = features[row, columns[channel]]
-            if channel >= len(edges.negatives) or np.isnan(value):
-                ranks[row, channel] = np.trunc(value)
-            elif abs(value) <= zeros[channel]:
-                ranks[row, channel] = 0
-            else:
-                first = below = edges.starts[channel]
-                size = edges.starts[channel + 1] - first
-                # A binary search whose only branch does not depend on the value.
-                while size > 1:
-                    half = size >> 1
-                    below += half * (edges.values[uint64(below + half - 1)] < value)
-                    size -= half
-                below += edges.values[uint64(below)] < value
-                ranks[row, channel] = below - first - edges.negatives[channel] - 0.5
+            for row in range(rows):
+                values[row] = features[top + row, columns[channel]]
+            if channel >= len(edges.negatives):
+                for row in range(rows):
+                    ranks[top + row, channel] = np.trunc(values[row])
+                continue
+            first, end = edges.starts[channel], edges.starts[channel + 1]
+            _search(edges.values, first, end - first, values, rows, below)
+            for row in range(rows):
+                rank = below[row] - first - edges.negatives[channel] - 0.5
+                rank = 0.0 if abs(values[row]) <= zeros[channel] else rank
+                ranks[top + row, channel] = np.nan if np.isnan(values[row]) else rank
     return ranks
+
+
+@step
+def _search(edges: Floats, first: int, size: int, values: Floats, rows: int, below: Ints) -> None:
+    """Binary searches in lockstep and without branches, so that the processor overlaps them."""
+    for row in range(rows):
+        below[row] = first
+    while size:
+        half = max(size >> 1, 1)
+        for row in range(rows):
+            below[row] += half * (edges[uint64(below[row] + half - 1)] < values[row])
+        size -= half
