@@ -22,6 +22,7 @@ from learners.classifiers.pandas_categories import with_categories_placed
 from learners.errors import LearnerError
 
 CLASSES_FILE, CATEGORIES_FILE = LISTINGS = "classes.json", "categories.json"
+_OUR_FILES = (*LISTINGS, "checksums.json")
 _ALWAYS_MODELS = (".ubj", ".xgb", ".cbm", ".cb")
 _MAYBE_MODELS = (".lgb", ".model", ".bst", ".bin", ".json")
 
@@ -95,11 +96,10 @@ def models_version(files: Mapping[str, bytes]) -> str:
 
 def parse_file(path: Path, files: Mapping[str, bytes], name: str) -> ModelFile:
     """One of the `files` that were read from `path`."""
-    classes = _listed(path, files, CLASSES_FILE, list[str | int], "list of class names") or ()
     kind, wanted = dict[str, list[str | int]], "object that lists each feature's values"
     by_feature = _listed(path, files, CATEGORIES_FILE, kind, wanted) or {}
     categories = {feature: [*map(str, values)] for feature, values in by_feature.items()}
-    listings = Listings(tuple(map(str, classes)), categories)
+    listings = Listings(_listed_classes(path, files), categories)
     return parse_model(_beside(path, name), files[name], listings)
 
 
@@ -112,13 +112,17 @@ def class_names(
         raise LearnerError(f"{named[0].name} and {other.name} name their classes differently")
     if CLASSES_FILE not in files:
         return named[0].class_names if named else None
-    listed = _listed(path, files, CLASSES_FILE, list[str | int], "list of class names")
-    if not len(names := tuple(map(str, listed))) == len({*names}) == models[0].classes:
+    if not len(names := _listed_classes(path, files)) == len({*names}) == models[0].classes:
         raise LearnerError(
             f"{_beside(path, CLASSES_FILE)} must list {models[0].classes} different names, "
             "one for each class"
         )
     return names
+
+
+def _listed_classes(path: Path, files: Mapping[str, bytes]) -> tuple[str, ...]:
+    names = _listed(path, files, CLASSES_FILE, list[str | int], "list of class names")
+    return tuple(map(str, names or ()))
 
 
 def _listed(path: Path, files: Mapping[str, bytes], name: str, kind: Any, wanted: str) -> Any:
@@ -134,11 +138,8 @@ def _beside(path: Path, name: str) -> Path:
 
 def _models_in(folder: Path) -> dict[str, bytes]:
     paths = model_paths(folder)
-    others = [
-        path for path in _with_suffix(folder, (*PICKLES, *_MAYBE_MODELS)) if path not in paths
-    ]
-    others.sort(key=lambda path: path.suffix.lower() not in PICKLES)
-    others = [path for path in others if path.name not in (*LISTINGS, "checksums.json")]
+    others = [*_with_suffix(folder, PICKLES), *_with_suffix(folder, _MAYBE_MODELS)]
+    others = [path for path in others if path not in paths and path.name not in _OUR_FILES]
     if others and not paths:
         raise LearnerError(why_no_model(others[0], _head(others[0])))
     if not paths:

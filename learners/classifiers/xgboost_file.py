@@ -66,7 +66,7 @@ class _Categories(Struct):
 
 
 class _Forest(Struct):
-    num_parallel_tree: _Count | None = None
+    num_parallel_tree: _Count = 1
 
 
 class _Model(Struct):
@@ -97,7 +97,7 @@ class _Objective(Struct):
 
 class _Attributes(Struct):
     best_iteration: _Count | None = None
-    best_ntree_limit: _Count | None = None
+    best_ntree_limit: _Count = 0
 
 
 class _Learner(Struct):
@@ -172,14 +172,12 @@ def _outputs(learner: _Learner) -> int:
 
 def _best(attributes: _Attributes, model: _Model) -> int | None:
     """How many trees of each class count after early stopping."""
-    parallel = model.gbtree_model_param.num_parallel_tree
     if attributes.best_iteration is None:
         return None
-    # Before 1.6 only that attribute tells of parallel trees.
-    return max(
-        (attributes.best_iteration + 1) * (parallel or 1),
-        ((parallel or 1) == 1 and attributes.best_ntree_limit) or 0,
-    )
+    if (parallel := model.gbtree_model_param.num_parallel_tree) > 1:
+        return (attributes.best_iteration + 1) * parallel
+    # Before 1.6, only this limit tells of parallel trees.
+    return max(attributes.best_iteration + 1, attributes.best_ntree_limit)
 
 
 def _intercepts(base_score: str, outputs: int) -> Floats:
