@@ -120,7 +120,9 @@ def test_categories_have_their_names_where_those_were_saved(tmp_path):
 
 def test_a_model_of_numbers_with_focal_loss_needs_no_extra_as_json(monkeypatch):
     rows, labels = examples()
-    model = catboost_classifier(loss_function="Focal:focal_alpha=0.3;focal_gamma=2").fit(rows, labels)
+    model = catboost_classifier(loss_function="Focal:focal_alpha=0.3;focal_gamma=2").fit(
+        rows, labels
+    )
     monkeypatch.setitem(sys.modules, "clickhouse_cityhash.cityhash", None)
     assert_scores(loaded(model), rows, model.predict_proba(rows), tolerance=1e-9)
 
