@@ -12,7 +12,6 @@ from flows.errors import JobError
 from flows.kafka.broker import Broker
 from flows.settings.setup import Setup
 from flows.settings.tree import Settings
-from flows.state.checkpoint import Checkpoint
 from flows.state.folder import StateFolder
 from producers.kafka.topics import create_topics, partition_counts
 
@@ -26,13 +25,12 @@ Sample = Iterable[tuple[int, bytes]]
 log = logging.getLogger(__name__)
 
 
-def open_broker(setup: Setup, state: StateFolder, checkpoints: Mapping[int, Checkpoint]) -> Broker:
+def open_broker(setup: Setup, state: StateFolder) -> Broker:
     """On the route that labels are to take. A job that has once had the relay keeps it."""
     settings, kafka = setup.settings, setup.settings.kafka
     counts = partition_counts(kafka, [settings.topics.events, *settings.label_topics])
     reason = why_relayed(settings, counts)
-    relays = (one.position.relay for one in checkpoints.values())
-    if state.exists() and (state.identity().relayed or any(relays)):
+    if state.exists() and state.is_relayed():
         if settings.relay.enabled is False:
             raise JobError(
                 f"the labels of {state.path} come through the relay: leave out relay.enabled"

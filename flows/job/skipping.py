@@ -29,7 +29,8 @@ def skip_ahead(
     Yields each, with where it stood and where it stands.
     """
     identity, topics = state.identity(), replace(settings.topics, **state.identity().topics)
-    if identity.relayed or any(one.position.relay for one in state.checkpoints().values()):
+    if state.is_relayed():
+        ensure_relay_topics(settings)
         topics = replace(topics, labels=settings.topics.labels)
     ensure_topics(settings.kafka, topics, create=())
     state.upgrade()
@@ -39,8 +40,6 @@ def skip_ahead(
         for number in range(identity.partitions):
             stack.enter_context(lock(state.partition(number)))
         checkpoints = state.checkpoints()
-        if any(one.position.relay for one in checkpoints.values()):
-            ensure_relay_topics(settings)
         brokers = {
             relayed: stack.enter_context(closing(Broker(replace(settings, topics=topics), relayed)))
             for relayed in {bool(one.position.relay) for one in checkpoints.values()}

@@ -96,6 +96,11 @@ class StateFolder:
             raise DamagedFileError(self.identity_file, "it lacks a topic")
         return identity
 
+    def is_relayed(self) -> bool:
+        """Whether its job's labels come through the relay."""
+        relays = (one.position.relay for one in self.checkpoints().values())
+        return self.identity().relayed or any(relays)
+
     def create(self, identity: Identity) -> None:
         """Of several processes that start together, the first one's identity stands.
 

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from flows.codecs.schemas import RegistryUnavailable
 from flows.codecs.schemas.client import RegistryClient
 from flows.codecs.schemas.output import check_subjects
@@ -157,9 +159,10 @@ def _messages(settings: Settings, setup: Setup | None, counts: dict[str, int]) -
 
 def _identity(setup: Setup) -> Identity | None:
     folder = StateFolder(Path(setup.settings.job.state))
-    if identity := folder.identity() if folder.exists() else None:
-        check_fit(identity, setup, folder.path)
-    return identity
+    if not folder.exists():
+        return None
+    check_fit(identity := folder.identity(), setup, folder.path)
+    return replace(identity, relayed=folder.is_relayed())
 
 
 def _state(
