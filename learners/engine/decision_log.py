@@ -155,8 +155,9 @@ class DecisionLog:
     def identities(self, table: Table, rows: Ints) -> list[tuple[str, str, bytes]]:
         """Each row's key, id and attachment."""
         positions, lengths = table["name_position"][rows], table["name_length"][rows]
+        stored = self._names.read_many(positions, lengths)
         try:
-            return [*map(parts_of, self._names.read_many(positions, lengths))]
+            return [*map(parts_of, stored)]
         except ValueError:
             raise self._names.damage(int(positions[0]), "a key and id cannot be read") from None
 
