@@ -103,11 +103,13 @@ _WITHOUT_EVENT = Loss(
 )
 _UNCLAIMED = _WITHOUT_EVENT._replace(
     advice="if their events are neither dead letters nor from before the job's start, see that "
-    "labels.id and events.id name the same thing"
+    "labels.id and events.id name the same thing, and that labels have their events' keys, or else "
+    'set labels.key = ""'
 )
 _PARTITIONER = (
     "the key {!r:.100} has labels here but no events; give both the same key, Kafka message key "
-    "and partitioner (with librdkafka, partitioner=murmur2_random), or set relay.enabled = true"
+    "and partitioner (with librdkafka, partitioner=murmur2_random), or set relay.enabled = true; "
+    'if labels do not know the key, set labels.key = ""'
 )
 _LOSSES = (
     EXPIRED,
@@ -127,7 +129,7 @@ _LOSSES = (
         "labels_unknown_value",
         LABEL_FATES,
         "labels have a value that the job does not know",
-        "name the values in decisions.labels",
+        "name the values in decisions.labels, or say what they mean in labels.values",
     ),
     Loss(
         "labels_not_learned",

@@ -12,6 +12,7 @@ from flows.codecs.outputs import OutputDecoder
 from flows.kafka.broker import Broker
 from flows.messages import Offsets, Versions
 from producers.kafka.settings import TopicSettings
+from producers.kafka.topics import topic_exists
 
 _BLOCK = 50_000
 """More messages than a second writer can add before it notices the first."""
@@ -86,9 +87,11 @@ class Published:
 
     def labels_read(self, decision: Recorded) -> int:
         """Its label offset, or the nearest that the topic has."""
-        return self._broker.nearest(
-            *self._broker.place("labels", self.partition), decision.offsets.label
-        )
+        broker, settings = self._broker, self._broker.settings
+        if not broker.relayed and topic_exists(settings.kafka, settings.relay_topic):
+            # The offset may be one of that topic, and reading labels again loses nothing.
+            return broker.extent(self._topics.labels, self.partition)[0]
+        return broker.nearest(*broker.place("labels", self.partition), decision.offsets.label)
 
     def _decisions_backwards(self) -> Iterator[list[Recorded]]:
         topic, end = self._topics.decisions, self.decisions_end

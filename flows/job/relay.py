@@ -4,6 +4,8 @@ Only a partition's ledger knows which ids it has. So the relay merges all label 
 log, which every partition reads as it would its own labels, and which recovery can read again.
 """
 
+import logging
+import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,7 +33,9 @@ from learners.engine.inputs import Labels
 _BATCH = 4096
 _TAIL = 2 * _BATCH
 """The log's last records, among which there is a mark."""
-_LOOK_SECONDS = 0.05
+_LOOK_SECONDS, _QUIET_SECONDS = 0.05, 10.0
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,7 @@ class Relay:
         self._saved, self._begun, self._next_look = at.relay, False, 0.0
         self._buffers: dict[Partition, TopicBuffer[Labels]] = {}
         self._caught_up = False
+        self._warn_at: float | None = None
         if at.relay.begun:
             self._begin()
             if gaps := source_gaps(plan.broker, self._offsets, at):
@@ -79,11 +84,17 @@ class Relay:
         if self._sink.congested or self._sink.stalled or not (self._begun or self._begin()):
             return
         self._open_partitions(processor)
+        self._warn_at = self._warn_at or time.monotonic() + _QUIET_SECONDS
         buffers = list(self._buffers.values())
         at_end = [one.catch_up() for one in buffers]
         order = _in_time_order(buffers, at_end)
         records = self._records(processor, buffers, order) if len(order) else []
         caught_up = all(at_end) and not any(map(len, buffers))
+        if records or caught_up:
+            self._warn_at = math.inf
+        elif time.monotonic() > self._warn_at:
+            self._warn_at = math.inf
+            log.warning("All partitions wait until the relay can read every topic of labels.")
         if records or (caught_up and not self._caught_up):
             self._caught_up, mark = caught_up, Mark(self._sources(), caught_up)
             self._sink.send_relayed(Messages.of([*records, (None, msgspec.json.encode(mark))]))
@@ -110,6 +121,8 @@ class Relay:
             return False
         for number, position in positions.items():
             if position.relay and position.relay.direct is not None:
+                # Partitions that the topic has gained are read from their first offsets.
+                del self._offsets.get(identity.topics["labels"], [])[identity.partitions :]
                 _note(
                     self._offsets,
                     Partition(identity.topics["labels"], number),

@@ -189,10 +189,12 @@ class Settings(Section, frozen=True):
 
     @property
     def matches_by_id(self) -> bool:
-        """Whether some labels lack their event's key. If only the events' mapping names one, the
-        labels are taken to have none."""
-        unnamed = bool(self.events and self.events.key)
-        return any(one.key == "" or (one.key is None and unnamed) for one in self.labels)
+        """Whether some labels lack their event's key. Only those that look like ours are taken
+        to have one that their mapping does not name."""
+        mapped = bool(self.events and self.events.key)
+        return any(
+            one.key == "" or (one.key is None and (mapped or one.id != "id")) for one in self.labels
+        )
 
     @property
     def mappings(self) -> dict[str, Any]:

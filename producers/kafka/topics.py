@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Container, Iterable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient
@@ -43,6 +43,13 @@ def partition_counts(kafka: KafkaSettings, names: Iterable[str]) -> dict[str, in
         with kafka_errors("look up the topics"), closing(open_producer(kafka)) as producer:
             return {name: len(producer.partitions_for(name)) for name in asked}
     return _ask(kafka, "look up the topics", lambda admin: _described_counts(admin, asked))
+
+
+def topic_exists(kafka: KafkaSettings, name: str) -> bool:
+    """One that we may not describe is not ours, and the embedded broker would make it."""
+    with suppress(InputError):
+        return not kafka.embedded and bool(partition_counts(kafka, [name]))
+    return False
 
 
 def replication(kafka: KafkaSettings, names: list[str]) -> tuple[int, dict[str, int]]:

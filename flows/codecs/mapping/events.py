@@ -11,7 +11,14 @@ import msgspec
 from flows.codecs import attachments
 from flows.codecs.features import FeatureReader, ParsedEvent, Unusable
 from flows.codecs.mapping.paths import as_text, getter, unpacked
-from flows.codecs.mapping.translator import NESTED, Record, Translation, Translator, encode
+from flows.codecs.mapping.translator import (
+    NESTED,
+    Record,
+    Translation,
+    Translator,
+    encode,
+    headers_of,
+)
 from flows.settings.mapping import EventMapping
 from flows.settings.setup import Setup
 from flows.settings.tree import Settings
@@ -63,7 +70,7 @@ class EventTranslator(Translator):
     def _translate(
         self, value: bytes, document: Any, ours: dict[str, Any], record: Record | None
     ) -> Translation:
-        headers = record.headers() if record else None
+        headers = headers_of(record) if record else None
         attachment = self._attachment(document, headers) if headers or self._passed else b""
         if value[0] == formats.BINARY_MARK:
             return Translation(value, attachment)

@@ -18,6 +18,9 @@ class LabelTranslator(Translator):
         super().__init__(settings, mapping)
         self._label, self._cost, self._source = map(self._field, ("label", "cost", "source"))
         self._value, self._source_name = mapping.value, mapping.source_name
+        # Without a source, verdicts would rank as the chargebacks that they are beside.
+        is_verdict = len(settings.label_topics) > 1 and mapping.value is None
+        self._unnamed = (mapping.topic or settings.topics.labels) if is_verdict else None
         self._values = {comparable(said): meant for said, meant in mapping.values.items()}
         flag = self._beside_id("retract")
         self._retracts = predicate(mapping.retract) if mapping.retract else None
@@ -27,7 +30,7 @@ class LabelTranslator(Translator):
     def _translate(
         self, value: bytes, document: Any, ours: dict[str, Any], record: Record | None
     ) -> Translation:
-        if isinstance(source := self._source_name or self._source(document), str):
+        if isinstance(source := self._source_name or self._source(document) or self._unnamed, str):
             ours["source"] = source
         if self._retracts and self._retracts(document):
             return Translation(encode(ours | {"retract": True}))

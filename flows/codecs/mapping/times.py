@@ -30,13 +30,21 @@ class TimeReader:
                 return milliseconds(self._zoned(moment))
             if type(moment) not in (int, float, Decimal):
                 raise ValueError
-            return milliseconds(int(moment * 1000 // self._per_second(moment)))
+            unit = self._unit or _unit_by_size(moment) or "ms"
+            time = milliseconds(int(moment * 1000 // _PER_SECOND[unit]))
         except (ValueError, ArithmeticError, InputError):
             wanted = repr(self._pattern) if self._pattern else "ISO 8601 or an epoch time"
             raise InputError(
                 f"its time {given!r:.60} is not {wanted}; "
                 f"see the settings {self._section}.date_format and {self._section}.time_unit"
             ) from None
+        # The stream clock deals with seconds that pass for milliseconds.
+        if time < MODERN and self._unit in ("us", "ns") and (meant := _unit_by_size(moment)):
+            raise InputError(
+                f'its time {given!r:.60} looks like the unit "{meant}"; '
+                f"see the setting {self._section}.time_unit"
+            )
+        return time
 
     def _is_text(self, given: Any) -> bool:
         return isinstance(given, str) or (self._pattern is not None and type(given) is int)
@@ -54,11 +62,10 @@ class TimeReader:
             moment = datetime(moment.year, moment.month, moment.day)
         return moment if moment.tzinfo else moment.replace(tzinfo=self._zone)
 
-    def _per_second(self, number: Any) -> int:
-        """Without a unit, the only one that gives a time from 2001 to 2128, or else ours."""
-        if self._unit:
-            return _PER_SECOND[self._unit]
-        for per_second in _PER_SECOND.values():
-            if MODERN * per_second <= number * 1000 <= FAR_FUTURE * per_second:
-                return per_second
-        return _PER_SECOND["ms"]
+
+def _unit_by_size(number: Any) -> str | None:
+    """The only one that gives a time from 2001 to 2128."""
+    for unit, per_second in _PER_SECOND.items():
+        if MODERN * per_second <= number * 1000 <= FAR_FUTURE * per_second:
+            return unit
+    return None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 from confluent_kafka import Message
 
+from flows.codecs.attachments import Headers
 from flows.codecs.codec import FILTERED
 from flows.codecs.features import Unusable
 from flows.codecs.mapping.paths import as_text, getter, predicate, steps_of
@@ -31,6 +32,8 @@ class Record(Protocol):
     def key(self) -> bytes | None: ...
 
     def headers(self) -> Any: ...
+
+    def set_headers(self, headers: Any, /) -> None: ...
 
 
 class Translation(NamedTuple):
@@ -98,7 +101,13 @@ class Translator:
         if (path := getattr(self._mapping, name)) is not None:
             return getter(path)
         is_feature = name in self._taken and getattr(self._mapping, "features", None)
-        return getter("") if is_feature else self._beside_id(name)
+        if is_feature:
+            return getter("")
+        get = self._beside_id(name)
+        # An object of that name is something else of theirs.
+        return (
+            get if name == "features" else lambda at: None if type(one := get(at)) is dict else one
+        )
 
     def _beside_id(self, name: str) -> Callable[[Any], Any]:
         steps = [] if self._mapping.id[0] == "@" else steps_of(self._mapping.id)[:-1]
@@ -110,7 +119,7 @@ class Translator:
         if not isinstance(document := self._read(self._readable(value)), dict):
             raise Unusable("malformed", "it is not an object")
         if self._reads_record and record:
-            headers = {name: as_text(text) for name, text in record.headers() or ()}
+            headers = {name: as_text(text) for name, text in headers_of(record)}
             document |= {"@key": as_text(record.key()) or None, "@headers": headers}
         return document
 
@@ -143,6 +152,16 @@ def in_our_format(record: Message, translator: Translator | None) -> bytes:
     """Empty if it does not count. It waits for the registry."""
     value = record.value() or b""
     return translator.patiently(value, record).message if translator else value
+
+
+def headers_of(record: Record) -> Headers:
+    try:
+        return record.headers() or []
+    except (SystemError, UnicodeDecodeError):
+        # confluent-kafka fails so on a name that is not UTF-8, and keeps the half-built list.
+        record.set_headers([])
+        _warn_once("a header's name is not UTF-8, so all its headers are ignored", "message")
+        return []
 
 
 @lru_cache(maxsize=1000)

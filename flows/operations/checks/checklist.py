@@ -14,7 +14,7 @@ from flows.kafka.topic_reader import TopicReader
 from flows.lineup.resuming import KeptModels
 from flows.lineup.stored import LineupEditor, planned
 from flows.operations.checks.finding import Finding
-from flows.operations.checks.mappings import mapping_findings
+from flows.operations.checks.mappings import mapping_findings, mistake_findings
 from flows.operations.checks.routes import route_findings
 from flows.operations.checks.samples import event_findings, label_findings, take_samples
 from flows.operations.checks.topics import (
@@ -155,6 +155,7 @@ def _messages(settings: Settings, setup: Setup | None, counts: dict[str, int]) -
     yield from label_findings(samples.labels)
     yield from route_findings(settings, counts, identity, samples)
     yield from mapping_findings(setup, samples)
+    yield from mistake_findings(settings, samples)
 
 
 def _identity(setup: Setup) -> Identity | None:

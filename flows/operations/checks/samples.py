@@ -154,7 +154,8 @@ def _time_findings(subject: str, columns: Events | Labels) -> Iterator[Finding]:
         # Times that count milliseconds from zero also look like epoch seconds, for nine days.
         level: Level = "problem" if len(doubts) > len(times) / 2 else "warning"
         share = f"{len(doubts):,} of {len(times):,}"
-        yield Finding(level, subject, f"{share} {subject} would be dated wrongly: {doubts[-1]}")
+        text = f"{share} {subject} would be dated wrongly: {doubts[-1]}, or set {subject}.time_unit"
+        yield Finding(level, subject, text)
 
 
 def _records(reader: TopicReader, topic: str, from_earliest: bool) -> Iterator[Message]:

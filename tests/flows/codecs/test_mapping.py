@@ -265,3 +265,28 @@ def test_an_amount_that_no_model_reads_is_found_among_the_features(models):
     message = {"id": 1, "x": FEATURES | {"Fee": 2}}
     events, _ = events_of(models, {"features": "x"}, message, costs={"false_positive": "fee"})
     assert events.amounts.tolist() == [[2]]
+
+
+def test_a_unit_that_gives_1970_is_refused():
+    (why,) = labels_of({"value": 1, "time_unit": "us"}, {"id": 1, "time": NOON // 1000})[1].values()
+    assert 'looks like the unit "s"' in why.reason
+
+
+def test_their_own_objects_are_not_taken_for_our_fields(models):
+    message = {"payload": PAYLOAD | {"scores": {"credit": 700}, "baseline": {}}}
+    assert events_of(models, ENVELOPE, message)[1] == {}
+
+
+def test_verdicts_do_not_rank_as_the_chargebacks_beside_them():
+    tables, feedback = [{"value": 1}, {"topic": "verdicts"}], {"kind": "chargeback"}
+    ranks = [
+        labels_of(order, {"id": 1, "label": 0}, feedback=feedback)[0].ranks[0]
+        for order in (tables, tables[::-1])
+    ]
+    assert ranks == [1, 0]
+
+
+def test_other_people_s_labels_have_no_key_unless_it_is_named():
+    mappings = {"id": "txn"}, {"id": "txn", "key": "shop"}, {"label": "verdict"}
+    by_id = [load_settings({"labels": one}).matches_by_id for one in mappings]
+    assert by_id == [True, False, False]

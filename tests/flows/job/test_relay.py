@@ -32,6 +32,13 @@ def expected_of(stream):
     return sorted((one["id"], keys[one["id"]], str(one["label"]), 0) for one in labels)
 
 
+def grow(job, count):
+    topic = job.topics.labels
+    with closing(open_admin(job.kafka)) as admin:
+        admin.create_partitions({topic: count})
+    wait_until(lambda: len(job.producer.list_topics(topic).topics[topic].partitions) == count)
+
+
 def relay_topic(job):
     return Settings(topics=job.topics).relay_topic
 
@@ -122,15 +129,8 @@ def test_labels_that_no_partition_can_match_are_said_once(deploy):
 def test_a_labels_topic_can_gain_partitions_under_the_running_job(deploy):
     job = deploy(2, 1)
     process = job.started()
-    with closing(open_admin(job.kafka)) as admin:
-        admin.create_partitions({job.topics.labels: 3})
+    grow(job, 3)
     job.send([event("a")])
-    wait_until(
-        lambda: (
-            len(job.producer.list_topics(job.topics.labels).topics[job.topics.labels].partitions)
-            == 3
-        )
-    )
     job.produce(job.topics.labels, json.dumps(label("a", 1, 1)).encode(), partition=2)
     job.producer.flush()
     job.wait_for("outcomes", 1, process)
@@ -175,3 +175,40 @@ def test_a_stranger_s_record_in_the_relay_topic_is_named_with_a_way_on(deploy):
     job.follow(advice)
     job.run_to_end()
     assert [one["id"] for one in job.read("outcomes")] == ["a"]
+
+
+@pytest.mark.slow
+def test_a_new_state_that_reads_directly_misses_no_label_of_a_relayed_job(deploy, tmp_path):
+    job, stream = deploy(2), tidy_stream(60, keys=KEYS, delay=0)
+    job.send(stream[:80])
+    job.run_to_end(BOLTZFLOW_RELAY_ENABLED="true")
+    job.send(stream[80:])
+    job.run_to_end("--take-over", "--state", tmp_path / "new")
+    assert outcomes_of(job) == expected_of(stream)
+
+
+@pytest.mark.slow
+def test_partitions_that_direct_labels_have_gained_are_read_whatever_the_start(deploy):
+    job = deploy(2, job_start="latest")
+    job.run_to_end()
+    job.send([event("a")])
+    job.run_to_end()
+    grow(job, 4)
+    job.produce(job.topics.labels, json.dumps(label("a", 1, 1)).encode(), partition=3)
+    job.producer.flush()
+    job.run_to_end()
+    assert [one["id"] for one in job.read("outcomes")] == ["a"]
+
+
+def test_a_header_whose_name_is_no_text_stops_nothing(deploy):
+    class Latin1(str):
+        def encode(self, *_):
+            return super().encode("latin-1")
+
+    job = deploy(events_key="@headers.shop")
+    job.produce(
+        job.topics.events, json.dumps(event("a")).encode(), headers=[(Latin1("x-\xff"), b"1")]
+    )
+    job.producer.flush()
+    assert "not UTF-8" in job.run_to_end().stderr
+    assert job.decided() == ["a"]

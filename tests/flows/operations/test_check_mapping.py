@@ -166,3 +166,13 @@ def test_a_mapping_in_force(kafka, topics, check):
     assert "-relay, since those of the key 'a' are on other partitions" in result.out
     assert "or set relay.enabled = true" in check(MAPPED + "[relay]\nenabled = false").error
     assert check(MAPPED + "[relay]\nenabled = true").error is None
+
+
+def test_a_path_that_no_message_has_and_labels_dated_long_before_are_said(kafka, topics, check):
+    create_topics(kafka, [topics.events, topics.labels], 1)
+    publish(kafka, topics.events, [{"txn": "a", "shop": "s", "risk": 0.5, "kind": "sale"}])
+    publish(kafka, topics.labels, [{"txn": "a", "shop": "s", "opened": START}])
+    mistaken = check(MAPPED + 'time = "opened"\ncost = "los"\n').out
+    assert "has los (setting labels.cost)" in " ".join(mistaken.split())
+    assert 'labels.time = ""' in " ".join(mistaken.split())
+    assert "warning  mapping" not in check(MAPPED + 'time = ""\n').out
