@@ -12,7 +12,7 @@ from flows.settings.loading import load_settings
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder
 from flows.state.inspection import totals
-from producers.kafka.connection import open_admin
+from producers.kafka.connection import open_admin, open_producer
 from tests.support.brokers import read_topic
 from tests.support.engine import event, is_event, label
 from tests.support.jobs import wait_until
@@ -206,9 +206,8 @@ def test_a_header_whose_name_is_no_text_stops_nothing(deploy):
             return super().encode("latin-1")
 
     job = deploy(events_key="@headers.shop")
-    job.produce(
-        job.topics.events, json.dumps(event("a")).encode(), headers=[(Latin1("x-\xff"), b"1")]
-    )
-    job.producer.flush()
+    with closing(open_producer(job.kafka)) as producer:
+        headers = [(Latin1("x-\xff"), b"1")]
+        producer.send(job.topics.events, json.dumps(event("a")).encode(), headers=headers).get()
     assert "not UTF-8" in job.run_to_end().stderr
     assert job.decided() == ["a"]
