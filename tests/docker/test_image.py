@@ -29,7 +29,9 @@ import importlib, pkgutil
 for package in map(importlib.import_module, {PACKAGES}):
     print(package.__file__)
     for module in pkgutil.walk_packages(package.__path__, package.__name__ + "."):
-        importlib.import_module(module.name)
+        # These are loaded only with the extra protobuf.
+        if not module.name.startswith("flows.codecs.schemas.proto"):
+            importlib.import_module(module.name)
 """
 
 

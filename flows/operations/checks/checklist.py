@@ -163,7 +163,7 @@ def _identity(setup: Setup) -> Identity | None:
     if not folder.exists():
         return None
     check_fit(identity := folder.identity(), setup, folder.path)
-    return replace(identity, relayed=folder.is_relayed())
+    return replace(identity, relayed=bool(identity.topics) and folder.is_relayed())
 
 
 def _state(

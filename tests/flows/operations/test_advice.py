@@ -85,7 +85,7 @@ def test_keys(advice, event_partitions, label_partition, label_key, settings, in
     for number in event_partitions:
         publish(kafka, topics.events, [{"id": number, "key": "k", "scores": [0.5]}], number)
     publish(kafka, topics.labels, [{"id": 0, "key": label_key, "label": 1}], label_partition)
-    assert advice in said(invoke(settings, "check"))
+    assert advice in said(invoke(settings, "check", BOLTZFLOW_RELAY_ENABLED="false"))
 
     # The client does all three. A job that starts here leaves the earlier messages behind.
     with connect(kafka, topics, shards=2) as client:
