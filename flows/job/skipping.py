@@ -73,7 +73,7 @@ def skip_ahead(
 
 def _relay_after_gaps(broker: Broker, at: Position) -> tuple[RelayPosition | None, bool]:
     """Where the relay is to go on, and whether a topic of labels has a gap."""
-    if not at.relay or not at.relay.begun:
+    if not at.relay or not at.relay.sources:
         return at.relay, False
     offsets = relayed_offsets(broker, at.relay.sources, at.relay.end)
     gaps = source_gaps(broker, offsets, at)
