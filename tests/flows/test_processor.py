@@ -245,7 +245,7 @@ def test_a_live_partition_loses_no_label_to_a_backfill_or_a_future_run():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("partitioner", ["consistent_random", "murmur2_random"])
-def test_a_short_run_names_the_partitioner_that_loses_labels(kafka, tmp_path, partitioner):
+def test_a_short_run_names_another_partitioner_and_loses_no_label(kafka, tmp_path, partitioner):
     keys = [f"shop-{number % 12}" for number in range(120)]
     with Deployment(kafka, tmp_path, partitions=4) as job:
         job.send([event(number, key=key) for number, key in enumerate(keys)])
@@ -254,5 +254,5 @@ def test_a_short_run_names_the_partitioner_that_loses_labels(kafka, tmp_path, pa
             producer.produce(job.topics.labels, json.dumps(label(number, 1, key=key)), key)
         assert not producer.flush(60)
         said, agree = job.run_to_end().stderr, partitioner == "murmur2_random"
-        assert (len(job.read("outcomes")) == 120) == agree
+        assert len(job.read("outcomes")) == 120
         assert ("partitioner=murmur2_random" in said) != agree
