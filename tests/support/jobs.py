@@ -17,7 +17,8 @@ from tests.support.brokers import read_topic, unique_topics, variables
 from tests.support.command import boltzflow, start
 from tests.support.engine import is_event
 
-PATIENCE = 120
+PATIENCE = 300
+"""Seconds. In a fresh clone on a busy machine, a first decision waits minutes for the compiler."""
 _SHORT_OF_ERROR = re.compile(r"\S+ (info|warning): ")
 
 
