@@ -18,7 +18,8 @@ from flows.estimates.holdout import NOT_MATURE, Saving
 from flows.estimates.totals import Drawn, Total, combined
 from flows.messages import Decision, Outcome
 from flows.monitor.blocks import Blocks, total_with, why_no_cost, why_no_saving
-from flows.monitor.sums import Sums
+from flows.monitor.measures import LEAST_CHANCE, MOST_COST
+from flows.monitor.sums import DECIDED_WIDTH, WIDTH, Sums
 from flows.monitor.timeline import Timeline
 from learners.arrays import Bools, Floats, Ints
 
@@ -27,8 +28,6 @@ MAX_ROWS = 1000
 _PARTITIONS = 256
 _RECENT = 5
 """The median of so many assumed events' times marks maturity, so that one wild time cannot."""
-_MOST_COST, _LEAST_CHANCE = 1e120, 1e-12
-"""Anyone may have written to the topics, and squares must not overflow."""
 _VALUES = _COST, _SAVED, _PROPOSED = range(3)
 _NOT_READ = "the mature events' decisions were not read: keep that topic for longer"
 
@@ -40,7 +39,7 @@ class _Counts(NamedTuple):
 
 
 # A row of the timeline is `Sums`, then the parts below.
-_WIDTHS = len(Sums._fields), 2, 4, 3 * len(Blocks._fields), 3 * 2 * len(Drawn._fields)
+_WIDTHS = WIDTH, 2, 4, 3 * len(Blocks._fields), 3 * 2 * len(Drawn._fields)
 _COUNTS, _KNOWN, _REST, _DRAWN, _END = np.cumsum(_WIDTHS).tolist()
 
 
@@ -80,9 +79,9 @@ class MatureTally:
         drawable = chance > 0
         risk = np.array([0.5 if each.risk is None else each.risk for each in blocks]).clip(0, 1)
         amount = np.array([sum((each.amounts or {}).values()) for each in blocks]).clip(
-            0, _MOST_COST
+            0, MOST_COST
         )
-        sampled = np.array([risk, 1 / chance.clip(_LEAST_CHANCE), amount, amount**2]) * drawable
+        sampled = np.array([risk, 1 / chance.clip(LEAST_CHANCE), amount, amount**2]) * drawable
         rest = np.vstack([drawable, ~drawable, sampled]).T
         depends = np.array([(True, *_differences(each)) for each in blocks])
         parts = (depends[:, :, None] * rest[:, None]).reshape(len(blocks), -1)
@@ -107,12 +106,12 @@ class MatureTally:
             ],
             np.float64,
         )
-        cost, baseline, proposed, limited = (prices := prices.clip(-_MOST_COST, _MOST_COST)).T
+        cost, baseline, proposed, limited = (prices := prices.clip(-MOST_COST, MOST_COST)).T
         limited = np.where(np.isnan(limited), baseline, limited)
-        weight = np.array([each.weight for each in outcomes]).clip(0, 1 / _LEAST_CHANCE)
+        weight = np.array([each.weight for each in outcomes]).clip(0, 1 / LEAST_CHANCE)
         counts = (weight > 0) & ~np.isnan(cost)
         known = np.nan_to_num([cost, baseline - cost, limited - proposed, counts]) * counts
-        self._timeline.add(rows, times, Sums._fields.index("labelled"), sign * sums)
+        self._timeline.add(rows, times, DECIDED_WIDTH, sign * sums)
         self._timeline.add(rows, times, _KNOWN, sign * known.T)
         if sign > 0:
             recent = self._assumed.setdefault(partition % _PARTITIONS, deque(maxlen=_RECENT))
@@ -124,7 +123,7 @@ class MatureTally:
         for at in np.flatnonzero(counts & (weight > 1)).tolist():
             if (blocked := held_back_cost(each := outcomes[at])) is None:
                 continue
-            blocked = min(max(blocked, -_MOST_COST), _MOST_COST)
+            blocked = min(max(blocked, -MOST_COST), MOST_COST)
             values = np.nan_to_num([blocked, baseline[at] - blocked, limited[at] - proposed[at]])
             drawn = np.zeros((3, 2, len(Drawn._fields)))
             risk = np.clip([0.5 if each.risk is None else each.risk], 0, 1)
@@ -136,9 +135,9 @@ class MatureTally:
     def of(self, key: int | None) -> Mature:
         _, everything, mature, complete = self._cells(key)
         row = (everything * (mature & complete)[:, :, None]).sum(axis=(0, 1))
-        sums = Sums(*row[:_COUNTS].tolist())
+        sums = Sums.of(row[:_COUNTS])
         held_out = float(everything[:, :, _COUNTS + 1].sum())
-        if not sums.decisions:
+        if not sums.decided.decisions:
             reason = _NOT_READ if (mature & ~complete).any() else NOT_MATURE
             if key is not None and not len(everything):
                 reason = f"only the first {MAX_ROWS:,} keys are followed one by one"
@@ -164,23 +163,23 @@ class MatureTally:
                 round(events), total, reason, whole, round(rest.events), sample, cost=cost
             )
 
-        all_shadowed = sums.shadowed == sums.decisions
+        all_shadowed = sums.decided.shadowed == sums.decided.decisions
         return Mature(
             sums,
             held_out,
-            saving(sums.decisions, saved, _SAVED, baseline),
-            saving(sums.shadowed, proposed, _PROPOSED, baseline if all_shadowed else None)
-            if sums.shadowed
+            saving(sums.decided.decisions, saved, _SAVED, baseline),
+            saving(sums.decided.shadowed, proposed, _PROPOSED, baseline if all_shadowed else None)
+            if sums.decided.shadowed
             else Saving(0, None, NOT_MATURE),
             None if cost else why_no_cost(rests[_COST], has_holdout),
         )
 
-    def series(self, key: int | None, starts: Ints) -> list[Sums]:
-        """For the periods that begin at `starts`."""
+    def series(self, key: int | None, starts: Ints) -> Floats:
+        """[period, measure] of `Sums`, for the periods that begin at `starts`."""
         own, everything, mature, complete = self._cells(key)
         sums = (everything[:, :, :_COUNTS] * (mature & complete)[:, :, None]).sum(axis=0)
         found = dict(zip(own.tolist(), sums.tolist(), strict=True))
-        return [Sums(*found.get(start, [0.0] * _COUNTS)) for start in starts.tolist()]
+        return np.array([found.get(start, [0.0] * _COUNTS) for start in starts.tolist()])
 
     def _cells(self, key: int | None) -> tuple[Ints, Floats, Bools, Bools]:
         """Periods' starts and, by row and period, the sums, if mature, and if read whole."""

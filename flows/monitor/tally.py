@@ -3,20 +3,23 @@
 import itertools
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 
 import msgspec
 import numpy as np
 
 from flows.codecs.outputs import FeedbackSigns
 from flows.messages import DeadLetter, Decision, Outcome
+from flows.monitor import measures
 from flows.monitor.drift import ScoreDrift
 from flows.monitor.mature import MatureTally
 from flows.monitor.models import ModelTally
-from flows.monitor.sums import Sums
+from flows.monitor.measures import field
+from flows.monitor.recent import Newest, Recent
+from flows.monitor.revisions import Revisions
+from flows.monitor.sums import DECIDED_WIDTH, LABELLED_WIDTH, WIDTH
 from flows.monitor.timeline import Timeline
 from flows.settings.names import Naming
-from learners.arrays import Floats, Ints
+from learners.arrays import Bools, Floats, Ints
 from learners.costs import flagging_actions
 
 MAX_KEYS = 10_000
@@ -29,9 +32,6 @@ DELAY_STEPS = 8
 _DELAY_BINS = 40 * DELAY_STEPS
 _REMEMBERED_LETTERS = 100_000
 _SHOWN_LETTERS = 8
-_PRICES = attrgetter(
-    "cost", "expected_cost", "baseline_cost", "proposed_cost", "proposed_baseline_cost", "weight"
-)
 
 
 class NameIndex:
@@ -74,7 +74,12 @@ class Tally:
             NameIndex(MAX_ACTIONS),
             NameIndex(MAX_KINDS),
         )
-        self.timeline = Timeline(MAX_KEYS + 1, len(Sums._fields))
+        self.timeline = Timeline(MAX_KEYS + 1, WIDTH)
+        """All that was read, by the events' time."""
+        self.decided, self.labelled = Recent(DECIDED_WIDTH), Recent(LABELLED_WIDTH)
+        """By the events' time, and by when their labels came."""
+        self.newest_event, self.newest_label = Newest(), Newest()
+        self.revisions = Revisions()
         self.models = ModelTally()
         self.drift = ScoreDrift(MAX_KEYS + 1)
         # [key, action], each.
@@ -85,9 +90,7 @@ class Tally:
         self.foreign_label: str | None = None
         self.letters: deque[DeadLetter] = deque(maxlen=_SHOWN_LETTERS)
         self.letter_counts = Counter[int]()
-        self.missed_outcomes = 0
         self._decayed_counts, self._decayed_at = np.zeros(MAX_KEYS + 1), 0
-        self._sequences: dict[int, tuple[str, int]] = {}
         self._letters_seen: OrderedDict[int, None] = OrderedDict()
 
     @property
@@ -95,27 +98,20 @@ class Tally:
         return self._told_chargebacks or self._signs.chargebacks
 
     def add_decisions(self, decisions: Sequence[Decision], written: Ints, now: int) -> None:
-        """`written` are the records' timestamps."""
+        """Of one partition. `written` are the records' timestamps."""
         if not decisions:
             return
         self.latest = decisions[-1]
-        keys = self.keys.number([each.key for each in decisions])
-        actions = self._numbered(self.latest, [each.action for each in decisions])
-        shadowed = np.array([each.proposed is not None for each in decisions])
+        keys, times = self.keys.number(field(decisions, "key")), field(decisions, "time")
+        actions = self._numbered(self.latest, field(decisions, "action"))
         proposed = self.actions.number([each.proposed or each.action for each in decisions])
-        columns = [
-            np.ones(len(keys)),
-            self._flags[actions],
-            self._flags[self.actions.number([each.baseline for each in decisions])],
-            [each.audit for each in decisions],
-            shadowed,
-            self._flags[proposed],
-        ]
-        times = np.array([each.time for each in decisions], np.int64)
-        sums = np.array(columns, np.float64).T
-        self.timeline.add(keys, times, 0, sums)
+        sums = measures.of_decisions(decisions, self._add_scores(keys, decisions), self._flagged)
+        self.newest_event.add(self.latest.offsets.partition, times)
+        self._move_on()
+        self.timeline.add(keys, when := np.array(times, np.int64), 0, sums)
+        self.decided.add(keys, when, sums)
         self.mature.add_decisions(keys, decisions, sums)
-        self.models.add_decisions(decisions, times)
+        self.models.add_decisions(decisions, when)
         self._signs.add_decisions(decisions)
         np.add.at(self.taken, (keys, actions), 1.0)
         np.add.at(self.proposed, (keys, proposed), 1.0)
@@ -123,24 +119,29 @@ class Tally:
         np.add.at(
             self._decayed_counts, keys, np.exp(np.minimum(written - now, 0) / RATE_MILLISECONDS)
         )
-        self._add_scores(keys, decisions)
 
     def add_outcomes(self, partition: int, outcomes: Iterable[Outcome]) -> None:
-        if not (fresh := self._unrepeated(partition, outcomes)):
+        fresh, times = self.revisions.counted(partition, outcomes)
+        if not fresh:
             return
         self._signs.add_outcomes(fresh)
-        self._add_revisions(partition, fresh, 1)
+        self.newest_label.add(partition, field(fresh, "label_time"))
+        self._move_on()
+        self._add_revisions(partition, fresh, when := np.array(times, np.int64), 1)
         superseded = [
-            msgspec.structs.replace(each, **msgspec.structs.asdict(each.previous))
+            msgspec.structs.replace(
+                each, status="corrected", **msgspec.structs.asdict(each.previous)
+            )
             for each in fresh
             if each.previous
         ]
         if superseded:
-            self._add_revisions(partition, superseded, -1)
+            revising = [each.previous is not None for each in fresh]
+            self._add_revisions(partition, superseded, when[revising], -1)
         if first := [each for each in fresh if each.status == "labelled"]:
             delays = np.array([max(each.label_time - each.time, 1) for each in first], np.float64)
             bins = np.minimum(np.rint(np.log2(delays) * DELAY_STEPS), _DELAY_BINS - 1)
-            keys = self.keys.number([each.key for each in first])
+            keys = self.keys.number(field(first, "key"))
             np.add.at(self.delays, (keys, bins.astype(np.int64)), 1.0)
 
     def add_letters(self, letters: Iterable[DeadLetter]) -> None:
@@ -169,62 +170,41 @@ class Tally:
             self.actions.number(list(example.probabilities))
         return self.actions.number(actions)
 
-    def _add_scores(self, keys: Ints, decisions: Sequence[Decision]) -> None:
-        start = 0
+    def _flagged(self, actions: Sequence[str]) -> Bools:
+        return np.asarray(self._flags[self.actions.number(actions)])
+
+    def _move_on(self) -> None:
+        """Labels that have stopped leave their window, but late ones push out no decision."""
+        event, label = self.newest_event.time, self.newest_label.time
+        self.labelled.end = max(each for each in (event, label) if each is not None)
+        self.decided.end = self.labelled.end if event is None else event
+
+    def _add_scores(self, keys: Ints, decisions: Sequence[Decision]) -> Floats:
+        """Returns the models' mean chance that each event is not negative."""
+        start, risks, classes = 0, np.full(len(keys), np.nan), len(self._labels)
         runs = itertools.groupby(decisions, lambda each: (each.versions.models, len(each.scores)))
         for (models, width), run in runs:
-            scores = [each.scores for each in run]
+            scores = np.array(field(run, "scores"))
+            rows = slice(start, start := start + len(scores))
             if width:
-                self.drift.add(models, keys[start : start + len(scores)], np.array(scores))
-            start += len(scores)
+                self.drift.add(models, keys[rows], scores)
+                risks[rows] = (scores if classes == 2 else 1 - scores[:, ::classes]).mean(axis=1)
+        return risks
 
-    def _unrepeated(self, partition: int, outcomes: Iterable[Outcome]) -> list[Outcome]:
-        job, last = self._sequences.get(partition, (None, -1))
-        fresh = []
-        for outcome in outcomes:
-            if outcome.job == job:
-                if outcome.sequence <= last:
-                    continue
-                self.missed_outcomes += outcome.sequence - last - 1
-            job, last = outcome.job, outcome.sequence
-            fresh.append(outcome)
-        if job is not None:
-            self._sequences[partition] = job, last
-        return fresh
-
-    def _add_revisions(self, partition: int, outcomes: list[Outcome], sign: int) -> None:
-        keys = self.keys.number([each.key for each in outcomes])
-        actions = self._numbered(outcomes[0], [each.action for each in outcomes])
-        baseline_blocked = self._flags[self.actions.number([each.baseline for each in outcomes])]
-        # None becomes NaN.
-        paid, expected, baseline_cost, proposed_cost, limited_cost, weight = np.array(
-            list(map(_PRICES, outcomes)), np.float64
-        ).T
-        cost = np.where(np.isnan(expected), paid, expected)
-        limited_cost = np.where(np.isnan(limited_cost), baseline_cost, limited_cost)
-        # A held-out event stands for itself, which was allowed, and for those that were blocked.
-        held = np.array([each.held_back is not None for each in outcomes])
-        blocked = np.where(held, 1 - 1 / weight.clip(1), self._flags[actions])
-        labels = [each.label for each in outcomes]
+    def _add_revisions(
+        self, partition: int, outcomes: list[Outcome], label_times: Ints, sign: int
+    ) -> None:
+        keys = self.keys.number(field(outcomes, "key"))
+        actions = self._numbered(outcomes[0], field(outcomes, "action"))
+        labels = field(outcomes, "label")
         if foreign := set(labels) - {None, *self._labels}:
             self.foreign_label = foreign.pop()
-        labelled = np.array([label is not None for label in labels])
         negative = np.array([label == self._labels[0] for label in labels])
-        answered = labelled | ~np.isnan(cost)
-        self.weighted |= bool((weight != 1).any())
-        weighted = [
-            cost,
-            baseline_cost,
-            answered & np.isnan(baseline_cost),
-            proposed_cost,
-            np.where(np.isnan(proposed_cost), 0, limited_cost),
-        ]
-        for truth in (negative, labelled & ~negative):
-            weighted += [truth, truth * blocked, truth * baseline_blocked]
-        assumed = [sign > 0 and each.status == "assumed" for each in outcomes]
-        columns = np.vstack([answered, assumed, np.nan_to_num(weighted) * weight])
-        times = np.array([each.time for each in outcomes], np.int64)
-        self.timeline.add(keys, times, Sums._fields.index("labelled"), sign * columns.T)
-        self.mature.add_outcomes(keys, partition, outcomes, columns.T, negative, sign)
+        sums = measures.of_outcomes(outcomes, negative, self._flagged)
+        self.weighted |= any(each.weight != 1 for each in outcomes)
+        times = np.array(field(outcomes, "time"), np.int64)
+        self.timeline.add(keys, times, DECIDED_WIDTH, sign * sums)
+        self.labelled.add(keys, label_times, sign * sums)
+        self.mature.add_outcomes(keys, partition, outcomes, sums, negative, sign)
         self.models.add_outcomes(outcomes, sign)
-        np.add.at(self.answered, (keys, actions), answered * float(sign))
+        np.add.at(self.answered, (keys, actions), sign * sums[:, 0])

@@ -17,7 +17,9 @@ class Timeline:
     def __init__(self, keys: int, measures: int) -> None:
         self.width = 1000
         self._columns: dict[int, int] = {}
-        self._sums = np.zeros((keys, PERIODS, measures))
+        # Memory is taken only for the measures and keys that come.
+        self._sums = np.zeros((measures, keys, PERIODS))
+        self._measures_in_use: set[int] = set()
         self._keys_in_use = 0
 
     def add(self, keys: Ints, times: Ints, first_measure: int, values: Floats) -> None:
@@ -29,19 +31,21 @@ class Timeline:
                 break
             self._coarsen()
         columns = [self._columns.setdefault(each, len(self._columns)) for each in periods.tolist()]
-        _, _, measures = self._sums.shape
-        cells = (keys * PERIODS + np.array(columns)[which]) * measures + first_measure
-        flat = cells[:, None] + np.arange(values.shape[1])
-        np.add.at(self._sums.reshape(-1), flat.ravel(), values.ravel())
+        cells = keys * PERIODS + np.array(columns)[which]
+        for measure, column in enumerate(values.T, first_measure):
+            if column.any():
+                self._measures_in_use.add(measure)
+                np.add.at(self._sums[measure].reshape(-1), cells, column)
 
     def totals(self) -> Floats:
         """[key, measure]"""
-        return np.asarray(self._sums[: self._keys_in_use].sum(axis=1))
+        return self._summed(slice(self._keys_in_use), axis=1)
 
     def cells(self, keys: Ints) -> tuple[Ints, Floats]:
         """All periods' starts, in any order, and these keys' [key, period, measure] sums."""
         starts = np.array(list(self._columns), np.int64) * self.width
-        return starts, self._sums[keys[:, None], np.array(list(self._columns.values()), np.int64)]
+        columns = np.array(list(self._columns.values()), np.int64)
+        return starts, np.moveaxis(self._sums[:, keys[:, None], columns], 0, -1)
 
     def series(self, key: int | None) -> tuple[Ints, Floats]:
         """Periods' starts and their [period, measure] sums, without outlying periods.
@@ -49,7 +53,7 @@ class Timeline:
         The first measure weights the periods when looking for outliers.
         """
         periods = np.array(sorted(self._columns), np.int64)
-        sums = self._sums[: self._keys_in_use].sum(axis=0) if key is None else self._sums[key]
+        sums = self._summed(slice(self._keys_in_use) if key is None else slice(key, key + 1), 0)
         sums = sums[[self._columns[period] for period in periods.tolist()]]
         kept = sums.any(axis=1)
         if (mass := sums[:, 0].cumsum()).any():
@@ -58,12 +62,19 @@ class Timeline:
             kept &= (periods >= low - reach) & (periods <= high + reach)
         return periods[kept] * self.width, sums[kept]
 
+    def _summed(self, keys: slice, axis: int) -> Floats:
+        sums = np.zeros((self._sums[0, keys].shape[1 - axis], len(self._sums)))
+        for measure in self._measures_in_use:
+            sums[:, measure] = self._sums[measure, keys].sum(axis=axis)
+        return sums
+
     def _coarsen(self) -> None:
         self.width *= 2
-        sums, merged = self._sums[: self._keys_in_use], dict[int, int]()
-        # Columns come in rising order and only move down, so none is overwritten unread.
+        merged: dict[int, int] = {}
+        moves = np.zeros((PERIODS, PERIODS))
         for period, column in self._columns.items():
-            moved = sums[:, column].copy()
-            sums[:, column] = 0
-            sums[:, merged.setdefault(period // 2, len(merged))] += moved
+            moves[column, merged.setdefault(period // 2, len(merged))] = 1
+        for measure in self._measures_in_use:
+            sums = self._sums[measure, : self._keys_in_use]
+            sums[:] = sums @ moves
         self._columns = merged

@@ -1,0 +1,130 @@
+"""Sums by key and period, with short periods for what is new and longer ones for what is old."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from learners.arrays import Floats, Ints
+from producers.messages.times import duration, now
+
+_DAY = duration("1d")
+LONGEST = 60 * _DAY
+"""Anything older is forgotten."""
+_WIDTHS = np.array([*map(duration, ("1s", "10s", "1m", "5m", "30m", "2h", "12h", "1d"))])
+_AGES = np.array([*map(duration, ("0s", "20s", "3m", "30m", "2h", "12h", "2d", "14d"))])
+"""A period has each width once its end is this old. Each width is a multiple of the one before."""
+MAX_CELLS = 400_000
+"""Past this, periods lengthen sooner."""
+_MOST_AHEAD = 10_000
+_LEAST_PENDING = 50_000
+_LATEST_TIMES = 64
+
+
+class Cells(NamedTuple):
+    """One cell for each key and period that hold anything, in order of time and then of key."""
+
+    starts: Ints
+    keys: Ints
+    sums: Floats
+    """[cell, measure]"""
+
+    def of(self, key: int | None) -> "Cells":
+        return self if key is None else Cells(*(each[self.keys == key] for each in self))
+
+    def since(self, start: int) -> "Cells":
+        first = np.searchsorted(self.starts, start)
+        return Cells(*(each[first:] for each in self))
+
+    def by_key(self, keys: int) -> Floats:
+        """[key, measure]"""
+        return _summed(self.keys, self.sums, keys)
+
+    def by_period(self, width: int = 1) -> tuple[Ints, Floats]:
+        """The periods' starts and their [period, measure] sums. None is shorter than `width`."""
+        starts, which = np.unique(self.starts // width * width, return_inverse=True)
+        return starts, _summed(which, self.sums, len(starts))
+
+
+class Recent:
+    """Sums over the last 60 days before `end`, which its owner moves on with the stream."""
+
+    def __init__(self, measures: int) -> None:
+        self.end = 0
+        none = np.zeros(0, np.int64)
+        self._cells = Cells(none, none, np.zeros((0, measures)))
+        self._pending: list[Cells] = []
+        self._unmerged, self._merged_at, self._ages = 0, 0, _AGES
+
+    def add(self, keys: Ints, times: Ints, values: Floats) -> None:
+        self._pending.append(_grouped(self.starts(times), keys, values))
+        self._unmerged += len(self._pending[-1].keys)
+        if self._unmerged > max(_LEAST_PENDING, len(self._cells.keys) // 2):
+            self._merge()
+
+    def cells(self) -> Cells:
+        """Without times that lie over a day ahead of the stream."""
+        if self._pending or self._merged_at != self.end:
+            self._merge()
+        shown = np.searchsorted(self._cells.starts, self.end + _DAY)
+        return Cells(*(each[:shown] for each in self._cells))
+
+    def widths(self, times: Ints) -> Ints:
+        """Of the periods that these times lie in."""
+        ends = (times[:, None] // _WIDTHS[1:] + 1) * _WIDTHS[1:]
+        return np.asarray(_WIDTHS[(self.end - ends >= self._ages[1:]).sum(axis=1)])
+
+    def starts(self, times: Ints) -> Ints:
+        distinct, which = np.unique(times // _WIDTHS[0] * _WIDTHS[0], return_inverse=True)
+        widths = self.widths(distinct)
+        return np.asarray((distinct // widths * widths)[which])
+
+    def window_start(self, length: int) -> int:
+        """The start of the period in which a window of this length begins."""
+        return int(self.starts(np.array([self.end - length + 1]))[0])
+
+    def _merge(self) -> None:
+        starts, keys, sums = map(np.concatenate, zip(self._cells, *self._pending, strict=True))
+        cells = _grouped(self.starts(starts), keys, sums).since(self.window_start(LONGEST))
+        kept = np.searchsorted(cells.starts, self.end, "right") + _MOST_AHEAD
+        self._cells = Cells(*(each[:kept] for each in cells))
+        self._pending, self._unmerged, self._merged_at = [], 0, self.end
+        if len(self._cells.keys) > MAX_CELLS and self._ages.any():
+            self._ages = self._ages // 2
+            self._merge()
+
+
+class Newest:
+    """The time that a topic's messages have reached, which a few wild times cannot move."""
+
+    def __init__(self) -> None:
+        self._latest: dict[int, deque[int]] = {}
+        self._reached: dict[int, int] = {}
+
+    def add(self, partition: int, times: Sequence[int]) -> None:
+        latest = self._latest.setdefault(partition, deque(maxlen=_LATEST_TIMES))
+        latest.extend(times[-_LATEST_TIMES:])
+        ordered = sorted(latest)
+        low, high = (ordered[(len(ordered) - 1) * quarters // 4] for quarters in (1, 3))
+        fence = high + max(3 * (high - low), duration("1m"))
+        self._reached[partition] = max(time for time in ordered if time <= fence)
+
+    @property
+    def time(self) -> int | None:
+        """A partition that lies in the future counts only if most do, as in a simulation."""
+        times = list(self._reached.values())
+        past = [time for time in times if time <= now() + _DAY]
+        return max(past if 2 * len(past) >= len(times) else times, default=None)
+
+
+def _grouped(starts: Ints, keys: Ints, values: Floats) -> Cells:
+    if not len(keys):
+        return Cells(starts, keys, values)
+    count = int(keys.max()) + 1
+    cells, which = np.unique(starts // _WIDTHS[0] * count + keys, return_inverse=True)
+    return Cells(cells // count * _WIDTHS[0], cells % count, _summed(which, values, len(cells)))
+
+
+def _summed(groups: Ints, values: Floats, count: int) -> Floats:
+    return np.array([np.bincount(groups, column, count) for column in values.T], np.float64).T
