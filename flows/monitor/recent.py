@@ -16,7 +16,7 @@ _WIDTHS = np.array([*map(duration, ("1s", "10s", "1m", "5m", "30m", "2h", "12h",
 _AGES = np.array([*map(duration, ("0s", "20s", "3m", "30m", "2h", "12h", "2d", "14d"))])
 """A period has each width once its end is this old. Each width is a multiple of the one before."""
 MAX_CELLS = 400_000
-"""Past this, periods lengthen sooner."""
+"""Past this, periods lengthen at a third of those ages."""
 _MOST_AHEAD = 10_000
 _LEAST_PENDING = 50_000
 _LATEST_TIMES = 64
@@ -90,8 +90,8 @@ class Recent:
         kept = np.searchsorted(cells.starts, self.end, "right") + _MOST_AHEAD
         self._cells = Cells(*(each[:kept] for each in cells))
         self._pending, self._unmerged, self._merged_at = [], 0, self.end
-        if len(self._cells.keys) > MAX_CELLS and self._ages.any():
-            self._ages = self._ages // 2
+        if len(self._cells.keys) > MAX_CELLS and self._ages is _AGES:
+            self._ages = _AGES // 3
             self._merge()
 
 

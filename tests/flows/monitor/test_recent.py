@@ -36,10 +36,11 @@ def test_a_window_holds_exactly_the_events_since_its_start(seed, length, batches
     assert recent.cells().starts[0] > recent.end - 1.1 * LONGEST
 
 
-def test_periods_lengthen_to_keep_the_memory_bounded(monkeypatch):
+def test_periods_lengthen_sooner_when_there_are_many_cells(monkeypatch):
+    usual = len(filled(*stream(0, duration("2h"))).cells().keys)
     monkeypatch.setattr(recent_module, "MAX_CELLS", 50)
     cells = filled(*stream(0, duration("2h")), batches=7).cells()
-    assert len(cells.keys) <= 50
+    assert len(cells.keys) < 0.7 * usual
     assert cells.sums.sum() == 2000
 
 
