@@ -25,18 +25,21 @@ def of_decisions(decisions: Sequence[Decision], risks: Floats, flags: Flags) -> 
     blocked = flags(field(decisions, "action"))
     shadowed = np.array([each.proposed is not None for each in decisions])
     proposed = [each.proposed or each.action for each in decisions] if shadowed.any() else None
-    score = np.nan_to_num(risks)
+    score, chance = np.nan_to_num(risks), _numbers(decisions, "label_chance")
+    sampled = (chance > 0) & (chance < 1)
     columns = [
         np.ones(len(decisions)),
         blocked,
         flags(field(decisions, "baseline")),
         field(decisions, "audit"),
-        _numbers(decisions, "label_chance") == 0,
+        chance == 0,
         shadowed,
         flags(proposed) if proposed else blocked,
         ~np.isnan(risks),
         score,
         score**2,
+        sampled,
+        sampled / chance.clip(LEAST_CHANCE),
     ]
     return np.array(columns, np.float64).T
 

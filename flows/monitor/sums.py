@@ -21,6 +21,10 @@ class Decided(NamedTuple):
     score: float
     """The models' mean chance that the event is not negative."""
     score_square: float
+    sampled: float
+    """Decisions whose label is left to an audit or a holdout."""
+    sampled_weight: float
+    """What those labels would weigh."""
 
 
 class Judged(NamedTuple):

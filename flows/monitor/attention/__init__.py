@@ -1,0 +1,1 @@
+"""What needs attention now: the concerns at the top of the monitor."""
