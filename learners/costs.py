@@ -1,6 +1,7 @@
 """What each action costs for each label, and which actions flag an event."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,18 +12,44 @@ NEGATIVE = ALLOW = 0
 """The first label, and the first action."""
 
 
+class RoleIndices(NamedTuple):
+    """The label that is negative, and what each action does to an event."""
+
+    harmless: int
+    allow: int
+    flagging: tuple[int, ...]
+    """They make a negative a false positive."""
+    blocking: tuple[int, ...]
+    """Those of them that a threshold takes. Any other action is a review."""
+
+    @classmethod
+    def by_position(cls, labels: int, actions: int) -> "RoleIndices":
+        """With two labels only the second action flags, and with more, all but the first."""
+        flagging = tuple(range(1, actions if labels > 2 else min(actions, 2)))
+        return cls(0, 0, flagging, flagging)
+
+
 class CostModel:
     """An event's cost of each action for each label: `fixed`, plus each field's amount times that
     field's slope. All three are matrices [label, action]."""
 
-    def __init__(self, fixed: ArrayLike, slopes: Mapping[str, ArrayLike] = {}) -> None:
+    def __init__(
+        self,
+        fixed: ArrayLike,
+        slopes: Mapping[str, ArrayLike] = {},
+        roles: RoleIndices | None = None,
+    ) -> None:
         self.fixed: Floats = np.ascontiguousarray(fixed, np.float64)
         self.slopes = {field: np.asarray(slope, np.float64) for field, slope in slopes.items()}
         self.fields = tuple(slopes)
         """Without any, every event has the same costs."""
         self.matrix: Floats = sum(self.slopes.values(), self.fixed)
         """The costs of every event, or else of one whose amounts are all 1."""
-        self.flags = flagging_actions(*self.matrix.shape)
+        labels, actions = self.matrix.shape
+        self.roles = roles or RoleIndices.by_position(labels, actions)
+        self.harmless, self.allow = self.roles.harmless, self.roles.allow
+        self.flags: Bools = np.isin(range(actions), self.roles.flagging)
+        self.blocks: Bools = np.isin(range(actions), self.roles.blocking)
 
     @property
     def reveals_labels(self) -> bool:
@@ -44,6 +71,29 @@ class CostModel:
 
     def cheapest_actions(self, belief: Floats, amounts: Floats | None = None) -> Ints:
         return cheapest_actions(belief, self.matrices(amounts))
+
+    def risk(self, belief: Floats) -> Floats:
+        """The chance that each event is not negative."""
+        return risk_of(belief, self.harmless)
+
+    def threshold_actions(self, belief: Floats, matrices: Floats, threshold: float) -> Ints:
+        """The cheapest block where the risk is above the threshold. Other events are allowed."""
+        cheapest = cheapest_actions(belief, matrices[:, :, self.blocks])
+        blocks = np.flatnonzero(self.blocks)[cheapest]
+        return np.where(self.risk(belief) > threshold, blocks, self.allow)
+
+    def with_real_losses(
+        self, costs: Floats, labels: Ints, actions: Ints, losses: Floats
+    ) -> Floats:
+        """costs[event, action] under each event's label, with the mistake priced at its real loss.
+
+        The mistake is to allow a positive, or to block a negative. A loss is NaN where none is
+        known. A loss of zero after the right action says nothing of what the mistake would cost.
+        """
+        allows = np.arange(len(self.blocks)) == self.allow
+        mistakes = np.where((labels == self.harmless)[:, None], self.blocks, allows)
+        told = (losses > 0) | ((losses == 0) & mistakes[np.arange(len(actions)), actions])
+        return np.where(mistakes & told[:, None], losses[:, None], costs)
 
 
 def matrix_numbers(matrices: Floats, events: Ints) -> Ints:
@@ -69,9 +119,9 @@ def threshold_actions(belief: Floats, matrices: Floats, threshold: float) -> Int
     return np.where(risk_of(belief) > threshold, flagged, ALLOW)
 
 
-def risk_of(belief: Floats) -> Floats:
+def risk_of(belief: Floats, harmless: int = NEGATIVE) -> Floats:
     """The chance that each event is not negative."""
-    return np.asarray(belief[:, 1:].sum(axis=1))
+    return np.asarray(belief[:, :harmless].sum(axis=1) + belief[:, harmless + 1 :].sum(axis=1))
 
 
 def with_real_losses(

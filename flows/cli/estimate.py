@@ -47,6 +47,8 @@ def estimate(
     ] = None,
     fp_cost: options.FalsePositiveCost = None,
     fn_cost: options.FalseNegativeCost = None,
+    harmless: options.Harmless = None,
+    flagging: options.Flagging = None,
     feedback: Annotated[
         str | None,
         Option(
@@ -69,6 +71,8 @@ def estimate(
     flags = flag_settings(
         fp_cost=fp_cost,
         fn_cost=fn_cost,
+        harmless=harmless,
+        flagging=flagging,
         feedback=feedback,
         score_range=score_range,
         models=models,

@@ -58,6 +58,16 @@ FalseNegativeCost = Annotated[
         help='The cost of a false negative (1), such as 5 or "2 + 0.9 * amount".',
     ),
 ]
+Currency = Annotated[
+    str | None, Option("--currency", metavar="UNIT", help="Show costs as money, such as EUR or $.")
+]
+Harmless = Annotated[
+    str | None, Option("--harmless", metavar="LABEL", help="The negative label (the first).")
+]
+Flagging = Annotated[
+    str | None,
+    Option("--flagging", metavar="ACTION,...", help="The actions that call an event positive."),
+]
 FeedbackKind = Annotated[
     str | None,
     Option(

@@ -1,7 +1,7 @@
 """The library's keyword arguments as settings, and all its refusals as one kind of error."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -29,6 +29,9 @@ class Options(TypedDict, total=False):
     score_range: tuple[float, float] | str
     fp_cost: float | str
     fn_cost: float | str
+    currency: str
+    harmless: str | int
+    flagging: Sequence[str] | str
     feedback: Literal["full", "selective", "chargeback", "bandit"]
     audit: float
     mature_after: str | timedelta

@@ -52,7 +52,7 @@ class ReasonFinder:
         with suppress(*_FAILURES):
             setup = self._explainer(decision).setup
             if setup.scorer:
-                return Naming(setup.vocabulary.labels, setup.scorer.names, setup.models_version)
+                return Naming.of(setup.vocabulary, setup.scorer.names, setup.models_version)
         return self._given
 
     def reasons(self, decision: Decision) -> Reasons | str:

@@ -6,7 +6,7 @@ import numpy as np
 
 from flows.errors import JobError
 from flows.settings.formula_syntax import CONSTANT, Formula, terms_of
-from learners.costs import CostModel
+from learners.costs import CostModel, RoleIndices
 from producers.messages.formats import comparable_name
 
 MAX_FIELDS = 8
@@ -14,11 +14,13 @@ MAX_CELLS = 1024
 """Of a matrix with fields. Each waiting decision keeps a copy."""
 
 
-def cost_model(cells: Sequence[Sequence[Formula]], also: str | None = None) -> CostModel:
+def cost_model(
+    cells: Sequence[Sequence[Formula]], also: str | None = None, roles: RoleIndices | None = None
+) -> CostModel:
     """`also` is a further field that events must have, although no cost depends on it."""
     shape = len(cells), len(cells[0])
     if also is None and not any(isinstance(cell, str) for row in cells for cell in row):
-        return CostModel(cells)
+        return CostModel(cells, roles=roles)
     if shape[0] * shape[1] > MAX_CELLS:
         raise JobError(
             f"setting costs.matrix: with a field it can have {MAX_CELLS:,} cells at most"
@@ -34,7 +36,7 @@ def cost_model(cells: Sequence[Sequence[Formula]], also: str | None = None) -> C
     fixed = slopes.pop(CONSTANT)
     if len(slopes) > MAX_FIELDS:
         raise JobError(f"settings [costs] name {len(slopes)} fields, but the limit is {MAX_FIELDS}")
-    return CostModel(fixed, slopes)
+    return CostModel(fixed, slopes, roles)
 
 
 def formulas_of(costs: CostModel) -> list[list[Formula]]:

@@ -54,6 +54,9 @@ FLAGS = {
     "learner": "learner.name",
     "fp_cost": "costs.false_positive",
     "fn_cost": "costs.false_negative",
+    "currency": "costs.currency",
+    "harmless": "decisions.harmless",
+    "flagging": "decisions.flagging",
     "feedback": "feedback.kind",
     "audit": "feedback.audit",
     "mature_after": "feedback.mature_after",
@@ -98,6 +101,8 @@ def load_settings(
             table[key] = str(value) if isinstance(value, Path) else value
     if isinstance(ends := tables.get("models", {}).get("score_range"), str):
         tables["models"]["score_range"] = [end.strip() for end in re.split(r"\.\.|,", ends)]
+    if isinstance(names := tables.get("decisions", {}).get("flagging"), str):
+        tables["decisions"]["flagging"] = [name.strip() for name in names.split(",")]
     try:
         settings = msgspec.convert(tables, Settings, strict=False)
     except msgspec.ValidationError as error:

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from flows.settings.roles import Roles, read_roles
 from flows.settings.tree import Settings
-from flows.settings.vocabulary import load_vocabulary
+from flows.settings.vocabulary import Vocabulary, load_vocabulary
 from learners.classifiers.folder import (
     class_names,
     model_names,
@@ -20,11 +22,26 @@ from learners.classifiers.formats import LIGHTGBM, format_of
 
 @dataclass(frozen=True)
 class Naming:
-    """The names of the labels, and of the models of one version."""
+    """The names of the labels and actions, and of the models of one version."""
 
     labels: Sequence[str]
     models: Sequence[str] = ()
     version: str | None = None
+    actions: Sequence[str] = ()
+    harmless: str | None = None
+    flagging: Sequence[str] | None = None
+    """What the user named, if anything."""
+
+    @classmethod
+    def of(
+        cls, vocabulary: Vocabulary, models: Sequence[str] = (), version: str | None = None
+    ) -> "Naming":
+        named = vocabulary.harmless, vocabulary.flagging
+        return cls(vocabulary.labels, models, version, vocabulary.actions, *named)
+
+    @cached_property
+    def roles(self) -> Roles:
+        return read_roles(self.labels, self.actions, self.harmless, self.flagging)
 
     def of_scores(self, version: str | None, columns: int) -> list[str]:
         """A name for each column of scores. Models of another version are only numbered."""
@@ -38,7 +55,7 @@ class Naming:
 def load_naming(settings: Settings) -> Naming:
     """Reads the model files directly, since a scorer takes seconds to build and compile."""
     if settings.models.path is None:
-        return Naming(load_vocabulary(settings, None).labels)
+        return Naming.of(load_vocabulary(settings, None))
     folder = Path(settings.models.path)
     files = read_folder(folder, settings.models.categories)
     models = models_among(files)
@@ -47,5 +64,5 @@ def load_naming(settings: Settings) -> Naming:
     skipped = sorted(texts, key=lambda name: len(models[name]))[1:]
     parsed = [parse_file(folder, files, name) for name in models if name not in skipped]
     classes = class_names(folder, files, parsed) or [*map(str, range(parsed[0].classes))]
-    labels = load_vocabulary(settings, classes).labels
-    return Naming(labels, list(model_names(files)), models_version(files))
+    vocabulary = load_vocabulary(settings, classes)
+    return Naming.of(vocabulary, list(model_names(files)), models_version(files))

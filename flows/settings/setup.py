@@ -153,6 +153,7 @@ class Setup:
             "labels": self.vocabulary.labels,
             "actions": self.vocabulary.actions,
         }
+        chosen["costs"].pop("currency", None)
         chosen["decisions"].pop("sharing", None)
         chosen["decisions"] |= {"sharing": "shared"} if self.problem.shared else {}
         chosen["ledger"]["max_keys"] = self.engine.max_keys

@@ -52,6 +52,8 @@ class CostSettings(Section, frozen=True):
     """A row per label and a column per action."""
     max_amount: Amount = 1e12
     """A field's amount or a label's loss beyond this is taken for a mistake."""
+    currency: Annotated[str, Meta(max_length=20)] | None = None
+    """The costs' unit, such as "EUR" or "$". It is only shown."""
 
 
 class DecisionSettings(Section, frozen=True):
@@ -59,6 +61,9 @@ class DecisionSettings(Section, frozen=True):
 
     labels: tuple[str | int, ...] | None = None
     actions: tuple[str, ...] | None = None
+    harmless: str | int | None = None
+    flagging: Annotated[tuple[str, ...], Meta(min_length=1)] | None = None
+    """The negative label, and the actions that flag. Without either, the job goes by position."""
     contexts: tuple[str | int, ...] = ()
     """The values of the events' `context` field that learners tell apart."""
     fallback: str | None = None
@@ -76,7 +81,7 @@ class FeedbackSettings(Section, frozen=True):
     kind: Literal["full", "selective", "chargeback", "bandit"] = "full"
     audit: Share = 0.0
     labelled_actions: tuple[str, ...] | None = None
-    """The actions that someone always labels. With selective feedback that is all but the first,
+    """The actions that someone always labels. With selective feedback that is all but allowing,
     and with chargebacks those that neither allow nor block."""
     mature_after: str = "90d"
     """With chargebacks: an allowed event that has been silent for so long is negative."""

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 from flows.errors import JobError
 from flows.settings.formula_syntax import Formula, terms_of
 from flows.settings.formulas import cost_model
-from flows.settings.tree import CostSettings, Settings
-from learners.costs import ALLOW, CostModel
+from flows.settings.roles import Roles, read_roles
+from flows.settings.tree import CostSettings, DecisionSettings, Settings
+from learners.costs import CostModel, RoleIndices
 
 if TYPE_CHECKING:
     from producers.tables.labels import Labelling
@@ -31,6 +32,14 @@ class Vocabulary:
     costs: CostModel
     capped_field: str | None = None
     """The one of the costs' fields that the holdout's cap is on."""
+    harmless: str | None = None
+    flagging: tuple[str, ...] | None = None
+    """What the user named, spelled as in `labels` and `actions`."""
+
+    @cached_property
+    def roles(self) -> Roles:
+        """For showing rates. If none is named, an engine goes by position: see `costs.roles`."""
+        return read_roles(self.labels, self.actions, self.harmless, self.flagging)
 
     @cached_property
     def _labels(self) -> dict[object, int]:
@@ -90,9 +99,14 @@ def load_vocabulary(settings: Settings, classes: Sequence[str] | None) -> Vocabu
         distinct = {name.casefold() for name in names if name}
         if len(distinct) != len(names) or not 2 <= len(names) <= MAX_NAMES:
             raise JobError(f"setting decisions.{setting} needs 2 to {MAX_NAMES} different names")
-    cells = _cost_cells(settings.costs, len(labels), len(actions))
-    capped = _capped_field(settings, cells)
-    return Vocabulary(labels, actions, cost_model(cells, capped), capped)
+    named, roles = _named_roles(given, labels, actions), None
+    if named != (None, None):
+        read = read_roles(labels, actions, *named)
+        if not (roles := read.indices):
+            raise JobError(f"the names do not say what a false positive is: also {read.advice}")
+    cells = _cost_cells(settings.costs, len(labels), len(actions), roles)
+    capped = _capped_field(settings, cells, roles)
+    return Vocabulary(labels, actions, cost_model(cells, capped, roles), capped, *named)
 
 
 def labelling(
@@ -104,6 +118,28 @@ def labelling(
     feedback, labels = settings.feedback, settings.decisions.labels or classes or ()
     unnamed = "chargeback" if feedback.kind == "chargeback" else ""
     return Labelling(tuple(map(str, labels)), feedback.precedence, unnamed, table)
+
+
+def _named_roles(
+    given: DecisionSettings, labels: Sequence[str], actions: Sequence[str]
+) -> tuple[str | None, tuple[str, ...] | None]:
+    def spelled(name: str | int, setting: str, listed: str, names: Sequence[str]) -> str:
+        if (place := _spellings(names).get(str(name).strip().casefold())) is None:
+            raise JobError(
+                f"setting decisions.{setting}: {name!r:.60} is none of the {listed}, which are "
+                f"{', '.join(names):.300}; decisions.{listed} gives them other names"
+            )
+        return names[place]
+
+    harmless = flagging = None
+    if given.harmless is not None:
+        harmless = spelled(given.harmless, "harmless", "labels", labels)
+    if given.flagging:
+        found = {spelled(name, "flagging", "actions", actions) for name in given.flagging}
+        if len(found) == len(actions):
+            raise JobError("setting decisions.flagging: leave out the action that allows")
+        flagging = tuple(filter(found.__contains__, actions))
+    return harmless, flagging
 
 
 def _extends(labels: Sequence[str], classes: Sequence[str]) -> bool:
@@ -128,16 +164,28 @@ def _spellings(names: Sequence[str]) -> dict[object, int]:
     return signed | truths | spellings | numbers
 
 
-def _capped_field(settings: Settings, cells: list[list[Formula]]) -> str | None:
+def _capped_field(
+    settings: Settings, cells: list[list[Formula]], roles: RoleIndices | None
+) -> str | None:
     if settings.feedback.holdout_cap is None:
         return None
-    of_a_miss = [field for field in terms_of(cells[-1][ALLOW], "costs.matrix") if field]
+    harmless, allow, *_ = roles or RoleIndices.by_position(len(cells), len(cells[0]))
+    misses = [row[allow] for label, row in enumerate(cells) if label != harmless]
+    of_a_miss = [field for field in terms_of(misses[-1], "costs.matrix") if field]
     return settings.feedback.holdout_field or [*of_a_miss, "amount"][0]
 
 
-def _cost_cells(given: CostSettings, labels: int, actions: int) -> list[list[Formula]]:
+def _cost_cells(
+    given: CostSettings, labels: int, actions: int, named: RoleIndices | None
+) -> list[list[Formula]]:
+    harmless, allow, _, blocking = named or RoleIndices.by_position(labels, actions)
     costs: list[list[Formula]]
-    if given.matrix is None and labels == actions:
+    if given.matrix is None and named and actions == 2:
+        costs = [
+            [float((label == harmless) != (action == allow)) for action in range(actions)]
+            for label in range(labels)
+        ]
+    elif given.matrix is None and labels == actions and harmless == allow:
         costs = [[float(label != action) for action in range(actions)] for label in range(labels)]
     elif given.matrix and [len(row) for row in given.matrix] == [actions] * labels:
         costs = [list(row) for row in given.matrix]
@@ -146,9 +194,15 @@ def _cost_cells(given: CostSettings, labels: int, actions: int) -> list[list[For
             f"setting costs.matrix needs {labels} rows, one per label, "
             f"of {actions} costs, one per action"
         )
-    for label, cost in enumerate((given.false_positive, given.false_negative)):
+    alarms = [(harmless, action) for action in blocking]
+    misses = [(label, allow) for label in range(labels) if label != harmless]
+    for cost, cells in ((given.false_positive, alarms), (given.false_negative, misses)):
         if cost is not None:
-            if labels != 2:
-                raise JobError(f"with {labels} labels, give the costs as the setting costs.matrix")
-            costs[label][1 - label] = cost
+            if labels != 2 and not named:
+                raise JobError(
+                    f"with {labels} labels, give the costs as the setting costs.matrix, "
+                    "or name the negative label with --harmless"
+                )
+            for label, action in cells:
+                costs[label][action] = cost
     return costs
