@@ -8,21 +8,23 @@ import pyarrow as pa
 
 from flows.report.decisions import Decisions
 from flows.report.evaluation import BINS
-from flows.report.intervals import saving
 from flows.report.selective import SelectiveTally
+from flows.saving import saving
 
 PER_BIN = 50
 
 
 def coverage(intervals, truth):
-    return float(np.mean([low <= truth <= high for low, high in intervals]))
+    """Of those that were given."""
+    return float(np.mean([low <= truth <= high for low, high in filter(None, intervals)]))
 
 
-def saving_coverage(spell, rate, streams):
+def saving_coverage(spell, rate, streams, periods=BINS):
     """Of the saving per event, of its share, and of an interval that takes events as independent.
 
     Spells last `spell` of the stream on average, and a third are bad. They raise the `rate` of
-    mistakes 7 times for the threshold and 2.5 times for the learner.
+    mistakes 7 times for the threshold and 2.5 times for the learner. With fewer `periods`, they are
+    of unequal lengths, as a monitor's are.
     """
     random = np.random.default_rng(0)
     fresh = random.random((streams, BINS)) * spell * BINS < 1
@@ -30,7 +32,14 @@ def saving_coverage(spell, rate, streams):
     bad = np.take_along_axis(random.random((streams, BINS)) < 1 / 3, starts, axis=1)
     baseline = random.poisson(PER_BIN * rate * (1 + 6 * bad))
     costs = random.poisson(PER_BIN * rate * (1 + 1.5 * bad))
-    savings = [saving(*pair, np.full(BINS, PER_BIN)) for pair in zip(costs, baseline, strict=True)]
+    edges = np.sort(np.append(0, 1 + random.permutation(BINS - 1)[: periods - 1]))
+    savings = [
+        saving(
+            *np.add.reduceat([ours, theirs, np.full(BINS, PER_BIN)], edges, axis=1),
+            squares=None if periods == BINS else (ours + theirs).sum(),
+        )
+        for ours, theirs in zip(costs, baseline, strict=True)
+    ]
     saved = (baseline - costs) / PER_BIN
     means, margins = saved.mean(axis=1), 1.96 * saved.std(axis=1) / np.sqrt(BINS)
     return (
@@ -61,8 +70,10 @@ def audit_coverage(misses, streams, right_cost=0.0):
 def main():
     for spell in (0, 0.01, 0.025, 0.05, 0.1):
         per_event, share, plain = saving_coverage(spell, 0.02, 4000)
+        coarse = saving_coverage(spell, 0.02, 4000, periods=12)[0]
         print(
-            f"spells {spell:.1%}: {per_event:.1%} per event, {share:.1%} share, {plain:.1%} plain"
+            f"spells {spell:.1%}: {per_event:.1%} per event, {share:.1%} share, {plain:.1%} plain, "
+            f"{coarse:.1%} from 12 periods"
         )
     for misses in (60, 600, 3000):
         covered, ratio = audit_coverage(misses, 4000)

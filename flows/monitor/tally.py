@@ -12,8 +12,8 @@ from flows.messages import DeadLetter, Decision, Outcome
 from flows.monitor import measures
 from flows.monitor.drift import ScoreDrift
 from flows.monitor.mature import MatureTally
-from flows.monitor.models import ModelTally
 from flows.monitor.measures import field
+from flows.monitor.models import ModelTally
 from flows.monitor.recent import Newest, Recent
 from flows.monitor.revisions import Revisions
 from flows.monitor.sums import DECIDED_WIDTH, LABELLED_WIDTH, WIDTH

@@ -7,7 +7,7 @@ import numpy as np
 from flows.estimates.holdout import HoldoutTally, MatureEvents
 from flows.estimates.totals import Total
 from flows.report.decisions import Decisions
-from flows.report.intervals import Interval, Saving
+from flows.saving import Interval, Saving
 from learners.arrays import Floats, Ints
 from learners.batch import NO_LABEL
 from learners.costs import ALLOW, NEGATIVE

@@ -11,12 +11,12 @@ from flows.backtest.record import BacktestRecord
 from flows.report.baseline import baseline_rule
 from flows.report.chargeback import ChargebackEstimate, ChargebackTally
 from flows.report.decisions import Decisions, read_decisions
-from flows.report.intervals import Saving, saving
 from flows.report.outliers import Outliers, OutlierTally
 from flows.report.periods import periods_between
 from flows.report.selective import SelectiveTally
 from flows.report.survey import Survey
 from flows.report.unknown import SavingRange, UnknownTally
+from flows.saving import Saving, saving
 from learners.arrays import Floats, Ints
 
 BINS = 1200

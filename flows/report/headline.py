@@ -5,10 +5,10 @@ from collections.abc import Callable
 from flows.backtest.suspect_blocks import LEAST_BLOCKS
 from flows.report import doubts
 from flows.report.evaluation import Evaluation
-from flows.report.intervals import Interval, Saving
 from flows.report.plurals import counted
 from flows.report.straw_man import straw_man
 from flows.report.unknown import SavingRange
+from flows.saving import Interval, Saving
 from flows.text import report_amount, report_percent
 
 

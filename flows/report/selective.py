@@ -6,7 +6,7 @@ import numpy as np
 
 from flows.estimates.estimators import score_margin
 from flows.report.decisions import Decisions
-from flows.report.intervals import Interval
+from flows.saving import Interval
 from learners.arrays import Floats
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flows.report.intervals import Interval
+from flows.saving import Interval
 from learners.arrays import Floats, Ints
 
 _NEGLIGIBLE = 0.005
