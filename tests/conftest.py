@@ -17,7 +17,7 @@ from tests.support.registry import Apicurio, Registry
 from tests.support.shared_broker import shared_broker
 from tests.support.tools import program, unavailable
 
-pytest_plugins = ["tests.support.skips"]
+pytest_plugins = ["tests.support.browser", "tests.support.skips"]
 
 # An index out of bounds in compiled code raises. `make test-all` tests the build that users run.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
