@@ -10,6 +10,8 @@ import zlib
 from datetime import datetime, timedelta
 
 UNKNOWN = "–"
+CHALLENGERS = "challengers"
+"""The name under which all retrained models are shown together."""
 _UNITS = (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1000), ("ms", 1))
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _EPOCH, _MILLISECOND = datetime(1970, 1, 1), timedelta(milliseconds=1)

@@ -17,10 +17,9 @@ from flows.rendering import (
     new_figure,
     use_dates,
 )
+from flows.text import CHALLENGERS as CHALLENGERS
 from learners.arrays import Floats, Ints
 
-CHALLENGERS = "challengers"
-"""The name of the one band that all retrained models share."""
 _MOST_BANDS = 7
 
 
