@@ -9,6 +9,10 @@ CERTAIN = 1.0
 """A field is left out only if it holds its default's very object."""
 DEAD_LETTER_BYTES = 64 * 1024
 """How much of a message its dead letter keeps, so that the letter always fits."""
+PROGRESS_BYTES = 4096
+"""Kafka's default for `offset.metadata.max.bytes`."""
+NOTABLE_LAG = 100
+"""With no more unread events than this, a partition is never behind."""
 
 
 class Versions(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -151,14 +155,85 @@ class DeadLetter(msgspec.Struct, gc=False):
         return f"{self.topic}:{self.partition}:{self.offset}:{self.timestamp}"
 
 
+class Names(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a job calls its labels, actions and deployed models, each in their order."""
+
+    labels: tuple[str, ...]
+    actions: tuple[str, ...]
+    harmless: str | None = None
+    flagging: tuple[str, ...] | None = None
+    """These two are the settings of their names."""
+    models: tuple[str, ...] = ()
+
+
+class Limits(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The settings of these names in `[guards]`."""
+
+    max_fpr: float | None = None
+    capacity_per_hour: dict[str, int] = {}
+    shared_capacity_per_hour: dict[str, int] = {}
+
+
+class JobDescription(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a monitor needs of a job's settings."""
+
+    id: str
+    """As in its decisions' `versions.job`."""
+    decisions_topic: str
+    models_version: str
+    shadow: bool
+    frozen: bool
+    feedback: str
+    checkpoint_interval: int
+    """In milliseconds."""
+    baseline_threshold: float | None = None
+    currency: str | None = None
+    names: Names | None = None
+    limits: Limits | None = None
+    """These last three are left out if they are too long for Kafka."""
+
+
+class Start(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One start of the job on a partition."""
+
+    time: int
+    """By the wall clock."""
+    stream_time: int | None
+    """The time that the partition's messages had reached, if it had read any."""
+    settings: str
+    """Their version, as in its decisions."""
+    shadow: bool = False
+    frozen: bool = False
+    changed: bool = False
+    """It brought other settings or models."""
+
+
 class Progress(msgspec.Struct):
-    """A partition's counts, kept as the metadata of the group's offset in the events topic."""
+    """How a partition does, kept as the metadata of the group's offset in the events topic."""
 
     version: int
     time: int
-    """The wall clock at the checkpoint."""
+    """The wall clock at the last checkpoint."""
     waiting: int
     """Decisions without a label."""
     keys: int
     counts: dict[str, int]
     """By the names in `learners.engine.counts`."""
+    job: JobDescription | None = None
+    """Version 0.1.0 has neither this nor what follows."""
+    sent: int | None = None
+    """By the wall clock."""
+    interval: int | None = None
+    """The milliseconds until the next is to be expected."""
+    phase: str = "running"
+    """It is `starting` until its process has done a batch, and `stopped` after a clean stop."""
+    event_lag: int = 0
+    label_lag: int = 0
+    behind: int = 0
+    """The milliseconds of work that the unread events are."""
+    recent_events: dict[str, int] = {}
+    recent_labels: dict[str, int] = {}
+    """What `counts` have gained in ten minutes for events and an hour for labels, or else since
+    the start."""
+    starts: list[Start] = []
+    """The latest few, oldest first."""

@@ -1,11 +1,12 @@
 """Takes a partition's checkpoints, mostly in the background."""
 
 import time
+from collections.abc import Callable
 from concurrent.futures import Executor, Future
 
 from flows.job.job import Job
-from flows.job.topics import Sink, Source
-from flows.messages import VERSION, Progress
+from flows.job.topics import Sink
+from flows.messages import Start
 from flows.processor import Processor
 from flows.state.checkpoint import Checkpoint, capture, commit
 from flows.state.position import Position
@@ -22,19 +23,25 @@ class Checkpointer:
     1. All output so far is delivered, so the checkpoint never runs ahead of the topics.
     2. What changed is appended to the logs. The task then goes on deciding.
     3. The logs reach the disk, and then the checkpoint file replaces the last.
-    4. The group's offsets are committed, for lag tools.
-    5. Segments that only earlier checkpoints needed are deleted.
+    4. Segments that only earlier checkpoints needed are deleted.
+    5. It is passed to `on_durable`, which commits the group's offsets for lag tools.
     """
 
     def __init__(
-        self, job: Job, partition: int, source: Source, sink: Sink, background: Executor
+        self,
+        job: Job,
+        partition: int,
+        sink: Sink,
+        background: Executor,
+        on_durable: Callable[[Checkpoint], None],
     ) -> None:
         self._metrics, self._partition = job.metrics, partition
         self._folder = job.state.partition(partition)
-        self._source, self._sink, self._background = source, sink, background
+        self._sink, self._background, self._on_durable = sink, background, on_durable
         self._interval = duration(job.setup.settings.job.checkpoint_interval) / 1000
         self._next_start = 0.0
         self._committing: tuple[Engine, Future[Checkpoint]] | None = None
+        self.starts: list[Start] = []
 
     def poll(self) -> bool:
         """Finish a checkpoint that has reached the disk, and say whether the next is due."""
@@ -49,13 +56,11 @@ class Checkpointer:
         checkpoint, written = capture(engine, processor.setup, position)
         taken = time.monotonic() - started
         self._next_start = started + max(self._interval, taken / _MOST_TIME)
-        sizes = engine.ledger.waiting, len(engine.keys)
-        progress = Progress(VERSION, checkpoint.time, *sizes, checkpoint.engine.counts)
+        checkpoint.starts = self.starts
 
         def make_durable() -> Checkpoint:
             commit(self._folder, checkpoint, written)
             self._metrics.checkpointed(self._partition, time.monotonic() - started)
-            self._source.commit(position, progress)
             return checkpoint
 
         self._committing = engine, self._background.submit(make_durable)
@@ -71,4 +76,5 @@ class Checkpointer:
         engine, future = self._committing
         checkpoint, self._committing = future.result(), None
         engine.release(checkpoint.engine)
+        self._on_durable(checkpoint)
         return checkpoint

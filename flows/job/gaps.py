@@ -33,9 +33,8 @@ def gaps_at(broker: Broker, partition: int, at: Position) -> dict[str, Gap]:
 def source_gaps(broker: Broker, offsets: SourceOffsets, at: Position) -> dict[Partition, Gap]:
     """In the topics that the relay reads. `at` has their ids."""
     found = {
-        Partition(topic, number): _gap(broker, source_role(topic), number, offset, at)
-        for topic, count in broker.label_partitions.items()
-        for number, offset in enumerate(offsets.get(topic, [])[:count])
+        where: _gap(broker, source_role(where.topic), where.number, offset, at)
+        for where, offset in broker.source_places(offsets).items()
     }
     return {where: gap for where, gap in found.items() if gap}
 

@@ -34,3 +34,5 @@ class Job:
     """Where partitions share what they learn."""
     relay: RelayPlan | None = None
     on_progress: Callable[[int], None] = lambda events: None
+    has_decided: bool = False
+    """Whether any task is through its first batch, which may have to compile."""

@@ -64,7 +64,7 @@ class Runtime:
             config = setup.engine.for_partition(number, self._partitions)
             for policy in checkpoint.engine.policies[:1]:
                 check_room_apart(config, policy)
-        self._broker = open_broker(setup, self._state)
+        self._broker = open_broker(setup, self._state, checkpoints)
         relayed, outputs = self._broker.relayed, settings.topics.names[2:]
         self._batch_bytes = batch_bytes(settings.kafka, outputs + (settings.relay_topic,) * relayed)
         self._relay_start = self._broker.settled_end(settings.relay_topic, 0) if relayed else 0

@@ -1,6 +1,5 @@
 """One partition of the job, with its own input, state, output and checkpoints."""
 
-import dataclasses
 import logging
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +13,7 @@ from flows.job.checkpointer import Checkpointer
 from flows.job.job import Job
 from flows.job.merged_reader import MergedReader, TimeOrder
 from flows.job.peers import Peers, leave, lineage_of, rejoin
+from flows.job.progress import ProgressReporter, with_start
 from flows.job.recovery import Recovery
 from flows.job.relay import Relay
 from flows.job.topics import Sink, Source
@@ -42,6 +42,7 @@ class PartitionTask:
     """Runs one partition's engine between a source and a sink, and recovers it."""
 
     processor: Processor
+    _saved: Checkpoint
 
     def __init__(
         self, job: Job, partition: int, source: Source, sink: Sink, lock: BinaryIO
@@ -50,10 +51,12 @@ class PartitionTask:
         self._lock = lock
         self._job, self._partition, self._source, self._sink = job, partition, source, sink
         self._folder, self._background = job.state.partition(partition), ThreadPoolExecutor(2)
-        self._checkpoints = Checkpointer(job, partition, source, sink, self._background)
+        self._checkpoints = Checkpointer(job, partition, sink, self._background, self._commit)
+        self._progress, self._lags = ProgressReporter(job.identity.job), (0, 0)
         self._next_report, self.in_flight = 0.0, False
         checkpoint = read_checkpoint(self._folder)
         if checkpoint:
+            self._checkpoints.starts = checkpoint.starts
             with source.as_at(checkpoint.position) as earlier:
                 start = self._resume(checkpoint, earlier)
         else:
@@ -72,6 +75,7 @@ class PartitionTask:
         if checkpoint and swapped:
             self._log_swap(checkpoint.lineup, self._start)
         self._labels_reviewed = 0
+        self._checkpoints.starts = with_start(job.setup, self.processor.engine, checkpoint)
         # Before any decision, so that recovery knows which models and settings made it.
         self._checkpoints.take_now(self.processor, self._start)
         self._merged = MergedReader(self.processor, *source.open(start, job.ends.get(partition)))
@@ -110,11 +114,12 @@ class PartitionTask:
 
     def send(self, output: Output) -> None:
         self._sink.send(output)
-        self.in_flight = False
+        self.in_flight, self._job.has_decided = False, True
 
     def close(self) -> None:
-        self._checkpoints.take_now(self.processor, self._position)
         self._report(final=True)
+        self._progress.phase = "stopped"
+        self._checkpoints.take_now(self.processor, self._position)
         self._background.shutdown()
         self._merged.close()
         if self._relay:
@@ -149,7 +154,7 @@ class PartitionTask:
             return checkpoint.position
         versions, rules = (checkpoint.models, checkpoint.settings), checkpoint.engine.rules
         unchanged = versions == (job.setup.models_version, job.setup.settings_version)
-        earlier = job.setup if unchanged else _connected(job.state.kept(*versions), job.setup)
+        earlier = job.setup if unchanged else job.state.kept(*versions, job.setup.settings)
         earlier = job.lineups.models.setup_at(earlier, checkpoint)
         unchanged &= checkpoint.lineup == job.setup.lineup_number
         self._open_engine(earlier.under_rules(rules), checkpoint.engine)
@@ -200,6 +205,17 @@ class PartitionTask:
             self._swap(setup, control)
         if self._checkpoints.poll():
             self._checkpoints.start(self.processor, self._position)
+        if self._job.has_decided and self._progress.phase == "starting":
+            self._progress.phase = "running"
+            self._commit(self._saved)
+        elif self._progress.is_due and not self._sink.stalled:
+            self._commit(self._saved)
+
+    def _commit(self, saved: Checkpoint) -> None:
+        """Also between checkpoints, which can be far apart, as a sign of life."""
+        self._saved, setup, engine = saved, self.processor.setup, self.processor.engine
+        progress = self._progress.report(setup, engine, saved, *self._lags)
+        self._source.commit(saved.position, progress)
 
     def _await_training(self) -> None:
         features, partitions = self.processor.engine.features, self._job.identity.partitions
@@ -246,7 +262,8 @@ class PartitionTask:
 
     def _report(self, final: bool = False) -> None:
         engine, metrics = self.processor.engine, self._job.metrics
-        counters = engine.counters
+        counters, relay_lag = engine.counters, self._relay.lag if self._relay else 0
+        self._lags = self._merged.events.lag, self._merged.labels.lag + relay_lag
         metrics.broker_reachable(self._partition, self._source.reachable)
         metrics.observe(
             self._partition,
@@ -256,13 +273,6 @@ class PartitionTask:
             counters.baseline_cost,
             engine.ledger.waiting,
             len(engine.keys),
-            self._merged.events.lag,
-            self._merged.labels.lag + (self._relay.lag if self._relay else 0),
+            *self._lags,
         )
         self.processor.report_losses(final)
-
-
-def _connected(kept: Setup, now: Setup) -> Setup:
-    """Kept settings say how to read messages, but not where they and their schemas are."""
-    places = {name: getattr(now.settings, name) for name in ("topics", "schema_registry")}
-    return dataclasses.replace(kept, settings=replace(kept.settings, **places))

@@ -3,15 +3,14 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 
-import msgspec
 from msgspec.structs import replace
 
 from flows.codecs.codec import Messages, Output
 from flows.errors import JobError
 from flows.job.gaps import gaps_at
+from flows.job.progress import encode
 from flows.job.published import Published
 from flows.kafka.broker import Broker
-from flows.kafka.consumer import Partition
 from flows.kafka.reader import Reader, skip_advice
 from flows.kafka.relayed import RelayReader
 from flows.kafka.writer import Writer
@@ -60,14 +59,9 @@ class Source:
         )
 
     def commit(self, at: Position, progress: Progress) -> None:
-        labels = {self._labels: at.labels}
-        if at.relay:
-            labels = {
-                Partition(topic, number): offset
-                for topic, count in self._broker.label_partitions.items()
-                for number, offset in enumerate(at.relay.sources.get(topic, [])[:count])
-            }
-        self._broker.commit(self._partition, at.events, labels, msgspec.json.encode(progress))
+        broker = self._broker
+        labels = broker.source_places(at.relay.sources) if at.relay else {self._labels: at.labels}
+        broker.commit(self._partition, at.events, labels, encode(progress))
 
     def as_at(self, position: Position) -> "AbstractContextManager[Source]":
         """With the labels that were read then, which may have been before there was a relay."""

@@ -54,6 +54,14 @@ class Broker:
         """What a partition of the job reads or writes in this role."""
         return Partition(self._names[role], 0 if role == "labels" and self.relayed else partition)
 
+    def source_places(self, offsets: Mapping[str, list[int]]) -> dict[Partition, int]:
+        """The relay's offsets, for those partitions that it still reads."""
+        return {
+            Partition(topic, number): offset
+            for topic, count in self.label_partitions.items()
+            for number, offset in enumerate(offsets.get(topic, [])[:count])
+        }
+
     def partitions(self, topic: str) -> int:
         return self._retried(lambda: self._partitions(topic))
 

@@ -10,6 +10,7 @@ from typing import Annotated, BinaryIO
 import msgspec
 
 from flows.errors import JobError
+from flows.messages import Start
 from flows.settings.setup import Setup
 from flows.state.damage import DamagedFileError
 from flows.state.files import (
@@ -41,6 +42,8 @@ class Checkpoint(msgspec.Struct):
     engine: EngineSnapshot = msgspec.field(name="decider")
     lineup: Count = 0
     """The number of the job's lineup that it decides with."""
+    starts: list[Start] = []
+    """The job's latest, for monitors."""
 
 
 def read_checkpoint(folder: Path) -> Checkpoint | None:

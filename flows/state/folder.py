@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from flows.errors import JobError
 from flows.settings.setup import PRECOMPUTED, Setup, load_setup
@@ -96,9 +97,9 @@ class StateFolder:
             raise DamagedFileError(self.identity_file, "it lacks a topic")
         return identity
 
-    def is_relayed(self) -> bool:
-        """Whether its job's labels come through the relay."""
-        relays = (one.position.relay for one in self.checkpoints().values())
+    def is_relayed(self, checkpoints: dict[int, Checkpoint] | None = None) -> bool:
+        """Whether its job's labels come through the relay. Give `checkpoints` if they are read."""
+        relays = (one.position.relay for one in (checkpoints or self.checkpoints()).values())
         return self.identity().relayed or any(relays)
 
     def create(self, identity: Identity) -> None:
@@ -210,9 +211,15 @@ class StateFolder:
             tables["models"]["path"] = str(self.models_folder(models_version))
         return dict(tables)
 
-    def kept(self, models_version: str, settings_version: str) -> Setup:
-        tables = self.kept_tables(models_version, settings_version)
-        return load_setup(msgspec.convert(tables, Settings))
+    def kept(
+        self, models_version: str, settings_version: str, now: Settings | None = None
+    ) -> Setup:
+        """Kept settings say how to read messages. Those of `now` say where messages and their
+        schemas are."""
+        settings = msgspec.convert(self.kept_tables(models_version, settings_version), Settings)
+        if now:
+            settings = replace(settings, topics=now.topics, schema_registry=now.schema_registry)
+        return load_setup(settings)
 
     def lineup(self) -> StoredLineup | None:
         """Only a job has one."""
