@@ -10,6 +10,7 @@ import numpy as np
 from flows.codecs.outputs import FeedbackSigns
 from flows.messages import DeadLetter, Decision, Outcome
 from flows.monitor import measures
+from flows.monitor.attention.actions import ActionTally
 from flows.monitor.drift import ScoreDrift
 from flows.monitor.mature import MatureTally
 from flows.monitor.measures import field
@@ -80,7 +81,7 @@ class Tally:
         """By the events' time, and by when their labels came."""
         self.newest_event, self.newest_label = Newest(), Newest()
         self.revisions = Revisions()
-        self.models = ModelTally()
+        self.models, self.by_action = ModelTally(), ActionTally()
         self.drift = ScoreDrift(MAX_KEYS + 1)
         # [key, action], each.
         self.taken, self.proposed, self.answered = np.zeros((3, MAX_KEYS + 1, MAX_ACTIONS + 1))
@@ -110,6 +111,7 @@ class Tally:
         self._move_on()
         self.timeline.add(keys, when := np.array(times, np.int64), 0, sums)
         self.decided.add(keys, when, sums)
+        self.by_action.add_decisions(decisions, keys, actions, proposed, when, self.decided.end)
         self.mature.add_decisions(keys, decisions, sums)
         self.models.add_decisions(decisions, when)
         self._signs.add_decisions(decisions)
@@ -205,6 +207,7 @@ class Tally:
         times = np.array(field(outcomes, "time"), np.int64)
         self.timeline.add(keys, times, DECIDED_WIDTH, sign * sums)
         self.labelled.add(keys, label_times, sign * sums)
+        self.by_action.add_outcomes(actions, times, sign * sums)
         self.mature.add_outcomes(keys, partition, outcomes, sums, negative, sign)
         self.models.add_outcomes(outcomes, sign)
         np.add.at(self.answered, (keys, actions), sign * sums[:, 0])

@@ -1,0 +1,258 @@
+"""Finds where a figure has changed beyond chance, by trying each period as the change point.
+
+Evidence is the log of a likelihood ratio, so by Chernoff's bound chance reaches `x` at most once
+in e^x tries, however few the events. docs/attention.md has the method and its measured errors.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from learners.arrays import Bools, Floats, Ints
+from producers.messages.times import duration
+
+DAY = duration("1d")
+LONGEST_CHANGE = 7 * DAY
+"""An older change is the new normal."""
+RISE, FALL = 1, -1
+_EVIDENCE = 11.0
+"""Needed with one key. More keys add the log of their number."""
+_RECOVERY, _COMMON = 6.0, 3.0
+"""The evidence that a change has ended, and that the other keys share it."""
+MARGIN, NOTABLE = 1.25, 2.0
+"""A level is tested against the usual odds times the first, and must reach the second."""
+_SWINGS = 3
+_CYCLES = DAY, 7 * DAY
+_MOST_KEYS = 200
+"""So many keys with the most evidence get the full test, for each figure."""
+_CERTAIN = 1e15
+"""The count behind a level that is given, not measured."""
+_TINY, _ROUNDING = 1e-300, 1e-9
+
+
+class Limit(NamedTuple):
+    """A fixed level to test against, and the least that is worth naming."""
+
+    bound: float
+    notable: float
+
+
+class Change(NamedTuple):
+    """A level that has held since a change point."""
+
+    key: int | None
+    """None for all keys but those with a change of their own."""
+    since: int
+    level: float
+    usual: float
+    evidence: float
+
+
+def needed_evidence(keys: int) -> float:
+    return _EVIDENCE + math.log(max(keys, 1))
+
+
+def summed(groups: Ints, values: Floats | Bools, count: int) -> Floats:
+    return np.asarray(np.bincount(groups, values, count), np.float64)
+
+
+def ratios(totals: Floats, counts: Floats) -> Floats:
+    """0 where nothing was counted, or only rounding is left of retracted labels."""
+    return np.asarray(np.maximum(totals, 0) / np.where(counts > _ROUNDING, counts, np.inf))
+
+
+@dataclass(frozen=True)
+class Series:
+    """One figure, as a total over a count, in cells of a key and a period."""
+
+    starts: Ints
+    keys: Ints
+    sums: tuple[Floats, Floats, Floats]
+    """Totals, counts, and the sums of the squares of what was added to the totals."""
+    sizes: Floats
+    """By key, the least that one event is taken to add. Larger events are fewer, and prove less."""
+    end: int
+    is_share: bool = True
+    """Otherwise it is an amount, without an upper bound."""
+    least_change: float = 0.0
+
+    def changes(self, direction: int, limit: Limit | None = None) -> list[Change]:
+        """Against each key's own past, or above a limit."""
+        if not self.sums[1].any():
+            return []
+        keys = self._suspects(direction, limit)
+        grid = self._grid(keys)
+        others = self._all_keys - grid
+        found = list(self._confirmed(grid, self.sizes[keys], others, direction, limit))
+        rest = self._all_keys - grid[:, [row for row, _ in found]].sum(axis=1, keepdims=True)
+        size = np.average(
+            self.sizes, weights=self._coarse[1].sum(axis=1).clip(_TINY), keepdims=True
+        )
+        overall = self._confirmed(rest, size, 0 * rest, direction, limit)
+        keyed = [each._replace(key=int(keys[row])) for row, each in found]
+        return keyed + [each for _, each in overall]
+
+    def scaled(self, levels: Floats, factor: float) -> Floats:
+        """Shares are scaled as odds, so that a high one can still double."""
+        return factor * levels / (1 + (factor - 1) * levels * self.is_share)
+
+    @cached_property
+    def _periods(self) -> tuple[Ints, Ints]:
+        """Their starts, and each cell's number among them."""
+        starts = np.unique(self.starts)
+        return starts, np.searchsorted(starts, self.starts)
+
+    @cached_property
+    def _all_keys(self) -> Floats:
+        return self._summed(np.zeros_like(self.keys), 1, self._periods[1])
+
+    @cached_property
+    def _coarse(self) -> Floats:
+        """With one period for each doubling of age."""
+        starts, numbers = self._periods
+        doublings = np.log2((self.end - starts).clip(1000)).astype(np.int64)
+        columns = np.unique(-doublings, return_inverse=True)[1]
+        return self._summed(self.keys, len(self.sizes), columns[numbers])
+
+    def _grid(self, keys: Ints) -> Floats:
+        rows = np.full(len(self.sizes), len(keys))
+        rows[keys] = np.arange(len(keys))
+        return self._summed(rows[self.keys], len(keys) + 1, self._periods[1])[:, :-1]
+
+    def _summed(self, rows: Ints, height: int, columns: Ints) -> Floats:
+        """[sum, row, period]"""
+        width = int(columns.max()) + 1
+        cells = rows * width + columns
+        sums = [summed(cells, each, height * width) for each in self.sums]
+        return np.array(sums).reshape(3, height, width)
+
+    def _suspects(self, direction: int, limit: Limit | None) -> Ints:
+        """A quick look at all keys, with a lenient test."""
+        (level, count), (usual, past) = map(self._level, _split(self._coarse[:2]))
+        if limit:
+            usual, past = np.full_like(level, limit.bound), np.full_like(level, _CERTAIN)
+        bound = usual if limit else self.scaled(usual, MARGIN**direction)
+        moved = (direction * (level - bound) > 0) & (count > 0) & (past > 0)
+        evidence = np.zeros_like(level)
+        evidence[moved] = self._evidence(level[moved], count[moved], usual[moved], past[moved])
+        best = evidence.max(axis=1) / self.sizes
+        keys = np.argsort(-best)[:_MOST_KEYS]
+        return np.asarray(keys[best[keys] > needed_evidence(len(self.sizes)) / 3])
+
+    def _confirmed(
+        self, grid: Floats, sizes: Floats, others: Floats, direction: int, limit: Limit | None
+    ) -> Iterator[tuple[int, Change]]:
+        """Each with its row of the grid."""
+        starts, needed = self._periods[0], needed_evidence(len(self.sizes))
+        old = starts < self.end - LONGEST_CHANGE
+        evidence, usual, notable = self._scan(grid, sizes, others, direction, limit)
+        best = evidence.argmax(axis=1)
+        if not limit and (settled := old[best] & (evidence.max(axis=1) > needed)).any():
+            kept = np.arange(len(starts)) >= (best * settled)[:, None]
+            evidence, usual, notable = self._scan(grid * kept, sizes, others, direction, limit)
+        evidence[:, old] = 0
+        for row in np.flatnonzero(evidence.max(axis=1) > needed).tolist():
+            own = grid[:, row]
+            while evidence[row, at := int(evidence[row].argmax())] > needed:
+                if ended := self._end(own[:, at:], sizes[row], direction, notable[row, at]):
+                    evidence[row, : at + ended] = 0
+                    continue
+                if limit or not self._recurs(own, at, direction, usual[row, at]):
+                    level = float(self._level(own[:, at:].sum(axis=1))[0])
+                    since = int(starts[at])
+                    yield row, Change(None, since, level, usual[row, at], evidence[row, at])
+                break
+
+    def _scan(
+        self, grid: Floats, sizes: Floats, others: Floats, direction: int, limit: Limit | None
+    ) -> tuple[Floats, Floats, Floats]:
+        """By row and change point: the evidence, the usual level and the least notable one."""
+        after, before = _split(grid)
+        (level, count), (usual, past) = self._level(after), self._level(before)
+        if limit:
+            bound, notable, past = (np.full_like(level, each) for each in (*limit, _CERTAIN))
+        else:
+            expected = self._following(usual, others, sizes, direction)
+            bound, notable = (self.scaled(expected, each**direction) for each in (MARGIN, NOTABLE))
+            swung = expected + direction * _SWINGS * self._swing(grid, sizes)
+            bound = _further(direction, bound, swung).clip(0, 1 if self.is_share else None)
+            notable = _further(direction, notable, expected + direction * self.least_change)
+        moved = (direction * (level - _further(direction, bound, notable)) > 0) & (
+            grid[1] > _ROUNDING
+        )
+        size = np.maximum(sizes[:, None], ratios(after[2], after[0]))
+        return moved * self._evidence(level, count, bound, past) / size, usual, notable
+
+    def _following(self, usual: Floats, others: Floats, sizes: Floats, direction: int) -> Floats:
+        """Where a key would be if it had moved as the others have, by factor or by difference."""
+        (now, count), (then, past) = map(self._level, _split(others))
+        common = self._evidence(now, count, then, past) > _COMMON * sizes[:, None]
+        moved = _further(direction, usual * ratios(now, then), usual + now - then)
+        expected = np.where(common, _further(direction, usual, moved), usual)
+        return expected.clip(0, 1 if self.is_share else None)
+
+    def _swing(self, grid: Floats, sizes: Floats) -> Floats:
+        """The standard deviation of earlier periods' true levels, by the method of moments."""
+        levels, counts = self._level(grid)
+        total, count, squares, periods = _split(
+            np.array([levels * counts, counts, levels**2 * counts, counts > _ROUNDING])
+        )[1]
+        usual = ratios(total, count)
+        noise = sizes[:, None] * usual * (1 - usual * self.is_share)
+        spread = squares - usual * total - noise * (periods + 2 * np.sqrt(2 * periods))
+        return np.sqrt(ratios(spread, count))
+
+    def _end(self, sums: Floats, size: float, direction: int, notable: float) -> int:
+        """How many periods a change lasted, or 0 if it goes on."""
+        (level, count), (changed, past) = map(self._level, _split(sums))
+        evidence = self._evidence(level, count, changed, past) * (direction * (changed - level) > 0)
+        at = int(evidence.argmax())
+        return at * bool(evidence[at] > _RECOVERY * size and direction * (notable - level[at]) >= 0)
+
+    def _recurs(self, sums: Floats, at: int, direction: int, usual: float) -> bool:
+        """Whether half as much happened a day or a week earlier.
+
+        It compares what was in excess of the usual, since earlier periods are longer.
+        """
+        starts = self._periods[0]
+        excess = direction * (sums[0] - usual * sums[1])
+        margin = abs(self.scaled(np.array(usual), MARGIN**direction) - usual) * sums[1]
+        for cycle in _CYCLES:
+            first, last = np.searchsorted(starts, [starts[at] - cycle, self.end - cycle], "right")
+            then = slice(max(first - 1, 0), last)
+            if last <= at and excess[then].sum() > max(excess[at:].sum() / 2, margin[then].sum()):
+                return True
+        return False
+
+    def _level(self, sums: Floats) -> tuple[Floats, Floats]:
+        """With its count."""
+        return ratios(sums[0], sums[1]).clip(0, 1 if self.is_share else None), sums[1].clip(0)
+
+    def _evidence(self, level: Floats, count: Floats, other: Floats, other_count: Floats) -> Floats:
+        """That two samples differ: binomial for shares and Poisson for amounts."""
+        pooled = other + (level - other) * (count / (count + other_count + _TINY))
+        measured = other_count * (other_count < _CERTAIN)
+        return count * self._divergence(level, pooled) + measured * self._divergence(other, pooled)
+
+    def _divergence(self, level: Floats, pooled: Floats) -> Floats:
+        rest = _surprise(1 - level, 1 - pooled) if self.is_share else pooled - level
+        return _surprise(level, pooled) + rest
+
+
+def _surprise(level: Floats, expected: Floats) -> Floats:
+    return np.asarray(level * (np.log(level.clip(_TINY)) - np.log(expected.clip(_TINY))))
+
+
+def _split(sums: Floats) -> tuple[Floats, Floats]:
+    """The sums from each period on, and those before it."""
+    before = np.zeros_like(sums)
+    np.cumsum(sums[..., :-1], axis=-1, out=before[..., 1:])
+    return np.cumsum(sums[..., ::-1], axis=-1)[..., ::-1], before
+
+
+def _further(direction: int, one: Floats, other: Floats) -> Floats:
+    return np.maximum(one, other) if direction == RISE else np.minimum(one, other)

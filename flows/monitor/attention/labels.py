@@ -1,0 +1,156 @@
+"""Labels that have stopped, or that come for some actions and not for others."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from flows.monitor.attention import alerts
+from flows.monitor.attention.changes import LONGEST_CHANGE, needed_evidence, ratios, summed
+from flows.monitor.attention.history import Finding, History
+from flows.monitor.concerns import Concern
+from flows.monitor.tally import RATE_MILLISECONDS
+from flows.text import count, span
+from learners.arrays import Floats, Ints
+from producers.messages.times import duration
+
+_LEAST_SILENCE = duration("1m")
+_PAUSES = 3
+"""A silence is unusual at this many times the longest pause."""
+_UNEVEN = 1.5
+_STANDARD_ERRORS = 5
+
+
+def stopped(history: History, now: int) -> Iterator[Finding]:
+    """For all keys or, if others still get theirs, for single ones. Assumed labels are none."""
+    cells, tally = history.labels, history.tally
+    labels = history.acted.sums.labels - cells.sums[:, -1]
+    if not (real := labels > 0.5).any():
+        yield from _long_silent(history)
+        return
+    # A decision's outcome is written after it, which in a fast replay is days of the stream.
+    unread = tally.rates(now)[: len(history.names)] * RATE_MILLISECONDS / 1000
+    overall = _Rhythm(history, cells.starts[real], np.zeros(real.sum(), np.int64), labels[real], 1)
+    everyone = np.zeros_like(history.events.keys)
+    found = list(overall.silences(everyone, unread.sum(keepdims=True), 0))
+    if found or (found := list(_alert(history, overall, unread.sum()))):
+        yield found[0]
+        return
+    keyed = _Rhythm(history, cells.starts[real], cells.keys[real], labels[real], len(unread))
+    yield from keyed.silences(history.events.keys, unread, int(overall.usual_pause[0]))
+
+
+class _Rhythm:
+    """When each key's labels came."""
+
+    def __init__(
+        self, history: History, starts: Ints, keys: Ints, labels: Floats, count: int
+    ) -> None:
+        self._history, self._is_overall = history, count == 1
+        self.labels = summed(keys, labels, count)
+        periods = np.unique(starts)
+        ends = starts + history.tally.labelled.widths(periods)[np.searchsorted(periods, starts)]
+        order = np.argsort(keys.astype(np.int16), kind="stable")
+        keys, self.starts, ends = keys[order], starts[order], ends[order]
+        self.pauses = np.r_[0, (self.starts[1:] - ends[:-1]) * (keys[1:] == keys[:-1])]
+        """Before each cell. In long periods, they were longer than can be seen."""
+        self.last, self.usual_pause = np.full(count, ends.min()), np.zeros(count, np.int64)
+        np.maximum.at(self.last, keys, ends)
+        np.maximum.at(self.usual_pause, keys, self.pauses)
+        # Before a second batch has come, only the first one's delays tell the rhythm.
+        spread = history.delay(0.95) - history.delay(0.05)
+        self.usual_pause = self.usual_pause.clip(spread - (ends.max() - starts.min()))
+
+    def silences(self, keys: Ints, unread: Floats, least_pause: int) -> Iterator[Finding]:
+        """`keys` are those of the decisions' cells."""
+        history, size = self._history, len(self.last)
+        events, end, delay = history.events, history.tally.decided.end, history.delay(0.5)
+        answered = events.starts < self.last[keys] - delay
+        is_due = events.starts < history.tally.decided.window_start(delay + 1)
+        decisions = history.decided.decisions
+        before = summed(keys, decisions * answered, size)
+        due = (summed(keys, decisions * (is_due & ~answered), size) - unread).clip(0)
+        # The log of the chance that all labels fell among the earlier events.
+        evidence = np.minimum(self.labels, before) * np.log1p(ratios(due, before))
+        pause = np.maximum(self.usual_pause, least_pause)
+        unusual = end - self.last > np.maximum(_PAUSES * pause, _LEAST_SILENCE)
+        for key in np.flatnonzero(unusual & (evidence > 2 * needed_evidence(size))).tolist():
+            expected = due[key] * min(self.labels[key] / before[key], 1)
+            detail = (
+                f"No label for {span(end - self.last[key])}, where about {count(expected)} "
+                "were due. Look at the labels' producer."
+            )
+            name = history.name(None if self._is_overall else key)
+            yield Finding(_stop(detail, name, int(self.last[key])), evidence[key])
+
+
+def _alert(history: History, overall: _Rhythm, unread: float) -> Iterator[Finding]:
+    """BoltzflowLabelsStopped."""
+    end, last = history.tally.decided.end, int(overall.last[0])
+    pauses = overall.pauses[overall.starts > end - alerts.PAUSES_WITHIN]
+    patience = alerts.LONG_SILENCE if (pauses >= alerts.SILENCE).any() else alerts.SILENCE
+    if end - last >= patience and _events_come(history, unread):
+        detail = f"No label for {span(end - last)}. Look at the labels' producer."
+        yield Finding(_stop(detail, history.name(None), last), 0)
+
+
+def _long_silent(history: History) -> Iterator[Finding]:
+    """The last label is older than the periods that are kept."""
+    tally = history.tally
+    if tally.delays[: len(history.names)].any() and _events_come(history, 0):
+        detail = "No label for over 60 days. Look at the labels' producer."
+        yield Finding(_stop(detail, history.name(None), None), 0)
+
+
+def _events_come(history: History, unread: float) -> bool:
+    cells = history.events.since(history.tally.decided.window_start(alerts.SILENCE))
+    return bool(cells.sums[:, 0].sum() - unread > alerts.SILENT_EVENTS)
+
+
+def _stop(detail: str, key: str | None, since: int | None) -> Concern:
+    return Concern("Labels have stopped", detail, key, since, "problem")
+
+
+def uneven_coverage(history: History) -> Iterator[Concern]:
+    """Over the last week of events whose labels are due, if no audit or holdout weighs them."""
+    tally, actions = history.tally, history.tally.actions.listed()
+    if tally.chargebacks or history.decided.audited.any() or history.decided.sampled.any():
+        return
+    recent = tally.by_action.taken
+    cells, due = recent.cells(), recent.window_start(history.delay(0.99) + 1)
+    # Labels can outlast their decisions on the topics.
+    kept = (cells.starts < due) & (cells.starts >= due - LONGEST_CHANGE) & (cells.sums[:, 0] > 0)
+    taken, negatives, positives = (
+        summed(cells.keys[kept], each, len(actions)) for each in cells.sums[kept].T
+    )
+    used = np.flatnonzero(taken)
+    if len(used) < 2 or not history.acted.tells_classes.all():
+        return
+    covered = ratios(negatives + positives, taken).clip(0, 1)
+    most, least = used[covered[used].argmax()], used[covered[used].argmin()]
+
+    def differs(labelled: Floats, among: Floats) -> bool:
+        (high, low), counts = (
+            ratios(labelled, among).clip(0, 1)[[most, least]],
+            among[[most, least]],
+        )
+        if counts.min() < 1 or high <= _UNEVEN * low:
+            return False
+        pooled = np.average([high, low], weights=counts)
+        error = math.sqrt(pooled * (1 - pooled) * (1 / counts).sum())
+        return bool(high - low > _STANDARD_ERRORS * error)
+
+    if not differs(negatives + positives, taken):
+        return
+    # If one class's labels merely come sooner, the other class is covered alike for all actions.
+    only_misses = most == 0 and not covered[least] and not negatives[most]
+    if only_misses or (
+        differs(negatives, taken - positives) and differs(positives, taken - negatives)
+    ):
+        advice = "chargeback" if most == 0 else "selective --audit SHARE"
+        yield Concern(
+            "Labels depend on the action",
+            f"Of the events whose labels are due, {covered[most]:.0%} of {actions[most]} but "
+            f"{covered[least]:.0%} of {actions[least]} have one, and no audit is on. So cost, "
+            f"recall and false positives are biased. Run the job with --feedback {advice}.",
+        )
