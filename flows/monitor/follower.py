@@ -1,0 +1,113 @@
+"""Reads the job's output topics into one tally."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from confluent_kafka import Message
+
+from flows.codecs.outputs import DEAD_LETTERS, DECISIONS, OUTCOMES, OutputDecoder
+from flows.errors import JobError
+from flows.kafka.consumer import Partition
+from flows.kafka.topic_reader import TopicReader
+from flows.monitor.tally import Tally
+from flows.settings.tree import Settings
+from producers.messages.times import now
+
+_BATCH = 5000
+_CLOSE_ENOUGH = 2 * _BATCH
+"""Unread messages, which take a fraction of a second."""
+
+Extents = Mapping[Partition, range]
+
+
+class Follower:
+    """Tallies `extents`, and then whatever is written later. It changes `tally` under `lock`."""
+
+    def __init__(
+        self, settings: Settings, extents: Extents, tally: Tally, lock: threading.Lock
+    ) -> None:
+        self.tally, self._extents, self._lock = tally, extents, lock
+        topics = self._topics = settings.topics
+        self._decoders: dict[str | None, OutputDecoder[Any]] = {
+            topics.decisions: DECISIONS.using(settings.schema_registry),
+            topics.outcomes: OUTCOMES.using(settings.schema_registry),
+            topics.dead_letters: DEAD_LETTERS,
+        }
+        self._reader = TopicReader(settings.kafka, {each.topic for each in extents})
+        self.unread = sum(map(len, extents.values()))
+        self.read = self.unreadable = 0
+        self.has_caught_up = False
+        """With what was there at the start."""
+        self.current_at = -np.inf
+        """When it last had nearly nothing to read, by `time.monotonic`."""
+        self._assigned, self._batch = False, list[Message]()
+        self._undecoded: JobError | None = None
+
+    def close(self) -> None:
+        self._reader.close()
+
+    @property
+    def trouble(self) -> JobError | None:
+        return self._undecoded or self._reader.consumer.retrying
+
+    def read_extents(self, advance: Callable[[int], None]) -> None:
+        for partition, offsets in self._extents.items():
+            for batch in self._reader.read(partition, offsets):
+                self._add(batch)
+                advance(len(batch))
+        self.unread, self.has_caught_up, self.current_at = 0, True, time.monotonic()
+
+    def step(self, seconds: float) -> None:
+        """Read one batch, or what comes within `seconds`."""
+        consumer = self._reader.consumer
+        if not self._assigned:
+            consumer.assign({partition: each.start for partition, each in self._extents.items()})
+            self._assigned = True
+        self._batch = self._batch or consumer.poll_batch(_BATCH, seconds)
+        try:
+            self._add(self._batch)
+        except JobError as error:
+            # The schema registry is down, and the batch is kept for when it is back.
+            self._undecoded = error
+            time.sleep(seconds)
+            return
+        self._batch, self._undecoded = [], None
+        left = self._reader.unread(self._extents)
+        self.unread = sum(map(len, left.values()))
+        self.has_caught_up |= all(left[at].start >= self._extents[at].stop for at in left)
+        if self.has_caught_up and self.unread <= _CLOSE_ENOUGH:
+            self.current_at = time.monotonic()
+
+    def _add(self, batch: list[Message]) -> None:
+        groups = defaultdict(list)
+        for record in batch:
+            groups[record.topic(), record.partition()].append(record)
+        # First, since decoding can wait for the schema registry, and can fail.
+        decoded = {place: self._decoders[place[0]].many(each) for place, each in groups.items()}
+        with self._lock:
+            for (topic, partition), (messages, read) in decoded.items():
+                if topic == self._topics.decisions:
+                    written = np.array([record.timestamp()[1] for record in read], np.int64)
+                    self.tally.add_decisions(messages, written, now())
+                elif topic == self._topics.outcomes:
+                    self.tally.add_outcomes(partition or 0, messages)
+                else:
+                    self.tally.add_letters(messages)
+                self.unreadable += len(groups[topic, partition]) - len(read)
+            self.read += len(batch)
+
+
+def tails(extents: Extents, most: int) -> Extents:
+    """About `most` of each topic's newest messages. The same share of each of its partitions
+    covers about the same time."""
+    totals: dict[str, int] = defaultdict(int)
+    for partition, offsets in extents.items():
+        totals[partition.topic] += len(offsets)
+    return {
+        partition: offsets[-(len(offsets) * most // max(totals[partition.topic], most)) - 1 :]
+        for partition, offsets in extents.items()
+    }
