@@ -1,0 +1,133 @@
+"""A tally's sums over its lifetime and over a recent window, by key and by period."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from flows.monitor.recent import Cells
+from flows.monitor.results import Basis, Result
+from flows.monitor.sums import DECIDED_WIDTH, LABELLED_WIDTH, Sums
+from flows.monitor.tally import Tally
+from learners.arrays import Floats, Ints
+from producers.messages.times import duration
+
+WINDOWS = {name: duration(name) for name in ("1m", "15m", "1h", "6h", "24h", "7d", "30d")}
+_ENOUGH = 1000
+_CHARTED_WINDOWS = 3
+
+
+class Series(NamedTuple):
+    """Results by period, for a chart."""
+
+    starts: Ints
+    results: list[Result]
+    running: list[Result]
+    """Of all periods up to each."""
+
+
+@dataclass
+class Lifetime:
+    """All that was read, by the events' time."""
+
+    tally: Tally
+    basis: Basis
+
+    @cached_property
+    def totals(self) -> Floats:
+        """[key, measure]"""
+        return self.tally.timeline.totals()
+
+    def sums(self, key: int | None) -> Sums:
+        return Sums.of(self.totals.sum(axis=0) if key is None else self.totals[key])
+
+    def result(self, key: int | None) -> Result:
+        if self.basis.chargebacks:
+            return self.basis.of_mature(self.sums(key), self.tally.mature.of(key))
+        return self.basis.of(self.sums(key))
+
+    def with_interval(self, key: int | None) -> Result:
+        _, periods = self.tally.timeline.series(key, outliers=True)
+        return self.basis.with_interval(self.result(key), self.sums(key), periods)
+
+    def series(self, key: int | None) -> Series:
+        starts, periods = self.tally.timeline.series(key)
+        whole = _series(self.basis, starts, periods)
+        if not self.basis.chargebacks or self.tally.mature.of(key).gap:
+            return whole
+        # One period has too few held-out events for a rate of its own.
+        mature = self.tally.mature.series(key, starts)
+        so_far = mature.cumsum(axis=0) * (mature[:, :1] > 0)
+        return whole._replace(running=[self.basis.of_complete(Sums.of(row)) for row in so_far])
+
+
+@dataclass
+class Window:
+    """The newest decisions, and the labels that came last, whatever the age of their events."""
+
+    tally: Tally
+    basis: Basis
+    length: int
+
+    @property
+    def start(self) -> int:
+        return self.tally.decided.window_start(self.length)
+
+    @property
+    def end(self) -> int:
+        return self.tally.decided.end
+
+    @cached_property
+    def totals(self) -> Floats:
+        """[key, measure]"""
+        keys = len(self.tally.keys.listed())
+        return np.hstack([cells.by_key(keys) for cells in self._cells(self.length)])
+
+    def sums(self, key: int | None) -> Sums:
+        return Sums.of(self.totals.sum(axis=0) if key is None else self.totals[key])
+
+    def result(self, key: int | None) -> Result:
+        return self.basis.of(self.sums(key))
+
+    def with_interval(self, key: int | None) -> Result:
+        _, periods = self._cells(self.length)[1].of(key).by_period()
+        periods = np.pad(periods, ((0, 0), (DECIDED_WIDTH, 0)))
+        return self.basis.with_interval(self.result(key), self.sums(key), periods)
+
+    def series(self, key: int | None) -> Series:
+        """It begins earlier than the window, to show what came before."""
+        both = self._cells(_CHARTED_WINDOWS * self.length)
+        recents = self.tally.decided, self.tally.labelled
+        width = max(
+            int(recent.widths(cells.starts[:1]).max(initial=1))
+            for recent, cells in zip(recents, both, strict=True)
+        )
+        (decided_at, decided), (labelled_at, labelled) = (
+            cells.of(key).by_period(width) for cells in both
+        )
+        starts = np.union1d(decided_at, labelled_at)
+        periods = np.zeros((len(starts), DECIDED_WIDTH + LABELLED_WIDTH))
+        periods[starts.searchsorted(decided_at), :DECIDED_WIDTH] = decided
+        periods[starts.searchsorted(labelled_at), DECIDED_WIDTH:] = labelled
+        return _series(self.basis, starts, periods)
+
+    def _cells(self, length: int) -> list[Cells]:
+        recents = self.tally.decided, self.tally.labelled
+        return [each.cells().since(each.window_start(length)) for each in recents]
+
+
+def fitting_window(tally: Tally) -> int:
+    """The shortest from an hour up that has a thousand decisions, or else half of them all."""
+    cells = tally.decided.cells()
+    enough = min(_ENOUGH, cells.sums[:, 0].sum() / 2)
+    for length in WINDOWS.values():
+        held = cells.since(tally.decided.window_start(length)).sums[:, 0].sum()
+        if length >= WINDOWS["1h"] and held >= enough:
+            break
+    return length
+
+
+def _series(basis: Basis, starts: Ints, periods: Floats) -> Series:
+    each, running = ([basis.of(Sums.of(row)) for row in rows] for rows in (periods, periods.cumsum(0)))
+    return Series(starts, each, running)
