@@ -10,105 +10,133 @@ from rich.text import Text
 from flows.cli.console import out, progress_bar
 from flows.errors import JobError
 from flows.monitor import wording
-from flows.monitor.figures import Figures, ratio
+from flows.monitor.figures import Figures, UnknownKey, View
+from flows.monitor.keys import KeyList
 from flows.monitor.monitor import Monitor
-from flows.text import count, percent, printable
+from flows.text import count, counted, moment, name, printable
 
-_LISTED_KEYS = 10
 _LOG_SECONDS = 10
-_SHOWN_REASONS = 3
+_SHOWN_MARKS = 3
 _NAME_WIDTH = 24
+_STYLES = {"good": "green", "bad": "red", "warning": "yellow", "unknown": ""}
 
 
-def show_once(monitor: Monitor, key: str | None) -> None:
+def show_once(monitor: Monitor, view: View) -> None:
     with progress_bar("Reading", monitor.written) as advance:
         monitor.read_written(advance)
-    if (view := _view(monitor, key)) is None:
-        raise JobError(f"no decision has the key {key}")
-    out.print(view, soft_wrap=False)
+    if (shown := _drawn(monitor, view)) is None:
+        raise JobError(f"no decision has the key {view.key}")
+    out.print(shown, soft_wrap=False)
 
 
-def show_live(monitor: Monitor, key: str | None) -> None:
+def show_live(monitor: Monitor, view: View) -> None:
     with Live(console=out, auto_refresh=False) as live:
         while True:
             monitor.wait(1)
-            view = _view(monitor, key) or "No decision has had this key yet."
+            shown = _drawn(monitor, view) or "No decision has had this key yet."
             if out.is_terminal:
-                live.update(view, refresh=True)
+                live.update(shown, refresh=True)
             else:
-                out.print(view, "", soft_wrap=False)
+                out.print(shown, "", soft_wrap=False)
                 monitor.wait(_LOG_SECONDS - 1)
 
 
-def _view(monitor: Monitor, key: str | None) -> Group | None:
+def _drawn(monitor: Monitor, view: View) -> Group | None:
     try:
-        figures = monitor.figures(key, _LISTED_KEYS)
-    except KeyError:
+        figures = monitor.figures(view)
+    except UnknownKey:
         return None
-    return Group(*_parts(figures))
+    return Group(*_top(figures), "", *_figures(figures))
 
 
-def _parts(figures: Figures) -> Iterator[RenderableType]:
-    scope, versions = figures.scope, figures.versions
-    title = "all keys" if scope.key is None else f"key {scope.key}"
-    if versions:
-        title += f" · models {versions.models} · settings {versions.settings}"
-    yield _line(f"boltzflow · {title}", "bold")
-    yield from (_line(warning, "yellow") for warning in figures.warnings)
-    yield from (_line(notice, "cyan") for notice in wording.notices(scope))
-    headlines = Table.grid(padding=(0, 2))
-    for style, justify in (("", "left"), ("bold", "right"), ("dim", "left")):
-        headlines.add_column(style=style, justify=justify)  # type: ignore[arg-type]
+def _top(figures: Figures) -> Iterator[RenderableType]:
+    verdict = wording.verdict(figures)
+    scope = "all keys" if figures.key is None else f"key {name(figures.key)}"
+    yield _line(f"boltzflow · {scope} · {wording.job_line(figures)}", "bold")
+    if figures.reading.stale:
+        yield _line(f"These figures may be stale: {figures.reading.stale}", "yellow")
+    if not figures.concerns:
+        yield _line(f"{verdict.word}: {verdict.text}.", _STYLES[verdict.tone])
+    for concern in figures.concerns:
+        title = ", ".join(filter(None, [wording.heading(concern), wording.since(concern)]))
+        style = _STYLES["bad" if concern.level == "problem" else "warning"]
+        yield _line(f"{concern.level.capitalize()}: {title}. {concern.detail}", style)
+    yield from (_line(note, "cyan") for note in wording.notes(figures))
+    if go_live := wording.go_live(figures):
+        text = f"{go_live.text} {wording.gaining_and_losing(figures) or ''}"
+        yield from ("", _line(f"Should it go live? {go_live.word}. {text}"))
+
+
+def _figures(figures: Figures) -> Iterator[RenderableType]:
+    recent, lifetime = wording.span_titles(figures)
+    table = Table(box=None, pad_edge=False)
+    table.add_column(f"Against {wording.baseline_name(figures)}")
+    for title in (lifetime, recent):
+        table.add_column(title, justify="right", style="bold", no_wrap=True)
+        table.add_column(style="dim")
     for headline in wording.headlines(figures):
-        headlines.add_row(*map(Text, headline))
-    yield from ("", headlines)
-    if lines := wording.model_lines(figures):
+        cells = (*_cells(headline.lifetime), *_cells(headline.recent))
+        table.add_row(*map(_line, (headline.title, *cells)))
+    yield table
+    yield from (_line(each, "dim") for each in wording.unknowns(figures))
+    facts = Table.grid(padding=(0, 2))
+    for fact in wording.facts(figures):
+        facts.add_row(*map(_line, fact))
+    yield from ("", facts)
+    marks = [f"{each.title} at {moment(each.time)}." for each in figures.marks[-_SHOWN_MARKS:]]
+    if lines := [*wording.model_lines(figures), *marks]:
         yield from map(_line, ["", *lines])
-    if scope.actions:
-        yield from ("", _actions(figures))
-    if scope.drifts:
-        yield from ("", _drifts(figures))
-    kinds = ", ".join(f"{number:,} {kind}" for kind, number in figures.letter_counts.items())
+    if figures.actions:
+        yield from ("", _table(*wording.action_table(figures)))
+    if figures.drifts:
+        rows = (
+            [scores, f"{each.first_mean:.3f}", f"{each.latest_mean:.3f}"]
+            for scores, each in figures.drifts.items()
+        )
+        yield from ("", _table(["Scores", "Mean at first", "Mean now"], rows))
+    letters = wording.letter_rows(figures)
+    kinds = ", ".join(f"{number} {kind}" for kind, number, *_ in letters)
     yield from ("", _line(f"Dead letters: {kinds or 'none'}", "bold"))
-    for letter in figures.letters[:_SHOWN_REASONS]:
-        yield _line(f"  {letter.source}: {letter.reason}")
+    for kind, _, time, key, source, reason in letters:
+        yield _line(f"  {kind}, last at {time}, key {key}, {source}: {reason}")
     # Last, since a short terminal cuts the view off.
-    if figures.key_count > 1 and scope.key is None:
-        rows = ([each.key or "", *wording.key_row(each)] for each in figures.keys)
-        yield from ("", _table(["Key", *wording.KEY_COLUMNS], rows))
-        if unlisted := figures.key_count - len(figures.keys):
-            yield _line(f"and {unlisted:,} quieter keys: see one with --key", "dim")
+    if figures.keys:
+        yield from _keys(figures, figures.keys)
 
 
-def _actions(figures: Figures) -> Table:
-    sums = figures.scope.sums
-    rows = (
-        [
-            action.name,
-            count(action.taken),
-            percent(ratio(action.taken, sums.decisions)),
-            percent(ratio(action.labelled, action.taken)),
-            *[percent(ratio(action.proposed, sums.decisions))] * bool(sums.shadowed),
+def _cells(figure: wording.Figure) -> tuple[str, str]:
+    word = figure.verdict.word.lower() if figure.verdict else ""
+    return figure.value, "; ".join(filter(None, [figure.note, word]))
+
+
+def _keys(figures: Figures, keys: KeyList) -> Iterator[RenderableType]:
+    rows = []
+    for row in keys.rows:
+        recent, lifetime = zip(*wording.key_cells(row, figures.currency), strict=True)
+        rows += [
+            ["! " * bool(row.concern) + name(row.key, _NAME_WIDTH - 2), *recent],
+            ["", *lifetime],
         ]
-        for action in figures.scope.actions
+    table = _table(["Key", *wording.key_columns(figures).values()], rows)
+    table.row_styles = ["", "dim"]
+    spans = " and below it: ".join(wording.span_titles(figures))
+    yield from (
+        "",
+        _line(
+            f"{count(len(keys.rows))} of {counted(keys.found, 'key')}. {spans.capitalize()}.",
+            "bold",
+        ),
+        table,
     )
-    headings = ["Action", "Decisions", "Share", "Labelled", *["Proposed"] * bool(sums.shadowed)]
-    return _table(headings, rows)
-
-
-def _drifts(figures: Figures) -> Table:
-    rows = (
-        [name, *wording.drift_row(drift), wording.drift_level(drift)]
-        for name, drift in zip(figures.score_names, figures.scope.drifts, strict=True)
-    )
-    return _table(["Scores", "Mean at first", "Mean now", "Drift", ""], rows)
+    if keys.found > len(keys.rows):
+        yield _line("See others with --find, --sort or --key.", "dim")
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     table = Table(box=None, pad_edge=False, collapse_padding=True)
     table.add_column(headings[0], max_width=_NAME_WIDTH, overflow="fold")
     for heading in headings[1:]:
-        table.add_column(heading, justify="right", no_wrap=True)
+        table.add_column(heading, justify="right", overflow="fold")
     for row in rows:
         table.add_row(*(_line(cell) for cell in row))
     return table

@@ -1,7 +1,7 @@
 """How monitor, check, explain, resend and estimate read, without disturbing the job."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from confluent_kafka import KafkaException, Message, TopicPartition
@@ -68,14 +68,16 @@ class TopicReader:
         for partition in self.partitions(topic):
             yield from self.read(partition, self.extent(partition, since))
 
-    def lag(self) -> int:
-        """Unread messages in the assigned partitions, as of the last fetch."""
-        client = self.consumer.client
-        return sum(
-            max(self.consumer.known_end(position) - position.offset, 0)
-            for position in client.position(client.assignment())
-            if position.offset >= 0
-        )
+    def unread(self, assigned: Mapping[Partition, range]) -> dict[Partition, range]:
+        """What is left of these offsets, and of those written since, as of the last fetch."""
+        positions = self.consumer.client.position([TopicPartition(*each) for each in assigned])
+        return {
+            partition: range(
+                max(offsets.start, position.offset),
+                max(offsets.stop, self.consumer.known_end(position)),
+            )
+            for (partition, offsets), position in zip(assigned.items(), positions, strict=True)
+        }
 
     def committed(self, topic: str, seconds: float = _TIMEOUT_SECONDS) -> list[TopicPartition]:
         """The group's `.offset` and `.metadata`, for the partitions where it has an offset."""

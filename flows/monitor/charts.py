@@ -1,98 +1,95 @@
 """The page's charts: each figure by period, beside the baseline's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import numpy as np
 from markupsafe import Markup
-from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from flows.monitor.figures import Figures, share_of
-from flows.monitor.sums import Sums
-from flows.rendering import (
-    ACCENT,
-    BASELINE,
-    PALETTE,
-    chart_dates,
-    chart_style,
-    inline_svg,
-    new_figure,
-    use_dates,
-)
-from flows.weight_charts import model_chart
+from flows.monitor import wording
+from flows.monitor.drift import CENTRES
+from flows.monitor.figures import Figures
+from flows.monitor.results import Pair
+from flows.monitor.spans import Series
+from flows.pages.axes import PERCENT, Axis
+from flows.pages.charts import BASELINE, MAIN, Line, Mark, Shade, line_chart, share_chart
+from flows.text import name
 
-PROPOSED = PALETTE[2]
-
-Line = tuple[str, Sequence[float | None]]
+_UNKNOWN = "The labels cannot tell this, or not yet."
 
 
-def trend_charts(figures: Figures) -> Markup | None:
-    if len(figures.periods) < 2:
-        return None
-    times = chart_dates(figures.period_starts)
-    with chart_style():
-        figure = new_figure(11.5, 4.3)
-        panels = zip(figure.subplots(2, 2, sharex=True).flat, _lines(figures).items(), strict=True)
-        for axes, (title, lines) in panels:
-            for colour, values in lines:
-                axes.plot(times, np.array(values, np.float64), color=colour)
-            _format_axes(axes, title)
-        figure.axes[0].yaxis.set_major_formatter(EngFormatter(sep=""))
-        return inline_svg(figure, "Cost, blocked share, false-positive rate and recall by period")
+def trend_charts(figures: Figures, lifetime: bool) -> list[Markup]:
+    series = figures.lifetime_series if lifetime else figures.recent_series
+    start, end = figures.window_times
+    shades = [] if lifetime else [Shade(wording.span_titles(figures)[0].lower(), start, end)]
+    so_far = " so far" * (lifetime and figures.basis.chargebacks)
+    judged = series.running if so_far else series.results
+    rates = {
+        wording.blocked_title(figures): [each.blocked for each in series.results],
+        f"False-positive rate{so_far}": [each.false_positive_rate for each in judged],
+        f"Recall{so_far}": [each.recall for each in judged],
+    }
+    charts = [
+        _chart(figures, title, series, pairs, PERCENT, shades) for title, pairs in rates.items()
+    ]
+    return [cost_chart(figures, series, shades), *charts]
+
+
+def cost_chart(figures: Figures, series: Series, shades: Sequence[Shade] = ()) -> Markup:
+    costs, axis = [each.cost for each in series.running], Axis(low=0, currency=figures.currency)
+    return _chart(figures, "Cost, added up", series, costs, axis, shades)
 
 
 def models_chart(figures: Figures) -> Markup | None:
     if not (models := figures.models) or len(models.period_starts) < 2:
         return None
-    with chart_style():
-        figure = model_chart(models.period_starts, models.bands, (11.5, 2.2))
-        return inline_svg(figure, "Weights of the models by period")
+    bands = {name(version): shares for version, shares in models.bands.items()}
+    title = "Weights of the models"
+    return share_chart(title, models.period_starts, bands, marks=_marks(figures))
 
 
-def _format_axes(axes: Axes, title: str) -> None:
-    axes.set_title(title)
-    # The data limit is infinite until a label has come.
-    drawn = np.isfinite(axes.dataLim.ymin)
-    axes.set_ylim(*((min(axes.dataLim.ymin, 0), None) if drawn else (0, 1)))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    use_dates(axes)
-
-
-def _lines(figures: Figures) -> dict[str, list[Line]]:
-    judged, so_far = figures.judged_periods, " so far" * bool(figures.scope.mature)
-    if so_far:
-        # One period has too few held-out events for a rate of its own.
-        totals = np.cumsum([each or [0.0] * len(Sums._fields) for each in judged], axis=0)
-        judged = [each and Sums(*row) for each, row in zip(judged, totals.tolist(), strict=True)]
-
-    def share(part: str, whole: str) -> list[float | None]:
-        periods = figures.periods if whole == "decisions" else judged
-        return [share_of(each, part, whole) for each in periods]
-
-    def running(amount: Callable[[Sums], float]) -> list[float]:
-        amounts = np.array([amount(each) if each else np.nan for each in figures.judged_periods])
-        return list(np.where(np.isnan(amounts), np.nan, np.nancumsum(amounts)))
-
-    cost: list[Line] = [(ACCENT, running(lambda each: each.cost))]
-    if figures.scope.baseline_cost is not None:
-        cost.insert(0, (BASELINE, running(lambda each: each.baseline_cost)))
-    blocked: list[Line] = [
-        (BASELINE, share("baseline_blocked", "decisions")),
-        (ACCENT, share("blocked", "decisions")),
+def score_charts(figures: Figures) -> list[Markup]:
+    return [
+        line_chart(
+            f"Scores of {name(scores)}",
+            CENTRES,
+            [
+                Line(f"latest, mean {drift.latest_mean:.3f}", drift.latest_shares, MAIN),
+                Line(f"first, mean {drift.first_mean:.3f}", drift.first_shares, BASELINE),
+            ],
+            x_axis=Axis(title="Log-odds"),
+            y_axis=PERCENT,
+        )
+        for scores, drift in figures.drifts.items()
     ]
-    if figures.scope.sums.shadowed:
-        proposed = running(lambda each: each.cost - each.shadow_baseline_cost + each.shadow_cost)
-        cost.insert(0, (PROPOSED, proposed))
-        blocked.insert(0, (PROPOSED, share("proposed_blocked", "decisions")))
-    return {
-        "Cost so far": cost,
-        "Blocked": blocked,
-        f"False-positive rate{so_far}": [
-            (BASELINE, share("baseline_false_positives", "negatives")),
-            (ACCENT, share("false_positives", "negatives")),
-        ],
-        f"Recall{so_far}": [
-            (BASELINE, share("baseline_true_positives", "positives")),
-            (ACCENT, share("true_positives", "positives")),
-        ],
-    }
+
+
+def _chart(
+    figures: Figures,
+    title: str,
+    series: Series,
+    pairs: Sequence[Pair],
+    axis: Axis,
+    shades: Sequence[Shade],
+) -> Markup:
+    own = "learner's proposals" if figures.basis.shadow else "boltzflow"
+    lines = [
+        Line(own, [each.own for each in pairs], MAIN),
+        Line(
+            wording.baseline_name(figures).removeprefix("the "),
+            [each.baseline for each in pairs],
+            BASELINE,
+        ),
+    ]
+    return line_chart(
+        title,
+        series.times,
+        lines,
+        y_axis=axis,
+        marks=_marks(figures),
+        shades=shades,
+        show_last=axis is not PERCENT,
+        empty=_UNKNOWN,
+    )
+
+
+def _marks(figures: Figures) -> list[Mark]:
+    return [Mark(each.title, each.time) for each in figures.marks]

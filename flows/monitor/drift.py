@@ -14,7 +14,9 @@ _LOG_ODDS = np.array([0.5, 1, 1.5, 2, 3, 4.5, 6])
 EDGES = 1 / (1 + np.exp(-np.r_[-_LOG_ODDS[::-1], 0, _LOG_ODDS]))
 """Spread in log-odds, since a good classifier's scores crowd at 0 and 1."""
 _BINS = len(EDGES) + 1
-_EMPTY_BIN = 0.5 / BLOCK
+_MIDDLES = np.r_[(np.r_[0, _LOG_ODDS[:-1]] + _LOG_ODDS) / 2, _LOG_ODDS[-1] + 1]
+CENTRES = np.r_[-_MIDDLES[::-1], _MIDDLES]
+"""Of the bins, in log-odds."""
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,6 @@ class Drift:
     latest_mean: float
     first_shares: Floats
     latest_shares: Floats
-
-    @property
-    def index(self) -> float:
-        """The population stability index: under 0.1 is steady, over 0.25 a large shift."""
-        first, latest = self.first_shares + _EMPTY_BIN, self.latest_shares + _EMPTY_BIN
-        return float((latest - first) @ np.log(latest / first))
 
 
 class ScoreDrift:

@@ -13,8 +13,10 @@ from flows.codecs.outputs import DEAD_LETTERS, DECISIONS, OUTCOMES, OutputDecode
 from flows.errors import JobError
 from flows.kafka.consumer import Partition
 from flows.kafka.topic_reader import TopicReader
+from flows.messages import Decision
 from flows.monitor.tally import Tally
 from flows.settings.tree import Settings
+from learners.arrays import Ints
 from producers.messages.times import now
 
 _BATCH = 5000
@@ -40,6 +42,7 @@ class Follower:
         self._reader = TopicReader(settings.kafka, {each.topic for each in extents})
         self.unread = sum(map(len, extents.values()))
         self.read = self.unreadable = 0
+        self.last_decisions: dict[int, list[Decision]] = {}
         self.has_caught_up = False
         """With what was there at the start."""
         self.current_at = -np.inf
@@ -75,10 +78,14 @@ class Follower:
             self._undecoded = error
             time.sleep(seconds)
             return
-        self._batch, self._undecoded = [], None
+        taken, self._batch, self._undecoded = len(self._batch), [], None
         left = self._reader.unread(self._extents)
         self.unread = sum(map(len, left.values()))
-        self.has_caught_up |= all(left[at].start >= self._extents[at].stop for at in left)
+        # An open transaction can hold back the last few for long.
+        is_drained = self.read and not taken and self.unread <= _BATCH
+        self.has_caught_up |= bool(is_drained) or all(
+            left[at].start >= self._extents[at].stop for at in left
+        )
         if self.has_caught_up and self.unread <= _CLOSE_ENOUGH:
             self.current_at = time.monotonic()
 
@@ -91,12 +98,12 @@ class Follower:
         with self._lock:
             for (topic, partition), (messages, read) in decoded.items():
                 if topic == self._topics.decisions:
-                    written = np.array([record.timestamp()[1] for record in read], np.int64)
-                    self.tally.add_decisions(messages, written, now())
+                    self.tally.add_decisions(messages, _written(read), now())
+                    self.last_decisions[partition or 0] = messages[-1:]
                 elif topic == self._topics.outcomes:
                     self.tally.add_outcomes(partition or 0, messages)
                 else:
-                    self.tally.add_letters(messages)
+                    self.tally.letters.add(messages, _written(read))
                 self.unreadable += len(groups[topic, partition]) - len(read)
             self.read += len(batch)
 
@@ -111,3 +118,7 @@ def tails(extents: Extents, most: int) -> Extents:
         partition: offsets[-(len(offsets) * most // max(totals[partition.topic], most)) - 1 :]
         for partition, offsets in extents.items()
     }
+
+
+def _written(records: list[Message]) -> Ints:
+    return np.array([record.timestamp()[1] for record in records], np.int64)

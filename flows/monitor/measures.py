@@ -44,8 +44,9 @@ def of_decisions(decisions: Sequence[Decision], risks: Floats, flags: Flags) -> 
     return np.array(columns, np.float64).T
 
 
-def of_outcomes(outcomes: Sequence[Outcome], negative: Bools, flags: Flags) -> Floats:
-    """[outcome, measure] of `Sums`, after those of `Decided`."""
+def of_outcomes(outcomes: Sequence[Outcome], negative: Bools | None, flags: Flags) -> Floats:
+    """[outcome, measure] of `Sums`, after those of `Decided`. Without `negative`, no label is
+    counted as negative or positive."""
     paid, expected, baseline_cost, proposed_cost, limited_cost = (
         _numbers(outcomes, name).clip(-MOST_COST, MOST_COST)
         for name in (
@@ -59,13 +60,14 @@ def of_outcomes(outcomes: Sequence[Outcome], negative: Bools, flags: Flags) -> F
     labelled = np.array([each.label is not None for each in outcomes])
     answered = labelled | ~np.isnan(paid)
     weight = _numbers(outcomes, "weight").clip(0, 1 / LEAST_CHANCE) * answered
+    truths = [False, False] if negative is None else [negative, labelled & ~negative]
     baseline_blocked = flags(field(outcomes, "baseline"))
 
     def judged(counts: Bools, cost: Floats, baseline: Floats, blocked: Floats | Bools) -> Floats:
         own = weight * counts
         columns = [counts, own, own**2, own * cost, (own * cost) ** 2, own * baseline]
         columns += [(own * (baseline - cost)) ** 2, own * np.isnan(baseline - cost)]
-        for truth in (own * negative, own * (labelled & ~negative)):
+        for truth in (own * each for each in truths):
             columns += [truth, truth * blocked, truth * baseline_blocked]
         sums = np.array(columns, np.float64)
         return np.where(np.isnan(sums), 0, sums)

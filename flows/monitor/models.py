@@ -7,7 +7,7 @@ import numpy as np
 
 from flows.messages import Decision, Outcome
 from flows.monitor.timeline import Timeline
-from flows.weight_charts import CHALLENGERS
+from flows.text import CHALLENGERS
 from learners.arrays import Floats, Ints
 
 _MOST_VERSIONS, _MOST_IN_A_DECISION = 500, 8

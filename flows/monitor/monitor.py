@@ -1,62 +1,65 @@
-"""The monitor: it reads the job's output topics into a tally, and gives figures on request."""
+"""The monitor: it follows the job's output and its progress, and gives figures on request."""
 
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
 
-import numpy as np
-from confluent_kafka import Message
-
-from flows.codecs.outputs import DEAD_LETTERS, DECISIONS, OUTCOMES, PROGRESS, OutputDecoder
 from flows.errors import JobError
-from flows.kafka.topic_reader import BATCH, TopicReader
-from flows.messages import Progress
-from flows.monitor.figures import Figures, figures_of
+from flows.kafka.topic_reader import TopicReader
+from flows.messages import JobDescription
+from flows.monitor.attention.limits import Limits
+from flows.monitor.attention.overview import Attention, attention
+from flows.monitor.figures import Figures, Reading, View, figures_of
+from flows.monitor.follower import Extents, Follower, tails
+from flows.monitor.job_status import JobWatch, Status
 from flows.monitor.tally import Tally
-from flows.settings.names import load_naming
+from flows.settings.names import Naming, load_naming
 from flows.settings.tree import Settings
-from producers.messages.times import duration, iso_time, now
+from flows.text import counted
+from producers.messages.times import now
 
+TAIL = 100_000
+"""So many of each topic's newest messages are read first, where a backlog is much longer."""
 _POLL_SECONDS = 0.2
-_PROGRESS_SECONDS = 2
-_PATIENCE_SECONDS = 5
-_NOTABLE_BACKLOG = 50_000
-_MISSED_CHECKPOINTS = 6
+_PROGRESS_SECONDS = 1
+_PATIENCE_SECONDS = 3
+_STALE_SECONDS = 5
+_ATTENTION_SECONDS = 5
 
 
 class Monitor:
-    """Tallies the job's output, from the start or from `since` in epoch milliseconds."""
+    """Tallies the job's output, from the start or from `since` in epoch milliseconds.
+
+    Figures come from the first of its followers. A second one reads the history behind a first
+    that began near the end, or reads it again under new names, and then takes the first's place.
+    """
 
     def __init__(self, settings: Settings, since: int | None = None) -> None:
-        topics = self._topics = settings.topics
-        self._tally = Tally(load_naming(settings), settings.feedback.kind == "chargeback")
-        self._stopped_after = max(
-            _MISSED_CHECKPOINTS * duration(settings.job.checkpoint_interval), 60_000
-        )
-        self._decoders: dict[str | None, OutputDecoder[Any]] = {
-            topics.decisions: DECISIONS.using(settings.schema_registry),
-            topics.outcomes: OUTCOMES.using(settings.schema_registry),
-            topics.dead_letters: DEAD_LETTERS,
-        }
-        followed = (topics.decisions, topics.outcomes, topics.dead_letters)
-        self._reader = TopicReader(settings.kafka, (*followed, topics.events))
-        self._extents = {
-            partition: offsets
-            for topic in followed
-            for partition, offsets in self._reader.extents(topic, since).items()
-        }
+        self.settings, self._since, topics = settings, since, settings.topics
+        self._own_naming = load_naming(settings)
+        self._followed = topics.decisions, topics.outcomes, topics.dead_letters
+        self._reader = TopicReader(settings.kafka, (*self._followed, topics.events))
+        self._job = JobWatch(settings, len(self._reader.partitions(topics.events)))
         self._lock = threading.Lock()
-        self._progress: list[Progress] = []
-        self._unreadable = self._backlog = 0
+        self._followers: list[Follower] = []
         self._trouble: str | None = None
         self._failure: Exception | None = None
         self._failed = threading.Event()
+        self._attended: tuple[object, Attention] | None = None
+        self._read_progress()
+        self._terms = self._terms_of(self._job.status(now()).job)
+        self._extents = self._current_extents()
+        self._followers.append(self._follower(self._extents))
 
     def close(self) -> None:
-        self._reader.close()
+        for each in (self._reader, *self._followers):
+            each.close()
+
+    @property
+    def naming(self) -> Naming:
+        return self._terms[0]
 
     @property
     def written(self) -> int:
@@ -65,15 +68,14 @@ class Monitor:
 
     def read_written(self, advance: Callable[[int], None] = lambda _: None) -> None:
         """Read the messages that were there at the start, for `--once`."""
-        for partition, offsets in self._extents.items():
-            for batch in self._reader.read(partition, offsets):
-                self._add(batch)
-                advance(len(batch))
+        self._followers[0].read_extents(advance)
         self._read_progress()
 
     @contextmanager
     def following(self) -> Iterator[None]:
         """Keep reading, in a thread."""
+        if self.written > 4 * TAIL:
+            self._followers.insert(0, self._follower(tails(self._extents, TAIL)))
         stop = threading.Event()
         thread = threading.Thread(target=self._follow, args=(stop,), daemon=True)
         thread.start()
@@ -89,47 +91,56 @@ class Monitor:
         if self._failure:
             raise self._failure
 
-    def figures(self, key: str | None = None, listed_keys: int = 50) -> Figures:
+    def figures(self, view: View | None = None) -> Figures:
+        """A key that has not been seen raises UnknownKey."""
         with self._lock:
-            return figures_of(
-                self._tally,
-                now(),
-                key=key,
-                listed_keys=listed_keys,
-                progress=self._progress,
-                warnings=list(self._warnings()),
-            )
+            shown, reading = self._followers[0], self._reading()
+            for decisions in shown.last_decisions.values():
+                self._job.add_decisions(decisions)
+            status = self._job.status(now())
+            shown.tally.marks.add_progress(status.progress)
+            found = self._attention(shown, status) if shown.has_caught_up else Attention([], {})
+            return figures_of(shown.tally, view or View(), status, reading, found, self.settings)
 
-    def _warnings(self) -> Iterator[str]:
-        if trouble := self._failure or self._reader.consumer.retrying or self._trouble:
-            yield f"These figures may be stale: {trouble}"
-        if self._backlog > _NOTABLE_BACKLOG:
-            yield f"Catching up: {self._backlog:,} messages are still to be read."
-        if self._progress:
-            checkpoint = min(each.time for each in self._progress)
-            if 0 <= checkpoint < now() - self._stopped_after:
-                yield f"The job seems stopped: its last checkpoint was at {iso_time(checkpoint)}."
-        if self._unreadable:
-            yield f"{self._unreadable:,} messages on the output topics are not the job's."
+    def _attention(self, shown: Follower, status: Status) -> Attention:
+        """It is the same for every view, and takes a while with many keys."""
+        guards = (status.job.limits if status.job else None) or self.settings.guards
+        limits = Limits(guards.max_fpr, guards.capacity_per_hour, guards.shared_capacity_per_hour)
+        inputs = id(shown), shown.read, limits, time.monotonic() // _ATTENTION_SECONDS
+        if not self._attended or self._attended[0] != inputs:
+            self._attended = inputs, attention(shown.tally, limits, now())
+        return self._attended[1]
+
+    def _reading(self) -> Reading:
+        shown, last = self._followers[0], self._followers[-1]
+        stale = self._failure or shown.trouble or self._trouble
+        if not stale and time.monotonic() > shown.current_at + _STALE_SECONDS:
+            behind = f"{counted(shown.unread, 'message is', 'messages are')} still to be read"
+            stale = behind if shown.unread else "the topics have not been read lately"
+        outputs = (each for at, each in self._extents.items() if at.topic in self._followed[:2])
+        return Reading(
+            now=now(),
+            stale=str(stale) if stale else None,
+            history=None if last is shown else last.read / max(last.read + last.unread, 1),
+            since=self._since,
+            from_start=not any(each.start for each in outputs),
+            unreadable=shown.unreadable,
+        )
 
     def _follow(self, stop: threading.Event) -> None:
         try:
-            consumer = self._reader.consumer
-            consumer.assign({partition: each.start for partition, each in self._extents.items()})
-            due, batch = 0.0, list[Message]()
+            due = 0.0
             while not stop.is_set():
-                batch = batch or consumer.poll_batch(BATCH, _POLL_SECONDS)
-                try:
-                    self._add(batch)
-                except JobError as error:
-                    # The schema registry is down, and the batch is kept for when it is back.
-                    self._trouble = str(error)
-                    stop.wait(_POLL_SECONDS)
-                    continue
-                batch = []
+                shown, last = self._followers[0], self._followers[-1]
+                is_busy = last is not shown and shown.has_caught_up
+                shown.step(0 if is_busy else _POLL_SECONDS)
+                if is_busy:
+                    last.step(_POLL_SECONDS)
+                    if last.has_caught_up:
+                        self._replace_followers([last])
                 if time.monotonic() > due:
-                    self._backlog = self._reader.lag()
                     self._read_progress()
+                    self._follow_new_terms()
                     due = time.monotonic() + _PROGRESS_SECONDS
         except Exception as error:
             self._failure = error
@@ -137,29 +148,58 @@ class Monitor:
 
     def _read_progress(self) -> None:
         try:
-            committed = self._reader.committed(self._topics.events, _PATIENCE_SECONDS)
+            committed = self._reader.committed(self.settings.topics.events, _PATIENCE_SECONDS)
         except JobError as error:
             self._trouble = str(error)
         else:
-            decoded = (PROGRESS.one(each.metadata) for each in committed)
-            self._progress, self._trouble = [each for each in decoded if each], None
+            with self._lock:
+                self._job.update(committed, now())
+                self._trouble = None
 
-    def _add(self, batch: list[Message]) -> None:
-        groups = defaultdict(list)
-        for record in batch:
-            topic = record.topic()
-            # Outcomes are numbered, and so deduplicated, within their partition.
-            partition = record.partition() if topic == self._topics.outcomes else 0
-            groups[topic, partition].append(record)
-        # First, since decoding can wait for the schema registry, and can fail.
-        decoded = {place: self._decoders[place[0]].many(each) for place, each in groups.items()}
+    def _follow_new_terms(self) -> None:
+        """As when the job starts after the monitor, and says which label is harmless."""
         with self._lock:
-            for (topic, partition), (messages, read) in decoded.items():
-                if topic == self._topics.decisions:
-                    written = np.array([record.timestamp()[1] for record in read], np.int64)
-                    self._tally.add_decisions(messages, written, now())
-                elif topic == self._topics.outcomes:
-                    self._tally.add_outcomes(partition or 0, messages)
-                else:
-                    self._tally.add_letters(messages)
-                self._unreadable += len(groups[topic, partition]) - len(read)
+            job = self._job.status(now()).job
+        if not job or self._trouble:
+            return
+        before, self._terms = self._terms, self._terms_of(job)
+        if _meaning(*before) != _meaning(*self._terms):
+            self._replace_followers([self._followers[0], self._follower(self._extents)])
+        for each in self._followers[-1:]:
+            tally, naming = each.tally, self.naming
+            tally.naming = replace(tally.naming, models=naming.models, version=naming.version)
+
+    def _terms_of(self, job: JobDescription | None) -> tuple[Naming, bool]:
+        """The names, and whether labels are chargebacks. The job knows best, but roles that the
+        reader has named stand."""
+        own, feedback = self._own_naming, job.feedback if job else self.settings.feedback.kind
+        if job and (names := job.names):
+            models = (
+                (names.models, job.models_version) if names.models else (own.models, own.version)
+            )
+            roles = own.harmless or names.harmless, own.flagging or names.flagging or None
+            own = Naming(names.labels, *models, names.actions, *roles)
+        return own, feedback == "chargeback"
+
+    def _current_extents(self) -> Extents:
+        return {
+            partition: offsets
+            for topic in self._followed
+            for partition, offsets in self._reader.extents(topic, self._since).items()
+        }
+
+    def _follower(self, extents: Extents) -> Follower:
+        tally = Tally(*self._terms, self.settings.topics.events)
+        return Follower(self.settings, extents, tally, self._lock)
+
+    def _replace_followers(self, followers: list[Follower]) -> None:
+        with self._lock:
+            before, self._followers = self._followers, followers
+        for each in before:
+            if each not in followers:
+                each.close()
+
+
+def _meaning(naming: Naming, chargebacks: bool) -> object:
+    """All that a tally's sums depend on."""
+    return tuple(naming.labels), naming.roles, chargebacks

@@ -4,23 +4,38 @@ import functools
 import ipaddress
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from importlib.resources import files
-from urllib.parse import SplitResult, parse_qs
+from urllib.parse import SplitResult, parse_qsl
 
-from flows import rendering
 from flows.monitor import charts, wording
-from flows.monitor.figures import Figures, ratio
+from flows.monitor.address import Address
+from flows.monitor.figures import Figures, UnknownKey, View
+from flows.monitor.key_table import element_id, key_table
+from flows.monitor.lookup import Lookups
 from flows.monitor.monitor import Monitor
+from flows.monitor.spans import WINDOWS
+from flows.pages.markup import templates
+from flows.pages.tables import Column, table
 from flows.settings.tree import Settings
-from flows.text import printable
 from flows.web import Reply, WebServer
+from producers.errors import InputError
 
-_REDRAW_SECONDS = 2
-_CACHED_PAGES = 8
-_templates = rendering.templates("flows.monitor", "templates")
-_templates.filters["printable"] = printable
+_REDRAW_SECONDS = 1
+_CACHED_VIEWS = 8
+_SEARCH_SECONDS = 2
+"""A search that ends this soon is answered at once."""
+_templates = templates("flows.monitor")
+_templates.globals |= {
+    "wording": wording,
+    "charts": charts,
+    "table": table,
+    "Column": Column,
+    "key_table": key_table,
+    "element_id": element_id,
+    "windows": WINDOWS,
+}
 
 
 @contextmanager
@@ -28,50 +43,83 @@ def monitor_page(settings: Settings, address: str) -> Iterator[str]:
     """Follow the job and serve the page, from threads. Yields its URL; port 0 is any free one."""
     with (
         closing(Monitor(settings)) as monitor,
-        closing(serve_page(monitor, address)) as server,
         monitor.following(),
+        serve_page(monitor, address) as url,
     ):
-        yield server.url
+        yield url
 
 
-def serve_page(monitor: Monitor, address: str) -> WebServer:
-    drawing = threading.Lock()
-
-    # Cached, so that many viewers cannot starve the thread that reads the topics.
-    @functools.lru_cache(_CACHED_PAGES)
-    def drawn(key: str | None, _moment: float) -> bytes:
-        return render(monitor.figures(key)).encode()
-
-    def page(url: SplitResult) -> Reply:
-        # Against DNS rebinding, by which another site could read the page through a browser.
-        if _is_loopback(str(server.server_address[0])) and not _is_loopback(url.hostname or ""):
-            return Reply(b"Ask for this page as localhost.", status=403)
-        key = parse_qs(url.query).get("key", [None])[0]
-        try:
-            with drawing:
-                body = drawn(key, time.monotonic() // _REDRAW_SECONDS)
-        except KeyError:
-            return Reply(b"No decision has had this key.", status=404)
-        return Reply(body, "text/html; charset=utf-8")
-
+@contextmanager
+def serve_page(monitor: Monitor, address: str) -> Iterator[str]:
+    """Yields the URL."""
     script = (files("flows.monitor") / "templates" / "refresh.js").read_bytes()
-    server = WebServer(
-        address, {"/": page, "/refresh.js": lambda _: Reply(script, "text/javascript")}
-    )
-    return server
+    with closing(Lookups(monitor.settings, monitor.naming)) as lookups:
+        pages = _Pages(monitor, lookups)
+
+        def guarded(route: Callable[[str], Reply]) -> Callable[[SplitResult], Reply]:
+            def answer(url: SplitResult) -> Reply:
+                # Against DNS rebinding, by which another site could read it through a browser.
+                is_local = _is_loopback(str(server.server_address[0]))
+                if is_local and not _is_loopback(url.hostname or ""):
+                    return Reply(b"Ask for this page as localhost.", status=403)
+                return route(url.query)
+
+            return answer
+
+        routes = {
+            "/": guarded(pages.figures),
+            "/explain": guarded(pages.explanation),
+            "/refresh.js": lambda _: Reply(script, "text/javascript"),
+        }
+        with closing(server := WebServer(address, routes)):
+            yield server.url
 
 
-def render(figures: Figures) -> str:
-    return _templates.get_template("page.html").render(
-        figures=figures,
-        scope=figures.scope,
-        charts=charts.trend_charts(figures),
-        models_chart=charts.models_chart(figures),
-        proposed_colour=charts.PROPOSED,
-        style=rendering,
-        wording=wording,
-        ratio=ratio,
-    )
+def render(figures: Figures, query: str = "") -> str:
+    return _templates.get_template("page.html").render(figures=figures, address=Address.of(query))
+
+
+class _Pages:
+    """Answers queries. Figures are cached, so that many viewers cannot starve the reading."""
+
+    def __init__(self, monitor: Monitor, lookups: Lookups) -> None:
+        self._monitor, self._lookups, self._lock = monitor, lookups, threading.Lock()
+
+        @functools.lru_cache(_CACHED_VIEWS)
+        def cached(view: View, _moment: float) -> Figures:
+            return monitor.figures(view)
+
+        self._cached = cached
+
+    def figures(self, query: str) -> Reply:
+        address = Address.of(query)
+        try:
+            view = address.view()
+        except InputError as error:
+            return _html(400, "missing.html", address=Address({}), key=None, error=str(error))
+        try:
+            with self._lock:
+                figures = self._cached(view, time.monotonic() // _REDRAW_SECONDS)
+        except UnknownKey:
+            return _html(404, "missing.html", address=address, key=view.key, error=None)
+        return _html(200, "page.html", figures=figures, address=address)
+
+    def explanation(self, query: str) -> Reply:
+        asked = dict(parse_qsl(query))
+        event_id, key = asked.get("id", ""), asked.get("key")
+        self._lookups.naming = self._monitor.naming
+        deadline = time.monotonic() + _SEARCH_SECONDS
+        while (answer := self._lookups.ask(event_id, key)).state == "searching":
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.05)
+        status = 404 if answer.state == "not found" else 200
+        return _html(status, "explain.html", event_id=event_id, key=key, answer=answer)
+
+
+def _html(status: int, template: str, **values: object) -> Reply:
+    body = _templates.get_template(template).render(values).encode()
+    return Reply(body, "text/html; charset=utf-8", status)
 
 
 def _is_loopback(host: str) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flows.monitor.mature import MAX_ROWS
 from flows.monitor.recent import Cells
 from flows.monitor.results import Basis, Result
 from flows.monitor.sums import DECIDED_WIDTH, LABELLED_WIDTH, Sums
@@ -21,7 +22,8 @@ _CHARTED_WINDOWS = 3
 class Series(NamedTuple):
     """Results by period, for a chart."""
 
-    starts: Ints
+    times: Ints
+    """When each period ends, so that a mark falls in the period that it changed."""
     results: list[Result]
     running: list[Result]
     """Of all periods up to each."""
@@ -51,9 +53,19 @@ class Lifetime:
         _, periods = self.tally.timeline.series(key, outliers=True)
         return self.basis.with_interval(self.result(key), self.sums(key), periods)
 
+    def gaining_and_losing(self) -> tuple[int, int] | None:
+        """How many keys have a saving above zero, and how many below. None if no key's is known."""
+        keys = range(
+            min(len(self.totals), MAX_ROWS if self.basis.chargebacks else len(self.totals))
+        )
+        savings = [saved for key in keys if (saved := self.result(key).saved) is not None]
+        return (
+            (sum(one > 0 for one in savings), sum(one < 0 for one in savings)) if savings else None
+        )
+
     def series(self, key: int | None) -> Series:
         starts, periods = self.tally.timeline.series(key)
-        whole = _series(self.basis, starts, periods)
+        whole = _series(self.basis, _ends(starts, self.tally.timeline.width, self.tally), periods)
         if not self.basis.chargebacks or self.tally.mature.of(key).gap:
             return whole
         # One period has too few held-out events for a rate of its own.
@@ -110,7 +122,7 @@ class Window:
         periods = np.zeros((len(starts), DECIDED_WIDTH + LABELLED_WIDTH))
         periods[starts.searchsorted(decided_at), :DECIDED_WIDTH] = decided
         periods[starts.searchsorted(labelled_at), DECIDED_WIDTH:] = labelled
-        return _series(self.basis, starts, periods)
+        return _series(self.basis, _ends(starts, width, self.tally), periods)
 
     def _cells(self, length: int) -> list[Cells]:
         recents = self.tally.decided, self.tally.labelled
@@ -128,6 +140,13 @@ def fitting_window(tally: Tally) -> int:
     return length
 
 
-def _series(basis: Basis, starts: Ints, periods: Floats) -> Series:
-    each, running = ([basis.of(Sums.of(row)) for row in rows] for rows in (periods, periods.cumsum(0)))
-    return Series(starts, each, running)
+def _ends(starts: Ints, width: int, tally: Tally) -> Ints:
+    """The newest period ends where the stream has got to."""
+    return np.asarray(np.clip(tally.labelled.end, starts, starts + width))
+
+
+def _series(basis: Basis, times: Ints, periods: Floats) -> Series:
+    each, running = (
+        [basis.of(Sums.of(row)) for row in rows] for rows in (periods, periods.cumsum(0))
+    )
+    return Series(times, each, running)

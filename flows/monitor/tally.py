@@ -1,17 +1,19 @@
 """Decisions, outcomes and dead letters, summed as they arrive in bounded memory."""
 
 import itertools
-from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import msgspec
 import numpy as np
 
 from flows.codecs.outputs import FeedbackSigns
-from flows.messages import DeadLetter, Decision, Outcome
+from flows.messages import Decision, Outcome
 from flows.monitor import measures
 from flows.monitor.attention.actions import ActionTally
 from flows.monitor.drift import ScoreDrift
+from flows.monitor.letters import Letters
+from flows.monitor.marks import Marks
 from flows.monitor.mature import MatureTally
 from flows.monitor.measures import field
 from flows.monitor.models import ModelTally
@@ -21,18 +23,14 @@ from flows.monitor.sums import DECIDED_WIDTH, LABELLED_WIDTH, WIDTH
 from flows.monitor.timeline import Timeline
 from flows.settings.names import Naming
 from learners.arrays import Bools, Floats, Ints
-from learners.costs import flagging_actions
 
 MAX_KEYS = 10_000
 MAX_ACTIONS = 100
-MAX_KINDS = 50
 RATE_MILLISECONDS = 10_000
 """The time constant of the exponential moving average of the decision rate."""
 DELAY_STEPS = 8
 """Bins for each doubling of the label delay, which keeps quantiles within 5%."""
 _DELAY_BINS = 40 * DELAY_STEPS
-_REMEMBERED_LETTERS = 100_000
-_SHOWN_LETTERS = 8
 
 
 class NameIndex:
@@ -59,40 +57,31 @@ class NameIndex:
 
 
 class Tally:
-    """Running totals of the job's output. Every label but the first counts as positive."""
+    """Running totals of the job's output."""
 
-    def __init__(self, naming: Naming, chargebacks: bool = False) -> None:
+    def __init__(self, naming: Naming, chargebacks: bool = False, events_topic: str = "") -> None:
         """`chargebacks` if the settings say so. Otherwise the messages may show it."""
-        self._told_chargebacks, self._signs, self.mature = (
-            chargebacks,
-            FeedbackSigns(),
-            MatureTally(),
-        )
-        self.naming, self._labels = naming, naming.labels
-        self._flags = flagging_actions(len(naming.labels), MAX_ACTIONS + 1)
-        self.keys, self.actions, self.kinds = (
-            NameIndex(MAX_KEYS),
-            NameIndex(MAX_ACTIONS),
-            NameIndex(MAX_KINDS),
-        )
+        self.naming, self._told_chargebacks, self._signs = naming, chargebacks, FeedbackSigns()
+        self.keys, self.actions = NameIndex(MAX_KEYS), NameIndex(MAX_ACTIONS)
         self.timeline = Timeline(MAX_KEYS + 1, WIDTH)
         """All that was read, by the events' time."""
         self.decided, self.labelled = Recent(DECIDED_WIDTH), Recent(LABELLED_WIDTH)
         """By the events' time, and by when their labels came."""
         self.newest_event, self.newest_label = Newest(), Newest()
         self.revisions = Revisions()
-        self.models, self.by_action = ModelTally(), ActionTally()
+        self.mature, self.models, self.by_action = MatureTally(), ModelTally(), ActionTally()
+        self.letters, self.marks = Letters(events_topic), Marks()
         self.drift = ScoreDrift(MAX_KEYS + 1)
         # [key, action], each.
         self.taken, self.proposed, self.answered = np.zeros((3, MAX_KEYS + 1, MAX_ACTIONS + 1))
         self.delays = np.zeros((MAX_KEYS + 1, _DELAY_BINS))
         self.latest: Decision | None = None
+        self.latest_written = -1
+        self.shadow = False
+        """Whether the latest decision that a learner made was in shadow mode."""
         self.weighted = False
         self.foreign_label: str | None = None
-        self.letters: deque[DeadLetter] = deque(maxlen=_SHOWN_LETTERS)
-        self.letter_counts = Counter[int]()
         self._decayed_counts, self._decayed_at = np.zeros(MAX_KEYS + 1), 0
-        self._letters_seen: OrderedDict[int, None] = OrderedDict()
 
     @property
     def chargebacks(self) -> bool:
@@ -102,18 +91,23 @@ class Tally:
         """Of one partition. `written` are the records' timestamps."""
         if not decisions:
             return
-        self.latest = decisions[-1]
+        last = decisions[-1]
+        if self.latest is None or written[-1] >= self.latest_written:
+            self.latest, self.latest_written = last, int(written[-1])
+            if scored := next((each for each in reversed(decisions) if each.scores), None):
+                self.shadow = scored.proposed is not None
         keys, times = self.keys.number(field(decisions, "key")), field(decisions, "time")
-        actions = self._numbered(self.latest, field(decisions, "action"))
+        actions = self._numbered(last, field(decisions, "action"))
         proposed = self.actions.number([each.proposed or each.action for each in decisions])
         sums = measures.of_decisions(decisions, self._add_scores(keys, decisions), self._flagged)
-        self.newest_event.add(self.latest.offsets.partition, times)
+        self.newest_event.add(last.offsets.partition, times)
         self._move_on()
         self.timeline.add(keys, when := np.array(times, np.int64), 0, sums)
         self.decided.add(keys, when, sums)
-        self.by_action.add_decisions(decisions, keys, actions, proposed, when, self.decided.end)
         self.mature.add_decisions(keys, decisions, sums)
         self.models.add_decisions(decisions, when)
+        self.by_action.add_decisions(decisions, keys, actions, proposed, when, self.decided.end)
+        self.marks.add_decisions(decisions)
         self._signs.add_decisions(decisions)
         np.add.at(self.taken, (keys, actions), 1.0)
         np.add.at(self.proposed, (keys, proposed), 1.0)
@@ -146,17 +140,6 @@ class Tally:
             keys = self.keys.number(field(first, "key"))
             np.add.at(self.delays, (keys, bins.astype(np.int64)), 1.0)
 
-    def add_letters(self, letters: Iterable[DeadLetter]) -> None:
-        for letter in letters:
-            source, seen = hash((letter.topic, letter.partition, letter.offset)), self._letters_seen
-            if source in seen:
-                continue
-            seen[source] = None
-            if len(seen) > _REMEMBERED_LETTERS:
-                seen.popitem(last=False)
-            self.letter_counts[int(self.kinds.number([letter.kind])[0])] += 1
-            self.letters.appendleft(letter)
-
     def rates(self, now: int) -> Floats:
         """Decisions a second, by key."""
         return self._decayed(now) * 1000 / RATE_MILLISECONDS
@@ -167,13 +150,14 @@ class Tally:
         )
 
     def _numbered(self, example: Decision | Outcome, actions: list[str]) -> Ints:
-        """The first message's probabilities give the actions their order."""
+        """The first message's probabilities name the actions, in their order."""
         if not self.actions.numbers:
-            self.actions.number(list(example.probabilities))
+            self.actions.number(list(example.probabilities) or self.naming.actions)
+            self.naming = replace(self.naming, actions=tuple(self.actions.numbers))
         return self.actions.number(actions)
 
     def _flagged(self, actions: Sequence[str]) -> Bools:
-        return np.asarray(self._flags[self.actions.number(actions)])
+        return np.isin(self.actions.number(actions), self.naming.roles.flagging)
 
     def _move_on(self) -> None:
         """Labels that have stopped leave their window, but late ones push out no decision."""
@@ -183,14 +167,18 @@ class Tally:
 
     def _add_scores(self, keys: Ints, decisions: Sequence[Decision]) -> Floats:
         """Returns the models' mean chance that each event is not negative."""
-        start, risks, classes = 0, np.full(len(keys), np.nan), len(self._labels)
+        start, risks, classes = 0, np.full(len(keys), np.nan), len(self.naming.labels)
+        harmless = self.naming.roles.harmless or 0
         runs = itertools.groupby(decisions, lambda each: (each.versions.models, len(each.scores)))
         for (models, width), run in runs:
             scores = np.array(field(run, "scores"))
             rows = slice(start, start := start + len(scores))
             if width:
                 self.drift.add(models, keys[rows], scores)
-                risks[rows] = (scores if classes == 2 else 1 - scores[:, ::classes]).mean(axis=1)
+                if classes == 2:
+                    risks[rows] = abs(harmless - scores.mean(axis=1))
+                elif width % classes == 0:
+                    risks[rows] = 1 - scores[:, harmless::classes].mean(axis=1)
         return risks
 
     def _add_revisions(
@@ -198,16 +186,18 @@ class Tally:
     ) -> None:
         keys = self.keys.number(field(outcomes, "key"))
         actions = self._numbered(outcomes[0], field(outcomes, "action"))
-        labels = field(outcomes, "label")
-        if foreign := set(labels) - {None, *self._labels}:
+        labels, known, roles = field(outcomes, "label"), self.naming.labels, self.naming.roles
+        if foreign := set(labels) - {None, *known}:
             self.foreign_label = foreign.pop()
-        negative = np.array([label == self._labels[0] for label in labels])
-        sums = measures.of_outcomes(outcomes, negative, self._flagged)
+        harmless = known[roles.harmless or 0]
+        negative = np.array([label == harmless for label in labels])
+        is_classed = roles.is_plain and not foreign
+        sums = measures.of_outcomes(outcomes, negative if is_classed else None, self._flagged)
         self.weighted |= any(each.weight != 1 for each in outcomes)
         times = np.array(field(outcomes, "time"), np.int64)
         self.timeline.add(keys, times, DECIDED_WIDTH, sign * sums)
         self.labelled.add(keys, label_times, sign * sums)
-        self.by_action.add_outcomes(actions, times, sign * sums)
         self.mature.add_outcomes(keys, partition, outcomes, sums, negative, sign)
         self.models.add_outcomes(outcomes, sign)
+        self.by_action.add_outcomes(actions, times, sign * sums)
         np.add.at(self.answered, (keys, actions), sign * sums[:, 0])

@@ -47,8 +47,8 @@ class Timeline:
         columns = np.array(list(self._columns.values()), np.int64)
         return starts, np.moveaxis(self._sums[:, keys[:, None], columns], 0, -1)
 
-    def series(self, key: int | None) -> tuple[Ints, Floats]:
-        """Periods' starts and their [period, measure] sums, without outlying periods.
+    def series(self, key: int | None, outliers: bool = False) -> tuple[Ints, Floats]:
+        """Periods' starts and their [period, measure] sums. Outlying periods would flatten a chart.
 
         The first measure weights the periods when looking for outliers.
         """
@@ -56,7 +56,7 @@ class Timeline:
         sums = self._summed(slice(self._keys_in_use) if key is None else slice(key, key + 1), 0)
         sums = sums[[self._columns[period] for period in periods.tolist()]]
         kept = sums.any(axis=1)
-        if (mass := sums[:, 0].cumsum()).any():
+        if not outliers and (mass := sums[:, 0].cumsum()).any():
             low, high = periods[np.searchsorted(mass, mass[-1] * np.array([_TAIL, 1 - _TAIL]))]
             reach = max(high - low, PERIODS)
             kept &= (periods >= low - reach) & (periods <= high + reach)

@@ -1,171 +1,347 @@
 """Figures as text, the same in the terminal and on the page."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
-from flows.estimates.holdout import Saving
-from flows.estimates.totals import Total
-from flows.monitor.drift import Drift
-from flows.monitor.figures import Figures, Scope, ratio, saving
-from flows.text import UNKNOWN, amount, count, percent, span
-from flows.weight_charts import CHALLENGERS
-
-_DRIFT_LEVELS = ((0.25, "large shift"), (0.1, "shift"))
-
-KEY_COLUMNS = (
-    "Decisions",
-    "Per s",
-    "Blocked",
-    "Cost",
-    "Saving",
-    "FPR",
-    "Recall",
-    "Labelled",
-    "Delay",
-    "Drift",
+from flows.monitor.concerns import Concern
+from flows.monitor.figures import Figures
+from flows.monitor.keys import KeyRow
+from flows.monitor.results import Pair, Result, ratio, share_saved
+from flows.monitor.tally import MAX_KEYS
+from flows.saving import Interval
+from flows.text import (
+    CHALLENGERS,
+    UNKNOWN,
+    amount,
+    count,
+    counted,
+    moment,
+    name,
+    percent,
+    printable,
+    span,
 )
+from producers.messages.times import duration
+
+_IDLE = duration("5m")
+
+
+class Verdict(NamedTuple):
+    """An answer, with the tone and the word that stand for it."""
+
+    tone: str
+    word: str
+    text: str = ""
+
+
+class Figure(NamedTuple):
+    """A value and what qualifies it."""
+
+    value: str
+    note: str = ""
+    verdict: Verdict | None = None
 
 
 class Headline(NamedTuple):
-    """One of the main figures at the top of the monitor."""
+    """One of the main figures."""
 
     title: str
-    value: str
-    detail: str
+    recent: Figure
+    lifetime: Figure
 
 
-def drift_level(drift: Drift) -> str:
-    return next((level for least, level in _DRIFT_LEVELS if drift.index > least), "steady")
+def verdict(figures: Figures) -> Verdict:
+    """It is good only if the figures are fresh, the job is alive and nothing was found."""
+    concerns, reading, status = figures.concerns, figures.reading, figures.status
+    if concerns:
+        tone = "bad" if concerns[0].level == "problem" else "warning"
+        word = "Needs attention" if status.state == "running" else status.summary
+        more = f", and {len(concerns) - 1:,} more" if concerns[1:] else ""
+        return Verdict(tone, "Stale" if reading.stale else word, heading(concerns[0]) + more)
+    if reading.stale:
+        return Verdict("unknown", "Stale", "The present state is not known")
+    if status.state != "running":
+        return Verdict("unknown", "Unknown", status.summary)
+    if figures.last_written is None:
+        return Verdict("unknown", "Waiting", "The job runs, and has made no decision yet")
+    if (idle := reading.now - figures.last_written) > _IDLE:
+        return Verdict("unknown", "Idle", f"The job runs, but has had no event for {span(idle)}")
+    if reading.history is not None:
+        return Verdict("unknown", "Reading", "Nothing in the newest messages needs attention")
+    about = "" if figures.key is None else " about this key"
+    return Verdict("good", "Running", f"Nothing{about} needs attention")
 
 
-def drift_row(drift: Drift) -> list[str]:
-    return [f"{drift.first_mean:.3f}", f"{drift.latest_mean:.3f}", f"{drift.index:.2f}"]
+def heading(concern: Concern) -> str:
+    if concern.key is None:
+        return concern.title
+    return f"Key {name(concern.key)}: {concern.title[:1].lower()}{concern.title[1:]}"
+
+
+def since(concern: Concern) -> str:
+    return "" if concern.since is None else f"since {moment(concern.since)}"
+
+
+def job_line(figures: Figures) -> str:
+    mode = figures.status.mode or ("shadow" if figures.basis.shadow else None)
+    parts = [f"Mode: {mode}"] * bool(mode)
+    if versions := figures.versions:
+        parts += [f"models {name(versions.models)}", f"settings {name(versions.settings)}"]
+    return " · ".join([*parts, f"as of {moment(figures.reading.now, seconds=True)}"])
+
+
+def span_titles(figures: Figures) -> tuple[str, str]:
+    """Of the recent figures and of the others."""
+    lifetime = "Lifetime" if figures.reading.is_whole else "All that was read"
+    return f"Last {span(figures.window)}", lifetime
+
+
+def window_line(figures: Figures) -> str:
+    start, end = figures.window_times
+    return (
+        f"Recent figures cover the events from {moment(start)} to the newest, at {moment(end)}, "
+        f"and the labels that came in the last {span(figures.window)}, whatever their events' age."
+    )
+
+
+def notes(figures: Figures) -> Iterator[str]:
+    """What the figures leave out."""
+    reading = figures.reading
+    if reading.history is not None:
+        yield (
+            "These figures cover only the newest messages, while the rest is read: "
+            f"{percent(reading.history)} so far."
+        )
+    if reading.since is not None:
+        yield f"With --since, all figures cover only what was written since {moment(reading.since)}."
+    elif not reading.from_start:
+        yield "Kafka has deleted the oldest messages, so the figures leave them out."
+    if left_out := figures.revisions_left_out:
+        revisions = counted(
+            left_out, "correction or retraction is", "corrections or retractions are"
+        )
+        yield f"{revisions} left out, as the labels that they replace were not read."
+    if missed := figures.missed_outcomes:
+        yield f"{counted(missed, 'outcome was', 'outcomes were')} deleted before they were read."
+    if foreign := reading.unreadable:
+        messages = counted(
+            foreign, "message on the output topics is", "messages on the output topics are"
+        )
+        yield f"{messages} not the job's."
+    if figures.keys and figures.keys.known > MAX_KEYS:
+        yield f"Only {MAX_KEYS:,} keys are followed one by one. The later ones are in (others)."
+    if mature := figures.mature:
+        yield (
+            "Labels are chargebacks, so only mature events are compared: "
+            f"{count(mature.sums.decided.decisions)} of {count(figures.sums.decided.decisions)}. "
+            f"Held out so far: {count(mature.held_out)}."
+        )
+
+
+def unknowns(figures: Figures) -> Iterator[str]:
+    """Why figures are shown as unknown, with each reason once."""
+    reasons: dict[str, dict[str, list[str]]] = {}
+    for when, result in (("recent", figures.recent), ("overall", figures.lifetime)):
+        for what, why in (("saving", result.why_no_saving), ("error rates", result.why_no_rates)):
+            if why:
+                reasons.setdefault(why, {}).setdefault(what, []).append(when)
+    for why, figures_of in reasons.items():
+        what = (f"{when[0]} {one}" if len(when) == 1 else one for one, when in figures_of.items())
+        yield f"The {' and the '.join(what)} cannot be known, as {why}."
+
+
+def blocked_title(figures: Figures) -> str:
+    roles = figures.naming.roles
+    verb = "block" if roles.flagging == roles.blocks else "flag"
+    return (
+        f"Would {verb}" if figures.basis.shadow else {"block": "Blocked", "flag": "Flagged"}[verb]
+    )
 
 
 def headlines(figures: Figures) -> list[Headline]:
-    scope, sums = figures.scope, figures.scope.sums
-    about = "Estimated " if figures.estimated else ""
-    all_keys = "" if scope.key is None else ", all keys"
-    assumed = f", {count(sums.assumed)} assumed" if sums.assumed else ""
-    return [
-        Headline(f"{about}saving".capitalize(), *_saving(scope)),
-        Headline("Decisions", count(sums.decisions), f"{scope.rate:,.1f} a second"),
-        Headline(
-            f"{about}false-positive rate".capitalize(),
-            percent(scope.share("false_positives", "negatives")),
-            f"baseline {percent(scope.share('baseline_false_positives', 'negatives'))}",
-        ),
-        Headline(
-            f"{about}recall".capitalize(),
-            percent(scope.share("true_positives", "positives")),
-            f"baseline {percent(scope.share('baseline_true_positives', 'positives'))}",
-        ),
-        Headline(
-            "Label coverage",
-            percent(ratio(sums.labelled, sums.decisions)),
-            f"{count(sums.labelled)} labelled{assumed}",
-        ),
-        Headline(
-            "Label delay", span(scope.median_delay), f"median; 95% in {span(scope.p95_delay)}"
-        ),
-        Headline(
-            f"Waiting for a label{all_keys}",
-            count(figures.waiting),
-            f"{count(figures.job_count('labels_early_waiting'))} labels wait for their event",
-        ),
-        Headline(
-            f"Unmatched labels{all_keys}",
-            count(figures.job_count("labels_unmatched")),
-            f"{count(figures.job_count('labels_expired'))} more came too late",
-        ),
-    ]
+    words = ["estimated"] * figures.estimated + ["learner's"] * figures.basis.shadow
+
+    def titled(title: str) -> str:
+        return " ".join([*words, title]).capitalize()
+
+    parts: dict[str, Callable[[Result], Figure]] = {
+        titled("saving"): partial(_saving, currency=figures.currency),
+        titled("false-positive rate"): lambda result: _rate(result.false_positive_rate),
+        titled("recall"): lambda result: _rate(result.recall),
+        blocked_title(figures): lambda result: _rate(result.blocked),
+        "Decisions": lambda result: Figure(count(result.decisions)),
+        "Labels": lambda result: Figure(count(result.labels)),
+    }
+    return [Headline(one, of(figures.recent), of(figures.lifetime)) for one, of in parts.items()]
 
 
-def _saving(scope: Scope) -> tuple[str, str]:
-    costs = f"cost {amount(scope.cost)}, baseline {amount(scope.baseline_cost)}"
-    if scope.mature is None:
-        return percent(scope.saving), costs
-    if not (found := scope.mature.saving).total:
-        return UNKNOWN, "unknown"
-    if found.share:
-        return percent(found.share.value), f"{_interval(found.share, percent)}; {costs}"
-    return amount(found.total.value), f"in all; {_interval(found.total, amount)}"
-
-
-def _interval(total: Total, text: Callable[[float], str]) -> str:
-    return "exact" if total.low == total.high else f"95%: {text(total.low)} to {text(total.high)}"
-
-
-def _in_words(found: Saving) -> str:
-    if found.total is None:
-        return f"cannot be known, as {found.reason}"
-    share = f", or {percent(found.share.value)} of the baseline's cost" if found.share else ""
-    return f"is {amount(found.total.value)} ({_interval(found.total, amount)}){share}"
-
-
-def notices(scope: Scope) -> list[str]:
-    return [each for each in (_maturity(scope), shadow_verdict(scope)) if each]
-
-
-def _maturity(scope: Scope) -> str | None:
-    if not (mature := scope.mature):
+def saving_verdict(result: Result) -> Verdict | None:
+    if result.saved is None:
         return None
+    if result.too_few:
+        return Verdict("unknown", "Too few labels to judge")
+    if result.sign:
+        return Verdict("good", "Gain") if result.sign > 0 else Verdict("bad", "Loss")
+    if result.saved < 0:
+        return Verdict("warning", "Loss, but could be chance")
+    return Verdict("unknown", "Could be chance" if result.saved else "No difference")
+
+
+def _saving(result: Result, currency: str | None) -> Figure:
+    if result.saved is None:
+        return Figure(UNKNOWN, "unknown")
+    money = partial(amount, currency=currency)
+    if result.share is None or currency:
+        value, notes = money(result.saved), [_interval(result.saved_interval, money)]
+        notes[:0] = [percent(result.share)] * (result.share is not None)
+    else:
+        value, notes = percent(result.share), [_interval(result.share_interval, percent)]
+    if result.cost.own is not None:
+        notes.append(f"cost {money(result.cost.own)}, baseline {money(result.cost.baseline)}")
+    return Figure(value, "; ".join(filter(None, notes)), saving_verdict(result))
+
+
+def _rate(rate: Pair) -> Figure:
+    return Figure(
+        percent(rate.own), "unknown" if rate.own is None else f"baseline {percent(rate.baseline)}"
+    )
+
+
+def _interval(interval: Interval | None, text: Callable[[float], str]) -> str:
+    if interval is None:
+        return ""
+    low, high = interval
+    return "exact" if low == high else f"95%: {text(low)} to {text(high)}"
+
+
+def baseline_name(figures: Figures) -> str:
+    job, rule = figures.status.job, figures.status.baseline
+    if job and rule == "threshold":
+        return f"your threshold of {job.baseline_threshold:g}"
+    names = {"present_system": "your present system", "static": "the static threshold"}
+    return names.get(rule or "", "the baseline")
+
+
+def go_live(figures: Figures) -> Verdict | None:
+    """In shadow mode, what all proposals so far say."""
+    if not figures.basis.shadow:
+        return None
+    result, money = figures.lifetime, partial(amount, currency=figures.currency)
+    if not (found := saving_verdict(result)) or result.saved is None:
+        why = f"The learner's saving cannot be known, as {result.why_no_saving}."
+        return Verdict("unknown", "Cannot tell", why)
+    rival, (own, baseline) = baseline_name(figures), result.cost
+    size = money(abs(result.saved))
+    size += "" if result.share is None else f" ({percent(abs(result.share))})"
     text = (
-        f"Labels are chargebacks, so only mature events are compared: "
-        f"{count(mature.sums.decisions)} of {count(scope.sums.decisions)}. "
-        f"Held out so far: {count(mature.held_out)}. The saving {_in_words(mature.saving)}."
+        f"The learner would have cost {size} {'more' if result.saved < 0 else 'less'} than {rival}"
     )
-    if mature.gap and mature.sums.decisions:
-        text += f" Cost, false-positive rate and recall are unknown, as {mature.gap}."
-    return text
+    text += "." if own is None else f": {money(own)} against {money(baseline)}."
+    if interval := _interval(result.saved_interval, money):
+        text += f" The saving is {money(result.saved)} ({interval})."
+    labels = counted(result.labels, "label")
+    return found._replace(text=f"{text} That is on {labels} of decisions made in shadow mode.")
 
 
-def shadow_verdict(scope: Scope) -> str | None:
-    sums = scope.sums
-    if not sums.shadowed:
+def gaining_and_losing(figures: Figures) -> str | None:
+    if not (keys := figures.gaining_and_losing):
         return None
-    made = f"{count(sums.shadowed)} decisions were made in shadow mode."
-    if scope.mature:
-        return (
-            f"{made} On the mature ones, the learner's saving {_in_words(scope.mature.proposals)}."
-        )
-    return (
-        f"{made} On those with a label, the learner would have cost {amount(sums.shadow_cost)} "
-        f"against the baseline's {amount(sums.shadow_baseline_cost)}: a saving of "
-        f"{percent(saving(sums.shadow_cost, sums.shadow_baseline_cost))}."
-    )
+    return f"It would have gained on {counted(keys[0], 'key')}, and lost on {count(keys[1])}."
 
 
-def key_row(scope: Scope) -> list[str]:
-    """Under KEY_COLUMNS."""
-    sums = scope.sums
-    return [
-        count(sums.decisions),
-        f"{scope.rate:,.1f}",
-        percent(ratio(sums.blocked, sums.decisions)),
-        amount(scope.cost),
-        percent(scope.saving),
-        percent(scope.share("false_positives", "negatives")),
-        percent(scope.share("true_positives", "positives")),
-        percent(ratio(sums.labelled, sums.decisions)),
-        span(scope.median_delay),
-        f"{max(drift.index for drift in scope.drifts):.2f}" if scope.drifts else UNKNOWN,
+def facts(figures: Figures) -> list[tuple[str, str]]:
+    sums, job_count = figures.sums, figures.job_count
+    all_keys = "" if figures.key is None else ", all keys"
+    coverage = percent(ratio(sums.acted.labels, sums.decided.decisions))
+    delay = f"{span(figures.median_delay)} median; 95% in {span(figures.p95_delay)}"
+    found = [
+        ("Decisions a second", f"{figures.rate:,.1f}"),
+        ("Label coverage", coverage + f", with {count(sums.assumed)} assumed" * bool(sums.assumed)),
+        ("Label delay", UNKNOWN if figures.median_delay is None else delay),
+        (f"Waiting for a label{all_keys}", count(figures.waiting)),
+        (f"Waiting for their event{all_keys}", count(job_count("labels_early_waiting"))),
+        (f"Unmatched labels{all_keys}", count(job_count("labels_unmatched"))),
+        (f"Labels too late{all_keys}", count(job_count("labels_expired"))),
     ]
+    if sums.decided.shadowed:
+        found.append(("Decided in shadow mode", count(sums.decided.shadowed)))
+    return found
+
+
+def action_table(figures: Figures) -> tuple[list[str], list[list[str]]]:
+    decisions, shadow = figures.sums.decided.decisions, figures.basis.shadow
+    rows = [
+        [
+            name(action.name),
+            count(action.taken),
+            percent(ratio(action.taken, decisions)),
+            *[percent(ratio(action.proposed, decisions))] * shadow,
+            percent(ratio(action.labelled, action.taken)),
+        ]
+        for action in figures.actions
+    ]
+    return ["Action", "Decisions", "Share", *["Proposed"] * shadow, "Labelled"], rows
+
+
+def letter_rows(figures: Figures) -> list[list[str]]:
+    """For each kind: its count, and the latest letter's time, key, source and reason."""
+    return [
+        [
+            name(each.kind),
+            count(each.count),
+            moment(each.last),
+            UNKNOWN if each.key is None else name(each.key),
+            *map(printable, (each.source, each.reason)),
+        ]
+        for each in figures.letters
+    ]
+
+
+def key_columns(figures: Figures) -> dict[str, str]:
+    """By the names in `keys.FIGURES`."""
+    return {
+        "decisions": "Decisions",
+        "blocked": blocked_title(figures),
+        "labels": "Labels",
+        "cost": "Cost",
+        "saving": "Saving",
+        "fpr": "False positives",
+        "recall": "Recall",
+    }
+
+
+def key_cells(row: KeyRow, currency: str | None) -> list[tuple[str, str]]:
+    """Under `key_columns`, each recent figure and the lifetime's."""
+
+    def cells(result: Result) -> list[str]:
+        share = "" if result.share is None else f" ({percent(result.share)})"
+        return [
+            count(result.decisions),
+            percent(result.blocked.own),
+            count(result.labels),
+            amount(result.cost.own, currency),
+            amount(result.saved, currency) + share,
+            percent(result.false_positive_rate.own),
+            percent(result.recall.own),
+        ]
+
+    return list(zip(cells(row.recent), cells(row.lifetime), strict=True))
 
 
 def model_lines(figures: Figures) -> list[str]:
     if not (models := figures.models):
         return []
-    shares = ", ".join(f"{name} {percent(weight)}" for name, weight in models.latest.items())
+    shares = ", ".join(f"{one} {percent(weight)}" for one, weight in models.latest.items())
     lines = [f"Weight of the models now: {shares}."]
     if CHALLENGERS not in models.bands:
         return lines
     if models.saved is None:
         return [*lines, "What retraining has saved is unknown until its decisions have labels."]
-    if figures.scope.mature or figures.scope.baseline_cost is None:
+    if figures.mature or figures.lifetime.saved is None:
         return [*lines, "These labels cannot tell what retraining has saved; a backtest can."]
-    share = saving(models.cost, models.cost + models.saved)
+    share = share_saved(models.saved, models.cost + models.saved)
     part = "" if share is None else f", or {percent(abs(share))} of the cost without it"
     verb = "saved" if models.saved >= 0 else "cost"
-    about = "about " * figures.estimated
-    return [*lines, f"Retraining has {verb} {about}{amount(abs(models.saved))}{part}."]
+    size = "about " * figures.estimated + amount(abs(models.saved), figures.currency)
+    return [*lines, f"Retraining has {verb} {size}{part}."]

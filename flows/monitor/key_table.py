@@ -1,0 +1,40 @@
+"""The page's table of keys."""
+
+import hashlib
+
+from markupsafe import Markup
+
+from flows.monitor import wording
+from flows.monitor.address import Address
+from flows.monitor.figures import Figures
+from flows.monitor.keys import KeyList, KeyQuery, KeyRow
+from flows.pages.markup import name
+from flows.pages.tables import Cell, Column, Row, table
+
+
+def key_table(figures: Figures, keys: KeyList, address: Address) -> Markup:
+    query = address.view().keys
+    titles = {"key": "Key"} | wording.key_columns(figures)
+    columns = [_column(order, title, query, address) for order, title in titles.items()]
+    return table("Keys", columns, (_row(figures, each, address) for each in keys.rows))
+
+
+def element_id(kind: str, *texts: object) -> str:
+    """By which a refresh knows an element that has moved."""
+    return f"{kind}-{hashlib.blake2s(repr(texts).encode(), digest_size=6).hexdigest()}"
+
+
+def _column(order: str, title: str, query: KeyQuery, address: Address) -> Column:
+    is_sorted = query.sort == order
+    reverse = 1 if is_sorted and not query.reverse else None
+    link = address.link(sort=order, reverse=reverse, page=None) + "#keys"
+    if not is_sorted:
+        return Column(title, link=link)
+    return Column(title, link=link, order="ascending" if query.ascending else "descending")
+
+
+def _row(figures: Figures, row: KeyRow, address: Address) -> Row:
+    link = Markup('<a href="{}">{}</a>').format(address.key_link(row.key), name(row.key))
+    note = Markup('<b class="flagged">⚠ {}</b>').format(row.concern.title) if row.concern else ""
+    cells = [Cell(*pair) for pair in wording.key_cells(row, figures.currency)]
+    return Row([Cell(link, note), *cells], id=element_id("key", row.key))
