@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from flows.cli.console import err
-from flows.cli.options import Brokers, Config, Currency, Flagging, Harmless, Models
+from flows.cli.options import Brokers, Config, Currency, Flagging, Harmless, Models, State
 from flows.errors import JobError
 from flows.settings.loading import flag_settings, load_settings
 from producers.messages.times import ago
@@ -54,12 +54,15 @@ def monitor(
     flagging: Flagging = None,
     currency: Currency = None,
     models: Models = None,
+    state: State = None,
     brokers: Brokers = None,
     config: Config = None,
 ) -> None:
     """Follow the job's decisions and outcomes, in the terminal or on a web page."""
     names = {"harmless": harmless, "flagging": flagging, "currency": currency}
-    settings = load_settings(config, flag_settings(brokers=brokers, models=models, **names))
+    settings = load_settings(
+        config, flag_settings(brokers=brokers, models=models, state=state, **names)
+    )
     if (web or address) and (once or key or window or find or sort):
         raise JobError(
             "--once, --key, --window, --find and --sort are for the terminal: "

@@ -126,7 +126,7 @@ def figures_of(
     attention: Attention,
     settings: Settings,
 ) -> Figures:
-    keys, job, basis = tally.keys.listed(), status.job, _basis(tally, status)
+    keys, basis = tally.keys.listed(), _basis(tally, status)
     if view.key is not None and view.key not in keys:
         raise UnknownKey(view.key)
     key = None if view.key is None else keys.index(view.key)
@@ -134,7 +134,7 @@ def figures_of(
     lifetime = Lifetime(tally, basis)
     window = Window(tally, basis, view.window or fitting_window(tally))
     counts = (each[rows].sum(axis=0) for each in (tally.taken, tally.proposed, tally.answered))
-    delays, versions = tally.delays[rows].sum(axis=0), tally.latest and tally.latest.versions
+    delays, versions = tally.delays[rows].sum(axis=0), tally.latest.versions if tally.latest else None
     drifts = [] if key is None else tally.drift.of(rows)
     scores = tally.naming.of_scores(versions.models if versions else None, len(drifts))
     is_overview = key is None and len(keys) > 1
@@ -145,7 +145,7 @@ def figures_of(
         concerns=_concerns(tally, view.key, status, attention),
         basis=basis,
         naming=tally.naming,
-        currency=settings.costs.currency or (job.currency if job else None),
+        currency=currency_of(settings, status),
         window=window.length,
         window_times=(window.start, window.end),
         recent=window.with_interval(key),
@@ -172,6 +172,10 @@ def figures_of(
     )
 
 
+def currency_of(settings: Settings, status: Status) -> str | None:
+    return settings.costs.currency or (status.job.currency if status.job else None)
+
+
 def _basis(tally: Tally, status: Status) -> Basis:
     roles, why = tally.naming.roles, None
     if tally.foreign_label is not None:
@@ -183,10 +187,7 @@ def _basis(tally: Tally, status: Status) -> Basis:
 
 
 def _concerns(tally: Tally, key: str | None, status: Status, found: Attention) -> list[Concern]:
-    if key is None:
-        own = found.top
-    else:
-        own = [each for each in (found.by_key.get(key),) if each]
+    own = found.top if key is None else filter(None, [found.by_key.get(key)])
     concerns = [*status.concerns, *own, *tally.letters.concerns(status.recent)]
     if tally.foreign_label is not None:
         known = ", ".join(map(name, tally.naming.labels))

@@ -40,7 +40,7 @@ class Follower:
             topics.dead_letters: DEAD_LETTERS,
         }
         self._reader = TopicReader(settings.kafka, {each.topic for each in extents})
-        self.unread = sum(map(len, extents.values()))
+        self._left = extents
         self.read = self.unreadable = 0
         self.last_decisions: dict[int, list[Decision]] = {}
         self.has_caught_up = False
@@ -54,15 +54,30 @@ class Follower:
         self._reader.close()
 
     @property
+    def unread(self) -> int:
+        return sum(map(len, self._left.values()))
+
+    @property
+    def is_current(self) -> bool:
+        return self.has_caught_up and self.unread <= _CLOSE_ENOUGH
+
+    @property
     def trouble(self) -> JobError | None:
         return self._undecoded or self._reader.consumer.retrying
+
+    def extended(self, extents: Extents) -> Extents:
+        """From the same starts to where this one has got."""
+        return {
+            at: range(each.start, max(each.stop, self._left[at].start))
+            for at, each in extents.items()
+        }
 
     def read_extents(self, advance: Callable[[int], None]) -> None:
         for partition, offsets in self._extents.items():
             for batch in self._reader.read(partition, offsets):
                 self._add(batch)
                 advance(len(batch))
-        self.unread, self.has_caught_up, self.current_at = 0, True, time.monotonic()
+        self._left, self.has_caught_up, self.current_at = {}, True, time.monotonic()
 
     def step(self, seconds: float) -> None:
         """Read one batch, or what comes within `seconds`."""
@@ -79,14 +94,13 @@ class Follower:
             time.sleep(seconds)
             return
         taken, self._batch, self._undecoded = len(self._batch), [], None
-        left = self._reader.unread(self._extents)
-        self.unread = sum(map(len, left.values()))
+        left = self._left = self._reader.unread(self._extents)
         # An open transaction can hold back the last few for long.
         is_drained = self.read and not taken and self.unread <= _BATCH
         self.has_caught_up |= bool(is_drained) or all(
             left[at].start >= self._extents[at].stop for at in left
         )
-        if self.has_caught_up and self.unread <= _CLOSE_ENOUGH:
+        if self.is_current:
             self.current_at = time.monotonic()
 
     def _add(self, batch: list[Message]) -> None:

@@ -8,10 +8,9 @@ from dataclasses import replace
 
 from flows.errors import JobError
 from flows.kafka.topic_reader import TopicReader
-from flows.messages import JobDescription
-from flows.monitor.attention.limits import Limits
+from flows.messages import Limits
 from flows.monitor.attention.overview import Attention, attention
-from flows.monitor.figures import Figures, Reading, View, figures_of
+from flows.monitor.figures import Figures, Reading, View, currency_of, figures_of
 from flows.monitor.follower import Extents, Follower, tails
 from flows.monitor.job_status import JobWatch, Status
 from flows.monitor.tally import Tally
@@ -49,13 +48,17 @@ class Monitor:
         self._failed = threading.Event()
         self._attended: tuple[object, Attention] | None = None
         self._read_progress()
-        self._terms = self._terms_of(self._job.status(now()).job)
-        self._extents = self._current_extents()
+        self._terms = self._terms_of(self._job.status(now()))
+        self._extents = {
+            partition: offsets
+            for topic in self._followed
+            for partition, offsets in self._reader.extents(topic, since).items()
+        }
         self._followers.append(self._follower(self._extents))
 
     def close(self) -> None:
-        for each in (self._reader, *self._followers):
-            each.close()
+        self._replace_followers([])
+        self._reader.close()
 
     @property
     def naming(self) -> Naming:
@@ -104,11 +107,12 @@ class Monitor:
 
     def _attention(self, shown: Follower, status: Status) -> Attention:
         """It is the same for every view, and takes a while with many keys."""
-        guards = (status.job.limits if status.job else None) or self.settings.guards
-        limits = Limits(guards.max_fpr, guards.capacity_per_hour, guards.shared_capacity_per_hour)
+        guards, currency = self.settings.guards, currency_of(self.settings, status)
+        own = Limits(guards.max_fpr, guards.capacity_per_hour, guards.shared_capacity_per_hour)
+        limits = status.job.limits if status.job and status.job.limits else own
         inputs = id(shown), shown.read, limits, time.monotonic() // _ATTENTION_SECONDS
         if not self._attended or self._attended[0] != inputs:
-            self._attended = inputs, attention(shown.tally, limits, now())
+            self._attended = inputs, attention(shown.tally, limits, now(), currency)
         return self._attended[1]
 
     def _reading(self) -> Reading:
@@ -136,7 +140,7 @@ class Monitor:
                 shown.step(0 if is_busy else _POLL_SECONDS)
                 if is_busy:
                     last.step(_POLL_SECONDS)
-                    if last.has_caught_up:
+                    if last.is_current:
                         self._replace_followers([last])
                 if time.monotonic() > due:
                     self._read_progress()
@@ -159,34 +163,24 @@ class Monitor:
     def _follow_new_terms(self) -> None:
         """As when the job starts after the monitor, and says which label is harmless."""
         with self._lock:
-            job = self._job.status(now()).job
-        if not job or self._trouble:
+            status = self._job.status(now())
+        if not status.job or self._trouble:
             return
-        before, self._terms = self._terms, self._terms_of(job)
+        before, self._terms = self._terms, self._terms_of(status)
         if _meaning(*before) != _meaning(*self._terms):
-            self._replace_followers([self._followers[0], self._follower(self._extents)])
-        for each in self._followers[-1:]:
-            tally, naming = each.tally, self.naming
-            tally.naming = replace(tally.naming, models=naming.models, version=naming.version)
+            # As far as the first has read, so that no figure steps back.
+            again = self._follower(self._followers[0].extended(self._extents))
+            self._replace_followers([self._followers[0], again])
+        tally, naming = self._followers[-1].tally, self.naming
+        tally.naming = replace(tally.naming, models=naming.models, version=naming.version)
 
-    def _terms_of(self, job: JobDescription | None) -> tuple[Naming, bool]:
+    def _terms_of(self, status: Status) -> tuple[Naming, bool]:
         """The names, and whether labels are chargebacks. The job knows best, but roles that the
         reader has named stand."""
-        own, feedback = self._own_naming, job.feedback if job else self.settings.feedback.kind
-        if job and (names := job.names):
-            models = (
-                (names.models, job.models_version) if names.models else (own.models, own.version)
-            )
-            roles = own.harmless or names.harmless, own.flagging or names.flagging or None
-            own = Naming(names.labels, *models, names.actions, *roles)
-        return own, feedback == "chargeback"
-
-    def _current_extents(self) -> Extents:
-        return {
-            partition: offsets
-            for topic in self._followed
-            for partition, offsets in self._reader.extents(topic, self._since).items()
-        }
+        own, told = self._own_naming, status.naming or self._own_naming
+        roles = own.harmless or told.harmless, own.flagging or told.flagging
+        feedback = status.job.feedback if status.job else self.settings.feedback.kind
+        return replace(told, harmless=roles[0], flagging=roles[1]), feedback == "chargeback"
 
     def _follower(self, extents: Extents) -> Follower:
         tally = Tally(*self._terms, self.settings.topics.events)

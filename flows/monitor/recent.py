@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.arrays import Floats, Ints
+from learners.arrays import Bools, Floats, Ints
 from producers.messages.times import duration, now
 
 _DAY = duration("1d")
@@ -31,11 +31,14 @@ class Cells(NamedTuple):
     """[cell, measure]"""
 
     def of(self, key: int | None) -> "Cells":
-        return self if key is None else Cells(*(each[self.keys == key] for each in self))
+        return self if key is None else self._rows(self.keys == key)
 
     def since(self, start: int) -> "Cells":
-        first = np.searchsorted(self.starts, start)
-        return Cells(*(each[first:] for each in self))
+        return self._rows(slice(np.searchsorted(self.starts, start), None))
+
+    def until(self, end: int, more: int = 0) -> "Cells":
+        """Those that start by `end`, and so many more."""
+        return self._rows(slice(np.searchsorted(self.starts, end, "right") + more))
 
     def by_key(self, keys: int) -> Floats:
         """[key, measure]"""
@@ -45,6 +48,9 @@ class Cells(NamedTuple):
         """The periods' starts and their [period, measure] sums. None is shorter than `width`."""
         starts, which = np.unique(self.starts // width * width, return_inverse=True)
         return starts, _summed(which, self.sums, len(starts))
+
+    def _rows(self, rows: slice | Bools) -> "Cells":
+        return Cells(self.starts[rows], self.keys[rows], self.sums[rows])
 
 
 class Recent:
@@ -67,8 +73,7 @@ class Recent:
         """Without times that lie over a day ahead of the stream."""
         if self._pending or self._merged_at != self.end:
             self._merge()
-        shown = np.searchsorted(self._cells.starts, self.end + _DAY)
-        return Cells(*(each[:shown] for each in self._cells))
+        return self._cells.until(self.end + _DAY)
 
     def widths(self, times: Ints) -> Ints:
         """Of the periods that these times lie in."""
@@ -87,8 +92,7 @@ class Recent:
     def _merge(self) -> None:
         starts, keys, sums = map(np.concatenate, zip(self._cells, *self._pending, strict=True))
         cells = _grouped(self.starts(starts), keys, sums).since(self.window_start(LONGEST))
-        kept = np.searchsorted(cells.starts, self.end, "right") + _MOST_AHEAD
-        self._cells = Cells(*(each[:kept] for each in cells))
+        self._cells = cells.until(self.end, _MOST_AHEAD)
         self._pending, self._unmerged, self._merged_at = [], 0, self.end
         if len(self._cells.keys) > MAX_CELLS and self._ages is _AGES:
             self._ages = _AGES // 3

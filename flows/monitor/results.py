@@ -26,6 +26,9 @@ class Pair(NamedTuple):
     baseline: float | None = None
 
 
+_UNKNOWN = Pair()
+
+
 @dataclass(frozen=True)
 class Result:
     """How the job did on some events or, in shadow mode, how its learner would have done."""
@@ -33,9 +36,9 @@ class Result:
     decisions: float
     labels: float
     blocked: Pair
-    cost: Pair = Pair()
-    false_positive_rate: Pair = Pair()
-    recall: Pair = Pair()
+    cost: Pair = _UNKNOWN
+    false_positive_rate: Pair = _UNKNOWN
+    recall: Pair = _UNKNOWN
     saved: float | None = None
     share: float | None = None
     """`saved` over the baseline's cost."""
@@ -111,7 +114,7 @@ class Basis:
             false_positive_rate=rates.false_positive_rate,
             recall=rates.recall,
             why_no_rates=rates.why_no_rates,
-            cost=Pair(whole.value - total.value, whole.value) if whole and total else Pair(),
+            cost=Pair(whole.value - total.value, whole.value) if whole and total else _UNKNOWN,
             saved=total.value if total else None,
             share=share.value if share else None,
             saved_interval=total and (total.low, total.high),
@@ -143,7 +146,7 @@ class Basis:
         decided = sums.decided
         own = decided.proposed_blocked if self.shadow else decided.blocked
         shares = (ratio(each, decided.decisions) for each in (own, decided.baseline_blocked))
-        return Pair(*shares) if self.flags_are_plain else Pair()
+        return Pair(*shares) if self.flags_are_plain else _UNKNOWN
 
 
 def ratio(part: float, whole: float) -> float | None:

@@ -114,7 +114,7 @@ def notes(figures: Figures) -> Iterator[str]:
             f"{percent(reading.history)} so far."
         )
     if reading.since is not None:
-        yield f"With --since, all figures cover only what was written since {moment(reading.since)}."
+        yield f"With --since, figures cover only what was written since {moment(reading.since)}."
     elif not reading.from_start:
         yield "Kafka has deleted the oldest messages, so the figures leave them out."
     if left_out := figures.revisions_left_out:
@@ -146,9 +146,9 @@ def unknowns(figures: Figures) -> Iterator[str]:
         for what, why in (("saving", result.why_no_saving), ("error rates", result.why_no_rates)):
             if why:
                 reasons.setdefault(why, {}).setdefault(what, []).append(when)
-    for why, figures_of in reasons.items():
-        what = (f"{when[0]} {one}" if len(when) == 1 else one for one, when in figures_of.items())
-        yield f"The {' and the '.join(what)} cannot be known, as {why}."
+    for why, unknown in reasons.items():
+        named = (f"{spans[0]} {one}" if len(spans) == 1 else one for one, spans in unknown.items())
+        yield f"The {' and the '.join(named)} cannot be known, as {why}."
 
 
 def blocked_title(figures: Figures) -> str:
