@@ -43,7 +43,7 @@ def name(text: str, limit: int | None = 48) -> str:
         part = max(1, (limit - 9) // 2)
         return f"{name(text[:part], None)}…{name(text[-part:], None)} #{checksum:06x}"
     shown = "".join(map(_visible, " " + text, text))
-    return re.sub("^ | $| {2,}", lambda spaces: "␣" * len(spaces[0]), shown) or "⟨empty⟩"
+    return re.sub(" {2,}|^ | $", lambda spaces: "␣" * len(spaces[0]), shown) or "⟨empty⟩"
 
 
 def _visible(before: str, char: str) -> str:

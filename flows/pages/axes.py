@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from itertools import count, takewhile
+from itertools import count, pairwise, takewhile
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -63,6 +63,24 @@ class Scale:
         inside = np.clip(np.asarray(values, np.float64), self.low, self.high)
         return np.asarray(np.round((inside - self.low) / (self.high - self.low) * 100, 2))
 
+    def widths_needed(self) -> list[int]:
+        """How many characters wide an x axis must be for each label to show.
+
+        As it narrows it keeps every second label, then every fourth, and at last the first.
+        """
+        labels = [(self.place(at) / 100, len(label) / 2) for at, label in self.ticks.items()]
+        widths = [0] * len(labels)
+        for stride in (8, 4, 2, 1):
+            # A label near an end is moved in from it.
+            needs = (
+                max((u + v + 1) / (b - a), (2 * u + v + 1) / b, (u + 2 * v + 1) / (1 - a))
+                for (a, u), (b, v) in pairwise(labels[::stride])
+            )
+            width = math.ceil(max(needs, default=0))
+            for index in range(stride, len(labels), 2 * stride):
+                widths[index] = width
+        return widths
+
 
 def numbers(values: ArrayLike) -> Floats:
     """With NaN for whatever cannot be drawn."""
@@ -87,7 +105,8 @@ def fit(axis: Axis, values: Floats, *, steps: int, widen: bool = False) -> Scale
     step = next(n * power for n in (1, 2, 5, 10) if n * power >= least * (1 - 1e-9))
     first, last = round(low / step, 6), round(high / step, 6)
     if widen:
-        first, last = math.floor(first), math.ceil(last)
+        # A slight dip below zero is not worth a whole step of empty chart.
+        first, last = first if -0.3 < first < 0 else math.floor(first), math.ceil(last)
         low, high = first * step, last * step
     ticks = [n * step for n in range(math.ceil(first), math.floor(last) + 1)]
     return Scale(low, high, {tick: _label(axis, tick, step, size) for tick in ticks}, axis.title)

@@ -4,7 +4,7 @@ A value that is None, NaN or infinite is unknown, and leaves a gap. x values asc
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,6 +92,7 @@ def line_chart(
     if all(np.isnan(each).all() for each in ys):
         return render("chart.html", title=title, empty=empty)
     bands = [[_floats(edge) for edge in line.band or ()] for line in lines]
+    limits = [limit for limit in limits if np.isfinite(limit.value)]
     heights = [*ys, *(edge for band in bands for edge in band)]
     heights.append(numbers([limit.value for limit in limits]))
     across = fit(x_axis, np.concatenate(xs), steps=7)
@@ -100,15 +101,14 @@ def line_chart(
     for line, at, values, band in zip(lines, xs, ys, bands, strict=True):
         known = values[~np.isnan(values)]
         left = across.place(at)
-        runs = list(_runs(left, 100 - up.place(values)))
-        dots = [point for run in runs if line.dots or len(set(run)) == 1 for point in run]
+        runs = _runs(left, 100 - up.place(values))
         drawn.append(
             {
                 "label": line.label,
                 "style": line.style,
                 "last": y_axis.format(known[-1]) if len(known) else "unknown",
                 "path": _path(runs),
-                "dots": "".join(f"M{point}h0" for point in dots),
+                "dots": _dots(runs, line.dots),
                 "band": _area(left, *(100 - up.place(edge) for edge in band)) if band else "",
             }
         )
@@ -154,9 +154,10 @@ def share_chart(
         {
             "label": label,
             "last": text.percent(row[-1]),
-            "path": _path(list(_runs(left, top))),
+            "path": _path(_runs(left, top)),
             "outline": ",".join(
-                f"{a:g}% {b:g}%" for a, b in [(0, 100), *zip(left, top, strict=True), (100, 100)]
+                f"{a:g}% {b:g}%"
+                for a, b in [(left[0], 100), *zip(left, top, strict=True), (left[-1], 100)]
             ),
         }
         for label, row, top in zip(labels, rows, tops, strict=True)
@@ -205,7 +206,7 @@ def _chart(
         title=title,
         across=across,
         up=up,
-        marks=np.unique(across.place([mark.at for mark in inside])),
+        marks=np.unique(across.place([mark.at for mark in inside]).round(1)),
         flags=_flags(inside, x_axis, across),
     )
 
@@ -227,7 +228,7 @@ def _describe(marks: Sequence[Mark], axis: Axis) -> str:
     if len(said) > _MOST_PER_FLAG:
         said[_MOST_PER_FLAG - 1 : -1] = [f"{len(said) - _MOST_PER_FLAG:,} more"]
     when = " to ".join(dict.fromkeys(axis.format(mark.at) for mark in (marks[0], marks[-1])))
-    return f"{'; '.join(said)}: {when}"
+    return Markup("; ").join(said) + f": {when}"
 
 
 def _largest(bands: Mapping[str, Floats]) -> tuple[list[str], list[Floats]]:
@@ -239,18 +240,24 @@ def _largest(bands: Mapping[str, Floats]) -> tuple[list[str], list[Floats]]:
     return [*kept, f"{len(small):,} more"], [*(bands[label] for label in kept), rest]
 
 
-def _runs(left: Floats, top: Floats) -> Iterator[list[str]]:
+def _runs(left: Floats, top: Floats) -> list[Floats]:
     """The points of each stretch between gaps."""
     known = np.flatnonzero(~np.isnan(left + top))
-    for run in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1) if len(known) else ():
-        yield [f"{a:g} {b:g}" for a, b in zip(left[run].tolist(), top[run].tolist(), strict=True)]
+    runs = np.split(np.column_stack([left, top])[known], np.flatnonzero(np.diff(known) > 1) + 1)
+    return [run for run in runs if len(run)]
 
 
-def _path(runs: Sequence[Sequence[str]]) -> str:
-    return "".join("M" + " ".join(run) for run in runs)
+def _path(runs: Sequence[Floats]) -> str:
+    return "".join("M" + " ".join(f"{each:g}" for each in run.ravel().tolist()) for run in runs)
+
+
+def _dots(runs: Sequence[Floats], everywhere: bool) -> str:
+    """At least where a run is too short to be seen as a line."""
+    dotted = (run for run in runs if everywhere or np.ptp(run, axis=0).max() < 1)
+    return "".join(f"M{a:g} {b:g}h0" for run in dotted for a, b in run.tolist())
 
 
 def _area(left: Floats, low: Floats, high: Floats) -> str:
     left = np.where(np.isnan(low + high), np.nan, left)
     edges = zip(_runs(left, low), _runs(left, high), strict=True)
-    return _path([lower + upper[::-1] for lower, upper in edges])
+    return _path([np.concatenate([lower, upper[::-1]]) for lower, upper in edges])

@@ -80,6 +80,7 @@ def chromium():
     """One for each worker, and Playwright's event loop."""
     with launched() as process:
         loop = asyncio.get_running_loop()
+        asyncio._set_running_loop(None)
         yield process, loop
         asyncio._set_running_loop(loop)
 

@@ -12,7 +12,8 @@ function texts() {
   const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), found = [];
   while (walker.nextNode()) {
     const node = walker.currentNode, parent = node.parentElement;
-    if (node.data.trim() && shown(parent) && !parent.closest(".unseen, .skip")) found.push(node);
+    const folded = parent.matches("details") && getComputedStyle(parent, "::details-content").contentVisibility === "hidden";
+    if (node.data.trim() && shown(parent) && !folded && !parent.closest(".unseen, .skip")) found.push(node);
   }
   return found;
 }
