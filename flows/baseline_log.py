@@ -8,7 +8,7 @@ from flows.baseline_check import BaselineCheck
 from flows.class_order import ClassOrder
 from flows.settings.setup import Setup
 from learners.arrays import Floats, Ints
-from learners.costs import ALLOW, NEGATIVE, cheapest_actions
+from learners.costs import cheapest_actions
 from learners.engine.engine import Engine
 from learners.engine.pricing import action_costs, matrices_of
 from learners.engine.results import Outcomes
@@ -33,12 +33,12 @@ class BaselineLog:
             0,
             _FIRST_LOOK,
         )
-        config = setup.engine
+        config, self._costs = setup.engine, setup.problem.costs
         can_tell = config.sampling.labelled_actions.all() or config.sampling.share > 0
         self._is_on = can_tell and setup.problem.labels == 2 and config.baseline_threshold is None
         # Under other feedback, the labels that come depend on the scores.
         is_fair = setup.problem.feedback == "full"
-        self._order = ClassOrder(setup.vocabulary.labels) if is_fair else None
+        self._order = ClassOrder(setup.vocabulary.labels, self._costs.harmless) if is_fair else None
 
     def add(self, outcomes: Outcomes) -> None:
         if not self._is_on and not self._order:
@@ -49,15 +49,20 @@ class BaselineLog:
             self._check_order(self._order, mean_scores(table["scores"][rows]), labels)
         if not self._is_on:
             return
+        positive, allow = labels != self._costs.harmless, self._costs.allow
         if self._negatives < _FIRST_NEGATIVES:
-            self._negatives += int((labels == NEGATIVE).sum())
+            self._negatives += int((~positive).sum())
             return
         belief = mean_scores(table["scores"][rows])
         matrices = matrices_of(self._counters.matrix, table, rows)
-        costs, flagged = action_costs(matrices, labels), cheapest_actions(belief, matrices) != ALLOW
+        costs, flagged = action_costs(matrices, labels), cheapest_actions(belief, matrices) != allow
         # With further actions, no one cut is a rival.
-        extra = costs[:, 0] - costs[:, 1] if costs.shape[1] == 2 else np.zeros(len(rows))
-        self._check.add(belief[:, 1], labels, table["weight"][rows], extra, flagged)
+        extra = (
+            costs[:, allow] - costs[:, 1 - allow] if costs.shape[1] == 2 else np.zeros(len(rows))
+        )
+        self._check.add(
+            self._costs.risk(belief), 1 * positive, table["weight"][rows], extra, flagged
+        )
         self._labels += len(rows)
         if self._labels >= self._next_look:
             self._next_look = 2 * self._labels

@@ -26,7 +26,8 @@ class ClassOrder:
     The first labels that can tell settle it: scores that turn later have drifted.
     """
 
-    def __init__(self, labels: Sequence[str]) -> None:
+    def __init__(self, labels: Sequence[str], harmless: int = 0) -> None:
+        self._harmless = harmless
         self._names, self._counts = labels, np.zeros(len(labels))
         self._sums, self._squares = np.zeros((2, len(labels), len(labels)))
         self._next_look, self.is_settled = _FIRST_LOOK, False
@@ -74,12 +75,12 @@ class ClassOrder:
                 "The classes look out of order, as when scikit-learn has sorted their names. "
                 f"If so, set {listed}."
             )
+        harmless = json.dumps(self._names[self._harmless], ensure_ascii=False)
         advice = (
             f"give --score-range {models.score_ends[1]:g}..{models.score_ends[0]:g}"
             if not models.path
             else f"train the models again with {order[1]} as 0 and {order[0]} as 1; or set "
-            f'{listed} and decisions.actions = ["block", "allow"], under which costs, guards '
-            f"and rates take {order[0]} for the negative label"
+            f"{listed} and decisions.harmless = {harmless}"
         )
         return (
             f"The classes look reversed: events labelled {order[1]} score higher than those "

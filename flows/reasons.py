@@ -67,7 +67,7 @@ class Learned:
 
 @dataclass(frozen=True)
 class Reasons:
-    """Why an event has its chance of one label: the second, or the likeliest after the first.
+    """Why an event has its chance of one label: the likeliest but for the harmless one.
 
     `score` is the models' mean: `typical`, plus the `contributions`, the largest first, plus the
     `unsplit` part. `notes` say, under "models" and "learner", what could not be told.
@@ -146,11 +146,11 @@ class Explainer:
         mean, learned, notes = mean_scores(scores[None])[0], None, {}
         learner = None if isinstance(key, str) else KeyCopy(self.setup.engine, key.state)
         if isinstance(key, str) or not learner or learner.gate_is_shut:
-            label = 1 + int(mean[1:].argmax())
+            label = self._likeliest_positive(mean)
             notes["learner"] = key if isinstance(key, str) else f"adds nothing today: {GATE_SHUT}"
         else:
             belief = learner.belief(event)
-            label = 1 + int(belief[1:].argmax())
+            label = self._likeliest_positive(belief)
             learned = self._learned(learner, key.evidence, event, label, float(belief[label]))
             if len(key.evidence.labels) <= FEWEST_LABELS:
                 notes["learner"] = FEW_LABELS
@@ -165,6 +165,10 @@ class Explainer:
         ]
         name, score = self.setup.vocabulary.labels[label], float(mean[label])
         return Reasons(name, score, split.typical, contributions, split.unsplit, learned, notes)
+
+    def _likeliest_positive(self, belief: Array) -> int:
+        is_harmless = np.arange(len(belief)) == self.setup.problem.costs.harmless
+        return int(np.where(is_harmless, -1.0, belief).argmax())
 
     @cached_property
     def _attribution(self) -> Attribution:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from flows.errors import JobError
 from flows.leaks import leaking_columns
+from flows.settings.roles import sounds_harmless
 from flows.settings.tree import Settings
 from flows.settings.vocabulary import MAX_NAMES, Vocabulary, labelling, load_vocabulary
 from learners.arrays import Array, Floats, Ints
@@ -18,12 +19,6 @@ from learners.classifiers.training import Examples, train_classifiers
 from producers.tables.columns import loose_name, some_names
 from producers.tables.reader import Table, open_table
 
-# fmt: off
-_HARMLESS = frozenset({
-    "allow", "benign", "clean", "genuine", "good", "goodware", "ham", "legit", "legitimate",
-    "licit", "n", "negative", "no", "normal", "ok", "safe",
-})
-# fmt: on
 _MOST_WEIGHT = 1e12
 _ONLY_POSITIVES = "; if the labels list only the positives, set table.unlisted_label to the other"
 _AS_A_FEATURE = {
@@ -130,7 +125,7 @@ def _warn_of_weights_as_a_feature(table: Table) -> None:
 
 
 def _warn_of_leaks(table: Table, features: Array, labels: Ints, classes: Sequence[str]) -> None:
-    harmless = [place for place, name in enumerate(classes) if _is_harmless(name)]
+    harmless = [place for place, name in enumerate(classes) if sounds_harmless(name)]
     # Among many kinds of attack, it is enough to tell attacks from the rest.
     targets = np.isin(labels, harmless) if len(classes) > 2 and harmless else labels
     if leaks := leaking_columns(features, targets):
@@ -142,10 +137,6 @@ def _warn_of_leaks(table: Table, features: Array, labels: Ints, classes: Sequenc
             "it when they are decided, list it in table.ignore",
             some_names(names),
         )
-
-
-def _is_harmless(label: str) -> bool:
-    return label.casefold().removesuffix(".") in _HARMLESS or label in ("0", "-1")
 
 
 def _looks_like_actions(table: Table, features: Array, name: str) -> bool:
@@ -194,7 +185,7 @@ def _first_is_positive(names: Sequence[str], labels: Ints) -> bool:
     """Of two classes, the job blocks the second, so words cannot stay in alphabetical order."""
     if len(names) != 2 or all(name.removeprefix("-").isdecimal() for name in names):
         return False
-    first, second = map(_is_harmless, names)
+    first, second = map(sounds_harmless, names)
     if first != second:
         return second
     swap = bool(2 * labels.sum() > len(labels))

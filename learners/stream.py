@@ -4,7 +4,7 @@ import numpy as np
 
 from learners.arrays import Array, Floats, Ints
 from learners.batch import NO_LABEL, Batch, Feedback, Rows
-from learners.costs import cheapest_actions, matrix_numbers, risk_of
+from learners.costs import cheapest_actions, matrix_numbers
 from learners.learner import Learner
 from learners.problem import mean_scores
 
@@ -48,7 +48,7 @@ def stream_batch(
         costs=matrices,
         draw=np.random.default_rng(seed).random(events),
         belief=belief,
-        risk=risk_of(belief),
+        risk=problem.costs.risk(belief),
         probabilities=np.zeros((events, problem.actions)),
         action=zeros.copy(),
         expert=zeros.copy(),

@@ -13,7 +13,6 @@ from flows.errors import JobError
 from flows.settings.setup import Setup
 from learners.arrays import Bools, Floats, Ints
 from learners.batch import NO_LABEL
-from learners.costs import NEGATIVE
 from learners.engine.inputs import (
     Events,
     Labels,
@@ -61,7 +60,8 @@ def batches_of(
         scores = (score or setup.score)(own)
         scored = ScoredBatch(own, scores, selected(labels, slice(first_label, last_label)), steps)
         if setup.problem.feedback == "chargeback":
-            scored = scored.keeping(np.ones(len(own.ids), bool), scored.labels.values != NEGATIVE)
+            positive = scored.labels.values != setup.problem.costs.harmless
+            scored = scored.keeping(np.ones(len(own.ids), bool), positive)
         losses = None if stream.events.losses is None else stream.events.losses[rows]
         label_times = stream.events.label_times[rows]
         yield TableBatch(scored, truth[rows], label_times, losses, np.zeros(len(own.ids), bool))

@@ -19,7 +19,6 @@ from flows.backtest.censoring import (
     silent_above,
 )
 from flows.settings.setup import Setup
-from learners.costs import NEGATIVE
 from producers.tables.reader import Table
 
 Reading = Literal["assumed", "all_unknown", "blocked_unknown"]
@@ -43,7 +42,7 @@ class Blanks:
         if self.reading == "blocked_unknown":
             unknown = baseline_blocks(setup, scored)
         if self.unknown_above is not None:
-            unknown |= risks_of(scored) > self.unknown_above
+            unknown |= risks_of(setup, scored) > self.unknown_above
         assumed, events = blank & ~unknown, scored.events._replace(unreported=blank & unknown)
         return batch._replace(
             scored=scored._replace(events=events),
@@ -56,17 +55,17 @@ class Blanks:
 def read_blanks(setup: Setup, table: Table, batches: Iterable[TableBatch]) -> Blanks:
     """`batches` are the table's, and are only read where its columns leave the question open."""
     counts, index = table.label_counts, setup.vocabulary.label_index
-    blank = table.rows - counts.total()
-    if not blank or setup.engine.ledger.assumed_label != NEGATIVE:
+    blank, harmless = table.rows - counts.total(), setup.problem.costs.harmless
+    if not blank or setup.engine.ledger.assumed_label != harmless:
         return Blanks()
     # A few negatives are the verdicts of reviews, beside the silence of all the rest.
-    if sum(count for label, count in counts.items() if index(label) == NEGATIVE) >= blank:
+    if sum(count for label, count in counts.items() if index(label) == harmless) >= blank:
         return Blanks("all_unknown")
     if names_actions(setup, table):
         return Blanks("blocked_unknown", positives_only=True)
-    rows = RowsByScore()
+    rows = RowsByScore(setup)
     for batch in batches:
-        rows.add(baseline_blocks(setup, batch.scored), risks_of(batch.scored), batch.truth)
+        rows.add(baseline_blocks(setup, batch.scored), risks_of(setup, batch.scored), batch.truth)
     if is_censored(rows.allowed, rows.blocked):
         return Blanks("blocked_unknown", True, silent_above(rows.allowed))
     return Blanks("assumed", True, silent_above(rows.allowed + rows.blocked))

@@ -7,7 +7,6 @@ import numpy as np
 
 from flows.settings.setup import Setup
 from learners.arrays import Bools, Floats, Ints
-from learners.costs import NEGATIVE, risk_of
 from learners.engine.baseline import baseline_actions
 from learners.engine.inputs import ScoredBatch
 from learners.problem import mean_scores
@@ -24,12 +23,14 @@ MISSED_POSITIVES = 10
 class RowsByScore:
     """Counts the rows that a rule allowed, and those that it blocked."""
 
-    def __init__(self) -> None:
+    def __init__(self, setup: Setup) -> None:
+        self._harmless = setup.problem.costs.harmless
         self._rows = np.zeros((2, len(_EDGES) + 1, 2), np.int64)
         self.allowed, self.blocked = self._rows
 
     def add(self, blocked: Bools, risks: Floats, labels: Ints) -> None:
-        np.add.at(self._rows, (1 * blocked, _EDGES.searchsorted(risks), 1 * (labels > NEGATIVE)), 1)
+        positive = (labels >= 0) & (labels != self._harmless)
+        np.add.at(self._rows, (1 * blocked, _EDGES.searchsorted(risks), 1 * positive), 1)
 
     def above(self, cut: float) -> int:
         return int(self._rows[:, _EDGES.searchsorted(cut) + 1 :].sum())
@@ -70,15 +71,15 @@ def expected_positives(allowed: Ints, blocked: Ints) -> float:
     return float(blocks @ (positives / rows.clip(1)))
 
 
-def risks_of(batch: ScoredBatch) -> Floats:
-    return risk_of(mean_scores(batch.scores.classes))
+def risks_of(setup: Setup, batch: ScoredBatch) -> Floats:
+    return setup.problem.costs.risk(mean_scores(batch.scores.classes))
 
 
 def baseline_blocks(setup: Setup, batch: ScoredBatch) -> Bools:
     """Before any guard."""
     costs, belief = setup.problem.costs, mean_scores(batch.scores.classes)
     matrices = costs.matrices(batch.events.amounts)
-    return np.asarray(costs.flags[baseline_actions(setup.engine, batch.events, belief, matrices)])
+    return np.asarray(costs.blocks[baseline_actions(setup.engine, batch.events, belief, matrices)])
 
 
 def _neighbours(rows: Ints) -> float:

@@ -43,7 +43,7 @@ def decision_rows(
         "baseline_cost": pa.array(prices[each, table["baseline"]], mask=unknown),
         "risk": made[0].risk,
         "holdout": made[0].held_out,
-        "held_back": _names(actions, table["held_back"], ~made[0].held_out),
+        "held_back": _names(actions, made[0].held_back, ~made[0].held_out),
         "proposed_baseline": _names(actions, table["proposed_baseline"], ~table["shadow"]),
         "assumed": batch.assumed,
         "unreported": no if events.unreported is None else events.unreported,

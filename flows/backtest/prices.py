@@ -3,7 +3,6 @@
 import numpy as np
 
 from learners.arrays import Floats, Ints
-from learners.costs import with_real_losses
 from learners.engine.config import EngineConfig
 from learners.engine.inputs import Labels
 from learners.engine.matching import ACTION_COST, REAL_LOSS
@@ -21,7 +20,7 @@ def action_prices(
         reported = Labels(blank, blank, labels, labels, np.zeros(len(labels)), losses=losses)
         priced_by = label_prices(config, reported)[1]
         real = np.where(priced_by == REAL_LOSS, losses, np.nan)
-        prices = with_real_losses(prices, labels, taken, real, costs.flags)
+        prices = costs.with_real_losses(prices, labels, taken, real)
         own = priced_by == ACTION_COST
         prices[own, taken[own]] = losses[own]
     prices[labels < 0] = np.nan

@@ -9,7 +9,6 @@ import numpy as np
 from flows.backtest.batches import TableBatch
 from flows.settings.setup import Setup
 from learners.arrays import Bools
-from learners.costs import ALLOW
 from learners.engine.inputs import Labels, ScoredBatch, selected
 from learners.engine.results import Decisions, joined
 from producers.messages.times import LATEST, duration
@@ -27,7 +26,7 @@ class _Verdict(NamedTuple):
 def reviewed_actions(setup: Setup) -> Bools:
     """By action: whether its label comes after `feedback.review_delay`."""
     labelled = setup.engine.sampling.labelled_actions & (setup.problem.feedback == "chargeback")
-    return np.asarray(labelled & (np.arange(len(labelled)) != ALLOW))
+    return np.asarray(labelled & (np.arange(len(labelled)) != setup.problem.costs.allow))
 
 
 class Reviews:

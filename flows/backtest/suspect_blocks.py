@@ -14,7 +14,6 @@ from flows.backtest.censoring import (
     silent_above,
 )
 from flows.settings.setup import Setup
-from learners.costs import NEGATIVE
 
 LEAST_BLOCKS = 20
 """A real system has a catch among so many."""
@@ -40,10 +39,11 @@ class BlockTally:
     def __init__(self, setup: Setup, *, named: bool) -> None:
         """`named`: a column says what was blocked."""
         self._setup, self._named = setup, named
-        self._rows, self._assumed, self._blocks = RowsByScore(), RowsByScore(), 0
+        self._rows, self._assumed, self._blocks = RowsByScore(setup), RowsByScore(setup), 0
 
     def add(self, batch: TableBatch) -> None:
-        blocked, risks = baseline_blocks(self._setup, batch.scored), risks_of(batch.scored)
+        blocked = baseline_blocks(self._setup, batch.scored)
+        risks = risks_of(self._setup, batch.scored)
         if self._named:
             # The threshold that stands in for an empty cell blocked nothing at the time.
             actions = batch.scored.events.baselines
@@ -57,7 +57,7 @@ class BlockTally:
         engine, rows = self._setup.engine, self._rows
         theirs = self._named or engine.baseline_threshold is not None
         # Nothing else suggests that any row was blocked: the scores may just point the wrong way.
-        if not theirs and engine.ledger.assumed_label != NEGATIVE:
+        if not theirs and engine.ledger.assumed_label != engine.problem.costs.harmless:
             return None
         allowed = rows.allowed + self._assumed.allowed
         events, positives = int(rows.blocked.sum()), int(rows.blocked[:, 1].sum())

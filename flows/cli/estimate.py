@@ -103,15 +103,17 @@ def _read_topics(settings: Settings, key: str | None, since: str | None) -> "Log
 
 def _report(log: "Log", thresholds: list[float]) -> None:
     from flows.estimates.savings import logged_saving, proposed_saving
+    from flows.settings.misreading import misreading
 
-    block = printable(log.vocabulary.actions[1])
+    blocking = log.vocabulary.costs.roles.blocking
+    block = printable(log.vocabulary.actions[blocking[0]]) if len(blocking) == 1 else "block"
     side = "above" if log.score_range[0] < log.score_range[1] else "below"
     policies = {f"{block} {side} {each:g}": log.threshold_policy(each) for each in thresholds}
     policies = policies or {"the static threshold for these costs": log.static_policy()}
     chargebacks = log.feedback == "chargeback"
     events = f"{len(log.action):,} {'mature ' * chargebacks}events"
     out.print(f"Cost per event over {events} with {log.feedback} feedback.")
-    for note in log.notes:
+    for note in (*misreading(log.vocabulary, "these estimates"), *log.notes):
         out.print(printable(note))
     if log.priced_as_logged:
         out.print("Costs came without labels, so a cost setting changes the policy, not its price.")

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from flows.cli.console import progress_bar, say
-from flows.cli.options import Brokers, Config, Models, State
+from flows.cli.options import Brokers, Config, Harmless, Models, State
 from flows.errors import JobError
 from flows.settings.loading import flag_settings, load_settings
 
@@ -20,12 +20,14 @@ def explain(
         bool, Option("--brief", help="Leave out the reasons in features, which take seconds.")
     ] = False,
     models: Models = None,
+    harmless: Harmless = None,
     state: State = None,
     brokers: Brokers = None,
     config: Config = None,
 ) -> None:
     """Say why an event got its action, in its features, and what its label was."""
-    settings = load_settings(config, flag_settings(brokers=brokers, models=models, state=state))
+    flags = flag_settings(brokers=brokers, models=models, harmless=harmless, state=state)
+    settings = load_settings(config, flags)
 
     from flows.operations.explanation import explanation
     from flows.operations.lookup import find_history

@@ -30,6 +30,7 @@ def replay(
     label_delay: options.LabelDelay = None,
     missing_labels: options.MissingLabels = 0.0,
     feedback: options.FeedbackKind = None,
+    harmless: options.Harmless = None,
     score_range: options.ScoreRange = None,
     speed_up: Annotated[
         float | None,
@@ -61,6 +62,7 @@ def replay(
         seed=seed,
         brokers=brokers,
         feedback=feedback,
+        harmless=harmless,
         score_range=score_range,
     )
     settings = load_settings(config, flags | {"table.label_file": labels})
@@ -166,14 +168,16 @@ def _cost_fields(settings: Settings, scorer: "Scorer") -> list[str]:
 
 
 def _negative_labels(table: "Table", settings: Settings, scorer: "Scorer | None") -> set[str]:
-    """The ways in which the table writes the first label."""
+    """The ways in which the table writes the harmless label."""
     vocabulary = _vocabulary(settings, scorer)
     indices = {label: vocabulary.label_index(label) for label in table.label_values}
-    negative = {label for label, index in indices.items() if index == 0}
+    harmless = vocabulary.costs.harmless
+    negative = {label for label, index in indices.items() if index == harmless}
     if not negative and len(indices) > 1 and None in indices.values():
         found = ", ".join(f"{label!r:.40}" for label in table.label_values[:6])
         raise JobError(
             f"{table.path} has the labels {found}, but the negative one is to be "
-            f"{vocabulary.labels[0]!r}: set decisions.labels to their names, the negative first"
+            f"{vocabulary.labels[harmless]!r}: set decisions.labels to their names, "
+            "the negative first"
         )
     return negative

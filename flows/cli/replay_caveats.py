@@ -22,8 +22,8 @@ def chargeback_caveats(
 ) -> Iterator[str]:
     """`negative` are the labels that are withheld."""
     actions = {word: vocabulary.find_action(word) for word in table.baseline_values}
-    flags = vocabulary.costs.flags
-    blocking = {word for word, action in actions.items() if action is not None and flags[action]}
+    blocks = vocabulary.costs.blocks
+    blocking = {word for word, action in actions.items() if action is not None and blocks[action]}
     blocked, sources = _counts(table, blocking, negative)
     blank = table.rows - table.label_counts.total()
     if blocked[None]:

@@ -12,9 +12,9 @@ from flows.messages import CERTAIN, VERSION, Decision, Offsets, Outcome, Superse
 from flows.settings.setup import Setup
 from learners.arrays import Array, Bools, Floats, Ints
 from learners.batch import NO_LABEL
-from learners.costs import ALLOW
 from learners.engine.inputs import Events
 from learners.engine.matching import REAL_LOSS
+from learners.engine.record_limits import held_back
 from learners.engine.results import Decisions, OutcomeCosts, Outcomes
 from learners.engine.scoring import published_scores
 from producers.messages.times import EARLIEST, LATEST
@@ -150,8 +150,7 @@ class Encoder:
             matches["assumed"],
         )
         status = revised.astype(int) + (matches["label"] == NO_LABEL) + 3 * assumed
-        shadow, held_back = table["shadow"][rows], table["held_back"][rows]
-        held = held_back != ALLOW
+        shadow, (held, replaced) = table["shadow"][rows], held_back(table, rows)
         limited = table["proposed_baseline"][rows] != table["baseline"][rows]
         outcomes = map(
             Outcome,
@@ -180,7 +179,7 @@ class Encoder:
             else repeat(None),
             table["risk"][rows].tolist(),
             _where(limited, costs.proposed_baseline_cost),
-            _where(held, self._actions[held_back]),
+            _where(held, self._actions[replaced]),
             _where(held, costs.expected_cost),
             _where(matches["priced_by"] == REAL_LOSS, matches["cost"]),
             _where(~np.isnan(costs.challenger_saving), costs.challenger_saving),

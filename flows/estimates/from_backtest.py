@@ -16,7 +16,6 @@ from flows.settings.tree import Settings
 from flows.settings.vocabulary import Vocabulary, load_vocabulary
 from learners.arrays import Floats, Ints
 from learners.batch import NO_LABEL
-from learners.costs import ALLOW, risk_of, with_real_losses
 from learners.problem import FeedbackKind
 
 _COLUMNS = (
@@ -34,28 +33,41 @@ _NEWER_COLUMNS = (
 )
 
 
+class _Named(msgspec.Struct, frozen=True):
+    harmless: str | int | None = None
+    flagging: tuple[str, ...] | None = None
+
+
 class _Summary(msgspec.Struct):
     labels: tuple[str, ...]
     actions: tuple[str, ...]
     costs: tuple[tuple[float | str, ...], ...]
     feedback: FeedbackKind
     score_range: tuple[float, float] | None = None
+    named: _Named = _Named()
 
 
 def backtest_log(
     path: Path, settings: Settings, key: str | None, feedback: FeedbackKind | None
 ) -> Log:
-    """`path` is the file or its folder. Costs and feedback are the backtest's unless given."""
+    """`path` is the file or its folder. Costs, roles and feedback default to the backtest's."""
     path = path / "decisions.parquet" if path.is_dir() else path
     if not path.exists():
         raise JobError(f"{path} does not exist; give the --out folder of a backtest")
     summary = _read_summary(path.with_name("summary.json"))
+    given = settings.decisions
     settings = replace(
         settings,
         models=replace(
             settings.models, score_range=settings.models.score_range or summary.score_range
         ),
-        decisions=replace(settings.decisions, labels=summary.labels, actions=summary.actions),
+        decisions=replace(
+            given,
+            labels=summary.labels,
+            actions=summary.actions,
+            harmless=summary.named.harmless if given.harmless is None else given.harmless,
+            flagging=given.flagging or summary.named.flagging,
+        ),
         costs=replace(settings.costs, matrix=settings.costs.matrix or summary.costs),
     )
     vocabulary = load_vocabulary(settings, None)
@@ -94,7 +106,7 @@ def _log(
     feedback: FeedbackKind,
     summary: _Summary,
 ) -> Log:
-    count = len(table)
+    count, costs = len(table), vocabulary.costs
     if "immature" in table.column_names:
         table = table.filter(pc.invert(table["immature"]))
         if not len(table) and feedback != "chargeback":
@@ -113,7 +125,7 @@ def _log(
     action, baseline, held_back = (
         actions("action"),
         actions("baseline"),
-        actions("held_back", ALLOW),
+        actions("held_back", costs.allow),
     )
     label, paid = _places(table, "label", vocabulary.labels), _numbers(table, "cost")
     chance, risk = _numbers(table, "label_chance"), _numbers(table, "risk")
@@ -127,16 +139,16 @@ def _log(
         unreported = np.asarray(table["unreported"], bool)
         chance, held_back = (
             np.where(unreported, 0.0, chance),
-            np.where(unreported, ALLOW, held_back),
+            np.where(unreported, costs.allow, held_back),
         )
-    asked = (chance == 1) | np.asarray(table["audit"], bool) | (held_back != ALLOW)
+    asked = (chance == 1) | np.asarray(table["audit"], bool) | (held_back != costs.allow)
     losses = _numbers(table, "loss")
     real = np.full((len(table), len(vocabulary.actions)), np.nan)
     if summary.feedback == "bandit":
         real[np.arange(len(table)), action] = np.where(np.isnan(losses), np.nan, paid)
     else:
         losses = np.where(losses <= settings.costs.max_amount, losses, np.nan)
-        real = with_real_losses(real, label, action, losses, vocabulary.costs.flags)
+        real = costs.with_real_losses(real, label, action, losses)
     return Log(
         vocabulary,
         feedback,
@@ -153,7 +165,7 @@ def _log(
             actions("proposed_baseline", baseline),
             np.asarray(table["proposed"].is_valid(), bool),
             held_back,
-            np.where(np.isnan(risk), risk_of(belief), risk),
+            np.where(np.isnan(risk), costs.risk(belief), risk),
         ),
         amounts=_amounts(table, vocabulary),
         real_costs=real,

@@ -16,7 +16,6 @@ from flows.settings.tree import Settings
 from flows.settings.vocabulary import Vocabulary, load_vocabulary
 from learners.arrays import Bools
 from learners.batch import NO_LABEL
-from learners.costs import ALLOW, with_real_losses
 from learners.problem import FeedbackKind
 
 
@@ -82,7 +81,7 @@ def _joined(vocabulary: Vocabulary, decisions: Columns, outcomes: Columns) -> Co
     count = len(decisions["action"])
     answers = {
         "label": np.full(count, NO_LABEL),
-        "held_back": np.full(count, ALLOW),
+        "held_back": np.full(count, vocabulary.costs.allow),
         "paid": np.full(count, np.nan),
         "loss": np.full(count, np.nan),
         "limited_cost": np.full(count, np.nan),
@@ -168,7 +167,7 @@ def _priced(
     matrices = np.broadcast_to(matrices, (len(amounts), *matrices.shape[1:]))
     labels = events["label"]
     real = logged.real_losses(matrices[np.arange(len(amounts)), labels])
-    real = with_real_losses(real, labels, events["action"], events["loss"], vocabulary.costs.flags)
+    real = vocabulary.costs.with_real_losses(real, labels, events["action"], events["loss"])
     named = "belief", "action", "probabilities", "has_feedback", "label_chance", "label", "paid"
     return Log(
         vocabulary,
@@ -196,13 +195,16 @@ def _with_amounts(events: Columns, topic: str, notes: list[str]) -> Bools:
 
 def _cost_notes(settings: Settings, vocabulary: Vocabulary, unseen: Bools) -> Iterator[str]:
     given, cells = settings.costs, formulas_of(vocabulary.costs)
-    mistakes = {"false positive": given.false_positive, "false negative": given.false_negative}
+    harmless, allow, _, (block, *_) = vocabulary.costs.roles
+    mistakes = (
+        ("false positive", "--fp-cost", given.false_positive, harmless, block),
+        ("false negative", "--fn-cost", given.false_negative, 1 - harmless, allow),
+    )
     if len(vocabulary.labels) == 2:
-        for label, (name, cost) in enumerate(mistakes.items()):
-            shown = cells[label][1 - label]
+        for name, flag, cost, label, action in mistakes:
+            shown = cells[label][action]
             shown = shown if isinstance(shown, str) else f"{shown:g}"
-            if cost is None and unseen[label, 1 - label]:
-                flag = ("--fp-cost", "--fn-cost")[label]
+            if cost is None and unseen[label, action]:
                 yield f"No outcome shows the cost of a {name}, so it is 1: give {flag}."
             elif cost is None and shown != "1":
                 yield f"By the outcomes, a {name} costs {shown}."

@@ -8,7 +8,6 @@ import numpy as np
 
 from flows.estimates.totals import Total, TotalTally
 from learners.arrays import Floats, Ints
-from learners.costs import ALLOW, NEGATIVE
 
 NOT_MATURE = "no event is mature yet"
 
@@ -17,9 +16,9 @@ class MatureEvents(NamedTuple):
     """Decisions old enough for silence to mean negative: a row per event."""
 
     action: Ints
-    """As taken, so ALLOW where it was held out. Or another policy's, such as `proposed`."""
+    """As taken, so allowing where it was held out. Or another policy's, such as `proposed`."""
     held_back: Ints
-    """The action that the holdout replaced in `action`. Elsewhere ALLOW."""
+    """The action that the holdout replaced in `action`. Elsewhere the one that allows."""
     baseline: Ints
     label_chance: Floats
     risk: Floats
@@ -78,17 +77,18 @@ class HoldoutTally:
         self._events, self._has_holdout = 0, False
         self._saved, self._baseline, self._cost = TotalTally(), TotalTally(), TotalTally()
 
-    def add(self, events: MatureEvents) -> None:
+    def add(self, events: MatureEvents, harmless: int = 0, allow: int = 0) -> None:
         rows, chance = np.arange(len(events.action)), events.label_chance
         matrices = np.broadcast_to(events.matrices, (len(rows), *events.matrices.shape[1:]))
         costs = np.where(events.label[:, None] < 0, np.nan, events.costs)
-        undrawn = np.where(events.held_back == ALLOW, events.action, events.held_back)
+        undrawn = np.where(events.held_back == allow, events.action, events.held_back)
         own = costs[rows, events.action], costs[rows, undrawn], matrices[rows, :, undrawn]
         paid = costs[rows, events.baseline]
         baseline = paid, paid, matrices[rows, :, events.baseline]
         saved = baseline[0] - own[0], baseline[1] - own[1], baseline[2] - own[2]
+        positive = (events.label >= 0) & (events.label != harmless)
         for tally, values in ((self._cost, own), (self._baseline, baseline), (self._saved, saved)):
-            tally.add(*values, events.label > NEGATIVE, events.risk, chance)
+            tally.add(*values, positive, events.risk, chance)
         self._events += len(rows)
         self._has_holdout |= bool(((chance > 0) & (chance < 1)).any())
 

@@ -11,7 +11,6 @@ from flows.errors import JobError
 from flows.estimates.estimators import Estimates, Observations, estimate_cost
 from flows.settings.vocabulary import Vocabulary
 from learners.arrays import Bools, Floats, Ints
-from learners.costs import threshold_actions
 from learners.problem import FeedbackKind
 from producers.messages.formats import comparable_name
 
@@ -86,8 +85,11 @@ class Log:
 
     def threshold_policy(self, threshold: float) -> Ints:
         """`threshold` is on the scale of `score_range`."""
-        if (labels := len(self.vocabulary.labels)) != 2:
-            raise JobError(f"a threshold needs two labels; with {labels}, set costs.matrix instead")
+        if (labels := len(self.vocabulary.labels)) != 2 and not self.vocabulary.has_named_roles:
+            raise JobError(
+                f"a threshold needs two labels; with {labels}, name the negative one with "
+                "--harmless, or set costs.matrix instead"
+            )
         low, high = self.score_range
         if low == high:
             raise JobError("setting models.score_range needs two different ends")
@@ -96,7 +98,8 @@ class Log:
                 f"--threshold is a score, from {low:g} to {high:g}; if the scores have another "
                 "range, name it as in --score-range 0..999"
             )
-        return threshold_actions(self.belief, self.matrices, (threshold - low) / (high - low))
+        risk = (threshold - low) / (high - low)
+        return self.vocabulary.costs.threshold_actions(self.belief, self.matrices, risk)
 
     def true_cost(self, policy: Ints) -> float | None:
         if (self.label < 0).any() or not len(policy):

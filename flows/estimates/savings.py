@@ -10,7 +10,6 @@ from flows.estimates.log import Log
 from flows.estimates.totals import Total, combined
 from learners.arrays import Ints
 from learners.batch import NO_LABEL
-from learners.costs import ALLOW
 
 
 def logged_saving(log: Log) -> Saving:
@@ -32,9 +31,10 @@ def proposed_saving(log: Log) -> Saving | None:
 def _saving(log: Log, policy: Ints | None, baseline: Ints, rows: Ints | slice) -> Saving:
     if log.feedback == "bandit":
         return _from_own_costs(log, policy, baseline, len(baseline[rows]))
+    costs = log.vocabulary.costs
     events = MatureEvents(
         log.action if policy is None else policy,
-        log.sides.held_back if policy is None else np.full(len(policy), ALLOW),
+        log.sides.held_back if policy is None else np.full(len(policy), costs.allow),
         baseline,
         log.label_chance,
         log.sides.risk,
@@ -43,7 +43,7 @@ def _saving(log: Log, policy: Ints | None, baseline: Ints, rows: Ints | slice) -
         log.costs,
     )
     tally = HoldoutTally()
-    tally.add(MatureEvents._make(column[rows] for column in events))
+    tally.add(MatureEvents._make(column[rows] for column in events), costs.harmless, costs.allow)
     saving = tally.saving()
     if saving.total is None and log.feedback == "selective":
         reason = f"the two sides differ on {saving.unlabelled:,} events that no audit stands for"

@@ -26,7 +26,6 @@ from flows.settings.registry import RegistrySettings
 from flows.settings.vocabulary import Vocabulary
 from learners.arrays import Array, Floats, Ints
 from learners.batch import NO_LABEL
-from learners.costs import ALLOW, risk_of
 from learners.engine.scoring import beliefs
 
 Columns = dict[str, Array]
@@ -159,7 +158,7 @@ class ColumnReader:
         return {
             "time": np.array([each.time for each in messages]),
             "belief": belief,
-            "risk": np.where(np.isnan(risk), risk_of(belief), risk).clip(0, 1),
+            "risk": np.where(np.isnan(risk), self.vocabulary.costs.risk(belief), risk).clip(0, 1),
             "action": self._actions([each.action for each in messages]),
             "baseline": self._actions([each.baseline for each in messages]),
             "proposed": self._actions([each.proposed or each.baseline for each in messages]),
@@ -170,7 +169,8 @@ class ColumnReader:
         }
 
     def _actions(self, names: Sequence[str | None]) -> Ints:
-        places = {name: at for at, name in enumerate(self.vocabulary.actions)} | {None: ALLOW}
+        allow = self.vocabulary.costs.allow
+        places = {name: at for at, name in enumerate(self.vocabulary.actions)} | {None: allow}
         if unknown := set(names) - places.keys():
             raise _mismatch(f"the action {unknown.pop()}", self.vocabulary.actions)
         return np.array([places[name] for name in names])

@@ -62,7 +62,7 @@ def _decision_facts(decision: Decision, naming: Naming) -> dict[str, str]:
         "Scores": "; ".join(scores) or "none",
     }
     if decision.risk is not None:
-        facts["Risk"] = _risk(decision.risk, decision.scores, len(naming.labels))
+        facts["Risk"] = _risk(decision.risk, decision.scores, naming)
     if decision.amounts:
         amounts = (f"{name}: {value:z,.15g}" for name, value in decision.amounts.items())
         facts["Amounts"] = "; ".join(amounts)
@@ -88,10 +88,14 @@ def _decision_facts(decision: Decision, naming: Naming) -> dict[str, str]:
     }
 
 
-def _risk(risk: float, scores: list[float], labels: int) -> str:
+def _risk(risk: float, scores: list[float], naming: Naming) -> str:
+    labels, harmless = len(naming.labels), naming.negative
     if not scores or (labels > 2 and len(scores) % labels):
         return percent(risk)
-    mean = fmean(scores) if labels == 2 else 1 - fmean(scores[::labels])
+    if labels == 2:
+        mean = 1 - fmean(scores) if harmless else fmean(scores)
+    else:
+        mean = 1 - fmean(scores[harmless::labels])
     added = float(logit(risk) - logit(mean))
     return (
         f"{percent(risk)} against a mean score of {percent(mean)}: "

@@ -10,7 +10,6 @@ from flows.report.decisions import Decisions
 from flows.saving import Interval, Saving
 from learners.arrays import Floats, Ints
 from learners.batch import NO_LABEL
-from learners.costs import ALLOW, NEGATIVE
 from learners.engine.pricing import action_costs
 
 
@@ -41,28 +40,31 @@ class ChargebackTally:
     def add(self, labelled: Decisions, prices: Floats, actions: Ints, baseline: Ints) -> None:
         """`actions` are those taken or, in shadow mode, those proposed."""
         config, chances = labelled.record.engine, labelled.numbers("label_chance")
-        held_out, held_back = labelled.marks("holdout"), labelled.actions("held_back").clip(ALLOW)
+        held_out, (harmless, allow, *_) = labelled.marks("holdout"), config.problem.costs.roles
+        held_back = np.where(held_out, labelled.actions("held_back"), allow)
         self._held_out += int(held_out.sum())
         self._holdout_cost += float(
-            (prices[:, ALLOW] - prices[range(len(prices)), held_back]).sum()
+            (prices[:, allow] - prices[range(len(prices)), held_back]).sum()
         )
         came, labels, matrices = held_out | (chances >= 1), labelled.labels(), labelled.matrices()
         self._received += int(came.sum())
         # A negative is never reported, nor is its loss; and the ledger forgets.
         too_late = labelled.times("label_time") - labelled.times() > config.ledger.label_window
-        silent = (labels == NEGATIVE) | (too_late & (labelled.actions("action") == ALLOW))
-        labels = np.where(silent, NEGATIVE, labels)
+        silent = (labels == harmless) | (too_late & (labelled.actions("action") == allow))
+        labels = np.where(silent, harmless, labels)
         self._tally.add(
             MatureEvents(
                 actions,
-                np.full_like(held_back, ALLOW) if config.guards.shadow else held_back,
+                np.full_like(held_back, allow) if config.guards.shadow else held_back,
                 baseline,
                 chances,
                 labelled.numbers("risk"),
                 matrices,
                 np.where(came, labels, NO_LABEL),
                 np.where(silent[:, None], action_costs(matrices, labels), prices),
-            )
+            ),
+            harmless,
+            allow,
         )
 
     def estimate(self, *, as_share: bool) -> ChargebackEstimate:

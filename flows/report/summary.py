@@ -64,6 +64,9 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         "retraining": retraining(evaluation),
         "labels": record.labels,
         "actions": record.actions,
+        "named": {
+            role: getattr(record.settings.decisions, role) for role in ("harmless", "flagging")
+        },
         "costs": formulas_of(record.costs),
         "score_range": record.settings.models.score_range,
         "feedback": record.feedback,

@@ -8,7 +8,6 @@ from flows.errors import JobError
 from flows.settings.tree import FeedbackSettings, LedgerSettings, Settings
 from flows.settings.vocabulary import Vocabulary
 from learners.batch import NO_LABEL
-from learners.costs import ALLOW, NEGATIVE
 from learners.engine.config import LedgerLimits, Sampling
 from producers.messages.formats import comparable_name
 from producers.messages.times import duration
@@ -41,7 +40,7 @@ def ledger_limits(settings: Settings, vocabulary: Vocabulary) -> LedgerLimits:
         max_early_labels=given.max_early_labels or given.max_entries,
     )
     if settings.feedback.kind == "chargeback":
-        return _until_mature(limits, settings)
+        return _until_mature(limits._replace(assumed_label=vocabulary.costs.harmless), settings)
     return limits._replace(assumed_label=_assumed_label(settings, vocabulary))
 
 
@@ -50,7 +49,7 @@ def sampling(settings: Settings, vocabulary: Vocabulary) -> Sampling:
     if given.kind not in ("selective", "chargeback"):
         return Sampling(np.ones(len(vocabulary.actions), bool), 0.0)
     numbers = np.arange(len(vocabulary.actions))
-    labelled = numbers != ALLOW if given.kind == "selective" else ~costs.flags
+    labelled = numbers != costs.allow if given.kind == "selective" else ~costs.blocks
     if named := given.labelled_actions:
         places = [vocabulary.action_index(action, "feedback.labelled_actions") for action in named]
         labelled = np.isin(numbers, places)
@@ -60,12 +59,12 @@ def sampling(settings: Settings, vocabulary: Vocabulary) -> Sampling:
     if given.holdout_cap is not None:
         fields = list(map(comparable_name, costs.fields))
         cap = fields.index(comparable_name(vocabulary.capped_field or "")), given.holdout_cap
-    return Sampling(labelled | (numbers == ALLOW), given.holdout, cap)
+    return Sampling(labelled | (numbers == costs.allow), given.holdout, cap)
 
 
 def feedback_warnings(settings: Settings, vocabulary: Vocabulary) -> Iterator[str]:
     assumed = settings.ledger.assume_label
-    if assumed is not None and vocabulary.label_index(assumed) == NEGATIVE:
+    if assumed is not None and vocabulary.label_index(assumed) == vocabulary.costs.harmless:
         yield (
             "ledger.assume_label also takes a blocked event's silence for a negative. If blocked "
             "events get no label, every catch counts as a false alarm: then use --feedback "
@@ -82,7 +81,7 @@ def _blocks_stay_unknown(settings: Settings, vocabulary: Vocabulary) -> bool:
     """With chargebacks: no holdout lets any through, and no analyst labels them."""
     if settings.feedback.kind != "chargeback" or settings.feedback.holdout:
         return False
-    return not sampling(settings, vocabulary).labelled_actions[vocabulary.costs.flags].all()
+    return not sampling(settings, vocabulary).labelled_actions[vocabulary.costs.blocks].all()
 
 
 def _until_mature(limits: LedgerLimits, settings: Settings) -> LedgerLimits:
@@ -98,9 +97,7 @@ def _until_mature(limits: LedgerLimits, settings: Settings) -> LedgerLimits:
         window = max(window, mature + mature // 3)
     if window <= mature:
         raise JobError("setting feedback.mature_after must be shorter than ledger.label_window")
-    return limits._replace(
-        label_window=window, assume_after=mature, assumed_label=NEGATIVE, assumes_only_allowed=True
-    )
+    return limits._replace(label_window=window, assume_after=mature, assumes_only_allowed=True)
 
 
 def _assumed_label(settings: Settings, vocabulary: Vocabulary) -> int:

@@ -43,6 +43,11 @@ class Naming:
     def roles(self) -> Roles:
         return read_roles(self.labels, self.actions, self.harmless, self.flagging)
 
+    @property
+    def negative(self) -> int:
+        """The label that the job's `risk` leaves out: the first, unless a role is named."""
+        return (self.roles.harmless or 0) if self.harmless or self.flagging else 0
+
     def of_scores(self, version: str | None, columns: int) -> list[str]:
         """A name for each column of scores. Models of another version are only numbered."""
         classes = [f", {label}" for label in self.labels] if len(self.labels) > 2 else [""]

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from flows.errors import JobError
 from flows.settings.feedback import check_feedback, feedback_warnings, ledger_limits, sampling
 from flows.settings.loading import suggestion
+from flows.settings.misreading import misreading, uses_of_roles
 from flows.settings.models import load_with
 from flows.settings.outside import OutsideScores
 from flows.settings.tree import Settings
@@ -214,7 +215,8 @@ class Setup:
 
     def warnings(self, partitions: int) -> list[str]:
         """Of settings that work, but may well not do what was meant."""
-        found = list(feedback_warnings(self.settings, self.vocabulary))
+        found = list(misreading(self.vocabulary, uses_of_roles(self.settings, self.vocabulary)))
+        found += feedback_warnings(self.settings, self.vocabulary)
         if self.settings.decisions.sharing == "shared" and not self.shares:
             found.append(f"The keys of {self.learner} learn apart: only adaptive can share.")
         for action, places in self.settings.guards.shared_capacity_per_hour.items():

@@ -41,6 +41,10 @@ class Vocabulary:
         """For showing rates. If none is named, an engine goes by position: see `costs.roles`."""
         return read_roles(self.labels, self.actions, self.harmless, self.flagging)
 
+    @property
+    def has_named_roles(self) -> bool:
+        return bool(self.harmless or self.flagging)
+
     @cached_property
     def _labels(self) -> dict[object, int]:
         return _spellings(self.labels)

@@ -8,10 +8,10 @@ positive teaches the experts only as far as negatives keep pace with the allowed
 import numpy as np
 
 from learners.adaptive.updates import discounted
-from learners.arrays import Array, Bools, Floats, Ints
+from learners.arrays import Array, Bools, Floats
 from learners.batch import NO_LABEL, Rows
 from learners.compiled import stage
-from learners.costs import ALLOW, NEGATIVE, CostModel
+from learners.costs import CostModel
 
 STATE_NAME = "label_flow"
 LIMITS = {STATE_NAME: (0, np.inf)}
@@ -31,31 +31,32 @@ def initial_state() -> Floats:
 
 def balanced_weights(updates: Array, rows: Rows, costs: CostModel, state: Floats) -> Floats:
     """The weights with which the experts are to learn. Marks the updates that come `early`."""
-    reviews = ~costs.flags
-    reviews[ALLOW] = False
+    reviews = ~costs.blocks
+    reviews[costs.allow] = False
     weights: Floats = updates["weight"].copy()
-    _balance(updates, weights, rows.baseline, reviews[rows.action], state)
+    allowed = rows.baseline == costs.allow
+    _balance(updates, weights, allowed, reviews[rows.action], costs.harmless, state)
     return weights
 
 
 @stage
 def _balance(
-    updates: Array, weights: Floats, baselines: Ints, reviewed: Bools, state: Floats
+    updates: Array, weights: Floats, allowed: Bools, reviewed: Bools, harmless: int, state: Floats
 ) -> None:
     for at, update in enumerate(updates):
         row, label, counts = update["row"], update["label"], state[update["slot"]]
         if label == NO_LABEL:
             for each in range(len(counts)):
                 counts[each] = discounted(counts[each], 1.0 - 1.0 / _EVENTS)
-            counts[_ALLOWED] += baselines[row] == ALLOW
+            counts[_ALLOWED] += allowed[row]
             continue
         # A review gives either label as soon as the other.
         if not (reviewed[row] or update["revision"]) and update["weight"] > 0.0:
             # By weight, so that a holdout keeps up the pace where much is blocked.
             weight = min(update["weight"], _EVENTS)
-            counts[_NEGATIVES if label == NEGATIVE else _POSITIVES] += weight
+            counts[_NEGATIVES if label == harmless else _POSITIVES] += weight
         due = max(counts[_ALLOWED] - counts[_POSITIVES], 1.0)
         pace = min(_SLACK * counts[_NEGATIVES] / due, 1.0)
         update["early"] = pace < _BEGUN
-        if label != NEGATIVE and not reviewed[row]:
+        if label != harmless and not reviewed[row]:
             weights[at] *= pace

@@ -14,7 +14,7 @@ from learners.adaptive.odds import head_count
 from learners.adaptive.updates import Weighted, plan_updates
 from learners.arrays import Array, Bools, Floats
 from learners.batch import NO_LABEL, WRITTEN, Batch, Rows
-from learners.costs import risk_of
+from learners.costs import CostModel
 from learners.keyed_state import COUNT, KeyedState
 from learners.learner import Learner, LearnerOptions
 from learners.problem import OUTSIDE_SCORES, Problem, mean_scores
@@ -88,7 +88,7 @@ class Adaptive(Learner):
         is_open, leading = is_due.copy(), rows._replace(scores=self.first_seen(rows, saved)[0])
         incumbents = np.zeros((events, head_count(self.problem.labels), PARTS))
         for member, contest in zip(self._members, [None, *self._contests], strict=True):
-            own, has_scored = _rows_of(member, rows, saved)
+            own, has_scored = _rows_of(member, rows, saved, self.problem.costs)
             work = member.run(self.state, own, saved, events, weighted.among(has_scored))
             sides = Sides(incumbents, parts_of(work, member.experts), own.belief)
             # Where no earlier models have scored an event, these decide it alone.
@@ -173,7 +173,9 @@ def weights_from(shares: list[Array]) -> Floats:
     return weights
 
 
-def _rows_of(member: Member, rows: Rows, saved: Mapping[str, Array]) -> tuple[Rows, Bools]:
+def _rows_of(
+    member: Member, rows: Rows, saved: Mapping[str, Array], costs: CostModel
+) -> tuple[Rows, Bools]:
     """As the member's models have them, with room for its decisions; and which they have scored."""
     if prefix := member.prefix:
         rows = rows._replace(
@@ -185,4 +187,4 @@ def _rows_of(member: Member, rows: Rows, saved: Mapping[str, Array]) -> tuple[Ro
     belief = mean_scores(rows.scores)
     blank = {name: np.zeros_like(getattr(rows, name)) for name in WRITTEN[2:]}
     has_scored = np.asarray(belief.any(axis=1))
-    return rows._replace(belief=belief, risk=risk_of(belief), **blank), has_scored
+    return rows._replace(belief=belief, risk=costs.risk(belief), **blank), has_scored

@@ -31,6 +31,8 @@ class Mixer:
             False,
             bias.ASSUME_FAIR if problem.is_sampled else bias.ASSUME_BIASED,
             problem.feedback == "chargeback",
+            problem.costs.harmless,
+            problem.costs.allow,
             recalibrator,
             np.empty(labels),
             np.empty(labels),

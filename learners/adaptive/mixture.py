@@ -45,7 +45,7 @@ class State(NamedTuple):
     cohort_ends: Floats
     running_scores: Floats
     """[slot, side]: each label's running mean score, then over how many events. One side is for
-    events given the first action, and one for the rest."""
+    events that are allowed, and one for the rest."""
     weights: Floats
     """[slot, aggregator or FINAL, expert]."""
     has_own_baseline: Ints
@@ -64,6 +64,8 @@ class Mixture(NamedTuple):
     """Each event has its own costs, so no `boundaries` hold for all."""
     bias_margin: float
     chargebacks: bool
+    harmless: int
+    allow: int
     recalibrator: int
     """The expert that only recalibrates the scores."""
     belief: Floats
@@ -127,16 +129,16 @@ def process(
             score = rows.risk[row]
             if len(mixture.used):
                 store(mixture.used, (row,), load(state.weights, (slot, FINAL), WIDTH))
-            _write_decision(rows, row, action, mixture.belief, weights)
-            recalibrated = risk.chance_by(batch, row, mixture.recalibrator)
-            stack = risk.chance_by(batch, row, len(weights) - 1)
+            _write_decision(rows, row, action, mixture, weights)
+            recalibrated = risk.chance_by(batch, row, mixture.recalibrator, mixture.harmless)
+            stack = risk.chance_by(batch, row, len(weights) - 1, mixture.harmless)
             chances = score, rows.risk[row], recalibrated, stack
             rows.risk[row] = risk.mix(chances, state.risk_weights[slot], saved.risks[row])
             state.has_own_baseline[slot] |= saved.own_baseline[row] > 0
             state.counters[slot, DECIDED] += 1.0
             saved.number[row] = state.counters[slot, DECIDED]
             # Apart by action, since selective labels follow the action by design.
-            running = state.running_scores[slot, min(rows.action[row], 1)]
+            running = state.running_scores[slot, int(rows.action[row] != mixture.allow)]
             _track_scores(rows.scores[row], running, saved.residuals[row])
         elif 0.0 < saved.number[row] <= losses.MAX_EVENTS:
             _learn(update, mixture, state, saved)
@@ -189,18 +191,20 @@ def _forecast(
 
 @inlined
 def _write_decision(
-    rows: Decisions, row: int, action: int, belief: Floats, weights: Floats
+    rows: Decisions, row: int, action: int, mixture: Mixture, weights: Floats
 ) -> None:
     """While the gate is shut, the threshold's action and the models' own belief stand."""
     if weights[THRESHOLD] == 1.0:
         action = rows.baseline[row]
     else:
-        mass = 0.0
+        belief, mass, positive = mixture.belief, 0.0, 0.0
         for label in range(len(belief)):
             mass += belief[label]
         for label in range(len(belief)):
             rows.belief[row, label] = belief[label] / mass
-        rows.risk[row] = rows.belief[row, 1:].sum()
+            if label != mixture.harmless:
+                positive += rows.belief[row, label]
+        rows.risk[row] = positive
     rows.action[row], rows.expert[row] = action, baselines.leader_of(weights)
     for other in range(rows.probabilities.shape[1]):
         rows.probabilities[row, other] = other == action
@@ -227,7 +231,7 @@ def _learn(update: Array, mixture: Mixture, state: State, saved: DecisionContext
     cohort, errors = losses.cohort_of(saved.number[row], ends), state.risk_losses[slot]
     held_out = mixture.chargebacks and abs(float(update["weight"])) > 1.0
     losses.add_label(update, saved, costs_of(mixture.regrets, row), cohort, sums, held_out)
-    risk.add_label(update, cohort, saved.risks[row], errors)
+    risk.add_label(update, cohort, saved.risks[row], errors, mixture.harmless)
     if not update["revision"]:
         losses.add_delay(saved.number[row], counters, delays[update["label"]])
     if update["revision"] or int(update["clock"]) % _REWEIGH_EVERY == 0:

@@ -18,11 +18,10 @@ from learners.adaptive.losses import (
     buckets_for,
     weight_in,
 )
-from learners.adaptive.odds import BASE, sigmoid
+from learners.adaptive.odds import BASE, label_of, sigmoid
 from learners.adaptive.updates import ExpertBatch
 from learners.arrays import Array, Floats, Ints
 from learners.compiled import inlined, step
-from learners.costs import NEGATIVE
 
 _SCORE, _BELIEF, _RECALIBRATED, _STACK, _HALFWAY, FORECASTS = range(6)
 """Halfway between the score and the stack suits labels that are too late to trust in full."""
@@ -76,10 +75,12 @@ def has_taken_over(stages: Ints, slot: int, losses: Floats) -> bool:
 
 
 @inlined
-def chance_by(batch: ExpertBatch, row: int, expert: int) -> float:
-    """With more than two classes, the first head is the negative class against the rest."""
-    odds = batch.inputs[row, 0, BASE] + batch.shifts[row, 0, expert]
-    return sigmoid(odds if batch.inputs.shape[1] == 1 else -odds)
+def chance_by(batch: ExpertBatch, row: int, expert: int, harmless: int) -> float:
+    """From the head of the negative class against the rest, unless the only head is the other's."""
+    heads = batch.inputs.shape[1]
+    head = min(harmless, heads - 1)
+    odds = batch.inputs[row, head, BASE] + batch.shifts[row, head, expert]
+    return sigmoid(-odds if label_of(head, heads) == harmless else odds)
 
 
 @inlined
@@ -95,9 +96,9 @@ def mix(chances: tuple[float, float, float, float], weights: Floats, saved: Arra
 
 
 @inlined
-def add_label(update: Array, cohort: int, chances: Array, losses: Floats) -> None:
+def add_label(update: Array, cohort: int, chances: Array, losses: Floats, harmless: int) -> None:
     label = update["label"]
-    outcome = 0.0 if label == NEGATIVE else 1.0
+    outcome = 0.0 if label == harmless else 1.0
     usual = (outcome - chances[_SCORE]) ** 2
     has_forecasts = chances[_HALFWAY] > 0.0 or chances[_RECALIBRATED] > 0.0
     for bucket in buckets_for(update, cohort):

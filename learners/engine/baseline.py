@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from learners.arrays import Array, Floats, Ints
-from learners.costs import cheapest_actions, threshold_actions
+from learners.costs import cheapest_actions
 from learners.engine.config import EngineConfig
 from learners.engine.inputs import Events
 from learners.problem import mean_scores
@@ -16,7 +16,7 @@ def baseline_actions(config: EngineConfig, events: Events, belief: Floats, costs
     if config.baseline_threshold is None:
         actions = cheapest_actions(belief, costs)
     else:
-        actions = threshold_actions(belief, costs, config.baseline_threshold)
+        actions = config.problem.costs.threshold_actions(belief, costs, config.baseline_threshold)
     named = events.baselines
     return actions if named is None else np.where(named >= 0, named, actions)
 

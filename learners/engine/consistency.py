@@ -75,6 +75,7 @@ def _checks(saved: EngineSnapshot, labels: int, actions: int) -> Checks:
     yield "actions", len(saved.actions) in (0, actions)
     yield "costs", all(list(map(len, one)) == [actions] * labels for one in saved.cost_matrices)
     yield "costs", saved.cost_matrix is None or saved.cost_matrix < len(saved.cost_matrices)
+    yield "costs", len(saved.cost_roles) in (0, len(saved.cost_matrices))
     yield "learners", bool(saved.policies) == ("learners" in saved.logs)
     if table := saved.key_table:
         extent = saved.logs.get("learners", (0, 0))

@@ -1,9 +1,11 @@
 """An engine's running totals."""
 
+from itertools import repeat
+
 import numpy as np
 
 from learners.arrays import Floats, Ints
-from learners.costs import CostModel
+from learners.costs import CostModel, RoleIndices
 from learners.engine.counts import COUNTS
 from learners.engine.pricing import Reported, earlier_costs, outcome_costs
 from learners.engine.results import OutcomeCosts
@@ -19,13 +21,19 @@ class Counters:
         self.actions = np.array(saved.actions or [0] * costs.matrix.shape[1], np.int64)
         self.outcomes, self.cost = saved.outcomes, saved.cost
         self.baseline_cost = saved.baseline_cost
-        matrix = costs.matrix.tolist()
-        if costs.fields and saved.cost_matrices:
+        roles = saved.cost_roles or repeat(RoleIndices.by_position(*costs.matrix.shape))
+        earlier = list(zip(saved.cost_matrices, roles, strict=False))
+        own = costs.matrix.tolist(), costs.roles
+        last = earlier[-1 if saved.cost_matrix is None else saved.cost_matrix] if earlier else own
+        if costs.fields:
             # Decisions that have no costs of their own keep the last that all events shared.
-            matrix = saved.cost_matrices[-1 if saved.cost_matrix is None else saved.cost_matrix]
-        self.matrix = np.array(matrix)
-        self.cost_matrices = saved.cost_matrices + [matrix] * (matrix not in saved.cost_matrices)
-        self.matrix_in_force = self.cost_matrices.index(matrix)
+            own = last[0], costs.roles
+        self.earlier_roles = last[1]
+        self.pricings = earlier + [own] * (own not in earlier)
+        """Each cost matrix that has been in force, with the roles of its time."""
+        self.matrix_in_force = self.pricings.index(own)
+        self._costs = self._numbered(self.matrix_in_force)
+        self.matrix = self._costs.matrix
 
     def add(self, name: str, more: int) -> None:
         self.counts[COUNTS.index(name)] += more
@@ -40,15 +48,19 @@ class Counters:
     def add_outcomes(self, batch: PolicyBatch) -> tuple[OutcomeCosts, OutcomeCosts | None]:
         """Returns their costs and, if any is a revision, the costs that they take back."""
         table, rows, matches = batch.table, batch.rows, batch.matches
-        costs = outcome_costs(self.matrix, table, rows, Reported.latest(matches))
+        costs = outcome_costs(self._costs, table, rows, Reported.latest(matches))
         weight = table["weight"][rows]
         self.add("labels_unsolicited", len(weight) - int(np.count_nonzero(weight)))
         self._add_costs(costs, weight)
         if not matches["revision"].any():
             return costs, None
-        superseded = earlier_costs(self.cost_matrices, table, rows, matches)
+        superseded = earlier_costs(self._numbered, table, rows, matches)
         self._add_costs(superseded, -weight)
         return costs, superseded
+
+    def _numbered(self, number: int) -> CostModel:
+        matrix, roles = self.pricings[number]
+        return CostModel(matrix, roles=roles)
 
     def _add_costs(self, costs: OutcomeCosts, weight: Floats) -> None:
         # Only where both are known, so that the two totals can be compared.

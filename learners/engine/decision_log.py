@@ -9,7 +9,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from learners.arrays import Array, Ints
-from learners.costs import risk_of
 from learners.engine.hashing import Names, parts_of
 from learners.errors import DamageError
 from learners.state.log import Log
@@ -22,7 +21,7 @@ Published = list[tuple[int, Array]]
 OWN_COSTS = "costs", "has_costs"
 """The columns of a decision whose costs depend on its event. They price it under any settings."""
 _IF_ABSENT: dict[str, Callable[[Array], Array]] = {
-    "risk": lambda records: risk_of(records["belief"]),
+    "risk": lambda records: records["belief"][:, 1:].sum(axis=1),
     "proposed_baseline": lambda records: records["baseline"],
     "held_back": lambda records: np.zeros_like(records["action"]),
 }

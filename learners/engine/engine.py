@@ -7,7 +7,6 @@ import numpy as np
 
 from learners.arrays import Ints
 from learners.batch import NO_LABEL
-from learners.costs import ALLOW, risk_of
 from learners.engine.baseline import baseline_actions, others_actions
 from learners.engine.clock import StreamClock
 from learners.engine.config import EngineConfig, Secrets
@@ -88,8 +87,9 @@ class Engine:
         self._rules = Rules(config.ledger, not config.freeze, self.counters.matrix_in_force)
         self.ledger = Ledger(logs["journal"], logs["early"], saved.ledger)
         self.ledger.check(problem.labels, len(saved.cost_matrices), self._decision_log.are_records)
-        if config.ledger.assumes_only_allowed:
-            self.ledger.complete_silence(self._decision_log.actions_at)
+        anew = self.counters.earlier_roles.allow != problem.costs.allow
+        if config.ledger.assumes_only_allowed or anew:
+            self.ledger.complete_silence(self._decision_log.actions_at, problem.costs.allow, anew)
         if saved.ledger and saved.matches_by_id != config.matches_by_id:
             self._rename_entries()
         self.exchange: Exchange | None = None
@@ -174,7 +174,8 @@ class Engine:
             ledger=ledger,
             schemas=list(self._decision_log.schemas),
             policies=policies,
-            cost_matrices=counters.cost_matrices,
+            cost_matrices=[matrix for matrix, _ in counters.pricings],
+            cost_roles=[roles for _, roles in counters.pricings],
             counts=counters.by_name(),
             actions=counters.actions.tolist(),
             outcomes=counters.outcomes,
@@ -299,7 +300,8 @@ class Engine:
                 if events.attachments:
                     names = attached(events.keys, events.ids, events.attachments)
                 self._decision_log.append(part.table, names, matched.opened)
-                silence = np.where(decisions.table["action"] == ALLOW, ALLOWED, STOPPED)
+                allowed = decisions.table["action"] == self.config.problem.costs.allow
+                silence = np.where(allowed, ALLOWED, STOPPED)
                 if events.unreported is not None:
                     silence[events.unreported] = UNREPORTED
                 self.ledger.note_silence(silence[matched.opened])
@@ -385,7 +387,7 @@ class Engine:
             "context": events.contexts,
             "scores": scores.classes,
             "belief": belief,
-            "risk": risk_of(belief),
+            "risk": config.problem.costs.risk(belief),
             "baseline": baseline_actions(config, events, belief, costs),
             "label_chance": chances if config.problem.is_sampled else 1.0,
             "draw": uniform[:, 0],

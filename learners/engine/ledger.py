@@ -12,7 +12,6 @@ import numpy as np
 
 from learners.arrays import Array, Ints
 from learners.batch import COST_ONLY
-from learners.costs import ALLOW
 from learners.engine import matching
 from learners.engine.hashing import Words
 from learners.engine.inputs import ScoredBatch
@@ -139,11 +138,12 @@ class Ledger:
         held = self._decisions.held
         self._decisions.entries["silence"][held - len(silence) : held] = silence
 
-    def complete_silence(self, actions_at: Callable[[Ints], Ints]) -> None:
-        """Note it for the entries of versions that did not, from their records' actions."""
+    def complete_silence(self, actions_at: Callable[[Ints], Ints], allow: int, anew: bool) -> None:
+        """Note it from the records' actions: where an earlier version did not, or else `anew`."""
+        notes = [matching.UNNOTED, *[matching.ALLOWED, matching.STOPPED] * anew]
         for block in self._decisions.blocks(ASSUMED):
-            if len(places := np.flatnonzero(block["silence"] == matching.UNNOTED)):
-                allowed = actions_at(block["position"][places]) == ALLOW
+            if len(places := np.flatnonzero(np.isin(block["silence"], notes))):
+                allowed = actions_at(block["position"][places]) == allow
                 block["silence"][places] = np.where(allowed, matching.ALLOWED, matching.STOPPED)
 
     def rename(self, prints_at: Callable[[Ints], Words]) -> None:

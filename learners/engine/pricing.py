@@ -1,16 +1,18 @@
 """What a labelled decision cost, and what the other actions would have."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from learners.arrays import Array, Floats, Ints
 from learners.batch import COST_ONLY, NO_LABEL
-from learners.costs import ALLOW, flagging_actions, matrix_numbers, with_real_losses
+from learners.costs import CostModel, matrix_numbers
 from learners.engine.config import EngineConfig
 from learners.engine.decision_log import Table
 from learners.engine.inputs import Labels
 from learners.engine.matching import ACTION_COST, MATRIX, REAL_LOSS
+from learners.engine.record_limits import held_back
 from learners.engine.results import OutcomeCosts
 
 _MOST_COST = 1e100
@@ -66,23 +68,24 @@ def recovered_labels(matrices: Floats, actions: Ints, labels: Ints, paid: Floats
     return np.where((labels == COST_ONLY) & (fits.sum(axis=1) == 1), fits.argmax(axis=1), labels)
 
 
-def outcome_costs(matrix: Floats, table: Table, rows: Ints, reported: Reported) -> OutcomeCosts:
+def outcome_costs(model: CostModel, table: Table, rows: Ints, reported: Reported) -> OutcomeCosts:
     (labels, paid, priced_by), taken = reported, table["action"][rows]
-    matrices, each = matrices_of(matrix, table, rows), np.arange(len(rows))
+    matrices, each = matrices_of(model.matrix, table, rows), np.arange(len(rows))
     if (labels == COST_ONLY).any():
         labels = recovered_labels(matrices, taken, labels, paid)
     costs = action_costs(matrices, labels)
     if priced_by.any() or labels.min() < 0:
         losses = np.where(priced_by == REAL_LOSS, paid, np.nan)
-        costs = with_real_losses(costs, labels, taken, losses, flagging_actions(*matrix.shape))
+        costs = model.with_real_losses(costs, labels, taken, losses)
         costs[labels < 0] = np.nan
         own = (labels == COST_ONLY) | ((priced_by == ACTION_COST) & (labels != NO_LABEL))
         costs[own, taken[own]] = paid[own]
     cost = expected = costs[each, taken]
-    if (held_back := table["held_back"][rows]).any():
+    held_out, replaced = held_back(table, rows)
+    if held_out.any():
         chance = 1 / np.maximum(table["weight"][rows], 1)
-        mean = chance * cost + (1 - chance) * costs[each, held_back]
-        expected = np.where(held_back == ALLOW, cost, mean)
+        mean = chance * cost + (1 - chance) * costs[each, replaced]
+        expected = np.where(held_out, mean, cost)
     others = ("baseline", "proposed", "proposed_baseline")
     baseline, proposed, its_baseline = (costs[each, table[name][rows]] for name in others)
     saving = np.full(len(rows), np.nan)
@@ -93,15 +96,15 @@ def outcome_costs(matrix: Floats, table: Table, rows: Ints, reported: Reported) 
 
 
 def earlier_costs(
-    matrices: list[list[list[float]]], table: Table, rows: Ints, matches: Array
+    numbered: Callable[[int], CostModel], table: Table, rows: Ints, matches: Array
 ) -> OutcomeCosts:
-    """Of the labels that these matches replace, under the cost matrix that was in force then."""
+    """Of the labels that these matches replace, under the costs that were in force then."""
     blank = np.empty((len(OutcomeCosts._fields) - 1, len(rows)))
     was = OutcomeCosts(np.empty(len(rows), np.int64), *blank)
     for number in set(matches["previous_matrix"].tolist()):
         own = matches["previous_matrix"] == number
         reported = Reported.previous(matches[own])
-        costs = outcome_costs(np.array(matrices[number]), table, rows[own], reported)
+        costs = outcome_costs(numbered(number), table, rows[own], reported)
         for column, part in zip(was, costs, strict=True):
             column[own] = part
     return was

@@ -4,12 +4,20 @@ import sys
 
 import numpy as np
 
-from learners.arrays import Array, Bools
+from learners.arrays import Array, Bools, Ints
 from learners.problem import LeafLayout
 
 ACTION_COLUMNS = "baseline", "action", "proposed", "proposed_baseline", "held_back"
+FIRST_HELD_BACK = -1
+"""In `held_back` this stands for action 0, since 0 says that the holdout replaced no action."""
 _FINITE = sys.float_info.max
 _ROUNDING = 1e-6
+
+
+def held_back(table: dict[str, Array], rows: Ints | slice = slice(None)) -> tuple[Bools, Ints]:
+    """Whether the holdout let each decision through, and if so, the action that this replaced."""
+    stored = table["held_back"][rows]
+    return stored != 0, np.maximum(stored, 0)
 
 
 class RecordLimits:
@@ -38,6 +46,7 @@ class RecordLimits:
             "weight": (0, _FINITE),
         }
         ranges |= dict.fromkeys(ACTION_COLUMNS, (0, actions - 1))
+        ranges["held_back"] = FIRST_HELD_BACK, actions - 1
         floats = (name for name, column in table.items() if column.dtype.kind == "f")
         ranges |= {name: (-_FINITE, _FINITE) for name in floats if name not in ranges}
         # The models of a policy version that is gone may have been retired before it.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from learners.arrays import Array, Bools, Floats, Ints
-from learners.costs import ALLOW
 from learners.engine.decision_log import Published, Table
+from learners.engine.record_limits import held_back
 
 
 class Decisions(NamedTuple):
@@ -27,8 +27,13 @@ class Decisions(NamedTuple):
 
     @property
     def held_out(self) -> Bools:
-        """By event: the holdout let it through. `held_back` has the action that it replaced."""
-        return np.asarray(self.table["held_back"] != ALLOW)
+        """By event: the holdout let it through."""
+        return held_back(self.table)[0]
+
+    @property
+    def held_back(self) -> Ints:
+        """Where `held_out`, the action that the holdout replaced."""
+        return held_back(self.table)[1]
 
     @property
     def audited(self) -> Bools:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from learners.arrays import Floats
-from learners.costs import ALLOW
 from learners.engine.config import EngineConfig, Sampling
 from learners.engine.decision_log import Table
+from learners.engine.record_limits import FIRST_HELD_BACK
 from learners.guards.loop import HOLDOUT
 from learners.guards.stack import Guarded
 
@@ -32,8 +32,10 @@ def draw_sample(config: EngineConfig, events: Table, draws: Floats, guarded: Gua
     if lets_through:
         moved = events["probabilities"] * ~labelled_actions * chance[:, None]
         events["probabilities"] -= moved
-        events["probabilities"][:, ALLOW] += moved.sum(axis=1)
-        events["held_back"][drawn], events["action"][drawn] = events["action"][drawn], ALLOW
+        allow, replaced = config.problem.costs.allow, events["action"][drawn]
+        events["probabilities"][:, allow] += moved.sum(axis=1)
+        events["held_back"][drawn] = np.where(replaced == 0, FIRST_HELD_BACK, replaced)
+        events["action"][drawn] = allow
         guarded.guard[drawn] = HOLDOUT
     else:
         events["audit"][:] = drawn

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import field
 
 from learners.adaptive.contest import Standing
+from learners.costs import RoleIndices
 from learners.engine.clock import NOW
 from learners.engine.decision_log import SchemaRange
 from learners.engine.keys import Keys, SavedKeyTable
@@ -57,6 +58,8 @@ class EngineSnapshot(msgspec.Struct):
     features: SavedFeatures | None = None
     matches_by_id: bool = False
     """The ledger's fingerprints leave out the keys."""
+    cost_roles: list[RoleIndices] = []
+    """For each of `cost_matrices`. Earlier versions have none, and went by position."""
 
     @property
     def slots(self) -> int:

@@ -7,7 +7,6 @@ import numpy as np
 from learners.arrays import Bools, Floats, Ints
 from learners.batch import Feedback, Rows, cheapest_action, costs_of, expected_cost
 from learners.compiled import inlined, stage, step
-from learners.costs import NEGATIVE
 from learners.guards import capacity, ceiling
 from learners.guards.capacity import Capacity
 from learners.guards.ceiling import Ceiling
@@ -26,6 +25,7 @@ class Limits(NamedTuple):
     """Of all keys together, in slot 0."""
     first_come: bool
     """Places go to the earliest events."""
+    harmless: int
     blocks: Bools
     """By action: whether it makes a negative a false positive."""
     forced: Ints
@@ -37,12 +37,12 @@ class Limits(NamedTuple):
 @stage
 def enforce(steps: Ints, rows: Rows, feedback: Feedback, limits: Limits, guard: Ints) -> None:
     """Change the actions that would break a limit, and note by event which `guard` did."""
-    has_ceiling = limits.ceiling.rate > 0.0
+    has_ceiling, harmless = limits.ceiling.rate > 0.0, limits.harmless
     for at in steps:
         row = at if at >= 0 else feedback.row[~at]
         slot = rows.slot[row]
         if at < 0:
-            change = int(feedback.label[~at] == NEGATIVE) - (feedback.previous[~at] == NEGATIVE)
+            change = int(feedback.label[~at] == harmless) - (feedback.previous[~at] == harmless)
             if has_ceiling and change != 0 and limits.ceiling.rank[row] != ceiling.UNSEEN:
                 ceiling.count_negative(limits.ceiling, slot, row, change * feedback.weight[~at])
             continue
@@ -69,7 +69,7 @@ def _restrict(rows: Rows, row: int, limits: Limits, guard: Ints) -> int:
     _close_for_capacity(limits, slot, belief, costs, wanted)
     overflow, fallback = closed[wanted], NONE
     intended: int = cheapest_action(belief, costs, closed) if overflow else wanted
-    if limits.ceiling.rate > 0.0 and ceiling.forbids(limits.ceiling, slot, belief[NEGATIVE]):
+    if limits.ceiling.rate > 0.0 and ceiling.forbids(limits.ceiling, slot, belief[limits.harmless]):
         _close_blocks(limits.blocks, closed)
     for action in range(len(closed)):
         if closed[action] and probabilities[action] > 0.0:
@@ -111,7 +111,7 @@ def _rank(rows: Rows, row: int, limits: Limits, intended: int) -> int:
         return ceiling.UNWANTED
     if limits.forced[row] != NONE:
         return ceiling.TOP
-    return int(ceiling.rank_of(rows.belief[row, NEGATIVE]))
+    return int(ceiling.rank_of(rows.belief[row, limits.harmless]))
 
 
 @inlined

@@ -7,12 +7,13 @@ just the guards' doing.
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 
 from learners.arrays import Array, Bools, Ints
 from learners.batch import Batch, Rows
-from learners.costs import ALLOW, risk_of, threshold_actions
+from learners.costs import CostModel, RoleIndices
 from learners.errors import LearnerError
 from learners.guards import capacity, ceiling, loop
 from learners.guards.capacity import Capacity
@@ -57,7 +58,7 @@ class Guarded(NamedTuple):
 
 
 class Guards:
-    """Rewrites a learner's decisions. The actions that block are `CostModel.flags`."""
+    """Rewrites a learner's decisions. The ceiling counts the actions of `CostModel.flags`."""
 
     names: tuple[str, ...] = loop.NAMES
 
@@ -66,7 +67,8 @@ class Guards:
     ) -> None:
         """`shared` is from `shared_state`, and outlasts these guards."""
         _check(problem, options)
-        self._options, self._blocks = options, problem.costs.flags
+        self._options, self._costs = options, problem.costs
+        self._ceiling = _ceiling_prefix(problem.costs)
         self._certain = np.eye(problem.actions)
         self._hourly, self._shared_hourly = (
             np.array([limits.get(n, capacity.UNLIMITED) for n in range(problem.actions)])
@@ -76,12 +78,12 @@ class Guards:
         self.context_fields: Mapping[str, np.dtype[Any]] = {}
         initial: dict[str, Array] = {}
         if options.max_fpr:
-            self.context_fields = _for_both_sides(ceiling.CONTEXT_FIELDS)
-            initial |= ceiling.initial_state()
+            self.context_fields = _for_both_sides(ceiling.CONTEXT_FIELDS, self._ceiling)
+            initial |= _for_both_sides(ceiling.initial_state(), self._ceiling)
         if options.capacity_per_hour:
-            initial |= capacity.initial_state(problem.actions)
+            initial |= _for_both_sides(capacity.initial_state(problem.actions))
         limits = capacity.LIMITS if options.capacity_per_hour else {}
-        self.state = KeyedState(_for_both_sides(initial), _for_both_sides(limits))
+        self.state = KeyedState(initial, _for_both_sides(limits))
         self._counts = bool(initial or options.shared_capacity_per_hour)
         self._bounded = options.allow_below is not None or options.block_above is not None
 
@@ -101,7 +103,7 @@ class Guards:
         self._impose(rows, is_forced, forced)
         bare = baseline.copy()
         baseline[is_forced] = forced[is_forced]
-        guard[forced == ALLOW], guard[forced > ALLOW] = loop.ALLOW_BELOW, loop.BLOCK_ABOVE
+        guard[is_forced], guard[forced == self._costs.allow] = loop.BLOCK_ABOVE, loop.ALLOW_BELOW
         limited = baseline.copy()
         if self._counts:
             self.state.grow(int(rows.slot.max(initial=-1)) + 1)
@@ -127,15 +129,15 @@ class Guards:
                 self.state[name][:slots] = other.state[name][:slots]
 
     def _forced_actions(self, rows: Rows, events: int) -> Ints:
-        forced = np.full(events, NONE)
+        forced, costs = np.full(events, NONE), self._costs
         if self._bounded and events:
             # The models' own scores: labels move the learner's belief, and may be poisoned.
             mean = mean_scores(rows.scores[:events])
-            if self._options.allow_below is not None:
-                forced[risk_of(mean) < self._options.allow_below] = ALLOW
-            if self._options.block_above is not None:
-                blocks = threshold_actions(mean, rows.costs[:events], self._options.block_above)
-                forced[blocks != ALLOW] = blocks[blocks != ALLOW]
+            if (low := self._options.allow_below) is not None:
+                forced[costs.risk(mean) < low] = costs.allow
+            if (high := self._options.block_above) is not None:
+                blocks = costs.threshold_actions(mean, rows.costs[:events], high)
+                forced = np.where(blocks == costs.allow, forced, blocks)
         return forced
 
     def _impose(self, rows: Rows, where: Array, actions: Ints) -> None:
@@ -155,16 +157,17 @@ class Guards:
     def _enforce(self, batch: Batch, side: str, forced: Ints, guard: Ints) -> None:
         options, rate, own, shared = self._options, ceiling.OFF, capacity.OFF, capacity.OFF
         if options.max_fpr:
-            arrays = [self.state[side + name] for name in ceiling.NAMES]
-            arrays += [batch.decision_context[side + name] for name in ceiling.CONTEXT_FIELDS]
+            prefix = side + self._ceiling
+            arrays = [self.state[prefix + name] for name in ceiling.NAMES]
+            arrays += [batch.decision_context[prefix + name] for name in ceiling.CONTEXT_FIELDS]
             rate = Ceiling(float(options.max_fpr), *arrays)
         if options.capacity_per_hour:
             own = Capacity(self._hourly, *(self.state[side + name] for name in capacity.NAMES))
         if options.shared_capacity_per_hour:
             arrays = [self._shared[side + name] for name in capacity.NAMES]
             shared = Capacity(self._shared_hourly, *arrays)
-        closed = np.empty_like(self._blocks)
-        limits = loop.Limits(rate, own, shared, options.first_come, self._blocks, forced, closed)
+        roles, closed = (self._costs.harmless, self._costs.flags), np.empty_like(self._costs.flags)
+        limits = loop.Limits(rate, own, shared, options.first_come, *roles, forced, closed)
         loop.enforce(batch.steps, batch.rows, batch.feedback, limits, guard)
 
 
@@ -188,5 +191,13 @@ def _check(problem: Problem, options: GuardOptions) -> None:
         )
 
 
-def _for_both_sides(named: Mapping[str, Any]) -> dict[str, Any]:
-    return {side + name: value for side in _SIDES for name, value in named.items()}
+def _ceiling_prefix(costs: CostModel) -> str:
+    """The ceiling's stored names say what it counts, so that under other roles it starts afresh."""
+    harmless, _, flagging, _ = costs.roles
+    if (harmless, flagging) == (0, RoleIndices.by_position(*costs.matrix.shape).flagging):
+        return ""
+    return f"{crc32(str((harmless, flagging)).encode()):08x}_"
+
+
+def _for_both_sides(named: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    return {side + prefix + name: value for side in _SIDES for name, value in named.items()}

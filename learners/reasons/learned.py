@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.adaptive.odds import label_of
 from learners.arrays import Array, Floats, Ints
 from learners.reasons.conditions import LeafTrees, Paths
 from learners.reasons.evidence import Evidence
@@ -65,7 +64,8 @@ def key_rules(trees: LeafTrees, learner: KeyCopy, evidence: Evidence) -> KeyRule
     """With more than two labels, of the few whose shifts vary most."""
     paths, shifts = Paths(trees, evidence.leaves), learner.leaf_shifts(evidence.leaves)
     heads = shifts.shape[1]
-    labels = [label_of(head, heads) for head in range(heads)]
+    labels = [1 - learner.harmless] if heads == 1 else list(range(heads))
+    shifts = np.column_stack([_of_label(shifts, label) for label in labels])
     weights = [_weights(evidence, label, shifts[:, head]) for head, label in enumerate(labels)]
     spreads = np.array([_spread(shifts[:, head], weights[head]) for head in range(heads)])
     sized = []
@@ -83,8 +83,7 @@ def event_rules(
 ) -> EventRules:
     """The key's conditions that the event with these leaves meets, and then some of its own."""
     leaves = np.vstack([evidence.leaves, leaves])
-    shifts = learner.leaf_shifts(leaves)
-    own, row = shifts[:, label if shifts.shape[1] > 1 else 0], len(leaves) - 1
+    own, row = _of_label(learner.leaf_shifts(leaves), label), len(leaves) - 1
     if row <= FEWEST_LABELS:
         return EventRules([], 0.0, float(own[row]))
     fit = Fit(Paths(trees, leaves), own, np.append(_weights(evidence, label, own[:row]), 0.0))
@@ -100,6 +99,11 @@ def event_rules(
 def logit(chance: Floats | float) -> Floats:
     chance = np.clip(chance, _CERTAIN, 1 - _CERTAIN)
     return np.asarray(np.log(chance / (1 - chance)))
+
+
+def _of_label(shifts: Floats, label: int) -> Floats:
+    """From shifts[row, head]. Two labels have one head, which is the second's."""
+    return shifts[:, label] if shifts.shape[1] > 1 else shifts[:, 0] * (1 if label else -1)
 
 
 def _weights(evidence: Evidence, label: int, shifts: Floats) -> Floats:

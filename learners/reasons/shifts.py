@@ -66,6 +66,7 @@ class KeyCopy:
             shared.state["place"][0] = min(shared.state["place"][0], 0)
             self._shared = None if shared.own.leads(0) else shared.model
             self._deciding = self._shared.first if self._shared else shared.own.adaptive
+        self.harmless = config.problem.costs.harmless
         self._weights = self._learner.expert_weights(0)
         self.is_shared = learns_from_all(self._learner, 0)
 

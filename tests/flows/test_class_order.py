@@ -27,7 +27,7 @@ def test_a_backtest_warns_first_of_all_and_the_advice_works(tmp_path, labels):
     frame, models = history(tmp_path, labels)
     wrong = boltzflow.backtest(frame, models, config={"decisions": {"labels": labels}}).summary
     assert re.match("The classes look (reversed|out of order)", wrong["warnings"][0])
-    given = re.findall(r"decisions\.(\w+) = (\[.*?\])", wrong["warnings"][0])
+    given = re.findall(r"decisions\.(\w+) = (\[.*?\]|\".*?\")", wrong["warnings"][0])
     config = {"decisions": {name: json.loads(value) for name, value in given}}
     right = boltzflow.backtest(frame, models, config=config)
     assert "classes look" not in " ".join(right.summary["warnings"])

@@ -30,7 +30,7 @@ def propose_verdict(draft: Draft, fields: Fields, vocabulary: Vocabulary) -> Non
     if not ranked:
         if len(vocabulary.labels) == 2:
             doubt = "no field gives a label, so each message is taken for a positive"
-            draft.propose("value", _written(vocabulary.labels[1]), doubt)
+            draft.propose("value", _written(vocabulary.labels[_label(True, vocabulary)]), doubt)
         else:
             draft.ask("label", f"the field with one of {listed(vocabulary.labels)}")
         return
@@ -72,10 +72,15 @@ def _meaning(text: str, name: str, vocabulary: Vocabulary) -> int | None:
         return vocabulary.label_index(text)
     truth, asked = _TRUTHS.get(comparable(text)), _polarity(name)
     if truth is not None and asked is not None:
-        return int(truth == asked)
+        return _label(truth == asked, vocabulary)
     if (index := vocabulary.label_index(text)) is not None:
         return index
-    return None if (said := _polarity(text)) is None else int(said)
+    return None if (said := _polarity(text)) is None else _label(said, vocabulary)
+
+
+def _label(positive: bool, vocabulary: Vocabulary) -> int:
+    """Of two, by what their names say."""
+    return positive ^ (vocabulary.roles.harmless or 0)
 
 
 def _polarity(text: str) -> bool | None:
