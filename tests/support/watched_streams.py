@@ -1,11 +1,13 @@
 """Seeded streams of a job's decisions and outcomes, and a monitor that looks at them all along."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
+import boltzflow
 from flows.messages import Decision, Offsets, Outcome, Versions
-from flows.monitor.attention.limits import Limits
 from flows.monitor.attention.overview import attention
 from flows.monitor.tally import Tally
 from flows.settings.names import Naming
@@ -43,9 +45,21 @@ class Stream:
         chosen = (self.times >= start) & (self.times < end)
         return chosen if key is None else chosen & (self.keys == key)
 
-    def shift(self, rows, by):
+    def shift(self, rows, by=3):
         self.margins[rows] += by
         self.blocked[rows] = self.margins[rows] > 0
+
+    def flip(self, rows):
+        self.positive[rows] ^= True
+
+    def block(self, rows, share=1.0):
+        self.blocked |= rows & (np.random.default_rng(0).random(len(rows)) < share)
+
+    def allow(self, rows):
+        self.blocked[rows] = False
+
+    def silence(self, rows):
+        self.label_times[rows] = np.inf
 
     def audit(self, share, seed=0):
         """Blocks get a label, and this share of the rest."""
@@ -107,6 +121,16 @@ class Stream:
         ]
 
 
+FAULTS = {
+    "blocks everything": Stream.block,
+    "blocks a tenth more": partial(Stream.block, share=0.1),
+    "blocks nothing": Stream.allow,
+    "labels flip": Stream.flip,
+    "labels stop": Stream.silence,
+    "scores shift": Stream.shift,
+}
+
+
 def steady(seed=0, keys=3, events=6000, span=2 * DAY, delay=60_000, money=False, cycle=False):
     """Keys of Zipf sizes, each with its own share of positives, about 8%.
 
@@ -137,13 +161,44 @@ def steady(seed=0, keys=3, events=6000, span=2 * DAY, delay=60_000, money=False,
     )
 
 
+def decided_by_engine(stream):
+    """With the default learner's own actions, as it learns from the stream's labels."""
+    table = {
+        "id": np.arange(len(stream.keys)),
+        "key": stream.keys,
+        "time": stream.times.astype("datetime64[ms]"),
+        "scores": list(1 / (1 + np.exp(-stream.margins[:, None]))),
+        "label": 1 * stream.positive,
+        "label_time": stream.label_times.astype(np.int64).astype("datetime64[ms]"),
+    }
+    return from_backtest(boltzflow.backtest(pa.table(table)).decisions)
+
+
+def from_backtest(decisions):
+    """Of two labels and equal costs, so that the baseline blocks above a mean score of a half."""
+    columns = {name: decisions[name].to_numpy() for name in decisions.column_names}
+    score = np.stack(columns["scores"]).mean(axis=1).clip(1e-9, 1 - 1e-9)
+    ones = np.ones(len(score))
+    return Stream(
+        columns["time"].astype(np.int64),
+        np.unique(columns["key"], return_inverse=True)[1],
+        columns["label"] == "1",
+        np.log(score / (1 - score)),
+        columns["action"] == "block",
+        ones,
+        columns["label_time"].astype(np.int64).astype(float),
+        ones,
+        ones < 0,
+    )
+
+
 def new_tally(chargebacks=False):
     return Tally(Naming(("0", "1")), chargebacks)
 
 
 def look(tally, limits=None):
     """Long after the messages were written."""
-    return attention(tally, limits or Limits(), DAY)
+    return attention(tally, limits, DAY)
 
 
 def feed(tally, decisions, outcomes):

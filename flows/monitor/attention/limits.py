@@ -1,10 +1,10 @@
 """Limits that are exceeded: the job's own, and those that hold for any job."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
 import numpy as np
 
+from flows.messages import Limits
 from flows.monitor.attention.actions import MOST_ACTIONS
 from flows.monitor.attention.changes import (
     LONGEST_CHANGE,
@@ -26,15 +26,6 @@ from producers.messages.times import duration
 _HOUR = duration("1h")
 _NEARLY_ALL = Limit(0.5, 0.9)
 _EVEN = Limit(0.5, 0.5)
-
-
-@dataclass(frozen=True)
-class Limits:
-    """The job's guards of the same names."""
-
-    max_fpr: float | None = None
-    capacity_per_hour: Mapping[str, int] = field(default_factory=dict)
-    shared_capacity_per_hour: Mapping[str, int] = field(default_factory=dict)
 
 
 def exceeded(history: History, limits: Limits) -> Iterator[Finding]:

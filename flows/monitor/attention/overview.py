@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
+from flows.messages import Limits
 from flows.monitor.attention import alerts, labels
 from flows.monitor.attention.history import Finding, History
-from flows.monitor.attention.limits import Limits, exceeded
+from flows.monitor.attention.limits import exceeded
 from flows.monitor.attention.moves import moves
 from flows.monitor.concerns import Concern
 from flows.monitor.tally import Tally
@@ -26,11 +27,14 @@ class Attention(NamedTuple):
     """Also the keys that `top` only counts."""
 
 
-def attention(tally: Tally, limits: Limits, now: int, currency: str | None = None) -> Attention:
+def attention(
+    tally: Tally, limits: Limits | None, now: int, currency: str | None = None
+) -> Attention:
     """For a tally that has caught up with both topics. `now` is the wall clock."""
     if tally.latest is None:
         return Attention([], {})
     history = History(tally, currency)
+    limits = limits or Limits()
     findings = [
         *exceeded(history, limits),
         *moves(history),
