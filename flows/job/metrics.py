@@ -9,6 +9,7 @@ import msgspec
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from flows.settings.setup import Setup
 from flows.web import Reply, WebServer
 from learners.engine.counts import LABEL_FATES, OTHER_COUNTS
 
@@ -18,6 +19,11 @@ _CAN_FALL = "labels_early_waiting"
 _GAUGES = {
     "cost": "Total cost of the labelled decisions. A correction can lower it.",
     "baseline_cost": "What the baseline would have cost on the same labels.",
+    "proposed_cost": "What the learner's proposals in shadow mode would have cost.",
+    "proposed_baseline_cost": "What the baseline would have cost on the same labels and guards.",
+    "outcomes_uncompared": "Outcomes that a total of costs leaves out, as a cost is unknown.",
+    "negatives": "Events with the harmless label, by their weight.",
+    "false_positives": "Those of them that were flagged, or in shadow mode would have been.",
     "decisions_waiting": "Decisions that have no label yet.",
     _CAN_FALL: "Labels that wait for their event.",
     "keys": "Keys that have a learner.",
@@ -26,6 +32,10 @@ _GAUGES = {
     "checkpoint_duration_seconds": "How long the last checkpoint took.",
     "checkpoint_age_seconds": "Time since the last checkpoint.",
     "chargebacks": "1 with chargeback feedback, under which the two costs do not compare.",
+    "labels_withheld": "1 if some action never gets a label, so that no totals compare.",
+    "shadow": "1 in shadow mode.",
+    "frozen": "1 while the learner is frozen.",
+    "max_fpr": "The ceiling on the false-positive rate, or 1.",
     "healthy": "1 while the partition is worked on and its broker answers.",
 }
 
@@ -42,9 +52,9 @@ class JobMetrics:
     """Workers report from their threads; each report replaces a whole entry, so none locks."""
 
     def __init__(
-        self, clock: Callable[[], float] = time.monotonic, chargebacks: bool = False
+        self, clock: Callable[[], float] = time.monotonic, setup: Setup | None = None
     ) -> None:
-        self._clock, self._chargebacks = clock, chargebacks
+        self._clock, self._settings = clock, _settings_gauges(setup) if setup else {}
         self._announced: list[list[int]] = []
         self._first: dict[int, _Observation] = {}
         self._latest: dict[int, _Observation] = {}
@@ -76,6 +86,7 @@ class JobMetrics:
         keys: int,
         event_lag: int,
         label_lag: int,
+        totals: Mapping[str, float] | None = None,
     ) -> None:
         """Cumulative values, and a heartbeat. The first call must precede the first batch.
 
@@ -84,6 +95,7 @@ class JobMetrics:
         """
         gauges = {"cost": cost, "baseline_cost": baseline_cost, "decisions_waiting": waiting}
         gauges |= {"keys": keys, "event_lag": event_lag, "label_lag": label_lag}
+        gauges |= totals or {}
         gauges[_CAN_FALL] = counts.get(_CAN_FALL, 0)
         observation = _Observation(self._clock(), dict(counts), dict(actions), gauges)
         self._first.setdefault(partition, observation)
@@ -127,10 +139,10 @@ class JobMetrics:
             for name, count in latest.actions.items():
                 actions.add_metric([place, name], count - first.actions.get(name, 0))
             finished, seconds = self._checkpoints.get(partition, (first.time, 0))
-            values = latest.gauges | {
+            values = dict.fromkeys(_GAUGES, 0.0) | self._settings | latest.gauges
+            values |= {
                 "checkpoint_duration_seconds": seconds,
                 "checkpoint_age_seconds": self._clock() - finished,
-                "chargebacks": self._chargebacks,
                 "healthy": partition not in problems,
             }
             for name, value in values.items():
@@ -144,6 +156,17 @@ class JobMetrics:
         healthy = begun and not problems
         body = {"healthy": healthy, "partitions": sorted(self._latest), "problems": problems}
         return Reply(msgspec.json.encode(body), "application/json", 200 if healthy else 503)
+
+
+def _settings_gauges(setup: Setup) -> dict[str, float]:
+    guards, sampling = setup.settings.guards, setup.engine.sampling
+    return {
+        "chargebacks": setup.settings.feedback.kind == "chargeback",
+        "labels_withheld": not (sampling.share or sampling.labelled_actions.all()),
+        "shadow": guards.shadow,
+        "frozen": guards.freeze,
+        "max_fpr": guards.max_fpr or 1,
+    }
 
 
 def _counter(name: str, meaning: str, *labels: str) -> CounterMetricFamily:

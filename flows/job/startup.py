@@ -86,7 +86,7 @@ class Runtime:
         self.backlog = sum(ends[n][0] - positions[n].events for n in ends)
         # An incompatible subject is refused before the state is touched.
         output_writers(settings)
-        metrics = JobMetrics(chargebacks=settings.feedback.kind == "chargeback")
+        metrics = JobMetrics(setup=setup)
         address = settings.job.metrics_address
         self._server = metrics.serve(address) if address else None
         topics = topics_with_offsets(settings.topics)

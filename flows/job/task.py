@@ -274,5 +274,6 @@ class PartitionTask:
             engine.ledger.waiting,
             len(engine.keys),
             *self._lags,
+            totals=counters.totals,
         )
         self.processor.report_losses(final)

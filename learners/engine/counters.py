@@ -4,13 +4,19 @@ from itertools import repeat
 
 import numpy as np
 
-from learners.arrays import Floats, Ints
+from learners.arrays import Bools, Floats, Ints
 from learners.costs import CostModel, RoleIndices
 from learners.engine.counts import COUNTS
 from learners.engine.pricing import Reported, earlier_costs, outcome_costs
 from learners.engine.results import OutcomeCosts
 from learners.engine.snapshot import EngineSnapshot
 from learners.engine.updates import PolicyBatch
+
+TOTALS = (
+    *("proposed_cost", "proposed_baseline_cost", "outcomes_uncompared"),
+    *("negatives", "false_positives"),
+)
+"""Further sums over outcomes. These names are stored, and exported as metrics."""
 
 
 class Counters:
@@ -21,6 +27,7 @@ class Counters:
         self.actions = np.array(saved.actions or [0] * costs.matrix.shape[1], np.int64)
         self.outcomes, self.cost = saved.outcomes, saved.cost
         self.baseline_cost = saved.baseline_cost
+        self.totals = {name: saved.totals.get(name, 0.0) for name in TOTALS}
         roles = saved.cost_roles or repeat(RoleIndices.by_position(*costs.matrix.shape))
         earlier = list(zip(saved.cost_matrices, roles, strict=False))
         own = costs.matrix.tolist(), costs.roles
@@ -51,19 +58,34 @@ class Counters:
         costs = outcome_costs(self._costs, table, rows, Reported.latest(matches))
         weight = table["weight"][rows]
         self.add("labels_unsolicited", len(weight) - int(np.count_nonzero(weight)))
-        self._add_costs(costs, weight)
+        judged = table["shadow"][rows], self._costs.flags[table["proposed"][rows]]
+        self._add_costs(costs, weight, *judged)
         if not matches["revision"].any():
             return costs, None
         superseded = earlier_costs(self._numbered, table, rows, matches)
-        self._add_costs(superseded, -weight)
+        self._add_costs(superseded, -weight, *judged)
         return costs, superseded
 
     def _numbered(self, number: int) -> CostModel:
         matrix, roles = self.pricings[number]
         return CostModel(matrix, roles=roles)
 
-    def _add_costs(self, costs: OutcomeCosts, weight: Floats) -> None:
+    def _add_costs(
+        self, costs: OutcomeCosts, weight: Floats, shadow: Bools, flagged: Bools
+    ) -> None:
         # Only where both are known, so that the two totals can be compared.
         known = ~np.isnan(costs.baseline_cost)
         self.cost += float(costs.expected_cost[known] @ weight[known])
         self.baseline_cost += float(costs.baseline_cost[known] @ weight[known])
+        totals, negatives = self.totals, weight * (costs.label == self._costs.harmless)
+        totals["negatives"] += float(negatives.sum())
+        totals["false_positives"] += float(negatives @ flagged)
+        if shadow.any():
+            both = shadow & ~np.isnan(costs.proposed_cost + costs.proposed_baseline_cost)
+            for name in ("proposed_cost", "proposed_baseline_cost"):
+                totals[name] += float(getattr(costs, name)[both] @ weight[both])
+            known &= both | ~shadow
+        if not known.all():
+            totals["outcomes_uncompared"] += float(
+                np.sign(weight) @ ~(known | np.isnan(costs.cost))
+            )

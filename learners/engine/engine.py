@@ -181,6 +181,7 @@ class Engine:
             outcomes=counters.outcomes,
             cost=counters.cost,
             baseline_cost=counters.baseline_cost,
+            totals=dict(counters.totals),
             checksums={name: log.save() for name, log in self.logs.items()},
             cost_matrix=counters.matrix_in_force,
             shared_capacity=self._shared.export(0),

@@ -60,6 +60,8 @@ class EngineSnapshot(msgspec.Struct):
     """The ledger's fingerprints leave out the keys."""
     cost_roles: list[RoleIndices] = []
     """For each of `cost_matrices`. Earlier versions have none, and went by position."""
+    totals: dict[str, float] = {}
+    """By the names in `counters.TOTALS`."""
 
     @property
     def slots(self) -> int:

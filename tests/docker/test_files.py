@@ -58,7 +58,7 @@ def test_composes_commands_have_real_flags(compose):
 def test_every_alert_passes_a_test(docker):
     folder = docker / "prometheus"
     promtool("check", "config", folder / "prometheus.yml")
-    promtool("test", "rules", folder / "alerts.test.yml")
+    promtool("test", "rules", *folder.glob("*.test.yml"))
     alerts = re.findall(r"alert: (\w+)", (folder / "alerts.yml").read_text())
     tested = re.findall(r'alertname="(\w+)"', (folder / "alerts.test.yml").read_text())
     assert set(alerts) == set(tested)

@@ -11,6 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from flows.errors import JobError
 from flows.job.logs import use_log_format
 from flows.job.metrics import STALE_SECONDS, JobMetrics
+from tests.support.engine import setup_from
 from tests.support.job_outputs import HOSTILE
 
 
@@ -50,6 +51,25 @@ def test_counters_start_from_the_restored_state_and_names_stay_text(job):
     assert values["labels_total", "3", "matched"] == 2
     assert (values["cost", "3"], values["baseline_cost", "3"]) == (1.5, 2.5)
     assert (values["event_lag", "3"], values["label_lag", "3"]) == (6, 7)
+
+
+@pytest.mark.parametrize(
+    ("tables", "expected"),
+    [
+        ({}, {"max_fpr": 1}),
+        ({"guards": {"shadow": True, "max_fpr": 0.02}}, {"max_fpr": 0.02, "shadow": 1}),
+        ({"guards": {"freeze": True}}, {"max_fpr": 1, "frozen": 1}),
+        ({"feedback": {"kind": "selective"}}, {"max_fpr": 1, "labels_withheld": 1}),
+        ({"feedback": {"kind": "selective", "audit": 0.1}}, {"max_fpr": 1}),
+        ({"feedback": {"kind": "chargeback", "holdout": 0.1}}, {"max_fpr": 1, "chargebacks": 1}),
+    ],
+)
+def test_gauges_tell_the_alerts_what_the_settings_allow(tables, expected):
+    metrics = JobMetrics(lambda: 0, setup_from(**tables))
+    metrics.observe(0, {}, {}, 0, 0, 0, 0, 0, 0, {"negatives": 3})
+    found = {one.name: one.value for family in metrics.collect() for one in family.samples}
+    expected = expected | {"healthy": 1, "negatives": 3}
+    assert {name.removeprefix("boltzflow_"): n for name, n in found.items() if n} == expected
 
 
 def test_health_fails_without_a_heartbeat_or_a_broker(job):
