@@ -66,18 +66,20 @@ class Scale:
     def widths_needed(self) -> list[int]:
         """How many characters wide an x axis must be for each label to show.
 
-        As it narrows it keeps every second label, then every fourth, and at last the first.
+        As it narrows it keeps every second label, then every fourth, and at last one: zero or
+        a midnight if there is one, and else the first.
         """
         labels = [(self.place(at) / 100, len(label) / 2) for at, label in self.ticks.items()]
         widths = [0] * len(labels)
+        kept = next((index for index, at in enumerate(self.ticks) if at % _DAY == 0), 0)
         for stride in (8, 4, 2, 1):
             # A label near an end is moved in from it.
             needs = (
                 max((u + v + 1) / (b - a), (2 * u + v + 1) / b, (u + 2 * v + 1) / (1 - a))
-                for (a, u), (b, v) in pairwise(labels[::stride])
+                for (a, u), (b, v) in pairwise(labels[kept % stride :: stride])
             )
             width = math.ceil(max(needs, default=0))
-            for index in range(stride, len(labels), 2 * stride):
+            for index in range((kept + stride) % (2 * stride), len(labels), 2 * stride):
                 widths[index] = width
         return widths
 

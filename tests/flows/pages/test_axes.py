@@ -53,3 +53,10 @@ def test_any_values_have_a_place_in_order(kind, values, widen):
     assert [0, *places, 100] == sorted([0, *places, 100])
     assert np.isfinite(places).all()
     assert 1 <= len(scale.ticks) <= 9
+
+
+def test_a_narrow_axis_keeps_its_dates_and_drops_the_hours_between():
+    ends = np.array(["2024-03-03T09:00", "2024-03-05T15:00"], "datetime64[ms]").astype(float)
+    scale = fit(TIME, ends, steps=7)
+    shown = zip(scale.ticks.values(), scale.widths_needed(), strict=True)
+    assert [label for label, needs in shown if needs < 25] == ["4 Mar", "5 Mar"]
