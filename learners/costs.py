@@ -112,37 +112,6 @@ def cheapest_actions(belief: Floats, matrices: Floats) -> Ints:
     return np.asarray(expected.argmin(axis=1), np.int64)
 
 
-def threshold_actions(belief: Floats, matrices: Floats, threshold: float) -> Ints:
-    """The cheapest flagging action where the risk is above the threshold, and else the first."""
-    flags = flagging_actions(*matrices.shape[1:])
-    flagged = 1 + cheapest_actions(belief, matrices[:, :, flags])
-    return np.where(risk_of(belief) > threshold, flagged, ALLOW)
-
-
 def risk_of(belief: Floats, harmless: int = NEGATIVE) -> Floats:
     """The chance that each event is not negative."""
     return np.asarray(belief[:, :harmless].sum(axis=1) + belief[:, harmless + 1 :].sum(axis=1))
-
-
-def with_real_losses(
-    costs: Floats, labels: Ints, actions: Ints, losses: Floats, flags: Bools
-) -> Floats:
-    """costs[event, action] under each event's label, with the mistake priced at its real loss.
-
-    The mistake is to allow a positive, or to flag a negative. A loss is NaN where none is known.
-    A loss of zero after the right action says nothing of what the mistake would have cost.
-    """
-    mistakes = np.where((labels == NEGATIVE)[:, None], flags, np.arange(len(flags)) == ALLOW)
-    told = (losses > 0) | ((losses == 0) & mistakes[np.arange(len(actions)), actions])
-    return np.where(mistakes & told[:, None], losses[:, None], costs)
-
-
-def flagging_actions(labels: int, actions: int) -> Bools:
-    """By action, whether it calls the event positive.
-
-    With two labels only the second action does, and a third, such as a review, is neither. With
-    more labels, every action but the first does.
-    """
-    flags = np.arange(actions) > 0
-    flags[2:] = labels > 2
-    return flags
