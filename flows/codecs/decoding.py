@@ -110,7 +110,7 @@ class Decoder:
             plain = self._plain_binary(messages)
             headers, features = plain or self._one_by_one(messages, scores, rejections)
             features = features.astype(np.float32, copy=False) if self._rounds else features
-        timestamps = _timestamps(timestamp, count)
+        timestamps = record_timestamps(map(timestamp, range(count)))
         ids, keys, times = _identities("event", headers, timestamps, rejections)
         contexts = self._setup.context_indices([header.context for header in headers])
         events = Events(ids, keys, times, contexts, features, scores, timestamps)
@@ -146,7 +146,7 @@ class Decoder:
                 header, rejections[row] = _rejected("label", message, error)
                 headers.append(header)
                 values.append(NO_LABEL)
-        timestamps = _timestamps(timestamp, len(messages))
+        timestamps = record_timestamps(map(timestamp, range(len(messages))))
         ids, keys, times = _identities("label", headers, timestamps, rejections)
         ranks = self._setup.source_ranks([getattr(header, "source", None) for header in headers])
         columns = np.array(values, np.int64), costs, timestamps, losses, ranks
@@ -230,7 +230,7 @@ class Decoder:
     def _event(self, message: bytes, features: Any, scores: Floats) -> Header:
         _check_size(message)
         if message[0] == BINARY_MARK:
-            text, numbers = _binary_parts(message)
+            text, numbers = binary_parts(message)
             _check_version(message[1])
             header = _decode_header(text)
             _check_version(header.version)
@@ -324,7 +324,7 @@ def classifiers_behind(events: Iterable[bytes], setup: Setup) -> int:
     for message in (one for one in events if b'"scores"' in one):
         with suppress(Unusable, *_UNREADABLE):
             is_binary = message[0] == BINARY_MARK
-            event = _decode_header(_binary_parts(message)[0]) if is_binary else _json_event(message)
+            event = _decode_header(binary_parts(message)[0]) if is_binary else _json_event(message)
             has_features = not isinstance(event, Event) or _has_features(event)
             if (has_features if setup.scorer else not is_binary) and (flat := _flat(event.scores)):
                 counts[len(flat)] += 1
@@ -375,7 +375,8 @@ def _check_version(version: int) -> None:
         raise Unusable("unknown_version", f"format version {version}; this job reads version 1")
 
 
-def _binary_parts(message: bytes) -> tuple[bytes, bytes]:
+def binary_parts(message: bytes) -> tuple[bytes, bytes]:
+    """A binary event's header, and its numbers."""
     start = BINARY_PREFIX.size
     end = start + int.from_bytes(message[2:start], "little")
     if len(message) < end:
@@ -384,7 +385,7 @@ def _binary_parts(message: bytes) -> tuple[bytes, bytes]:
 
 
 def _header_text(message: bytes) -> bytes:
-    text = _binary_parts(message)[0] if message[:1] == bytes([BINARY_MARK]) else message
+    text = binary_parts(message)[0] if message[:1] == bytes([BINARY_MARK]) else message
     return _replaced(text, _AS_MISFITS)
 
 
@@ -398,9 +399,9 @@ def _rejected(noun: str, message: bytes, error: Exception) -> tuple[Header, Reje
     return Header(identity.id, identity.key), rejection_of(noun, str(identity.id), kind, cause)
 
 
-def _timestamps(timestamp: Callable[[int], int], count: int) -> Ints:
+def record_timestamps(given: Iterable[int]) -> Ints:
     """A producer can set any, so one that is no date counts as none."""
-    timestamps = np.fromiter(map(timestamp, range(count)), np.int64, count)
+    timestamps = np.fromiter(given, np.int64)
     timestamps[(timestamps < EARLIEST) | (timestamps > LATEST)] = NO_TIMESTAMP
     return timestamps
 

@@ -228,12 +228,11 @@ class _DecideLogic(StatefulBatchLogic[_Routed, list[list[bytes]], Snapshot]):
         for start in range(0, len(values), _BATCH):
             part = values[start : start + _BATCH]
             is_event = np.array([one.is_event for one in part])
-            is_mapped = part[0].translation is not None
-            items = [(one.message, one.translation) if is_mapped else one.message for one in part]
-            events, labels = ([*compress(items, chosen)] for chosen in (is_event, ~is_event))
-            decode: Any = partition.decode_mapped if is_mapped else partition.decode
+            sides = [[*compress(part, chosen)] for chosen in (is_event, ~is_event)]
+            events, labels = ([one.message for one in side] for side in sides)
+            mapped = [[one.translation for one in side if one.translation] for side in sides]
             before = (~is_event).cumsum()[is_event]
-            batch = partition.read(partial(decode, events, labels, before))
+            batch = partition.read(partial(partition.decode, events, labels, before, *mapped))
             output = partition.process(batch, partition.processor.score(batch))
             outputs.append([messages.values for messages in output])
         return outputs, self.RETAIN

@@ -32,9 +32,6 @@ from learners.engine.snapshot import EngineSnapshot
 from learners.state.store import MemoryStore
 from producers.messages.times import now
 
-Mapped = tuple[bytes, Translation]
-"""A message as it came, and in our format."""
-
 _REPORT_SECONDS = 1.0
 _MEGABYTES_IN_MEMORY = 500
 
@@ -110,30 +107,25 @@ class LocalPartition:
             return decode()
         return batch
 
-    def decode(self, events: Sequence[bytes], labels: Sequence[bytes], before: Ints) -> MicroBatch:
-        """By event, `before` counts the labels that precede it."""
-        self._look_for_scores(events)
-        codec, written = self.processor.codec, now()
-        return MicroBatch(
-            self._records("events", events, *codec.decode_events(events, lambda row: written)),
-            self._records("labels", labels, *codec.decode_labels(labels, lambda row: written)),
-            before,
-            self._position.labels,
-        )
-
-    def decode_mapped(
-        self, events: Sequence[Mapped], labels: Sequence[Mapped], before: Ints
+    def decode(
+        self,
+        events: Sequence[bytes],
+        labels: Sequence[bytes],
+        before: Ints,
+        mapped_events: Sequence[Translation] = (),
+        mapped_labels: Sequence[Translation] = (),
     ) -> MicroBatch:
-        """The same for other people's messages. Labels without keys come to all partitions."""
-        self._look_for_scores([one.message for _, one in events])
+        """By event, `before` counts the labels that precede it. Other people's messages come
+        with their translations."""
+        self._look_for_scores([one.message for one in mapped_events] or events)
         codec = self.processor.codec
-        own = self._translated("label", codec.decode_labels, labels)
-        if self.setup.engine.matches_by_id and self.identity.partitions > 1:
+        own = self._decoded("label", codec.decode_labels, labels, mapped_labels)
+        if mapped_labels and self.setup.engine.matches_by_id and self.identity.partitions > 1:
+            # Labels without keys come to all partitions, and one dead letter is enough.
             own.columns = own.columns._replace(broadcast=np.ones(len(labels), bool))
-            # One dead letter is enough.
             for row, why in own.rejections.items() if self.number else ():
                 own.rejections[row] = why._replace(kind=FILTERED)
-        decoded = self._translated("event", codec.decode_events, events)
+        decoded = self._decoded("event", codec.decode_events, events, mapped_events)
         return MicroBatch(decoded, own, before, self._position.labels)
 
     def batch_of(self, columns: Events | Labels) -> MicroBatch:
@@ -182,12 +174,19 @@ class LocalPartition:
         if events and (self._is_unsettled or self.setup.infers_outside):
             self.expect_scores(classifiers_behind(events, self.setup))
 
-    def _translated(
-        self, noun: str, decode: Decode[Timed], given: Sequence[Mapped]
+    def _decoded(
+        self,
+        noun: str,
+        decode: Decode[Timed],
+        values: Sequence[bytes],
+        translations: Sequence[Translation],
     ) -> Decoded[Timed]:
-        written, translations = now(), [one for _, one in given]
-        decoded = decode_translated(decode, noun, translations, lambda row: written)
-        return self._records(f"{noun}s", [value for value, _ in given], *decoded)
+        written = now()
+        if translations:
+            decoded = decode_translated(decode, noun, translations, lambda row: written)
+        else:
+            decoded = decode(values, lambda row: written)
+        return self._records(f"{noun}s", values, *decoded)
 
     def _records(
         self,

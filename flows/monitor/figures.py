@@ -134,7 +134,10 @@ def figures_of(
     lifetime = Lifetime(tally, basis)
     window = Window(tally, basis, view.window or fitting_window(tally))
     counts = (each[rows].sum(axis=0) for each in (tally.taken, tally.proposed, tally.answered))
-    delays, versions = tally.delays[rows].sum(axis=0), tally.latest.versions if tally.latest else None
+    delays, versions = (
+        tally.delays[rows].sum(axis=0),
+        tally.latest.versions if tally.latest else None,
+    )
     drifts = [] if key is None else tally.drift.of(rows)
     scores = tally.naming.of_scores(versions.models if versions else None, len(drifts))
     is_overview = key is None and len(keys) > 1

@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from flows.codecs.decoding import Rejection, rejection_of
+from flows.codecs.decoding import Rejection, record_timestamps, rejection_of
 from flows.codecs.mapping.translator import Translation
 from learners.arrays import Ints
-from learners.engine.inputs import NO_TIMESTAMP, Events, Timed, selected
-from producers.messages.times import EARLIEST, LATEST
+from learners.engine.inputs import Events, Timed, selected
 
 Decode = Callable[[Sequence[bytes], Callable[[int], int]], tuple[Timed, dict[int, Rejection]]]
 
@@ -31,8 +30,7 @@ def decode_translated(
         rejections |= dict.fromkeys(blank.tolist(), found[len(rows)])
         columns = selected(columns, np.where(is_blank, len(rows), (~is_blank).cumsum() - 1))
         assert columns.timestamps is not None
-        own = np.array([*map(timestamp, blank.tolist())])
-        columns.timestamps[blank] = np.where((own >= EARLIEST) & (own <= LATEST), own, NO_TIMESTAMP)
+        columns.timestamps[blank] = record_timestamps(map(timestamp, blank.tolist()))
     for row, (message, _, refusal) in enumerate(translations):
         if refusal and message and rejections[row].identified:
             rejections[row] = rejection_of(noun, columns.ids[row], refusal.kind, str(refusal))

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from flows.codecs import attachments
+from flows.codecs.decoding import binary_parts
 from flows.codecs.features import FeatureReader, ParsedEvent, Unusable
 from flows.codecs.mapping.paths import as_text, getter, unpacked
 from flows.codecs.mapping.translator import (
@@ -62,10 +63,7 @@ class EventTranslator(Translator):
 
     def _readable(self, value: bytes) -> bytes:
         """Of a binary event, the header."""
-        if value[0] != formats.BINARY_MARK:
-            return value
-        start = formats.BINARY_PREFIX.size
-        return value[start : start + int.from_bytes(value[2:start], "little")]
+        return binary_parts(value)[0] if value[0] == formats.BINARY_MARK else value
 
     def _translate(
         self, value: bytes, document: Any, ours: dict[str, Any], record: Record | None
