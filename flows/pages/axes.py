@@ -152,7 +152,9 @@ def _round_times(start: float, step: int) -> Iterator[float]:
 
 def _time_label(milliseconds: float, step: int) -> str:
     time = text.utc(milliseconds)
-    if step >= _MONTH:
+    if step == _MONTH:
+        return f"{time:%b}"
+    if step > _MONTH:
         return str(time.year) if step >= 12 * _MONTH else f"{time:%b} {time.year}"
     if milliseconds % _DAY == 0:
         return f"{time.day} {time:%b}"

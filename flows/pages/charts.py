@@ -96,7 +96,7 @@ def line_chart(
     heights = [*ys, *(edge for band in bands for edge in band)]
     heights.append(numbers([limit.value for limit in limits]))
     across = fit(x_axis, np.concatenate(xs), steps=7)
-    up = fit(y_axis, np.concatenate(heights), steps=5, widen=True)
+    up = fit(y_axis, np.concatenate(heights), steps=6, widen=True)
     drawn = []
     for line, at, values, band in zip(lines, xs, ys, bands, strict=True):
         known = values[~np.isnan(values)]
