@@ -46,7 +46,7 @@ def monitor(
         Option(
             "--sort",
             metavar="FIGURE",
-            help="In the terminal, sort keys by decisions, blocked, labels, cost, saving, fpr, "
+            help="In the terminal, sort keys by decisions, blocked, cost, saving, fpr, "
             "recall or key.",
         ),
     ] = None,

@@ -52,7 +52,8 @@ def _drawn(monitor: Monitor, view: View) -> Group | None:
 def _top(figures: Figures) -> Iterator[RenderableType]:
     verdict = wording.verdict(figures)
     scope = "all keys" if figures.key is None else f"key {name(figures.key)}"
-    yield _line(f"boltzflow · {scope} · {wording.job_line(figures)}", "bold")
+    yield _line(f"boltzflow · {scope}", "bold")
+    yield _line(wording.job_line(figures), "dim")
     if figures.reading.stale:
         yield _line(f"These figures may be stale: {figures.reading.stale}", "yellow")
     if not figures.concerns:
@@ -63,8 +64,8 @@ def _top(figures: Figures) -> Iterator[RenderableType]:
         yield _line(f"{concern.level.capitalize()}: {title}. {concern.detail}", style)
     yield from (_line(note, "cyan") for note in wording.notes(figures))
     if go_live := wording.go_live(figures):
-        text = f"{go_live.text} {wording.gaining_and_losing(figures) or ''}"
-        yield from ("", _line(f"Should it go live? {go_live.word}. {text}"))
+        yield from ("", _line(f"Should it go live? {go_live.word}. {go_live.text}"))
+        yield _facts(wording.go_live_facts(figures))
 
 
 def _figures(figures: Figures) -> Iterator[RenderableType]:
@@ -79,10 +80,7 @@ def _figures(figures: Figures) -> Iterator[RenderableType]:
         table.add_row(*map(_line, (headline.title, *cells)))
     yield table
     yield from (_line(each, "dim") for each in wording.unknowns(figures))
-    facts = Table.grid(padding=(0, 2))
-    for fact in wording.facts(figures):
-        facts.add_row(*map(_line, fact))
-    yield from ("", facts)
+    yield from ("", _facts(wording.facts(figures)))
     marks = [f"{each.title} at {moment(each.time)}." for each in figures.marks[-_SHOWN_MARKS:]]
     if lines := [*wording.model_lines(figures), *marks]:
         yield from map(_line, ["", *lines])
@@ -105,8 +103,15 @@ def _figures(figures: Figures) -> Iterator[RenderableType]:
 
 
 def _cells(figure: wording.Figure) -> tuple[str, str]:
-    word = figure.verdict.word.lower() if figure.verdict else ""
-    return figure.value, "; ".join(filter(None, [figure.note, word]))
+    words = [figure.verdict.word.lower()] if figure.verdict else []
+    return figure.value, "; ".join([*figure.notes, *words])
+
+
+def _facts(facts: Iterable[tuple[str, str]]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    for fact in facts:
+        grid.add_row(*map(_line, fact))
+    return grid
 
 
 def _keys(figures: Figures, keys: KeyList) -> Iterator[RenderableType]:

@@ -10,13 +10,11 @@ from learners.arrays import Floats, Ints
 BLOCK = 1000
 """Decisions in a window. A key's first is the reference for its latest one or two."""
 MAX_COLUMNS = 32
-_LOG_ODDS = np.array([0.5, 1, 1.5, 2, 3, 4.5, 6])
-EDGES = 1 / (1 + np.exp(-np.r_[-_LOG_ODDS[::-1], 0, _LOG_ODDS]))
+_POSITIVE = np.array([0.5, 1, 1.5, 2, 3, 4.5, 6])
+LOG_ODDS = np.r_[-_POSITIVE[::-1], 0, _POSITIVE]
+EDGES = 1 / (1 + np.exp(-LOG_ODDS))
 """Spread in log-odds, since a good classifier's scores crowd at 0 and 1."""
 _BINS = len(EDGES) + 1
-_MIDDLES = np.r_[(np.r_[0, _LOG_ODDS[:-1]] + _LOG_ODDS) / 2, _LOG_ODDS[-1] + 1]
-CENTRES = np.r_[-_MIDDLES[::-1], _MIDDLES]
-"""Of the bins, in log-odds."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from markupsafe import Markup
 from flows.monitor import wording
 from flows.monitor.address import Address
 from flows.monitor.figures import Figures
-from flows.monitor.keys import KeyList, KeyQuery, KeyRow
+from flows.monitor.keys import FIGURES, KeyList, KeyQuery, KeyRow
+from flows.monitor.results import Result
 from flows.pages.markup import name
 from flows.pages.tables import Cell, Column, Row, table
 
@@ -35,6 +36,13 @@ def _column(order: str, title: str, query: KeyQuery, address: Address) -> Column
 
 def _row(figures: Figures, row: KeyRow, address: Address) -> Row:
     link = Markup('<a href="{}">{}</a>').format(address.key_link(row.key), name(row.key))
-    note = Markup('<b class="flagged">⚠ {}</b>').format(row.concern.title) if row.concern else ""
-    cells = [Cell(*pair) for pair in wording.key_cells(row, figures.currency)]
-    return Row([Cell(link, note), *cells], id=element_id("key", row.key))
+    note = Markup('<b class="loss">⚠ {}</b>').format(row.concern.title) if row.concern else ""
+    cells = dict(zip(FIGURES, wording.key_cells(row, figures.currency), strict=True))
+    recent, lifetime = cells["saving"]
+    cells["saving"] = _marked(recent, row.recent), _marked(lifetime, row.lifetime)
+    shown = [Cell(link, note), *(Cell(*pair) for pair in cells.values())]
+    return Row(shown, id=element_id("key", row.key))
+
+
+def _marked(saving: str, result: Result) -> str:
+    return Markup('<b class="loss">{}</b>').format(saving) if (result.saved or 0) < 0 else saving

@@ -12,7 +12,6 @@ from flows.text import name
 FIGURES: dict[str, Callable[[Result], float | None]] = {
     "decisions": lambda result: result.decisions,
     "blocked": lambda result: result.blocked.own,
-    "labels": lambda result: result.labels,
     "cost": lambda result: result.cost.own,
     "saving": lambda result: result.saved,
     "fpr": lambda result: result.false_positive_rate.own,

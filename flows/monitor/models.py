@@ -37,22 +37,25 @@ class ModelTally:
         self._labels, self._saved, self._cost = 0, 0.0, 0.0
 
     def add_decisions(self, decisions: Sequence[Decision], times: Ints) -> None:
-        scored = [
-            (one, time) for one, time in zip(decisions, times.tolist(), strict=True) if one.scores
-        ]
+        scored = [one for one in decisions if one.scores]
+        if not scored:
+            return
+        self._latest, times = scored[-1], times[[bool(one.scores) for one in decisions]]
+        if not any(one.model_weights or one.versions != scored[0].versions for one in scored):
+            numbers = np.full(len(times), self._number(scored[0].versions.models))
+            self._timeline.add(numbers, times, 0, np.ones((len(times), 1)))
+            return
         rows = [
             (
                 self._number(CHALLENGERS if version == one.versions.challenger else version),
                 time,
                 weight,
             )
-            for one, time in scored
+            for one, time in zip(scored, times.tolist(), strict=True)
             for version, weight in _weights(one)
         ]
-        if rows:
-            numbers, when, weights = map(np.array, zip(*rows, strict=True))
-            self._timeline.add(numbers, when, 0, weights[:, None])
-            self._latest = scored[-1][0]
+        numbers, when, weights = map(np.array, zip(*rows, strict=True))
+        self._timeline.add(numbers, when, 0, weights[:, None])
 
     def add_outcomes(self, outcomes: Sequence[Outcome], sign: int) -> None:
         for one in outcomes:

@@ -16,7 +16,8 @@ from producers.messages.times import duration
 
 WINDOWS = {name: duration(name) for name in ("1m", "15m", "1h", "6h", "24h", "7d", "30d")}
 _ENOUGH = 1000
-_CHARTED_WINDOWS = 3
+_CHARTED_WINDOWS = 2
+_THIN = 0.25
 
 
 class Series(NamedTuple):
@@ -65,13 +66,17 @@ class Lifetime:
 
     def series(self, key: int | None) -> Series:
         starts, periods = self.tally.timeline.series(key)
-        whole = _series(self.basis, _ends(starts, self.tally.timeline.width, self.tally), periods)
+        times = _ends(starts, self.tally.timeline.width, self.tally)
         if not self.basis.chargebacks or self.tally.mature.of(key).gap:
-            return whole
+            return _series(self.basis, times, periods)
         # One period has too few held-out events for a rate of its own.
         mature = self.tally.mature.series(key, starts)
         so_far = mature.cumsum(axis=0) * (mature[:, :1] > 0)
-        return whole._replace(running=[self.basis.of_complete(Sums.of(row)) for row in so_far])
+        return Series(
+            times,
+            [self.basis.of(Sums.of(row)) for row in periods],
+            [self.basis.of_complete(Sums.of(row)) for row in so_far],
+        )
 
 
 @dataclass
@@ -146,7 +151,11 @@ def _ends(starts: Ints, width: int, tally: Tally) -> Ints:
 
 
 def _series(basis: Basis, times: Ints, periods: Floats) -> Series:
-    each, running = (
-        [basis.of(Sums.of(row)) for row in rows] for rows in (periods, periods.cumsum(0))
+    """A last period that has hardly begun joins the one before, since its rates would jump."""
+    messages = periods[:, 0] + periods[:, DECIDED_WIDTH]
+    if len(times) > 2 and messages[-1] < _THIN * messages.mean():
+        times, periods = np.delete(times, -2), np.vstack([periods[:-2], periods[-2:].sum(axis=0)])
+    return Series(
+        times,
+        *([basis.of(Sums.of(row)) for row in rows] for rows in (periods, periods.cumsum(axis=0))),
     )
-    return Series(times, each, running)

@@ -1,6 +1,6 @@
 """Figures as text, the same in the terminal and on the page."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -39,7 +39,7 @@ class Figure(NamedTuple):
     """A value and what qualifies it."""
 
     value: str
-    note: str = ""
+    notes: Sequence[str] = ()
     verdict: Verdict | None = None
 
 
@@ -57,8 +57,8 @@ def verdict(figures: Figures) -> Verdict:
     if concerns:
         tone = "bad" if concerns[0].level == "problem" else "warning"
         word = "Needs attention" if status.state == "running" else status.summary
-        more = f", and {len(concerns) - 1:,} more" if concerns[1:] else ""
-        return Verdict(tone, "Stale" if reading.stale else word, heading(concerns[0]) + more)
+        text = f"{len(concerns):,} things need attention" if concerns[1:] else heading(concerns[0])
+        return Verdict(tone, "Stale" if reading.stale else word, text)
     if reading.stale:
         return Verdict("unknown", "Stale", "The present state is not known")
     if status.state != "running":
@@ -74,9 +74,13 @@ def verdict(figures: Figures) -> Verdict:
 
 
 def heading(concern: Concern) -> str:
-    if concern.key is None:
-        return concern.title
-    return f"Key {name(concern.key)}: {concern.title[:1].lower()}{concern.title[1:]}"
+    return ("" if concern.key is None else f"Key {name(concern.key)}: ") + title(concern)
+
+
+def title(concern: Concern) -> str:
+    """To follow its key, if it has one."""
+    text = concern.title
+    return text if concern.key is None else text[:1].lower() + text[1:]
 
 
 def since(concern: Concern) -> str:
@@ -190,29 +194,28 @@ def saving_verdict(result: Result) -> Verdict | None:
 
 def _saving(result: Result, currency: str | None) -> Figure:
     if result.saved is None:
-        return Figure(UNKNOWN, "unknown")
-    money = partial(amount, currency=currency)
+        return Figure(UNKNOWN, ["unknown"])
+    money, (own, baseline) = partial(amount, currency=currency), result.cost
+    notes = [] if own is None else [f"cost {money(own)}, baseline {money(baseline)}"]
     if result.share is None or currency:
-        value, notes = money(result.saved), [_interval(result.saved_interval, money)]
-        notes[:0] = [percent(result.share)] * (result.share is not None)
+        value, interval = money(result.saved), _interval(result.saved_interval, money)
+        if result.share is not None:
+            notes = [f"{percent(result.share)} of {money(baseline)}"]
     else:
-        value, notes = percent(result.share), [_interval(result.share_interval, percent)]
-    if result.cost.own is not None:
-        notes.append(f"cost {money(result.cost.own)}, baseline {money(result.cost.baseline)}")
-    return Figure(value, "; ".join(filter(None, notes)), saving_verdict(result))
+        value, interval = percent(result.share), _interval(result.share_interval, percent)
+    return Figure(value, notes + [interval] * bool(interval), saving_verdict(result))
 
 
 def _rate(rate: Pair) -> Figure:
-    return Figure(
-        percent(rate.own), "unknown" if rate.own is None else f"baseline {percent(rate.baseline)}"
-    )
+    note = "unknown" if rate.own is None else f"baseline {percent(rate.baseline)}"
+    return Figure(percent(rate.own), [note])
 
 
 def _interval(interval: Interval | None, text: Callable[[float], str]) -> str:
     if interval is None:
         return ""
     low, high = interval
-    return "exact" if low == high else f"95%: {text(low)} to {text(high)}"
+    return "exact" if low == high else f"95% interval: {text(low)} to {text(high)}"
 
 
 def baseline_name(figures: Figures) -> str:
@@ -234,20 +237,30 @@ def go_live(figures: Figures) -> Verdict | None:
     rival, (own, baseline) = baseline_name(figures), result.cost
     size = money(abs(result.saved))
     size += "" if result.share is None else f" ({percent(abs(result.share))})"
-    text = (
-        f"The learner would have cost {size} {'more' if result.saved < 0 else 'less'} than {rival}"
-    )
-    text += "." if own is None else f": {money(own)} against {money(baseline)}."
+    side = "more" if result.saved < 0 else "less"
+    costs = "" if own is None else f": {money(own)} against {money(baseline)}"
+    text = f"The learner would have cost {size} {side} than {rival}{costs}."
+    return found._replace(text=text)
+
+
+def go_live_facts(figures: Figures) -> list[tuple[str, str]]:
+    result, money = figures.lifetime, partial(amount, currency=figures.currency)
+
+    def against(rate: Pair) -> str:
+        if rate.own is None:
+            return "unknown"
+        return f"{percent(rate.own)}, against the baseline's {percent(rate.baseline)}"
+
+    found = [
+        ("Labels in shadow mode", count(result.labels)),
+        ("False-positive rate", against(result.false_positive_rate)),
+        ("Recall", against(result.recall)),
+    ]
     if interval := _interval(result.saved_interval, money):
-        text += f" The saving is {money(result.saved)} ({interval})."
-    labels = counted(result.labels, "label")
-    return found._replace(text=f"{text} That is on {labels} of decisions made in shadow mode.")
-
-
-def gaining_and_losing(figures: Figures) -> str | None:
-    if not (keys := figures.gaining_and_losing):
-        return None
-    return f"It would have gained on {counted(keys[0], 'key')}, and lost on {count(keys[1])}."
+        found.insert(0, ("Saving", f"{money(result.saved)} ({interval})"))
+    if keys := figures.gaining_and_losing:
+        found.append(("Keys", f"it gains on {count(keys[0])}, and loses on {count(keys[1])}"))
+    return found
 
 
 def facts(figures: Figures) -> list[tuple[str, str]]:
@@ -303,10 +316,9 @@ def key_columns(figures: Figures) -> dict[str, str]:
     return {
         "decisions": "Decisions",
         "blocked": blocked_title(figures),
-        "labels": "Labels",
         "cost": "Cost",
         "saving": "Saving",
-        "fpr": "False positives",
+        "fpr": "False-positive rate",
         "recall": "Recall",
     }
 
@@ -315,13 +327,11 @@ def key_cells(row: KeyRow, currency: str | None) -> list[tuple[str, str]]:
     """Under `key_columns`, each recent figure and the lifetime's."""
 
     def cells(result: Result) -> list[str]:
-        share = "" if result.share is None else f" ({percent(result.share)})"
         return [
             count(result.decisions),
             percent(result.blocked.own),
-            count(result.labels),
             amount(result.cost.own, currency),
-            amount(result.saved, currency) + share,
+            amount(result.saved, currency),
             percent(result.false_positive_rate.own),
             percent(result.recall.own),
         ]
