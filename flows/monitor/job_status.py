@@ -15,8 +15,17 @@ from flows.text import count, percent, span
 from learners.engine.counts import LABEL_FATES, job_counts
 from producers.messages.times import LATEST, duration
 
-State = Literal["running", "behind", "starting", "partly silent", "silent", "stopped"]
-Doubt = Literal["unknown", "no checkpoint", "another job"]
+State = Literal[
+    "running",
+    "behind",
+    "starting",
+    "partly silent",
+    "silent",
+    "stopped",
+    "no checkpoint",
+    "another job",
+    "unknown",
+]
 
 UNUSED_SHARE, MOST_BEHIND, OLDEST_CHECKPOINT = 0.1, duration("1m"), duration("15m")
 """As in docker/prometheus/alerts.yml."""
@@ -32,6 +41,10 @@ _SLACK = duration("5s")
 _STALE = duration("10s")
 _LONGEST_START = duration("2m")
 _NAMED_PARTITIONS = 10
+_FROM_THE_FUTURE = Concern(
+    "The job's clock is ahead",
+    "Only its next report can show that it is alive. Set its clock and the monitor's.",
+)
 
 
 class _Heard(NamedTuple):
@@ -47,7 +60,7 @@ class _Heard(NamedTuple):
 class Status:
     """The job at one moment. Only the state `running` is good."""
 
-    state: State | Doubt
+    state: State
     summary: str
     """The state in a few words."""
     concerns: list[Concern] = field(default_factory=list)
@@ -123,10 +136,9 @@ class JobWatch:
             why = f"no progress for {self._settings.topics.events}, so the job may be down"
             return _one("no checkpoint", self._wrong_group("No checkpoint found", why))
         found = [*self._silence(alive), *_behind(alive)]
-        state, summary = (found[0][0], found[0][1].title) if found else ("running", "Running")
-        if not found and not all(one.is_dated for one in heard.values()):
+        if not all(one.is_dated for one in heard.values()):
             found.append(("unknown", _FROM_THE_FUTURE))
-            state, summary = "unknown", "The job's state is unknown"
+        state, summary = (found[0][0], found[0][1].title) if found else ("running", "Running")
         concerns = [*(one for _, one in found), *_unsaved(alive), *_unused(alive)]
         return Status(state, summary, concerns, progress, list(alive.values()))
 
@@ -165,7 +177,7 @@ class JobWatch:
             level="problem",
         )
 
-    def _silence(self, alive: dict[int, Progress]) -> Iterator[tuple[State | Doubt, Concern]]:
+    def _silence(self, alive: dict[int, Progress]) -> Iterator[tuple[State, Concern]]:
         if not (missing := [number for number in range(self._partitions) if number not in alive]):
             return
         quiet = [self._heard[number] for number in missing if number in self._heard]
@@ -178,8 +190,11 @@ class JobWatch:
             )
             yield "starting", Concern("The job is starting", detail, since=since)
         elif alive:
-            title = f"{len(missing):,} of {self._partitions:,} partitions do not report"
-            detail = f"Read the log of the process that has {_listed(missing)}."
+            title = "Some partitions do not report"
+            detail = (
+                f"That is {count(len(missing))} of {count(self._partitions)}. Read the log of the "
+                f"process that has {_listed(missing)}."
+            )
             yield "partly silent", Concern(title, detail, since=since, level="problem")
         elif all(one.progress.phase == "stopped" for one in quiet):
             detail = "It stopped cleanly. No event is decided until it is started again."
@@ -192,12 +207,6 @@ class JobWatch:
             yield "silent", Concern("The job seems stopped", detail, since=since, level="problem")
 
 
-_FROM_THE_FUTURE = Concern(
-    "The job's clock is ahead of the monitor's",
-    "Only its next report can show that it is alive. Set both machines' clocks.",
-)
-
-
 def mode_of(shadow: bool, frozen: bool) -> str:
     return " and ".join(["shadow"] * shadow + ["frozen"] * frozen) or "live"
 
@@ -206,7 +215,7 @@ def _sent(progress: Progress) -> int:
     return progress.time if progress.sent is None else progress.sent
 
 
-def _one(state: Doubt, concern: Concern) -> Status:
+def _one(state: State, concern: Concern) -> Status:
     return Status(state, concern.title, [concern])
 
 
@@ -216,7 +225,7 @@ def _listed(partitions: Sequence[int]) -> str:
     return f"partition{'s' * (len(partitions) > 1)} {named}" + f" and {more:,} more" * (more > 0)
 
 
-def _behind(alive: dict[int, Progress]) -> Iterator[tuple[State | Doubt, Concern]]:
+def _behind(alive: dict[int, Progress]) -> Iterator[tuple[State, Concern]]:
     if slow := {number: one for number, one in alive.items() if one.behind > MOST_BEHIND}:
         events = sum(one.event_lag for one in slow.values())
         detail = (
@@ -246,6 +255,7 @@ def _unused(alive: dict[int, Progress]) -> Iterator[Concern]:
     if unused >= _LEAST_UNUSED and unused > UNUSED_SHARE * read:
         why = (f"{count(counts[fate])} {how}" for fate, how in UNUSED_FATES.items() if counts[fate])
         yield Concern(
-            f"{percent(unused / read)} of labels go unused",
-            f"Of {count(read)} in the last hour, {', '.join(why)}. Run `boltzflow check`.",
+            "Labels go unused",
+            f"That is {percent(unused / read)} of {count(read)} in the last hour: "
+            f"{', '.join(why)}. Run `boltzflow check`.",
         )

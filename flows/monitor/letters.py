@@ -75,9 +75,9 @@ class Letters:
             wave = self._wave
             latest = f" The latest is {wave.kind}: {wave.reason.rstrip('.')}." if wave else ""
             yield Concern(
-                f"{percent(dead / (dead + decided))} of events become dead letters",
-                f"That is {count(dead)} of {count(dead + decided)} in the last ten minutes."
-                f"{latest} Fix the cause, then run `boltzflow resend`.",
+                "Events become dead letters",
+                f"That is {percent(dead / (dead + decided))} of {count(dead + decided)} in the "
+                f"last ten minutes.{latest} Fix the cause, then run `boltzflow resend`.",
                 since=wave.first if wave else None,
                 level="problem" if dead > decided else "warning",
             )

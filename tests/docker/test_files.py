@@ -81,3 +81,31 @@ def test_the_dashboards_queries_are_promql(queries, tmp_path):
     rules = [{"record": "query", "expr": re.sub(r"\$__\w+", "5m", each)} for each in queries]
     (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "all", "rules": rules}]}))
     promtool("check", "rules", "--lint=none", tmp_path / "rules.yml")
+
+
+@pytest.mark.parametrize(
+    ("gauge", "savings"),
+    [
+        ("frozen", [0.5, None]),
+        ("shadow", [None, -0.25]),
+        ("chargebacks", [None, None]),
+        ("labels_withheld", [None, None]),
+        ("outcomes_uncompared", [None, None]),
+    ],
+)
+def test_the_dashboard_shows_only_a_saving_that_is_known(queries, tmp_path, gauge, savings):
+    series = dict.fromkeys(["shadow", "chargebacks", "labels_withheld"], "0x9")
+    series |= {"cost": "0+2x9", "baseline_cost": "0+4x9", gauge: "0 0 1x7"}
+    series |= {"proposed_cost": "0+5x9", "proposed_baseline_cost": "0+4x9"}
+    inputs = [{"series": f'boltzflow_{name}{{job="j"}}', "values": series[name]} for name in series]
+    checks = [
+        {
+            "expr": query.replace("$job", "j").replace("$__range", "9m"),
+            "eval_time": "9m",
+            "exp_samples": [] if saving is None else [{"labels": "{}", "value": saving}],
+        }
+        for query, saving in zip(queries, savings, strict=False)
+    ]
+    case = {"interval": "1m", "input_series": inputs, "promql_expr_test": checks}
+    (tmp_path / "test.yml").write_text(json.dumps({"tests": [case]}))
+    promtool("test", "rules", tmp_path / "test.yml")

@@ -52,7 +52,7 @@ def test_only_a_running_job_has_no_concern(partitions, after, state):
 
 def test_it_says_since_when_and_which_partitions():
     (concern,) = status_of(progress(NOON - HOUR), progress(), progress(NOON - 2 * HOUR)).concerns
-    assert (concern.title, concern.since) == ("2 of 3 partitions do not report", NOON - HOUR)
+    assert (concern.title, concern.since) == ("Some partitions do not report", NOON - HOUR)
     assert "partitions 0, 2" in concern.detail
 
 
@@ -110,21 +110,21 @@ def test_the_mode_and_the_baseline_are_the_latest_reported():
 
 
 @pytest.mark.parametrize(
-    ("recent", "title"),
+    ("recent", "share"),
     [
-        ({"labels_matched": 80, "labels_expired": 20}, "20.0% of labels go unused"),
+        ({"labels_matched": 80, "labels_expired": 20}, "20.0% of 200"),
         ({"labels_matched": 90, "labels_expired": 10}, None),
         ({"labels_unmatched": 2}, None),
         ({"labels_broadcast": 100, "labels_broadcast_matched": 50, "labels_matched": 50}, None),
         (
             {"labels_broadcast": 100, "labels_broadcast_matched": 25, "labels_matched": 25},
-            "50.0% of labels go unused",
+            "50.0% of 100",
         ),
     ],
 )
-def test_unused_labels_go_by_recent_counts(recent, title):
+def test_unused_labels_go_by_recent_counts(recent, share):
     one = progress(counts={"labels_unmatched": 10**6}, recent_labels=recent)
-    assert [each.title for each in status_of(one, one).concerns] == [title] * bool(title)
+    assert [share in each.detail for each in status_of(one, one).concerns] == [True] * bool(share)
 
 
 def test_a_job_that_reports_but_saves_nothing():
