@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from flows.backtest.blanks import Blanks
 from flows.backtest.set_aside import SetAside
 from flows.backtest.suspect_blocks import SuspectBlocks
+from flows.settings.roles import Roles
 from flows.settings.tree import Settings
+from flows.settings.vocabulary import Vocabulary
 from learners.arrays import Floats
 from learners.costs import CostModel
 from learners.engine.config import EngineConfig
@@ -56,12 +58,13 @@ class BacktestRecord:
     table: str
     synthetic: bool
     """The table says that it was generated."""
+    has_times: bool
     models: tuple[str, ...]
-    labels: tuple[str, ...]
-    actions: tuple[str, ...]
+    vocabulary: Vocabulary
     settings: Settings
     engine: EngineConfig
     label_delay: str | None
+    missing_labels: float
     learners: list[LearnerRecord]
     """The first is the one that the backtest is about. The paper's learner is always among them
     where it can run."""
@@ -75,6 +78,22 @@ class BacktestRecord:
     learned: dict[str, Any] | None = None
     """From `LearnedCollector.finish`."""
     suspect_blocks: SuspectBlocks | None = None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.vocabulary.labels
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        return self.vocabulary.actions
+
+    @property
+    def roles(self) -> Roles:
+        return self.vocabulary.roles
+
+    @property
+    def currency(self) -> str | None:
+        return self.settings.costs.currency
 
     @property
     def costs(self) -> CostModel:

@@ -95,19 +95,19 @@ def run_backtest(
         shutil.rmtree(out / BACKTEST_STATE, ignore_errors=True)
         runs[0].state.path.rename(out / BACKTEST_STATE)
         decisions = (staging / "decisions").replace(out / "decisions.parquet")
-    vocabulary = setups[0].vocabulary
     return BacktestRecord(
         decisions,
         table.path.name,
         table.synthetic,
+        table.has_times,
         scorer.names
         if scorer
         else tuple(f"score {n + 1}" for n in range(setups[0].problem.models)),
-        vocabulary.labels,
-        vocabulary.actions,
+        setups[0].vocabulary,
         settings,
         setups[0].engine,
         label_delay,
+        missing_labels,
         records,
         replay.set_aside,
         replay.named_baselines,

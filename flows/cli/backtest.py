@@ -7,7 +7,6 @@ from typer import Option
 
 from flows.cli import options
 from flows.cli.console import err, progress_bar, say
-from flows.cli.console import out as terminal
 from flows.settings.loading import flag_settings, load_settings
 from flows.text import printable
 
@@ -33,6 +32,9 @@ def backtest(
     score_range: options.ScoreRange = None,
     fp_cost: options.FalsePositiveCost = None,
     fn_cost: options.FalseNegativeCost = None,
+    currency: options.Currency = None,
+    harmless: options.Harmless = None,
+    flagging: options.Flagging = None,
     feedback: options.FeedbackKind = None,
     audit: options.Audit = None,
     mature_after: options.MatureAfter = None,
@@ -55,11 +57,15 @@ def backtest(
     from flows.backtest.swaps import parse_swap
     from flows.report.evaluation import evaluate
     from flows.report.page import write_results
+    from flows.report.terminal import terminal_lines
 
     flags = flag_settings(
         models=models,
         fp_cost=fp_cost,
         fn_cost=fn_cost,
+        currency=currency,
+        harmless=harmless,
+        flagging=flagging,
         feedback=feedback,
         audit=audit,
         mature_after=mature_after,
@@ -88,14 +94,4 @@ def backtest(
     facts = write_results(evaluation := evaluate(record), out)
     for warning in facts["warnings"]:
         err.print(f"warning: {printable(warning)}")
-    say(facts["headline"])
-    for part in filter(None, (facts["chargeback"], facts["retraining"])):
-        say(part["sentence"])
-    rows = {facts["baseline"]["name"]: facts["proposed_baseline"] or facts["baseline"]}
-    rows |= facts["learners"] | ({facts["learner"]: facts["proposed"]} if facts["proposed"] else {})
-    width = max(17, *map(len, rows))
-    for name, figures in rows.items():
-        if figures["cost"] is not None and not evaluation.is_censored:
-            ratio = "" if figures["cost_ratio"] is None else f"  ratio {figures['cost_ratio']:.3f}"
-            terminal.print(f"  {name:<{width}} cost per event {figures['cost']:.5f}{ratio}")
-    terminal.print(f"The report is {out / 'report.html'}")
+    say(*terminal_lines(evaluation, facts), f"The report is {out / 'report.html'}")

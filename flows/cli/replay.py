@@ -9,9 +9,9 @@ from typer import Option
 from flows.cli import options
 from flows.cli.console import err, out, progress_bar, say
 from flows.errors import JobError
-from flows.report.plurals import counted
 from flows.settings.loading import flag_settings, load_settings
 from flows.settings.tree import Settings
+from flows.text import counted
 
 if TYPE_CHECKING:
     from flows.settings.vocabulary import Vocabulary

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from flows.backtest.suspect_blocks import LEAST_BLOCKS
-from flows.report.plurals import counted
 from flows.settings.vocabulary import Vocabulary
-from flows.text import printable
+from flows.text import counted, printable
 from producers.tables.reader import Table
 
 _SOURCES_SHOWN = 3

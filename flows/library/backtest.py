@@ -46,16 +46,16 @@ class BacktestResult:
     @cached_property
     def report(self) -> str:
         """The content of report.html."""
-        return report(self._evaluation)
+        return report(self._evaluation, self.summary)
 
     def __repr__(self) -> str:
-        return f"<BacktestResult: {self.summary['headline']}>"
+        return f"<BacktestResult: {self.summary['verdict']['title']}. {self.summary['headline']}>"
 
     def _repr_html_(self) -> str:
         # In a frame, or the report's styles would change the whole notebook.
         return (
-            f'<iframe srcdoc="{escape(self.report)}" title="Backtest report" sandbox '
-            'style="width: 100%; height: 800px; border: 0"></iframe>'
+            f'<iframe srcdoc="{escape(self.report)}" title="Backtest report" '
+            'sandbox="allow-scripts" style="width: 100%; height: 800px; border: 0"></iframe>'
         )
 
 

@@ -1,179 +1,160 @@
-"""The report's charts. Call them inside `chart_style()`."""
+"""The report's charts."""
 
-from itertools import cycle
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import to_rgb
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+from markupsafe import Markup
 
+from flows import text
 from flows.backtest.record import LearnerRecord
 from flows.backtest.setups import REFERENCE, WITHOUT_RETRAINING
-from flows.rendering import (
-    ACCENT,
-    BASELINE,
-    INK,
-    MUTED,
-    PALETTE,
-    WIDTH,
-    chart_dates,
-    new_figure,
-    use_dates,
-)
+from flows.pages import charts, markup
+from flows.pages.axes import PERCENT, Axis
+from flows.pages.charts import Bar, Limit, Line, Mark, bar_chart, line_chart, share_chart
 from flows.report.evaluation import Evaluation, Policy
 from flows.report.models import model_bands
-from flows.weight_charts import model_chart, weight_chart
-from learners.arrays import Floats
+from learners.arrays import Floats, Ints
 
 _WINDOWS_PER_STREAM = 25
-_MOST_EXPERTS = 16
-_VISIBLE_WEIGHT = 0.05
 _MOST_MARKED_PERIODS = 24
 _LEAST_IN_A_BIN = 20
-_LEGEND_CHARACTERS = 100
-_OTHERS = "#ccd2d9"
-
-
-def colour(evaluation: Evaluation, policy: Policy) -> str:
-    if policy is evaluation.main:
-        return ACCENT
-    if policy.kind in ("static", "hindsight"):
-        return (
-            BASELINE if policy is evaluation.static else MUTED if policy.kind == "static" else INK
-        )
-    place = [other is policy for other in evaluation.policies].index(True)
-    return PALETTE[2:][(place - 1) % len(PALETTE[2:])]
+_MOST_BARS = 5
+_DOMINANT_WEIGHT = 0.95
 
 
 def title(evaluation: Evaluation, policy: Policy) -> str:
-    name = f"{policy.name} (the paper’s learner)" if policy.name == REFERENCE else policy.name
-    name = f"{evaluation.main.name}, without retraining" if name == WITHOUT_RETRAINING else name
-    proposes = evaluation.record.engine.guards.shadow and policy is not evaluation.main
-    return name + ", as proposed" * (proposes and policy.kind == "learner")
+    name = policy.name
+    if name == WITHOUT_RETRAINING:
+        name = f"{evaluation.main.name}, without retraining"
+    elif name == REFERENCE and policy is not evaluation.main:
+        name += " (the paper’s learner)"
+    proposes = evaluation.record.engine.guards.shadow and policy.kind == "learner"
+    return name + ", as proposed" * proposes
 
 
-def window_bins(evaluation: Evaluation) -> int:
-    return max(1, len(evaluation.bin_events) // _WINDOWS_PER_STREAM)
+def style(evaluation: Evaluation, policy: Policy) -> str:
+    if policy.kind != "learner":
+        return charts.BASELINE if policy is evaluation.static else charts.REFERENCE
+    place = [one.name for one in evaluation.policies].index(policy.name)
+    return charts.OTHERS[(place - 1) % len(charts.OTHERS)] if place else charts.MAIN
 
 
-def rolling_cost(evaluation: Evaluation) -> Figure:
-    figure = new_figure(height=3.6)
-    axes = figure.subplots()
-    window = np.ones(window_bins(evaluation))
+def total_saving(evaluation: Evaluation, policies: Sequence[Policy]) -> Markup:
+    return _over_time(
+        evaluation,
+        f"Saved so far against {evaluation.baseline.in_text}",
+        evaluation.bin_times,
+        _lines(
+            evaluation, policies, lambda one: (evaluation.static.bin_costs - one.bin_costs).cumsum()
+        ),
+        y_axis=Axis("amount", low=0, high=0, currency=evaluation.record.currency),
+        show_last=True,
+    )
+
+
+def rolling_cost(evaluation: Evaluation) -> Markup:
+    window = np.ones(max(1, len(evaluation.bin_events) // _WINDOWS_PER_STREAM))
     events = np.convolve(evaluation.bin_events, window, "valid")
-    times = chart_dates(evaluation.bin_times[len(window) - 1 :])
-    for policy in evaluation.policies:
-        costs = np.convolve(policy.bin_costs, window, "valid") / events
-        axes.plot(times, costs, **_line(evaluation, policy))
-    axes.set_ylabel("Cost per event", labelpad=10)
-    if not evaluation.survey.has_gains:
-        axes.set_ylim(bottom=0)
-    _finish(figure, axes)
-    return figure
+    sides = evaluation.main, evaluation.static
+    about = f"mean of the last {text.counted(events[0], 'labelled event')}"
+    return _over_time(
+        evaluation,
+        "Cost per event",
+        evaluation.bin_times[len(window) - 1 :],
+        _lines(evaluation, sides, lambda one: np.convolve(one.bin_costs, window, "valid") / events),
+        y_axis=Axis("amount", about, low=0, currency=evaluation.record.currency),
+    )
 
 
-def total_saving(evaluation: Evaluation) -> Figure:
-    figure = new_figure(height=2.7)
-    axes = figure.subplots()
-    for policy in evaluation.policies:
-        saved = np.cumsum(evaluation.baseline_of(policy).bin_costs - policy.bin_costs)
-        axes.plot(chart_dates(evaluation.bin_times), saved, **_line(evaluation, policy))
-    axes.set_ylabel("Cost saved so far", labelpad=10)
-    axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
-    _finish(figure, axes)
-    return figure
+def error_rate(evaluation: Evaluation, *, recall: bool) -> Markup:
+    periods, ceiling = evaluation.periods, evaluation.record.engine.guards.max_fpr
+    sides, few = (evaluation.main, evaluation.static), len(periods.starts) <= _MOST_MARKED_PERIODS
+    lines = _lines(evaluation, sides, lambda one: evaluation.period_rates(one)[:, int(recall)])
+    return _over_time(
+        evaluation,
+        "Recall" if recall else "False-positive rate",
+        periods.starts.clip(evaluation.timeline.first),
+        [line._replace(dots=few) for line in lines],
+        y_axis=PERCENT._replace(
+            title=f"per {evaluation.timeline.period(periods)}", high=1 if recall else None
+        ),
+        limits=[Limit("limit", ceiling)] if ceiling and not recall else [],
+    )
 
 
-def error_rates(evaluation: Evaluation) -> Figure:
-    figure = new_figure(height=3.0)
-    panels = figure.subplots(1, 2)
-    starts = chart_dates(evaluation.periods.starts)
-    few = len(starts) <= _MOST_MARKED_PERIODS
-    marks: dict[str, Any] = {"marker": "o", "markersize": 3 if few else 1, "clip_on": False}
-    for column, heading in enumerate(("False-positive rate", "Recall")):
-        axes = panels[column]
-        for policy in evaluation.policies:
-            if policy.kind != "hindsight":
-                line = _line(evaluation, policy) | marks
-                axes.plot(starts, evaluation.period_rates(policy)[:, column], **line)
-        axes.set_title(heading)
-        axes.set_ylim(0, 1 if column else None)
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-    _finish(figure, *panels)
-    return figure
+def largest_keys(evaluation: Evaluation) -> Markup:
+    """On one scale, so that a small loss looks small."""
+    saved, names = evaluation.keys.saved(censored=evaluation.is_censored), evaluation.keys.names
+    gains, losses = (np.argsort(-sign * saved, kind="stable")[:_MOST_BARS] for sign in (1, -1))
+    bars = [
+        Bar(markup.name(names[slot]), saved[slot], text.signed(evaluation.amount(saved[slot])))
+        for slot in (*gains[saved[gains] > 0], *losses[saved[losses] < 0])
+    ]
+    return bar_chart("The largest gains, then the largest losses", bars) if bars else Markup()
 
 
-def reliability(calibration: dict[str, Any]) -> Figure:
+def reliability(calibration: dict[str, Any]) -> Markup:
     """From the summary's `calibration`."""
-    figure = new_figure(height=3.2)
-    axes = figure.subplots()
-    top = 0.01
-    for name, label, hue in (("score", "models’ mean score", BASELINE), ("risk", "risk", ACCENT)):
+    lines, top = [], 0.01
+    for name, label, look in (
+        ("risk", "risk", charts.MAIN),
+        ("score", "models’ mean score", charts.BASELINE),
+    ):
         bins = [one for one in calibration[name]["bins"] if one["events"] >= _LEAST_IN_A_BIN]
         predicted, observed = ([one[axis] for one in bins] for axis in ("predicted", "observed"))
-        axes.plot(predicted, observed, "o-", color=hue, markersize=4, clip_on=False, label=label)
-        top = min(1.0, max([top, *(1.1 * value for value in predicted + observed)]))
-    dashed = (0, (3, 2))
-    axes.plot([0, top], [0, top], color=MUTED, linewidth=1, linestyle=dashed, label="calibrated")
-    axes.set(xlim=(0, top), ylim=(0, top), xlabel="Predicted chance of a positive")
-    axes.set_ylabel("Share that was positive", labelpad=10)
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(PercentFormatter(1))
-    figure.legend(loc="outside upper left", ncols=3, columnspacing=1.6)
-    return figure
+        lines.append(Line(label, observed, look, x=predicted, dots=True))
+        top = max([top, *predicted])
+    return line_chart(
+        "Share that was positive",
+        [0, top],
+        [*lines, Line("calibrated", [0, top], charts.REFERENCE)],
+        x_axis=PERCENT._replace(title="Predicted chance of a positive"),
+        y_axis=PERCENT,
+    )
 
 
-def expert_weights(learner: LearnerRecord) -> Figure:
-    weights = np.array(learner.weights)
-    bands = {learner.experts[expert]: weights[:, expert] for expert in _leading_experts(weights)}
-    colours = _expert_colours(list(bands))
-    if rest := len(learner.experts) - len(bands):
-        others = f"{rest:,} more"
-        bands[others], colours[others] = weights.sum(axis=1) - sum(bands.values()), _OTHERS
-    times, ordered = np.array(learner.weight_times), {name: bands[name] for name in colours}
-    return weight_chart(times, ordered, [*colours.values()], (WIDTH, 3.2))
+def model_weights(evaluation: Evaluation) -> Markup:
+    learner = evaluation.record.learners[0]
+    return _shares(evaluation, "Which models held the weight", learner, model_bands(learner))
 
 
-def model_weights(learner: LearnerRecord) -> Figure:
-    return model_chart(np.array(learner.weight_times), model_bands(learner), (WIDTH, 2.8))
+def expert_weights(evaluation: Evaluation) -> list[Markup]:
+    """For each learner, but for a further one with a dominant expert."""
+    drawn = []
+    for place, learner in enumerate(evaluation.record.learners):
+        if len(set(learner.weight_times)) < 2 or learner.name == WITHOUT_RETRAINING:
+            continue
+        weights = np.array(learner.weights)
+        if weights.mean(axis=0).max() < (_DOMINANT_WEIGHT if place else 1):
+            heading = f"Which experts of {learner.name} held the weight"
+            bands = dict(zip(learner.experts, weights.T, strict=True))
+            drawn.append(_shares(evaluation, heading, learner, bands))
+    return drawn
 
 
-def _leading_experts(weights: Floats) -> list[int]:
-    """Heaviest first, without those whose bands would be too thin to see."""
-    order = np.argsort(-weights.mean(axis=0), kind="stable")[:_MOST_EXPERTS].tolist()
-    return [expert for expert in order if weights[:, expert].max() >= _VISIBLE_WEIGHT]
+def _lines(
+    evaluation: Evaluation, policies: Sequence[Policy], values: Callable[[Policy], Floats]
+) -> list[Line]:
+    return [Line(title(evaluation, one), values(one), style(evaluation, one)) for one in policies]
 
 
-def _expert_colours(names: list[str]) -> dict[str, Any]:
-    """A hue for each family, such as `leaves-…`, and a paler shade for each further expert."""
-    families: dict[str, list[str]] = {}
-    for name in names:
-        families.setdefault(name.partition("-")[0], []).append(name)
-    hues, colours = cycle([ACCENT, *PALETTE[2:]]), {}
-    for family, experts in families.items():
-        hue = np.array(to_rgb(BASELINE if family == "threshold" else next(hues)))
-        for place, name in enumerate(experts):
-            colours[name] = hue + (1 - hue) * (0.15 + 0.75 * place / len(experts))
-    return colours
+def _over_time(
+    evaluation: Evaluation, heading: str, times: Ints, lines: Sequence[Line], **options: Any
+) -> Markup:
+    timeline = evaluation.timeline
+    swaps = [
+        Mark("Models swapped", float(timeline.places(one.time)))
+        for one in evaluation.record.learners[0].arrivals
+        if one.folder and one.time is not None
+    ]
+    places = timeline.places(times)
+    return line_chart(heading, places, lines, x_axis=timeline.axis, marks=swaps, **options)
 
 
-def _line(evaluation: Evaluation, policy: Policy) -> dict[str, Any]:
-    main = policy is evaluation.main
-    return {
-        "label": title(evaluation, policy),
-        "color": colour(evaluation, policy),
-        "linewidth": 2.0 if main else 1.4 if policy.kind == "static" else 1.0,
-        "linestyle": (0, (3, 2)) if policy.kind == "hindsight" else "-",
-        "alpha": 0.7 if policy.kind == "learner" and not main else 1.0,
-        "zorder": 4 if main else 3 if policy.kind == "static" else 2,
-    }
-
-
-def _finish(figure: Figure, *panels: Axes) -> None:
-    for axes in panels:
-        use_dates(axes)
-    handles, names = panels[0].get_legend_handles_labels()
-    columns = 4 if sum(sorted(map(len, names))[-4:]) <= _LEGEND_CHARACTERS else 3
-    figure.legend(handles, names, loc="outside upper left", ncols=columns, columnspacing=1.6)
+def _shares(
+    evaluation: Evaluation, heading: str, learner: LearnerRecord, bands: dict[str, Floats]
+) -> Markup:
+    named = {text.name(name): band for name, band in bands.items() if band.any()}
+    places = evaluation.timeline.places(learner.weight_times)
+    return share_chart(heading, places, named, x_axis=evaluation.timeline.axis)

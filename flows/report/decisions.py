@@ -12,7 +12,6 @@ from flows.backtest.columns import mean_beliefs
 from flows.backtest.prices import action_prices
 from flows.backtest.record import BacktestRecord
 from learners.arrays import Bools, Floats, Ints
-from learners.costs import risk_of
 
 _BATCH_ROWS = 32_768
 _FOR_PRICES = "label", "action", "amounts", "loss"
@@ -31,7 +30,11 @@ class Decisions:
     @property
     def has_own_prices(self) -> bool:
         """Whether a mistake's cost can differ from event to event."""
-        return bool(self.record.costs.fields) or "loss" in self.batch.schema.names
+        return bool(self.record.costs.fields) or self.has_losses
+
+    @property
+    def has_losses(self) -> bool:
+        return "loss" in self.batch.schema.names
 
     def where(self, rows: Bools) -> "Decisions":
         return self if rows.all() else Decisions(self.record, self.batch.filter(rows))
@@ -69,7 +72,7 @@ class Decisions:
 
     def mean_scores(self) -> Floats:
         """The models' mean chance that the event is not negative."""
-        return risk_of(self.beliefs())
+        return self.record.costs.risk(self.beliefs())
 
     def matrices(self) -> Floats:
         """As `CostModel.matrices`."""
@@ -77,7 +80,7 @@ class Decisions:
 
     def prices(self) -> Floats:
         """[event, action], under its label and with its real loss. NaN without a label."""
-        losses = self.numbers("loss") if "loss" in self.batch.schema.names else None
+        losses = self.numbers("loss") if self.has_losses else None
         taken = self.actions("action")
         return action_prices(self.record.engine, self.labels(), taken, self._amounts(), losses)
 

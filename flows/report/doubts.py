@@ -4,9 +4,7 @@ from typing import NamedTuple
 
 from flows.report.evaluation import Evaluation, Policy
 from flows.report.outliers import Outliers
-from flows.report.plurals import counted
-from flows.text import report_amount, report_percent
-from learners.costs import NEGATIVE
+from flows.text import counted, percent
 
 _IDS_SHOWN = 3
 
@@ -34,7 +32,7 @@ def of_blocks(evaluation: Evaluation) -> Doubt | None:
     )
     advice = "leave the labels of all blocked rows blank"
     # Otherwise a blank row is in no figure, which hides what allowing it would cost.
-    if record.engine.ledger.assumed_label != NEGATIVE:
+    if record.engine.ledger.assumed_label != record.costs.harmless:
         advice += ", and use --feedback chargeback with --mature-after"
     return Doubt(
         f"{fact}, as if a block that could get no chargeback had been labelled negative",
@@ -51,11 +49,11 @@ def of_outliers(evaluation: Evaluation, policy: Policy) -> Doubt | None:
     subject = f"one event, {names}, makes" if one else f"{len(found.events)} events, {names}, make"
     share, whole = found.share_of_saving, "the cost"
     if share is not None:
-        saves = policy.total < evaluation.baseline_of(policy).total
+        saves = policy.total < evaluation.static.total
         whole = "the saving" if saves else "the added cost"
-    fact = f"{subject} up {report_percent(share or found.share_of_cost)} of {whole}"
-    size = report_amount(found.events[-1].size)
-    opening = "In this table" if policy is evaluation.featured else f"For {policy.name}"
+    fact = f"{subject} up {percent(share or found.share_of_cost)} of {whole}"
+    size = evaluation.amount(found.events[-1].size)
+    opening = "In this table" if policy is evaluation.main else f"For {policy.name}"
     return Doubt(
         fact,
         f"{opening}, {fact}, at {size if one else f'{size} or more each'}, so no interval "

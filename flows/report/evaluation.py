@@ -11,18 +11,22 @@ from flows.backtest.record import BacktestRecord
 from flows.report.baseline import baseline_rule
 from flows.report.chargeback import ChargebackEstimate, ChargebackTally
 from flows.report.decisions import Decisions, read_decisions
+from flows.report.guard_tallies import GuardTally
+from flows.report.keys import KeyTally
 from flows.report.outliers import Outliers, OutlierTally
 from flows.report.periods import periods_between
 from flows.report.selective import SelectiveTally
 from flows.report.survey import Survey
+from flows.report.timeline import Timeline
 from flows.report.unknown import SavingRange, UnknownTally
-from flows.saving import Saving, saving
+from flows.saving import Interval, Saving, saving, too_few_labels
+from flows.text import amount
 from learners.arrays import Floats, Ints
 
 BINS = 1200
 
-PolicyKind = Literal["learner", "shadow", "static", "hindsight"]
-"""A "static" policy is the baseline, whatever its rule."""
+PolicyKind = Literal["learner", "static", "hindsight", "taken"]
+"""A "static" policy is the baseline, whatever its rule. "taken" is what shadow mode did."""
 
 
 @dataclass
@@ -41,6 +45,7 @@ class Policy:
     """By label: how often it took an action of least cost."""
     flagged: Ints
     """flagged[period, positive]: how many negatives and positives it flagged."""
+    guards: GuardTally
     unknown: UnknownTally = field(default_factory=UnknownTally)
     largest: OutlierTally = field(default_factory=OutlierTally)
 
@@ -53,6 +58,7 @@ class Evaluation:
     """Every policy's costs and error rates over a backtest. `evaluate` fills it in.
 
     Totals are kept by calendar period, and by bin: equal numbers of consecutive labelled events.
+    In shadow mode, a learner's policy is that of its proposals.
     """
 
     def __init__(self, record: BacktestRecord) -> None:
@@ -60,12 +66,12 @@ class Evaluation:
         self.survey = survey = Survey(record)
         self.best_threshold = survey.search.best() if survey.search and survey.labelled else None
         self.periods = periods_between(survey.first_time, survey.last_time)
+        self.timeline = Timeline(survey.first_time, survey.last_time, record.has_times)
         self.period_labels = np.zeros((len(self.periods.starts), 2), np.int64)
-        """period_labels[period, positive]."""
+        """period_labels[period, positive]. Zero unless it is plain what a false positive is."""
         self.bin_events = np.zeros(min(BINS, survey.labelled))
         self.bin_times = np.full(len(self.bin_events), survey.first_time)
-        self.keys: dict[str, Floats] = {}
-        """Each key's labelled events, their cost and the baseline's."""
+        self.keys = KeyTally()
         self.decided_by = Counter[str]()
         self.selective = None
         if record.feedback == "selective":
@@ -73,15 +79,12 @@ class Evaluation:
         self._chargeback = ChargebackTally() if record.feedback == "chargeback" else None
         self.policies = [self._policy(one.name, "learner", one.column) for one in record.learners]
         """The learners in the record's order, then the rest."""
-        self.main = self.featured = self.policies[0]
-        """In shadow mode the actions taken are the baseline's, so the proposals are featured."""
-        if record.engine.guards.shadow:
-            self.featured = self._add_policy(f"{self.main.name}, as proposed", "shadow", "proposed")
+        self.main = self.policies[0]
         self.acting = self.static = self._add_policy(self.baseline.name, "static", "baseline")
-        """The baseline of the actions taken, and of all else. Only shadow mode parts them."""
-        if survey.baselines_differ:
-            name = f"{self.baseline.name}, under all guards"
-            self.static = self._add_policy(name, "static", "proposed_baseline")
+        """Shadow mode parts them: it acts as the baseline does without a capacity or a ceiling."""
+        if record.engine.guards.shadow:
+            self.main.column, self.static.column = "proposed", "proposed_baseline"
+            self.acting = self._add_policy("actions taken", "taken", "action")
         if self.best_threshold is not None:
             name = "best threshold in hindsight" + " (unguarded)" * self.baseline.guarded
             self._add_policy(name, "hindsight", "scores")
@@ -89,33 +92,70 @@ class Evaluation:
     def add(self, decisions: Decisions) -> None:
         """Add the next batch, in time order."""
         actions = {policy.column: self._actions(policy, decisions) for policy in self.policies}
+        slots, theirs = self.keys.slots(decisions.batch["key"]), actions[self.static.column]
+        self.keys.add(slots, events=1)
         for policy in self.policies:
             policy.taken += np.bincount(actions[policy.column], minlength=len(policy.taken))
+        for side in (self.main, self.static):
+            side.guards.add(decisions, slots, actions[side.column])
         for entry in decisions.batch["decided_by"].drop_null().value_counts().to_pylist():
             self.decided_by[entry["values"]] += entry["counts"]
         if (unknown := decisions.marks("unreported") & ~decisions.left_out()).any():
             matrices = decisions.where(unknown).matrices()
             for policy in self.policies:
-                sides = (actions[one.column][unknown] for one in (policy, self.baseline_of(policy)))
-                policy.unknown.add(matrices, *sides)
+                ends = policy.unknown.add(
+                    matrices, actions[policy.column][unknown], theirs[unknown]
+                )
+                if policy is self.main:
+                    self.keys.add(slots[unknown], least_on_unknown=ends[0], most_on_unknown=ends[1])
         if (known := decisions.compared()).any():
-            self._add_labelled(
-                decisions.where(known), {name: own[known] for name, own in actions.items()}
-            )
+            actions = {name: own[known] for name, own in actions.items()}
+            self._add_labelled(decisions.where(known), slots[known], actions)
 
-    def baseline_of(self, policy: Policy) -> Policy:
-        return self.acting if policy is self.main or policy is self.acting else self.static
+    def amount(self, cost: float | None, /) -> str:
+        return amount(cost, self.record.currency)
+
+    @property
+    def has_few_labels(self) -> bool:
+        return too_few_labels(self.survey.by_label.tolist())
+
+    @property
+    def has_rates(self) -> bool:
+        """Whether false positives and catches can be counted."""
+        return self.record.roles.is_plain and not self.is_censored
+
+    @property
+    def saved(self) -> Interval:
+        """The least and the most that the main policy saved, whatever the unknown labels are."""
+        if self.is_censored and (found := self.saving_range(self.main)):
+            return found.total
+        return (self.static.total - self.main.total,) * 2
+
+    @property
+    def margin(self) -> float | None:
+        """How far chance could have moved `saved`, with 95% confidence."""
+        found = self.labelled_saving(self.main)
+        if not found or not found.per_event_interval:
+            return None
+        return (found.per_event_interval[1] - found.per_event) * self.survey.labelled
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether the sign of `saved` is beyond chance."""
+        (low, high), margin = self.saved, self.margin
+        return margin is not None and (low > margin or high < -margin)
 
     @cached_property
     def is_censored(self) -> bool:
         """Whether so many labels are unknown that the labelled events' figures could mislead."""
-        saved = self.static.total - self.featured.total
-        return self.featured.unknown.matters(saved, self.static.total)
+        saved = self.static.total - self.main.total
+        return self.main.unknown.matters(saved, self.static.total)
 
     @cached_property
     def shown(self) -> list[Policy]:
         """No threshold is the best on a history that hides the labels above one."""
-        return [one for one in self.policies if one.kind != "hindsight" or not self.is_censored]
+        hidden = ("taken", "hindsight") if self.is_censored else ("taken",)
+        return [one for one in self.policies if one.kind not in hidden]
 
     @cached_property
     def chargeback(self) -> ChargebackEstimate | None:
@@ -124,13 +164,13 @@ class Evaluation:
         if not self._chargeback or lacks_labels:
             return None
         live = self._chargeback.estimate(as_share=not self.survey.has_gains)
-        if live.estimated_saving and self.outliers(self.featured):
+        if live.estimated_saving and self.outliers(self.main):
             return replace(live, estimated_saving=live.estimated_saving.without_intervals())
         return live
 
     def outliers(self, policy: Policy) -> Outliers | None:
         """None for a baseline, which has no saving."""
-        return None if policy.kind == "static" else policy.largest.outliers()
+        return None if policy.kind in ("static", "taken") else policy.largest.outliers()
 
     def is_in_doubt(self, policy: Policy) -> bool:
         """Whether the table has a fault that no interval allows for."""
@@ -163,12 +203,12 @@ class Evaluation:
     def labelled_saving(self, policy: Policy) -> Saving | None:
         if not self.survey.labelled:
             return None
-        baseline, as_share = self.baseline_of(policy).bin_costs, not self.survey.has_gains
+        baseline, as_share = self.static.bin_costs, not self.survey.has_gains
         found = saving(policy.bin_costs, baseline, self.bin_events, as_share=as_share)
         return found.without_intervals() if self.is_in_doubt(policy) else found
 
     def saving_range(self, policy: Policy) -> SavingRange | None:
-        whole = self.baseline_of(policy).total
+        whole = self.static.total
         share_of = None if self.survey.has_gains else whole
         return policy.unknown.range(self.survey.labelled, whole - policy.total, share_of)
 
@@ -188,8 +228,8 @@ class Evaluation:
         labels, actions = self.record.costs.matrix.shape
         shapes = actions, (labels, actions), labels, self.period_labels.shape
         taken, outcomes, hits, flagged = (np.zeros(shape, np.int64) for shape in shapes)
-        costs = np.zeros_like(self.bin_events)
-        return Policy(name, kind, column, costs, taken, outcomes, hits, flagged)
+        costs, guards = np.zeros_like(self.bin_events), GuardTally(self.record)
+        return Policy(name, kind, column, costs, taken, outcomes, hits, flagged, guards)
 
     def _add_policy(self, name: str, kind: PolicyKind, column: str) -> Policy:
         self.policies.append(self._policy(name, kind, column))
@@ -200,43 +240,55 @@ class Evaluation:
             return self.survey.search.actions(decisions.mean_scores(), self.best_threshold)
         return decisions.actions(policy.column)
 
-    def _add_labelled(self, labelled: Decisions, actions: dict[str, Ints]) -> None:
+    def _add_labelled(self, labelled: Decisions, slots: Ints, actions: dict[str, Ints]) -> None:
         labels, times, prices = labelled.labels(), labelled.times(), labelled.prices()
         each, least = np.arange(len(labels)), prices.min(axis=1)
         bins = (int(self.bin_events.sum()) + each) * len(self.bin_events) // self.survey.labelled
-        cells = (self.periods.of(times), np.minimum(labels, 1))
         np.add.at(self.bin_events, bins, 1)
         np.maximum.at(self.bin_times, bins, times)
-        np.add.at(self.period_labels, cells, 1)
         costs = {column: prices[each, taken] for column, taken in actions.items()}
         for policy in self.policies:
             taken, paid = actions[policy.column], costs[policy.column]
             np.add.at(policy.bin_costs, bins, paid)
             np.add.at(policy.outcomes, (labels, taken), 1)
-            np.add.at(policy.flagged, cells, self.record.costs.flags[taken])
             policy.hits += np.bincount(labels[paid == least], minlength=len(policy.hits))
             if labelled.has_own_prices:
-                policy.largest.add(labelled, paid, costs[self.baseline_of(policy).column])
-        ours, theirs = self.featured.column, self.static.column
-        self._add_keys(labelled, costs[ours], costs[theirs])
+                policy.largest.add(labelled, paid, costs[self.static.column])
+        ours, theirs = self.main.column, self.static.column
+        self.keys.add(slots, labelled=1, total_cost=costs[ours], total_baseline_cost=costs[theirs])
+        if self.record.roles.is_plain:
+            self._add_mistakes(labelled, slots, actions)
         if self.selective:
             self.selective.allow_for(labelled.matrices(), prices)
-            self.selective.add(labelled, costs[self.main.column], costs[self.acting.column])
+            self.selective.add(labelled, costs[ours], costs[theirs])
         if self._chargeback:
             self._chargeback.add(labelled, prices, actions[ours], actions[theirs])
 
-    def _add_keys(self, labelled: Decisions, costs: Floats, static: Floats) -> None:
-        encoded = labelled.batch["key"].dictionary_encode()
-        codes = np.asarray(encoded.indices, np.int64)
-        totals = np.column_stack([np.bincount(codes, weights) for weights in (None, costs, static)])
-        for key, row in zip(encoded.dictionary.to_pylist(), totals, strict=True):
-            self.keys[key] = self.keys.get(key, 0) + row
+    def _add_mistakes(self, labelled: Decisions, slots: Ints, actions: dict[str, Ints]) -> None:
+        roles = self.record.roles
+        positive = labelled.labels() != roles.harmless
+        cells = self.periods.of(labelled.times()), 1 * positive
+        flags = np.isin(range(len(self.record.actions)), roles.flagging)
+        np.add.at(self.period_labels, cells, 1)
+        for policy in self.policies:
+            np.add.at(policy.flagged, cells, flags[actions[policy.column]])
+        ours, theirs = (flags[actions[side.column]] for side in (self.main, self.static))
+        self.keys.add(
+            slots,
+            negatives=~positive,
+            false_positives=ours & ~positive,
+            baseline_false_positives=theirs & ~positive,
+            positives=positive,
+            true_positives=ours & positive,
+            baseline_true_positives=theirs & positive,
+        )
 
 
 def evaluate(record: BacktestRecord) -> Evaluation:
     evaluation = Evaluation(record)
     columns = ["id", "time", "key", "decided_by", "unreported", "immature"]
     columns += [one.column for one in evaluation.policies]
+    columns += ["scores"] * bool(evaluation.main.guards.bounds)
     columns += SelectiveTally.COLUMNS if evaluation.selective else ()
     columns += ChargebackTally.COLUMNS if record.feedback == "chargeback" else ()
     for decisions in read_decisions(record, columns):

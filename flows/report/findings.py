@@ -15,9 +15,8 @@ from flows.losses import (
 )
 from flows.report import doubts
 from flows.report.evaluation import Evaluation
-from flows.report.plurals import counted
 from flows.report.straw_man import straw_man
-from flows.text import report_percent
+from flows.text import counted, percent
 
 _COVERAGE_GAP = 0.2
 _LEAST_EVENTS_FOR_COVERAGE = 100
@@ -48,7 +47,7 @@ def warnings(evaluation: Evaluation) -> list[str]:
         found.insert(0, misordered)
     if record.synthetic:
         found.append("The table is synthetic: these figures say nothing about real data.")
-    if survey.given_labels and not survey.late_labels:
+    if _labels_come_at_once(evaluation):
         found.append(
             "Every label came at its event's own time, which flatters any learner. "
             "Give a label_time column or --label-delay."
@@ -63,16 +62,41 @@ def warnings(evaluation: Evaluation) -> list[str]:
             "Label coverage depends on the action and no audit is on: live, the mistakes among "
             "unlabelled events stay unseen and the true cost cannot be estimated. Try --audit 0.02."
         )
-    elif not record.blanks and (gap := _coverage_gap(evaluation)):
+    elif gap := _coverage_gap(evaluation):
         found.append(gap)
     found += [*_blank_rows(evaluation), *_young_rows(evaluation), *_comparison(evaluation)]
     return found + record.warnings + _losses(record)
 
 
+def flatteries(evaluation: Evaluation) -> list[str]:
+    """Those of the warnings that could be all there is to a saving, each as a clause."""
+    record, survey = evaluation.record, evaluation.survey
+    found = {
+        "the classes look out of order": survey.class_order.warning(record.settings.models),
+        "your threshold acts by the order of labels and actions, and not by their names": (
+            evaluation.baseline.rule == "threshold"
+            and record.roles.indices not in (None, record.costs.roles)
+        ),
+        "the table is synthetic": record.synthetic,
+        "every label came at once, which flatters any learner": _labels_come_at_once(evaluation),
+        "which events have a label depends on the action": _coverage_gap(evaluation),
+        "the newest events show only their positives": _has_young_labels(evaluation),
+    }
+    return [clause for clause, holds in found.items() if holds]
+
+
+def _labels_come_at_once(evaluation: Evaluation) -> bool:
+    return bool(evaluation.survey.given_labels and not evaluation.survey.late_labels)
+
+
+def _has_young_labels(evaluation: Evaluation) -> bool:
+    return evaluation.survey.young_labelled > _YOUNG_SHARE * evaluation.survey.positives
+
+
 def _outliers(evaluation: Evaluation) -> doubts.Doubt | None:
     """Those of the headline, or else of the first policy that has any."""
-    policies = evaluation.featured, *evaluation.shown
-    return next(filter(None, (doubts.of_outliers(evaluation, one) for one in policies)), None)
+    found = (doubts.of_outliers(evaluation, one) for one in evaluation.shown)
+    return next(filter(None, found), None)
 
 
 def _blank_rows(evaluation: Evaluation) -> Iterator[str]:
@@ -123,7 +147,7 @@ def _young_rows(evaluation: Evaluation) -> Iterator[str]:
             "comparison: among those younger than --mature-after "
             f"({settings.feedback.mature_after}), only the positives show."
         )
-    elif survey.young_labelled > _YOUNG_SHARE * survey.positives:
+    elif _has_young_labels(evaluation):
         young = counted(survey.young_labelled, "labelled event is", "labelled events are")
         yield (
             f"{young} younger than ledger.assume_after. Such events count, as in the job, while "
@@ -174,11 +198,11 @@ def _coverage_gap(evaluation: Evaluation) -> str | None:
         )
         if taken >= _LEAST_EVENTS_FOR_COVERAGE
     )
-    if not coverage or coverage[-1][0] - coverage[0][0] < _COVERAGE_GAP:
+    if evaluation.record.blanks or not coverage or coverage[-1][0] - coverage[0][0] < _COVERAGE_GAP:
         return None
     (low, rare), (high, common) = coverage[0], coverage[-1]
     return (
-        f"Label coverage depends on the action: the table labels {report_percent(high)} of the "
-        f"events that {evaluation.baseline.in_text} gives {common}, but {report_percent(low)} of "
+        f"Label coverage depends on the action: the table labels {percent(high)} of the "
+        f"events that {evaluation.baseline.in_text} gives {common}, but {percent(low)} of "
         f"those it gives {rare}. Costs on the labelled events may not hold for the rest."
     )

@@ -5,27 +5,23 @@ from collections.abc import Callable
 from flows.backtest.suspect_blocks import LEAST_BLOCKS
 from flows.report import doubts
 from flows.report.evaluation import Evaluation
-from flows.report.plurals import counted
 from flows.report.straw_man import straw_man
 from flows.report.unknown import SavingRange
-from flows.saving import Interval, Saving
-from flows.text import report_amount, report_percent
+from flows.saving import FEWEST_LABELS, Interval, Saving
+from flows.text import counted, percent
 
 
 def headline(evaluation: Evaluation) -> list[str]:
     """A sentence on the saving, and those without which it would mislead."""
-    survey, found = evaluation.survey, evaluation.saving_range(evaluation.featured)
-    saving = evaluation.labelled_saving(evaluation.featured)
-    if saving is None:
-        why = "none is mature yet, so" if survey.left_out == survey.events else "with no labels,"
-        return [
-            f"boltzflow decided {_events(evaluation, survey.events)}; {why} the cost is unknown."
-        ]
+    survey, found = evaluation.survey, evaluation.saving_range(evaluation.main)
+    saving = evaluation.labelled_saving(evaluation.main)
+    if saving is None or survey.labelled < FEWEST_LABELS:
+        return [_too_few(evaluation)]
     if found and evaluation.is_censored:
-        sentences = _of_range(evaluation, found, saving)
+        sentences = _of_range(evaluation, found)
     else:
         sentences = _of_saving(evaluation, saving)
-    if doubt := doubts.of_outliers(evaluation, evaluation.featured):
+    if doubt := doubts.of_outliers(evaluation, evaluation.main):
         sentences[0] = f"{sentences[0].removesuffix('.')}, but {doubt.caveat}."
         sentences += _without_outliers(evaluation)
     if doubt := doubts.of_blocks(evaluation):
@@ -33,11 +29,11 @@ def headline(evaluation: Evaluation) -> list[str]:
             f"The saving cannot be trusted: {doubt.caveat}.",
             f"If the labels are right all the same, then o{sentences[0][1:]}",
         ]
+    if evaluation.has_few_labels:
+        sentences.insert(0, _too_few(evaluation))
     if evaluation.baseline.guarded:
         sentences.append("The same guards apply to both.")
-    if survey.positives == survey.labelled < survey.events:
-        sentences.append("But only positives have a label, so no false alarm is counted.")
-    elif hidden := _hidden_blocks(evaluation):
+    if hidden := hidden_blocks(evaluation):
         sentences.append(
             f"But that leaves out {counted(hidden, 'event')} without a label that "
             f"{evaluation.baseline.in_text} blocks, and boltzflow may allow."
@@ -55,13 +51,31 @@ def live_estimate(evaluation: Evaluation) -> str | None:
         return None
     if (saving := live.estimated_saving) is None:
         return f"A live job's saving cannot be known: {live.reason}."
-    size, interval, show, unit = _measure(saving)
+    size, interval, show, unit = _measure(evaluation, saving)
     if size == 0 and interval in (None, (0, 0)):
         return "A live job would have seen no difference."
     ends = ""
     if interval and interval[0] < interval[1]:
         ends = f" (95% interval: {_between(interval, show)})"
     return f"A live job would have estimated {_signed(size, show)}{unit}{ends}."
+
+
+def _too_few(evaluation: Evaluation) -> str:
+    survey, record = evaluation.survey, evaluation.record
+    events, commonest = _events(evaluation, survey.events), int(survey.by_label.argmax())
+    if not survey.labelled:
+        state = "is mature yet" if survey.left_out == survey.events else "has a label"
+        why = f"of {events}, none {state}, so the cost is unknown"
+    elif survey.labelled < FEWEST_LABELS:
+        why = f"{counted(survey.labelled, 'label')} for {events}, where it takes {FEWEST_LABELS}"
+    else:
+        others = survey.labelled - survey.by_label[commonest]
+        why = f"all{f' but {others}' if others else ''} of the {survey.labelled:,} labels are "
+        why += record.labels[commonest]
+        if len(record.labels) == 2 and record.roles.is_plain and not others:
+            mistake = "miss" if commonest == record.roles.harmless else "false alarm"
+            why += f", so no {mistake} is counted"
+    return f"Too few labels to judge: {why}."
 
 
 def _of_saving(evaluation: Evaluation, saving: Saving) -> list[str]:
@@ -72,21 +86,25 @@ def _of_saving(evaluation: Evaluation, saving: Saving) -> list[str]:
     )
     if saving.per_event == 0:
         return [f"{opening} the same as {theirs}."]
-    size, interval, show, unit = _measure(saving)
-    verdict = f"{opening} {_signed(size, show)}{unit} than {theirs}"
-    if interval is None:
-        return [f"{verdict}{_unsure(evaluation)}."]
-    if interval[0] <= 0 <= interval[1]:
-        return [f"{verdict}, a difference that could be chance."]
-    return [f"{verdict}.", f"With 95% confidence, that is {_between(interval, show)}{unit}."]
+    size, interval, show, unit = _measure(evaluation, saving)
+    saved = _signed(size, show) + unit
+    if evaluation.record.currency or evaluation.record.costs.fields or survey.has_losses:
+        share = "" if saving.share is None else f" ({percent(abs(saving.share))})"
+        saved = _signed(evaluation.saved[0], lambda total: evaluation.amount(total) + share)
+    verdict = f"{opening} {saved} than {theirs}{_unsure(evaluation)}."
+    if not evaluation.is_sure or not saving.per_event_interval:
+        return [verdict]
+    if not interval:
+        interval, show, unit = saving.per_event_interval, evaluation.amount, " per event"
+    return [verdict, f"With 95% confidence, that is {_between(interval, show)}{unit}."]
 
 
-def _of_range(evaluation: Evaluation, found: SavingRange, labelled: Saving) -> list[str]:
+def _of_range(evaluation: Evaluation, found: SavingRange) -> list[str]:
     survey, theirs = evaluation.survey, evaluation.baseline.decisions
     events = _events(evaluation, survey.labelled + found.events, "mature " * bool(survey.left_out))
-    ends = _between(found.per_event, report_amount) + " per event"
+    ends = _between(found.per_event, evaluation.amount) + " per event"
     if found.share:
-        ends = _between(found.share, report_percent)
+        ends = _between(found.share, percent)
     differing = f"{found.differing:,}" if found.differing else "none"
     cause = (
         f"The table cannot tell the labels of {found.events:,} events, and the two differ on "
@@ -104,28 +122,23 @@ def _of_range(evaluation: Evaluation, found: SavingRange, labelled: Saving) -> l
     opening = f"On {events}, {_ours(evaluation)} would have cost"
     if found.total == (0, 0):
         return [f"{opening} the same as {theirs}."]
-    verdict, interval = f"{opening} {ends} than {theirs}", labelled.per_event_interval
-    if interval is None:
-        verdict += _unsure(evaluation)
-    elif min(map(abs, found.total)) <= (interval[1] - labelled.per_event) * survey.labelled:
-        verdict += ", a difference that could be chance"
-    return [f"{verdict}.", f"{cause}."]
+    return [f"{opening} {ends} than {theirs}{_unsure(evaluation)}.", f"{cause}."]
 
 
 def _without_outliers(evaluation: Evaluation) -> list[str]:
-    found = evaluation.outliers(evaluation.featured)
+    found = evaluation.outliers(evaluation.main)
     if not found or evaluation.is_censored:
         return []
-    ours = evaluation.featured.total - sum(one.cost for one in found.events)
+    ours = evaluation.main.total - sum(one.cost for one in found.events)
     theirs = evaluation.static.total - sum(one.baseline_cost for one in found.events)
     events = evaluation.survey.labelled - len(found.events)
-    rest = f"{_signed((theirs - ours) / events, report_amount)} per event"
+    rest = f"{_signed((theirs - ours) / events, evaluation.amount)} per event"
     if (ratio := evaluation.ratio(ours, theirs)) is not None:
-        rest = _signed(1 - ratio, report_percent)
+        rest = _signed(1 - ratio, percent)
     return [f"On the other events, that is {rest}."]
 
 
-def _hidden_blocks(evaluation: Evaluation) -> int:
+def hidden_blocks(evaluation: Evaluation) -> int:
     """The baseline's blocks without a label, if it is mostly blocks that no figure counts."""
     baseline, flags = evaluation.acting, evaluation.record.costs.flags
     labelled, taken = baseline.outcomes.sum(axis=0)[flags].sum(), baseline.taken[flags].sum()
@@ -139,21 +152,25 @@ def _ours(evaluation: Evaluation) -> str:
 
 
 def _unsure(evaluation: Evaluation) -> str:
-    """Why there is no interval, unless a doubt says so."""
-    if evaluation.is_in_doubt(evaluation.featured):
+    """Why the sign is not sure, unless a doubt says so."""
+    if evaluation.is_sure or evaluation.is_in_doubt(evaluation.main):
         return ""
-    return ", but there is too little evidence to be sure of it"
+    if evaluation.margin is None:
+        return ", but there is too little evidence to be sure of it"
+    return ", a difference that could be chance"
 
 
 def _events(evaluation: Evaluation, number: int, kind: str = "") -> str:
     return counted(number, f"{kind}{'synthetic ' * evaluation.record.synthetic}event")
 
 
-def _measure(saving: Saving) -> tuple[float, Interval | None, Callable[[float], str], str]:
+def _measure(
+    evaluation: Evaluation, saving: Saving
+) -> tuple[float, Interval | None, Callable[[float], str], str]:
     """As a share, where there is one."""
     if saving.share is None:
-        return saving.per_event, saving.per_event_interval, report_amount, " per event"
-    return saving.share, saving.share_interval, report_percent, ""
+        return saving.per_event, saving.per_event_interval, evaluation.amount, " per event"
+    return saving.share, saving.share_interval, percent, ""
 
 
 def _signed(saved: float, show: Callable[[float], str]) -> str:

@@ -7,9 +7,9 @@ import numpy as np
 
 from flows.backtest.record import LearnerRecord
 from flows.backtest.setups import WITHOUT_RETRAINING
-from flows.report.evaluation import Evaluation
-from flows.text import report_percent
-from flows.weight_charts import CHALLENGERS
+from flows.report.evaluation import Evaluation, Policy
+from flows.saving import saving
+from flows.text import CHALLENGERS, counted, percent
 from learners.arrays import Floats
 from producers.messages.times import iso_time
 
@@ -54,17 +54,14 @@ def retraining(evaluation: Evaluation) -> dict[str, Any] | None:
     without = next((one for one in evaluation.policies if one.name == WITHOUT_RETRAINING), None)
     if not without:
         return None
-    costs = evaluation.cost(evaluation.featured), evaluation.cost(without)
-    ratio = None if evaluation.is_censored else evaluation.ratio(*costs)
+    costs = evaluation.cost(evaluation.main), evaluation.cost(without)
+    ratio = evaluation.ratio(*costs)
     count = sum(one.folder is None for one in learner.arrivals)
     sentence = "Too few labels were mature to train a challenger, so retraining changed nothing."
     if count:
-        verdict = "The labels cannot tell what that saved."
-        if ratio is not None:
-            side = "lower" if ratio <= 1 else "higher"
-            verdict = f"The cost was {report_percent(abs(1 - ratio))} {side} than without them."
+        verdict = _verdict(evaluation, without, ratio)
         each = f"each joined {settings.delay} after its last label"
-        sentence = f"Retraining made {count:,} challenger{'s' * (count > 1)}; {each}. {verdict}"
+        sentence = f"Retraining made {counted(count, 'challenger')}; {each}. {verdict}"
     return {
         "challengers": count,
         "delay": settings.delay,
@@ -73,3 +70,16 @@ def retraining(evaluation: Evaluation) -> dict[str, Any] | None:
         "cost_ratio": ratio,
         "sentence": sentence,
     }
+
+
+def _verdict(evaluation: Evaluation, without: Policy, ratio: float | None) -> str:
+    if evaluation.is_censored or evaluation.has_few_labels:
+        return "The labels cannot tell what that saved."
+    found = saving(evaluation.main.bin_costs, without.bin_costs, evaluation.bin_events)
+    size = evaluation.amount(abs(without.total - evaluation.main.total))
+    low, high = found.per_event_interval or (0, 0)
+    return (
+        f"The cost was {size if ratio is None else percent(abs(1 - ratio))} "
+        f"{'lower' if found.per_event >= 0 else 'higher'} than without them"
+        f"{', a difference that could be chance' * (low <= 0 <= high)}."
+    )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from flows.report.evaluation import Evaluation
-from flows.text import report_amount, report_percent
+from flows.text import percent
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,14 @@ def straw_man(evaluation: Evaluation) -> StrawManFinding | None:
         cost = static - found.saved / survey.labelled
         # What rounding leaves of a cost of zero would make a ratio in the trillions.
         cost *= abs(cost) > 1e-9 * abs(static)
-        ours = evaluation.featured.total / survey.labelled
+        ours = evaluation.main.total / survey.labelled
         ratio = evaluation.ratio(ours, cost)
         name = f"{'an unguarded' if evaluation.baseline.guarded else 'a'} plain cut at {cut:g}"
         caveat = (
             f"But that threshold is a straw man: boltzflow would have cost "
-            f"{_against(ours, cost, ratio)} {name}."
+            f"{_against(evaluation, ours, cost, ratio)} {name}."
         )
-        better = _against(cost, static, evaluation.ratio(cost, static))
+        better = _against(evaluation, cost, static, evaluation.ratio(cost, static))
         faults.append(f"{name}, chosen in hindsight, costs {better} it does")
     if not faults:
         return None
@@ -52,10 +52,10 @@ def straw_man(evaluation: Evaluation) -> StrawManFinding | None:
     return StrawManFinding(found.miscalibrated, cut, cost, ratio, caveat, warning)
 
 
-def _against(cost: float, other: float, ratio: float | None) -> str:
+def _against(evaluation: Evaluation, cost: float, other: float, ratio: float | None) -> str:
     direction = "less" if cost < other else "more"
     if ratio is None:
-        return f"{report_amount(abs(cost - other))} {direction} per event than"
+        return f"{evaluation.amount(abs(cost - other))} {direction} per event than"
     if ratio >= 2:
         return f"{ratio:,.1f} times as much as"
-    return f"{report_percent(abs(ratio - 1))} {direction} than"
+    return f"{percent(abs(ratio - 1))} {direction} than"

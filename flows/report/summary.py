@@ -8,11 +8,14 @@ import msgspec
 from flows.backtest.blanks import Blanks
 from flows.backtest.record import BacktestRecord
 from flows.backtest.suspect_blocks import SuspectBlocks
+from flows.report.conditions import changed_settings
 from flows.report.evaluation import Evaluation, Policy
 from flows.report.findings import warnings
-from flows.report.headline import headline, live_estimate
+from flows.report.headline import live_estimate
+from flows.report.limits import limits
 from flows.report.models import lineup, retraining
 from flows.report.straw_man import straw_man
+from flows.report.verdict import verdict
 from flows.settings.formulas import formulas_of
 from producers.messages.times import iso_time
 
@@ -28,10 +31,14 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         hindsight = figures(evaluation, evaluation.shown[-1])
         hindsight["threshold"] = record.settings.models.as_score(evaluation.best_threshold)
     rule, feedback = asdict(evaluation.baseline), record.settings.feedback
-    shadow = evaluation.featured is not evaluation.main
+    shadow, answer = record.engine.guards.shadow, verdict(evaluation)
+    baseline = figures(evaluation, evaluation.static)
+    counts = evaluation.keys.counts(censored=evaluation.is_censored)
     content = {
         "version": VERSION,
-        "headline": " ".join(headline(evaluation)),
+        "verdict": answer,
+        "headline": " ".join(answer.sentences),
+        "limits": [asdict(one) | {"sentence": one.sentence} for one in limits(evaluation)],
         "warnings": warnings(evaluation),
         "events": survey.events,
         "labelled": survey.labelled,
@@ -43,7 +50,7 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         "set_aside": record.set_aside,
         "learner": evaluation.main.name,
         "cost": main["cost"],
-        "baseline_cost": evaluation.cost(evaluation.acting),
+        "baseline_cost": baseline["cost"],
         "cost_ratio": main["cost_ratio"],
         "saving": main["saving"],
         "saving_range": main["saving_range"],
@@ -56,6 +63,7 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         "calibration": _calibration(evaluation),
         "table": record.table,
         "synthetic": record.synthetic,
+        "has_dates": evaluation.timeline.has_dates,
         "first_time": iso_time(survey.first_time),
         "last_time": iso_time(survey.last_time),
         "models": record.models,
@@ -64,9 +72,9 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         "retraining": retraining(evaluation),
         "labels": record.labels,
         "actions": record.actions,
-        "named": {
-            role: getattr(record.settings.decisions, role) for role in ("harmless", "flagging")
-        },
+        "roles": _roles(record),
+        "named": {"harmless": record.vocabulary.harmless, "flagging": record.vocabulary.flagging},
+        "currency": record.currency,
         "costs": formulas_of(record.costs),
         "score_range": record.settings.models.score_range,
         "feedback": record.feedback,
@@ -74,14 +82,16 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         "mature_after": feedback.mature_after if record.feedback == "chargeback" else None,
         "holdout": feedback.holdout,
         "label_delay": record.label_delay,
+        "missing_labels": record.missing_labels,
+        "settings": changed_settings(record.settings),
         "decided_by": dict(evaluation.decided_by.most_common()),
-        "baseline": figures(evaluation, evaluation.acting)
-        | rule
-        | {"name": evaluation.baseline.name},
+        "baseline": baseline | rule | {"name": evaluation.baseline.name},
         "best_threshold": hindsight,
-        "proposed": figures(evaluation, evaluation.featured) if shadow else None,
-        "proposed_baseline": figures(evaluation, evaluation.static) if shadow else None,
+        "proposed": main if shadow else None,
+        "proposed_baseline": baseline if shadow else None,
+        "taken": figures(evaluation, evaluation.acting) if shadow else None,
         "learners": _learners(evaluation),
+        "key_counts": asdict(counts) | {"sentence": counts.sentence},
         "keys": _keys(evaluation),
         "learned": record.learned,
     }
@@ -94,13 +104,23 @@ def figures(evaluation: Evaluation, policy: Policy) -> dict[str, Any]:
     false_positive_rate, recall = evaluation.rates(policy)
     return {
         "cost": cost,
-        "cost_ratio": evaluation.ratio(cost, evaluation.cost(evaluation.baseline_of(policy))),
+        "cost_ratio": evaluation.ratio(cost, evaluation.cost(evaluation.static)),
         "saving": evaluation.saving(policy),
         "saving_range": evaluation.saving_range(policy),
         "outliers": evaluation.outliers(policy),
         "false_positive_rate": false_positive_rate,
         "recall": recall,
         "actions": dict(zip(evaluation.record.actions, policy.taken, strict=True)),
+    }
+
+
+def _roles(record: BacktestRecord) -> dict[str, Any]:
+    roles = record.roles
+    return {
+        "harmless": None if roles.harmless is None else record.labels[roles.harmless],
+        "flagging": [record.actions[action] for action in roles.flagging],
+        "reviews": [record.actions[action] for action in roles.reviews],
+        "advice": roles.advice,
     }
 
 
@@ -146,13 +166,22 @@ def _learners(evaluation: Evaluation) -> dict[str, Any]:
 
 
 def _keys(evaluation: Evaluation) -> dict[str, Any]:
-    busiest_first = sorted(evaluation.keys.items(), key=lambda item: (-item[1][0], item[0]))
+    """Those with a label, the busiest first."""
+    keys = evaluation.keys
+    sums = [keys[name] for name in ("labelled", "total_cost", "total_baseline_cost", "events")]
+    sums.append(keys.saved(censored=evaluation.is_censored))
+    rows = zip(keys.names, *(column.tolist() for column in sums), strict=True)
     return {
         key: {
+            "events": int(events),
             "labelled": int(labelled),
             "cost": cost / labelled,
             "baseline_cost": baseline / labelled,
             "cost_ratio": evaluation.ratio(cost, baseline),
+            "saved": saved,
         }
-        for key, (labelled, cost, baseline) in busiest_first
+        for key, labelled, cost, baseline, events, saved in sorted(
+            rows, key=lambda row: (-row[1], row[0])
+        )
+        if labelled
     }

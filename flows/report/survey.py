@@ -8,13 +8,10 @@ from flows.class_order import ClassOrder
 from flows.report.calibration import CalibrationTally
 from flows.report.decisions import Decisions, read_decisions
 from flows.report.hindsight import ThresholdSearch
-from learners.costs import ALLOW, NEGATIVE, cheapest_actions, risk_of
+from learners.costs import cheapest_actions
 from producers.messages.times import LATEST
 
-_COLUMNS = (
-    *("time", "label_time", "scores", "risk", "baseline", "proposed_baseline"),
-    *("assumed", "unreported", "immature"),
-)
+_COLUMNS = "time", "label_time", "scores", "risk", "assumed", "unreported", "immature"
 
 
 class Survey:
@@ -26,16 +23,17 @@ class Survey:
         """Rows whose truth the table cannot tell, and young ones without and with a price."""
         self.given_labels = self.late_labels = 0
         self.first_label_time, self.first_time, self.last_time = LATEST, 0, 0
-        self.baselines_differ = False
-        """In shadow mode: the proposals' baseline is under guards that the actions' is not."""
+        self.total_delay, self.has_losses = 0.0, False
+        self.by_label = np.zeros(len(record.labels), np.int64)
         self.has_gains = record.costs.can_be_negative
         self.calibrations = {"risk": CalibrationTally(), "score": CalibrationTally()}
         self.check, self.static_cost = BaselineCheck(), 0.0
         """With the total cost of the static threshold, without guards, on the checked events."""
-        self.class_order = ClassOrder(record.labels)
+        self.class_order = ClassOrder(record.labels, record.costs.harmless)
         self.search = None
         if record.costs.matrix.shape == (2, 2):
-            self.search = ThresholdSearch(record.costs.matrix, record.engine.baseline_threshold)
+            harmless_first = record.costs.matrix[[record.costs.harmless, 1 - record.costs.harmless]]
+            self.search = ThresholdSearch(harmless_first, record.engine.baseline_threshold)
         for decisions in read_decisions(record, _COLUMNS):
             self._add(decisions)
 
@@ -51,18 +49,17 @@ class Survey:
         self.given_labels += len(label_times)
         self.late_labels += int((label_times > times[given]).sum())
         self.first_label_time = int(label_times.min(initial=self.first_label_time))
-        limited = decisions.actions("proposed_baseline")
-        self.baselines_differ |= bool(
-            (limited != decisions.actions("baseline"))[limited >= 0].any()
-        )
+        self.total_delay += float((label_times - times[given]).sum(dtype=np.float64))
+        self.has_losses = decisions.has_losses
         if len(labelled := decisions.where(decisions.compared())):
             self._add_labelled(labelled)
 
     def _add_labelled(self, labelled: Decisions) -> None:
         labels, beliefs, prices = labelled.labels(), labelled.beliefs(), labelled.prices()
         self.class_order.add(beliefs, labels)
-        scores = risk_of(beliefs)
-        blanks, positive = labelled.record.blanks, labels > NEGATIVE
+        costs, blanks = labelled.record.costs, labelled.record.blanks
+        scores, positive = costs.risk(beliefs), labels != costs.harmless
+        self.by_label += np.bincount(labels, minlength=len(self.by_label))
         self.labelled += len(labelled)
         self.positives += int(positive.sum())
         self.assumed += int(labelled.marks("assumed").sum())
@@ -74,9 +71,10 @@ class Survey:
         extra, flagged = np.zeros(len(labels)), np.zeros(len(labels), bool)
         if self.search:
             self.search.add(scores, prices)
-            static = cheapest_actions(np.column_stack([1 - scores, scores]), labelled.matrices())
+            static = cheapest_actions(beliefs, labelled.matrices())
             self.static_cost += float(prices[np.arange(len(static)), static].sum())
             # A bandit's loss is that of the action taken, and says nothing of another cut.
-            if labelled.record.feedback != "bandit" or "loss" not in labelled.batch.schema.names:
-                extra, flagged = prices[:, ALLOW] - prices[:, 1], static != ALLOW
-        self.check.add(scores, labels, np.ones(len(labels)), extra, flagged)
+            if labelled.record.feedback != "bandit" or not labelled.has_losses:
+                extra = prices[:, costs.allow] - prices[:, 1 - costs.allow]
+                flagged = static != costs.allow
+        self.check.add(scores, 1 * positive, np.ones(len(labels)), extra, flagged)

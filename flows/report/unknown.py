@@ -35,14 +35,17 @@ class UnknownTally:
         self._events = self._differing = 0
         self._saved, self._baseline = np.zeros(2), np.zeros(2)
 
-    def add(self, matrices: Floats, actions: Ints, baseline: Ints) -> None:
+    def add(self, matrices: Floats, actions: Ints, baseline: Ints) -> Floats:
+        """Returns the least and the most that each event saved."""
         rows = np.arange(len(actions))
         matrices = np.broadcast_to(matrices, (len(rows), *matrices.shape[1:]))
         theirs = matrices[rows, :, baseline]
         self._events += len(rows)
         self._differing += int((actions != baseline).sum())
-        self._saved += _extremes(theirs - matrices[rows, :, actions])
-        self._baseline += _extremes(theirs)
+        saved = _extremes(theirs - matrices[rows, :, actions])
+        self._saved += saved.sum(axis=1)
+        self._baseline += _extremes(theirs).sum(axis=1)
+        return saved
 
     def range(self, labelled: int, saved: float, baseline: float | None) -> SavingRange | None:
         """With these totals of the labelled events. None without an unknown one.
@@ -68,4 +71,4 @@ class UnknownTally:
 
 
 def _extremes(by_label: Floats) -> Floats:
-    return np.array([by_label.min(axis=1).sum(), by_label.max(axis=1).sum()])
+    return np.array([by_label.min(axis=1), by_label.max(axis=1)])

@@ -116,6 +116,7 @@ class Table:
             role: name for role, name in columns.displaced.items() if name in columns.features
         }
         """By role, the column that has its default name but is a feature."""
+        self.has_times = "time" in self._roles
         self.has_baselines = bool(self._baseline_spellings)
         self.baseline_values = tuple(sorted(self._baseline_spellings.values(), key=_numbers_first))
         self.feature_names = self._matrix.names

@@ -1,14 +1,12 @@
 """The backtest's list of what was learned."""
 
 import json
-import re
 
 import numpy as np
 import pytest
 
 from flows.backtest.learned import LearnedCollector
-from flows.rendering import templates
-from flows.text import count, report_percent
+from flows.report import tables
 from tests.support.reasons import Feed, meets, payment_models, payments, planted, setup_with
 
 
@@ -43,7 +41,7 @@ def test_a_planted_drift_comes_first_and_all_counts_are_true(tmp_path, seed, cla
             assert recent["positives"] == (labels[rows][-200:] == label).sum()
 
 
-def test_keys_are_told_apart_and_stay_text_in_the_page(models):
+def test_keys_are_told_apart_and_conditions_stay_text(models):
     drifting, steady = payments(1, 4000, drift=True), payments(2, 100)
     both = map(np.concatenate, zip(drifting, steady, strict=True))
     keys = ["<i>a"] * 4000 + ["b"] * 100
@@ -54,12 +52,9 @@ def test_keys_are_told_apart_and_stay_text_in_the_page(models):
     busy, quiet = found["keys"]
     assert (busy["key"], busy["labels"], quiet["conditions"]) == ("<i>a", 4000, [])
     assert busy["explained"] > 0.5
-    environment = templates("flows.report", ".")
-    environment.filters |= {"count": count, "percent": report_percent}
-    facts = {"learned": found, "keys": ["<i>a", "b"], "labels": ["0", "1"]}
-    page = environment.get_template("learned.html.jinja").render(facts=facts)
-    assert re.search(r"&lt;i&gt;a.*distance &lt;= 1,125 and new_card = 1", page, re.DOTALL)
-    assert "Key b: the gate is shut" in page
+    assert "the gate is shut" in quiet["note"]
+    shown = tables.learned(busy, by_label=False)
+    assert "distance &lt;= 1,125 and new_card = 1" in shown
 
 
 def test_what_cannot_be_shown_is_said(models):

@@ -12,7 +12,6 @@ from flows.backtest.swaps import parse_swap
 from flows.errors import JobError
 from learners.classifiers.scorer import load_scorer
 from learners.problem import MOST_DEPLOYED
-from tests.support.browser import rendered
 from tests.support.command import boltzflow as command
 from tests.support.engine import is_event
 from tests.support.library import comparable, send
@@ -53,14 +52,14 @@ def test_better_models_take_over_and_the_old_are_retired(folders, options):
     assert [len(result.decisions["scores"][at]) for at in (3999, 4000)] == [1, 2]
 
 
-def test_the_report_shows_the_models_and_estimate_reads_the_folder(folders, tmp_path):
+def test_the_report_shows_the_models_and_estimate_reads_the_folder(folders, tmp_path, browser):
     named = folders.better.parent / "<b>new"
     named.symlink_to(folders.better)
     boltzflow.backtest(TABLE, folders.old, swaps={SWAPPED: named, 10**10: named}, out=tmp_path)
-    page = rendered(tmp_path / "report.html")
+    page = browser.open(tmp_path / "report.html").inner_text("main")
     assert "Which models held the weight" in page
-    assert "&lt;b&gt;new" in page
-    assert "<b>new" not in page
+    assert "<b>new" in page
+    assert "Models swapped" in page
     assert "is after the last event" in page
     assert "block above 0.3" in command("estimate", tmp_path, "--threshold", 0.3).stdout
 

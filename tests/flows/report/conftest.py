@@ -6,6 +6,7 @@ import pytest
 from flows.backtest.runner import run_backtest
 from flows.cli.console import progress_bar
 from flows.report.evaluation import evaluate
+from flows.report.page import write_results
 from flows.settings.loading import load_settings
 
 
@@ -13,7 +14,9 @@ from flows.settings.loading import load_settings
 def backtest(tmp_path_factory):
     """Evaluates a real backtest of these columns. Settings are named like `costs.matrix`."""
 
-    def run(columns, settings=None, *, learners=("boltzmann",), delay="1h", synthetic=False):
+    def run(
+        columns, settings=None, *, learners=("boltzmann",), delay="1h", synthetic=False, **more
+    ):
         folder = tmp_path_factory.mktemp("backtest")
         marks = {"boltzflow.synthetic": "true"} if synthetic else None
         pq.write_table(pa.table(columns, metadata=marks), folder / "history.parquet")
@@ -24,6 +27,7 @@ def backtest(tmp_path_factory):
             progress_bar,
             learners=learners,
             label_delay=delay,
+            **more,
         )
         return evaluate(record)
 
@@ -39,3 +43,17 @@ def drifting():
     scores = np.clip(0.1 + 0.8 * told + random.normal(0, 0.2, rows), 0.001, 0.999)
     times = np.datetime64("2024-01-01", "ms") + np.arange(rows) * np.timedelta64(1, "h")
     return {"time": times, "label": labels, "scores": scores}
+
+
+@pytest.fixture
+def opened(browser):
+    """Writes an evaluation's results, and opens its report. The page has the summary as `facts`."""
+
+    def open_report(evaluation, **options):
+        folder = evaluation.record.decisions.parent
+        facts = write_results(evaluation, folder)
+        page = browser.open(folder / "report.html", **{"height": 800} | options)
+        page.facts = facts
+        return page
+
+    return open_report

@@ -5,7 +5,7 @@ import pytest
 
 from flows.report.page import report
 from flows.report.summary import summary
-from flows.text import report_percent
+from flows.text import percent
 from tests.flows.report.test_honesty import CHARGEBACKS, columns, history, payments
 
 ROWS, CUT = 2000, 0.3
@@ -97,9 +97,9 @@ def test_huge_amounts_are_named_and_get_no_interval(backtest, number):
     assert facts["outliers"]["share_of_saving"] == pytest.approx(saved[rows].sum() / saved.sum())
     for text in (facts["headline"], facts["warnings"][0]):
         assert f"<b>{rows[0]}" in text
-        assert "up 100.0% of the saving" in text
+        assert "up >99.9% of the saving" in text
     rest = np.delete(saved, rows).sum() / np.delete(made["baseline_cost"], rows).sum()
-    assert f"On the other events, that is {report_percent(rest)} less." in facts["headline"]
+    assert f"On the other events, that is {percent(rest)} less." in facts["headline"]
     for saving in (facts["saving"], facts["chargeback"]["estimated_saving"]):
         assert saving["share_interval"] is saving["per_event_interval"] is None
     assert f"<b>{rows[0]}" not in report(evaluation)
@@ -112,7 +112,7 @@ def test_a_huge_loss_that_both_sides_pay_does_not_hide_the_saving(backtest):
     table = payments(rows=ROWS)
     table["label"][row := table["scores"].argmin()] = 1
     facts = summary(backtest(table | {"loss": np.where(np.arange(ROWS) == row, 1e9, 0)}))
-    assert f"one event, {row + 1}, makes up 100.0% of the cost" in facts["headline"]
+    assert f"one event, {row + 1}, makes up >99.9% of the cost" in facts["headline"]
     assert facts["outliers"]["share_of_saving"] is facts["saving"]["share_interval"] is None
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from flows.report.page import report
 from flows.report.summary import summary
-from flows.text import report_percent
+from flows.text import percent
 
 CHARGEBACKS = {"feedback.kind": "chargeback", "feedback.mature_after": "2d"}
 ASSUMING = {"ledger.assume_label": 0, "ledger.assume_after": "2d"}
@@ -48,7 +48,7 @@ def test_a_class_weighted_model_is_measured_against_a_plain_cut(backtest):
     assert found["miscalibrated"]
     assert found["cut_cost"] == pytest.approx(plain)
     assert found["cost_ratio"] == pytest.approx(made["cost"].mean() / plain)
-    more = report_percent(found["cost_ratio"] - 1)
+    more = percent(found["cost_ratio"] - 1)
     assert f"{more} more than a plain cut at {found['cut']:g}." in facts["headline"]
     assert "--baseline-threshold" in facts["warnings"][0]
     calibration = facts["calibration"]
@@ -104,7 +104,7 @@ def test_positives_alone_are_not_the_whole_cost(backtest):
     )
     assert facts["cost_ratio"] == pytest.approx(ours / theirs)
     assert ours > 2 * theirs
-    assert f"{report_percent(ours / theirs - 1)} more than" in facts["headline"]
+    assert f"{percent(ours / theirs - 1)} more than" in facts["headline"]
     assert any("has positives there too" in each for each in facts["warnings"])
     assert any("younger than ledger.assume_after" in each for each in facts["warnings"])
     unassumed = summary(backtest(positives))
@@ -148,7 +148,7 @@ def test_a_cost_depends_on_the_amount_and_the_real_loss(backtest):
     assert facts["costs"] == [[0, 10], ["2 + amount", 0]]
     assert [rows["events"] for rows in facts["set_aside"]["causes"].values()] == [1, 2]
     assert "1 label has a loss that is negative" in facts["warnings"][-1]
-    assert "allow 2 + amount" in report(evaluation)
+    assert "a miss costs 2 + amount" in report(evaluation)
 
 
 @pytest.mark.parametrize("told", ["column", "threshold", "negatives", "other cut"])
@@ -236,5 +236,6 @@ def test_a_guard_is_not_the_learners_doing(backtest, drifting, shadow):
     assert "the same as a static threshold's. The same guards apply" in facts["headline"]
     assert facts["cost_ratio"] == (facts["proposed"] or facts)["cost_ratio"] == 1
     assert 0 < facts["learners"]["boltzmann"]["actions"]["block"] <= 5 * 51
-    assert (facts["baseline"]["actions"]["block"] > 5 * 51) == shadow
+    assert facts["baseline"]["actions"]["block"] <= 5 * 51
+    assert not shadow or facts["taken"]["actions"]["block"] > 5 * 51
     assert "best threshold in hindsight (unguarded)" in report(evaluation)

@@ -1,118 +1,148 @@
-from collections import Counter
-from html.parser import HTMLParser
+"""The report below its first screen, in a browser."""
+
+import csv
 
 import numpy as np
 import pytest
 
-from flows.rendering import chart_style
-from flows.report import charts
-from flows.report.headline import headline
-from flows.report.page import write_results
-from flows.text import report_amount, report_percent
-from tests.support.browser import rendered
+from flows.report import charts, tables
+from flows.text import amount, name, signed
+from tests.flows.report.test_honesty import CHARGEBACKS, columns
+from tests.flows.report.test_verdict import verdict_of
+from tests.support import page_checks
 
-HOSTILE = ["<script>document.body.remove()</script>", '"><img src=x>', "</table>{{ 7 * 7 }}&amp;"]
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.sections, self.addresses, self.texts = Counter(), [], [], []
-        self.feed(html)
-        self.text = " ".join(self.texts)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags[tag] += 1
-        if tag == "section":
-            self.sections.append(attributes[0][1])
-        self.addresses += [value for name, value in attributes if name.endswith(("src", "href"))]
-
-    def handle_data(self, data):
-        self.texts.append(" ".join(data.split()))
+ODD = ["<script>document.body.remove()</script>", '"><img src=x>', "</table>{{ 7 * 7 }}&amp;"]
 
 
-@pytest.fixture
-def report(tmp_path):
-    def write(evaluation):
-        write_results(evaluation, tmp_path)
-        return tmp_path / "report.html"
+@pytest.fixture(scope="module")
+def by_shop(backtest, drifting):
+    """The learner follows the drift of 40 shops, and guesses for 20 whose scores are right."""
+    shop = np.arange(3000) % 60
+    scores = np.where(shop < 20, 0.1 + 0.8 * drifting["label"], 0.9 - 0.8 * drifting["label"])
+    keys = [f"shop {number}" for number in shop[:-1]] + ["new"]
+    table = drifting | {"key": keys, "scores": scores, "label": [*drifting["label"][:-1], None]}
+    evaluation = backtest(table, {"learner.beta": 3, "learner.warm_up": 0})
+    made = columns(evaluation)
+    saved = made["baseline_cost"] - made["cost"]
+    return evaluation, {key: saved[made["key"] == key].sum() for key in keys[:60]}
 
-    return write
+
+def visible_keys(page):
+    return page.locator("#keys tbody tr:visible th").all_inner_texts()
 
 
-def test_in_a_browser_the_page_needs_nothing_and_names_stay_text(backtest, drifting, report):
-    names = {"decisions.labels": HOSTILE[:2], "decisions.actions": HOSTILE[1:]}
-    table = drifting | {"key": [f"key {name}" for name in HOSTILE] * 1000}
-    evaluation = backtest(table, names, learners=["boltzmann", "threshold"], synthetic=True)
-    html = rendered(report(evaluation))
-    page = Page(html)
-    expected = ["cost", "comparison", "rates", "calibration", "weights", "regret", "keys"]
-    assert page.sections == [*expected, "labels", "setup"]
-    assert page.tags["svg"] == 5
-    assert not page.tags.keys() & {"script", "img", "link", "iframe"}
-    assert all(address.startswith("#") for address in page.addresses)
-    assert html.count("url(") == html.count("url(#")
-    assert {*HOSTILE, *table["key"], headline(evaluation)[0], "Synthetic data"} <= set(page.texts)
-    assert {"vacuous", "best threshold in hindsight"} <= set(page.texts)
+def test_keys_are_counted_ranked_found_and_sorted(by_shop, opened):
+    evaluation, saved = by_shop
+    page, amounts = opened(evaluation), np.sort([*saved.values()])
+    counts = f"{(amounts > 0).sum()} gain, {(amounts < 0).sum()} lose and 1 cannot be judged"
+    assert page.inner_text("#keys h2") == f"Of 61 keys, {counts}."
+    largest = [signed(amount(each)) for each in (*amounts[:-6:-1], *amounts[:5])]
+    assert page.locator("#keys .bars dd:last-child").all_inner_texts() == largest
+    heading = page.get_by_role("button", name="Saved", exact=True)
+    for _ in range(2):
+        heading.press("Enter")
+    assert [saved[key] for key in visible_keys(page)] == amounts[:10].tolist()
+    page.get_by_role("searchbox").fill("NEW")
+    assert visible_keys(page) == ["new"]
+    assert not page.locator("#regret table").is_visible()
+    assert len(visible_keys(opened(evaluation, scripts=False))) == 61
+
+
+def test_keys_beyond_the_page_are_in_the_file(by_shop, opened, monkeypatch):
+    evaluation, saved = by_shop
+    monkeypatch.setattr(tables, "MOST_KEYS", 8)
+    page = opened(evaluation)
+    sizes = [abs(saved[key]) for key in visible_keys(page)]
+    assert sizes == sorted(map(abs, saved.values()), reverse=True)[:8]
+    assert "keys.csv, in the backtest’s folder, has all 61 keys" in page.inner_text("#keys")
+    listed = {row["key"]: row["saved"] for row in keys_file(evaluation)}
+    assert listed == {key: f"{own:g}" for key, own in saved.items()} | {"new": ""}
+
+
+def keys_file(evaluation):
+    path = evaluation.record.decisions.with_name("keys.csv")
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_page_is_whole_everywhere_and_names_stay_text(backtest, drifting, opened):
+    words, others = ["Zoë", 'a,"b"\nc', "x" * 200], ["=1+1", "-2", "@A1", "007", "'s", "\t=1"]
+    keys = [*words, *others, *ODD]
+    settings = {"decisions.labels": ODD[:2], "decisions.actions": ODD[1:], "costs.currency": "<i>"}
+    settings |= {"guards.capacity_per_hour": {ODD[2]: 1}, "guards.max_fpr": 0.5}
+    table = drifting | {"key": keys * 250}
+    evaluation = backtest(table, settings, learners=["boltzmann", "threshold"], synthetic=True)
+    page = opened(evaluation)
+    page_checks.assert_accessible(page)
+    assert page.locator("main :is(script, img, iframe)").count() == 0
+    assert set(page.locator("#keys tbody th").all_text_contents()) == set(map(name, keys))
+    assert page.locator("#labels tbody th").all_inner_texts() == ODD[:2]
+    assert "Synthetic data" in page.inner_text("header")
+    assert "vacuous" in page.text_content("#regret")
+    written = {row["key"] for row in keys_file(evaluation)}
+    assert written == {*words, *(f"'{key}" for key in (*others, *ODD))}
 
 
 def test_the_rolling_cost_is_that_of_the_latest_events(backtest, drifting):
-    evaluation = backtest(drifting)
-    with chart_style():
-        lines = {line.get_label(): line for line in charts.rolling_cost(evaluation).axes[0].lines}
-    assert len(lines) == 3
-    times, costs = lines["static threshold"].get_data()
     wrong = (drifting["scores"] > 0.5) != drifting["label"]
-    assert (times[0], times[-1]) == (drifting["time"][119], drifting["time"][-1])
-    assert (costs[0], costs[-1]) == pytest.approx((wrong[:120].mean(), wrong[-120:].mean()))
+    chart = charts.rolling_cost(backtest(drifting))
+    assert "mean of the last 120 labelled events" in chart
+    assert f"static threshold {amount(wrong[-120:].mean())}." in chart
 
 
-def test_several_classes(backtest, drifting, report):
-    random = np.random.default_rng(0)
-    scores = random.dirichlet([0.3] * 3, 3000)
-    labels = np.array(["cat", "dog", "eel"])[np.minimum(scores.argmax(axis=1), 1)]
-    labels[0] = "eel"
-    evaluation = backtest(drifting | {"label": labels, "scores": list(scores)})
-    dogs_found = (scores.argmax(axis=1) == 1)[labels == "dog"].mean()
-    assert evaluation.hit_rates(evaluation.static)[1] == pytest.approx(dogs_found)
-    page = Page(report(evaluation).read_text(encoding="utf-8"))
-    assert report_percent(dogs_found) in page.texts
-    assert "hindsight" not in page.text
+def test_a_line_shows_beneath_an_equal_one(backtest, drifting, opened):
+    page = opened(backtest(drifting, learners=["threshold"]))
+    below, above = page.locator("#time figure").nth(1).locator(".plot .line").all()
+    assert below.get_attribute("d") == above.get_attribute("d")
+    dashes = "line => getComputedStyle(line).strokeDasharray"
+    assert below.evaluate(dashes) == "none" != above.evaluate(dashes)
 
 
-@pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 @pytest.mark.parametrize(
-    ("times", "labels", "settings", "section"),
+    ("times", "settings", "span"),
     [
-        ([0], [1], {}, "comparison"),
-        ([0, 1, 2], [None] * 3, {}, "actions"),
-        ([0, 0, 2], [0, 0, None], {}, "cost"),
-        ([0, 1, 2], [0, 1, 1], {"feedback.kind": "selective"}, "selective"),
-        (["0001-01-01", "2024-01-01", "9999-12-31"], [0, 1, 1], {}, "cost"),
+        ({}, {}, "row 1 to row 3,000"),
+        ({"time": np.arange(3000) * 0.08}, {"table.time_unit": "hours"}, "day 0 to day 10"),
     ],
 )
-def test_odd_histories_get_a_page(backtest, report, times, labels, settings, section):
-    table = {"time": times, "label": labels, "scores": [0.2] * len(times)}
-    page = Page(report(backtest(table, settings, learners=["threshold"])).read_text("utf-8"))
-    assert section in page.sections
-    assert not {"nan", "nan%", "None", "inf"} & set(page.text.split())
+def test_a_table_without_dates_is_not_dated(backtest, drifting, opened, times, settings, span):
+    table = {"label": drifting["label"], "scores": drifting["scores"]} | times
+    page = opened(backtest(table, settings | {"guards.capacity_per_hour": {"block": 500}}))
+    verdict_of(page)
+    assert span in page.inner_text("header")
+    assert span.split()[0].title() in page.inner_text("#time")
 
 
-def test_numbers_never_round_to_nothing_or_everything():
-    shares = [0, -0.0, 0.0043, 0.052, 0.75, 0.996, -0.15]
-    assert list(map(report_percent, shares)) == [
-        "0%",
-        "0%",
-        "0.43%",
-        "5.2%",
-        "75%",
-        "99.6%",
-        "−15%",
-    ]
-    assert list(map(report_amount, [0, 0.0112, -2, 999.9, 12812])) == [
-        "0",
-        "0.0112",
-        "−2.00",
-        "1,000",
-        "12,812",
-    ]
+def test_what_was_run_has_every_setting_but_those_of_kafka(backtest, drifting, opened):
+    settings = {"decisions.seed": 7, "table.shards": 2, "topics.partitions": 2, "learner.beta": 3}
+    evaluation = backtest(
+        drifting, settings | {"kafka.bootstrap_servers": "sesame:1"}, missing_labels=0.25
+    )
+    page = opened(evaluation)
+    shown = page.inner_text("#setup")
+    assert [each for each, value in settings.items() if f"{each} = {value}" not in shown] == []
+    assert "25% never come" in shown
+    assert "sesame" not in page.content() + str(page.facts)
+
+
+@pytest.mark.parametrize(
+    ("learner", "settings", "said"),
+    [
+        ("boltzmann", {"feedback.kind": "selective", "feedback.audit": 0.1}, "What selective"),
+        ("boltzmann", CHARGEBACKS | {"feedback.holdout": 0.1}, "What chargebacks"),
+        ("exp4s", {"feedback.kind": "bandit"}, "bandit feedback"),
+        ("boltzmann", {"costs.matrix": [[-1, 1], [1, -1]]}, "less per event"),
+        ("boltzmann", {"guards.freeze": True}, "the learner is frozen"),
+        *(
+            pytest.param(
+                name, {"learner.refit_every": 500}, f"{name} learner", marks=pytest.mark.slow
+            )
+            for name in ("svm", "mlp")
+        ),
+    ],
+)
+def test_each_kind_of_run_reads_on_a_phone(backtest, drifting, opened, learner, settings, said):
+    page = opened(backtest(drifting, settings, learners=[learner]), width=390)
+    verdict_of(page)
+    assert said in page.inner_text("body")
+    page_checks.assert_whole(page)

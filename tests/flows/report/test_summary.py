@@ -54,12 +54,12 @@ def test_the_headline_gives_the_saving_and_its_interval(backtest, drifting):
     facts = summary(backtest(drifting))
     assert facts["straw_man"]
     found = re.match(
-        r"On 3,000 events, boltzflow's decisions would have cost (\d+)% less than a static "
-        r"threshold's\. With 95% confidence, that is (\d+)% to (\d+)% less\.",
+        r"On 3,000 events, boltzflow's decisions would have cost ([\d.]+)% less than a static "
+        r"threshold's\. With 95% confidence, that is ([\d.]+)% to ([\d.]+)% less\.",
         facts["headline"],
     )
     shares = [facts["saving"]["share"], *facts["saving"]["share_interval"]]
-    assert list(map(int, found.groups())) == [round(100 * share) for share in shares]
+    assert list(map(float, found.groups())) == [round(100 * share, 1) for share in shares]
 
 
 def test_the_headline_admits_a_loss_and_a_tie(backtest, drifting):
@@ -77,9 +77,10 @@ def test_gains_get_no_ratio(backtest, drifting):
 
 def test_in_shadow_mode_the_headline_is_about_the_proposals(backtest, drifting):
     shadow, acting = (summary(backtest(drifting, {"guards.shadow": on})) for on in (True, False))
-    assert shadow["cost_ratio"] == 1
+    assert shadow["taken"]["cost_ratio"] == 1
     assert shadow["proposed"]["cost"] == acting["cost"]
-    assert shadow["keys"] == acting["keys"]
+    for name in ("cost", "cost_ratio", "saving", "recall", "false_positive_rate", "keys"):
+        assert shadow[name] == acting[name]
     assert shadow["headline"] == (
         acting["headline"].replace("decisions", "proposals")
         + " This is shadow mode, so the actions taken were the baseline's."
@@ -117,7 +118,7 @@ def test_selective_feedback_is_estimated_only_with_an_audit(backtest, drifting):
 def test_labels_that_an_earlier_system_chose_are_warned_of(backtest, drifting):
     labels = np.where(drifting["scores"] > 0.5, drifting["label"], -1)
     (warning,) = summary(backtest(drifting | {"label": labels}, OWN_CUT))["warnings"]
-    assert "labels 100% of the events that your threshold of 0.5 gives block, but 0%" in warning
+    assert "100.0% of the events that your threshold of 0.5 gives block, but 0.0%" in warning
 
 
 @pytest.mark.parametrize(

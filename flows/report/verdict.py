@@ -1,0 +1,94 @@
+"""Should we switch this on? One answer, for the page, the terminal and summary.json."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from flows import text
+from flows.report.conditions import conditions
+from flows.report.evaluation import Evaluation
+from flows.report.findings import flatteries
+from flows.report.headline import headline, hidden_blocks
+from flows.report.limits import Limit, limits
+from flows.report.straw_man import straw_man
+
+Outcome = Literal[
+    "saves",
+    "saves_with_doubts",
+    "no_clear_gain",
+    "loses",
+    "limit_missed",
+    "too_few_labels",
+    "cannot_tell",
+]
+_TITLES: dict[Outcome, str] = {
+    "saves": "Switch it on",
+    "saves_with_doubts": "Promising, but check first",
+    "no_clear_gain": "No clear gain",
+    "loses": "Do not switch it on: it costs more",
+    "limit_missed": "Do not switch it on yet: it missed a limit",
+    "too_few_labels": "No verdict",
+    "cannot_tell": "No verdict: this table cannot tell",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a backtest says to do, and why."""
+
+    outcome: Outcome
+    title: str
+    sentences: list[str]
+    """The first gives the main reason."""
+    conditions: dict[str, str]
+    """The costs and the labels that it rests on."""
+
+
+def verdict(evaluation: Evaluation) -> Verdict:
+    outcome, sentences, found = of_saving(evaluation), headline(evaluation), limits(evaluation)
+    if missed := [sentence for one in found if one.held is False for sentence in _missed(one)]:
+        if outcome == "loses":
+            sentences += missed
+        else:
+            outcome, sentences = "limit_missed", missed + sentences
+    elif outcome == "saves":
+        doubts, is_said = flatteries(evaluation), straw_man(evaluation) or hidden_blocks(evaluation)
+        if any(one.held is None for one in found):
+            doubts.append("the labels cannot tell whether the ceiling held")
+        if doubts:
+            sentences.append(f"{'Also,' if is_said else 'But'} {', and '.join(doubts)}.")
+        if doubts or is_said:
+            outcome = "saves_with_doubts"
+    return Verdict(outcome, _TITLES[outcome], sentences, conditions(evaluation))
+
+
+def of_saving(evaluation: Evaluation) -> Outcome:
+    """The outcome by the saving alone."""
+    if evaluation.has_few_labels:
+        return "too_few_labels"
+    low, high = evaluation.saved
+    if evaluation.is_in_doubt(evaluation.main) or (low < high and low <= 0 <= high):
+        return "cannot_tell"
+    if not evaluation.is_sure:
+        return "no_clear_gain"
+    return "saves" if low > 0 else "loses"
+
+
+def _missed(limit: Limit) -> list[str]:
+    return [_excess(limit), *["The baseline missed that too."] * (limit.baseline.held is False)]
+
+
+def _excess(limit: Limit) -> str:
+    reached = limit.learner
+    key = "" if reached.worst_key is None else f" for key {text.name(reached.worst_key)}"
+    if limit.setting == "max_fpr":
+        rate = text.percent(reached.value)
+        if (reached.value or 0) <= limit.limit:
+            rate = text.percent(reached.worst_key_value) + key
+        return f"The false-positive rate was {rate}, above its limit of {limit.limit * 100:g}%."
+    if limit.action is None:
+        events = text.counted(reached.value or 0, "event")
+        return f"{events} beyond guards.{limit.setting} got another action."
+    return (
+        f"“{limit.action}” was chosen {text.counted(reached.value or 0, 'time')} in one hour{key}, "
+        f"above its limit of {limit.limit:,}."
+    )
