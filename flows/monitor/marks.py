@@ -1,8 +1,8 @@
 """What changed about the job, and where in the events' time, for the charts to mark."""
 
 from collections import Counter, deque
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby, pairwise
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
@@ -73,27 +73,24 @@ class Marks:
             self._starts[number] = dict.fromkeys(list(known)[-MAX_MARKS:])
 
     def marks(self) -> list[Mark]:
-        """In order of time."""
+        """In order of time. A restart that brought a change has only that change's mark."""
         modes = {version: mode_of(shadow, False) for version, shadow in self._shadow.items()}
         for starts in self._starts.values():
             modes |= {one.settings: mode_of(one.shadow, one.frozen) for one in starts}
-        changes = [_mark(change, modes) for change in self._distinct_changes()[-MAX_MARKS:]]
-        return sorted([*changes, *list(self._restarts())[-MAX_MARKS:]])
+        starts = list(self._job_starts())[-MAX_MARKS:]
+        # Starts show new settings even before a decision does.
+        announced = [
+            _Change(time, "settings", before.settings, after.settings)
+            for (_, before), (time, after) in pairwise(starts)
+            if time is not None and before.settings != after.settings
+        ]
+        changes = _distinct([*self._changes.values(), announced])[-MAX_MARKS:]
+        plain = (time for time, start in starts if time is not None and not start.changed)
+        restarts = (Mark(time, "restart", "Restart") for time in plain)
+        return sorted([*(_mark(change, modes) for change in changes), *restarts])
 
-    def _distinct_changes(self) -> list[_Change]:
-        """Partitions meet a change at different times, on a backlog even days apart. So the nth
-        change to a version is taken for the same in all, and the earliest time stands."""
-        earliest: dict[tuple[str, str, int], _Change] = {}
-        for changes in self._changes.values():
-            seen = Counter[tuple[str, str]]()
-            for change in changes:
-                seen[to := (change.part, change.after)] += 1
-                name = (*to, seen[to])
-                earliest[name] = min(earliest.get(name, change), change)
-        return sorted(earliest.values())
-
-    def _restarts(self) -> Iterator[Mark]:
-        """One that brought a change has that change's mark."""
+    def _job_starts(self) -> Iterator[tuple[int | None, Start]]:
+        """One for all partitions that started together, and the events' time at that point."""
         every = [(start, number) for number, starts in self._starts.items() for start in starts]
         groups: list[dict[int, Start]] = []
         began = 0
@@ -103,11 +100,23 @@ class Marks:
                 began = start.time
             groups[-1][number] = start
         for group in groups:
-            times = [one.stream_time for one in group.values() if one.stream_time is not None]
+            times = (one.stream_time for one in group.values() if one.stream_time is not None)
             # The latest, since an idle partition's time stands still.
-            is_plain = times and not any(one.changed for one in group.values())
-            if is_plain and EARLIEST <= max(times) <= LATEST:
-                yield Mark(max(times), "restart", "Restart")
+            time = max((time for time in times if EARLIEST <= time <= LATEST), default=None)
+            yield time, max(group.values(), key=attrgetter("changed"))
+
+
+def _distinct(sources: Iterable[Iterable[_Change]]) -> list[_Change]:
+    """Partitions meet a change at different times, on a backlog even days apart. So the nth
+    change to a version is taken for the same in all, and the earliest time stands."""
+    earliest: dict[tuple[str, str, int], _Change] = {}
+    for changes in sources:
+        seen = Counter[tuple[str, str]]()
+        for change in changes:
+            seen[to := (change.part, change.after)] += 1
+            name = (*to, seen[to])
+            earliest[name] = min(earliest.get(name, change), change)
+    return sorted(earliest.values())
 
 
 def _time_between(last: Decision, run: Sequence[Decision]) -> int:

@@ -10,6 +10,7 @@ from flows.job.progress import INTERVAL
 from flows.kafka.topic_reader import TopicReader
 from flows.messages import Limits
 from flows.monitor.job_status import JobWatch
+from flows.monitor.marks import Marks
 from flows.settings.tree import Settings
 from producers.kafka.embedded import embedded_broker
 from producers.messages.times import now
@@ -50,6 +51,8 @@ def test_a_job_describes_itself_and_remembers_its_starts(deploy):
     assert (second.mode, second.baseline) == ("frozen", "threshold")
     starts = [(one.stream_time, one.shadow, one.changed) for one in second.progress[0].starts]
     assert starts == [(None, True, False), (29_000, False, True)]
+    (marks := Marks()).add_progress(second.progress)
+    assert [(one.time, one.title) for one in marks.marks()] == [(29_000, "Frozen mode")]
 
 
 @pytest.mark.slow

@@ -62,9 +62,9 @@ def test_restarts_are_marked_once_unless_their_change_is():
             Start(NOON + late + 4000, 20, "cold", frozen=True, changed=True),
         ]
 
-    batch = [made(20), made(21, settings="cold")]
-    found = titles(batch, starts=[starts(0, 10), starts(300, 4), starts(500, None)])
-    assert found == [(10, "Restart"), (21, "Frozen mode")]
+    partitions = [starts(0, 10), starts(300, 4), starts(500, None)]
+    for batch in ([], [made(20)], [made(20), made(21, settings="cold")]):
+        assert titles(batch, starts=partitions) == [(10, "Restart"), (20, "Frozen mode")]
 
 
 def test_only_the_latest_marks_are_kept():
