@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from flows.messages import Decision, Progress, Start, Versions
 from flows.monitor.job_status import mode_of
+from flows.text import moment
 from producers.messages.times import EARLIEST, LATEST, duration
 
 MAX_MARKS = 100
@@ -75,9 +76,8 @@ class Marks:
     def marks(self) -> list[Mark]:
         """In order of time. A restart that brought a change has only that change's mark."""
         modes = {version: mode_of(shadow, False) for version, shadow in self._shadow.items()}
-        for starts in self._starts.values():
-            modes |= {one.settings: mode_of(one.shadow, one.frozen) for one in starts}
         starts = list(self._job_starts())[-MAX_MARKS:]
+        modes |= {one.settings: mode_of(one.shadow, one.frozen) for _, one in starts}
         # Starts show new settings even before a decision does.
         announced = [
             _Change(time, "settings", before.settings, after.settings)
@@ -85,8 +85,11 @@ class Marks:
             if time is not None and before.settings != after.settings
         ]
         changes = _distinct([*self._changes.values(), announced])[-MAX_MARKS:]
-        plain = (time for time, start in starts if time is not None and not start.changed)
-        restarts = (Mark(time, "restart", "Restart") for time in plain)
+        restarts = (
+            Mark(time, "restart", "Restart", f"started {moment(start.time)}")
+            for time, start in starts
+            if time is not None and not start.changed
+        )
         return sorted([*(_mark(change, modes) for change in changes), *restarts])
 
     def _job_starts(self) -> Iterator[tuple[int | None, Start]]:
