@@ -167,4 +167,4 @@ def monitored_saving(deployment, settings=None):
         Monitor(Settings(kafka=deployment.kafka, topics=deployment.topics, **given))
     ) as monitor:
         monitor.read_written()
-        return monitor.figures().scope.mature.saving
+        return monitor.figures().mature.saving

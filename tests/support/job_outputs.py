@@ -66,8 +66,8 @@ def publish(kafka, topic, messages, partition=0, **record):
     assert producer.flush(60) == 0
 
 
-def commit(kafka, topic, offset, metadata=b""):
-    """As the job does at a checkpoint, for partition 0."""
+def commit(kafka, topic, offset, metadata=b"", partitions=(0,)):
+    """As the job does at a checkpoint."""
     with closing(Consumer(librdkafka_config(kafka) | {"group.id": kafka.group})) as consumer:
-        position = TopicPartition(topic, 0, offset, metadata.decode())
-        consumer.commit(offsets=[position], asynchronous=False)
+        positions = [TopicPartition(topic, one, offset, metadata.decode()) for one in partitions]
+        consumer.commit(offsets=positions, asynchronous=False)

@@ -141,6 +141,6 @@ def test_the_monitor_warns_of_a_passing_error_and_goes_on(written, proxy):
     settings = replace(Settings(), kafka=proxy.kafka, topics=written)
     proxy.fail("Fetch", errors.RequestTimedOutError, float("inf"))
     with closing(Monitor(settings)) as monitor, monitor.following():
-        wait_for(lambda figures: "may be stale" in str(figures.warnings))
+        wait_for(lambda figures: "timed out" in str(figures.reading.stale).lower())
         proxy.heal()
-        wait_for(lambda figures: figures.scope.sums.decisions == 3 and not figures.warnings)
+        wait_for(lambda figures: figures.lifetime.decisions == 3 and not figures.reading.stale)

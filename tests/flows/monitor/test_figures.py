@@ -7,33 +7,26 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from flows.messages import Superseded, Versions
+from flows.monitor import recent, revisions, wording
 from flows.monitor import tally as tally_module
-from flows.monitor import wording
 from flows.monitor.drift import BLOCK, ScoreDrift
-from flows.monitor.figures import figures_of
+from flows.monitor.figures import Reading
+from flows.monitor.keys import KeyQuery
 from flows.monitor.page import render
-from flows.monitor.tally import Tally
 from flows.monitor.timeline import PERIODS, Timeline
-from flows.settings.names import Naming
+from flows.text import UNKNOWN
 from producers.messages.times import EARLIEST, LATEST
-from tests.support.job_outputs import NOON, decision, letter, outcome
-
-HOUR = 3_600_000
-
-
-def tallied(decisions=(), outcomes=()):
-    tally = Tally(Naming(("0", "1")))
-    tally.add_decisions(list(decisions), np.full(len(decisions), NOON), NOON)
-    tally.add_outcomes(0, outcomes)
-    return tally
-
-
-def shown(tally, key=None):
-    return figures_of(tally, NOON, key=key, listed_keys=10)
-
-
-def headlines(tally, key=None):
-    return {each.title: each[1:] for each in wording.headlines(shown(tally, key))}
+from tests.support.job_outputs import NOON, decision, outcome
+from tests.support.monitored import (
+    HOUR,
+    MINUTE,
+    headlines,
+    messages,
+    retractions,
+    shown,
+    steady_rows,
+    tallied,
+)
 
 
 def test_figures_overall_and_by_key():
@@ -50,17 +43,51 @@ def test_figures_overall_and_by_key():
 
     overall = headlines(tally)
     assert overall["Saving"] == ("50.0%", "cost 2, baseline 4")
-    assert overall["Decisions"] == ("10", "1.0 a second")
+    assert overall["Decisions"] == ("10",)
     assert overall["False-positive rate"] == ("33.3%", "baseline 66.7%")
     assert overall["Recall"] == ("50.0%", "baseline 0.0%")
-    assert overall["Label coverage"] == ("50.0%", "5 labelled")
-    assert shown(tally).scope.median_delay == pytest.approx(HOUR, rel=0.05)
+    facts = dict(wording.facts(shown(tally)))
+    assert (facts["Decisions a second"], facts["Label coverage"]) == ("1.0", "50.0%")
+    assert shown(tally).median_delay == pytest.approx(HOUR, rel=0.05)
     assert headlines(tally, "x")["Saving"][0] == "66.7%"
-    assert headlines(tally, "y")["Recall"][0] == wording.UNKNOWN
-    assert [(each.name, each.taken) for each in shown(tally).scope.actions] == [
-        ("allow", 6),
-        ("block", 4),
+    assert headlines(tally, "y")["Recall"][0] == UNKNOWN
+    assert [each[:2] for each in shown(tally).actions] == [("allow", 6), ("block", 4)]
+
+
+@pytest.mark.parametrize(("seed", "delay"), [(0, 0), (1, 7 * 24 * HOUR)])
+def test_a_window_has_the_newest_decisions_and_the_labels_that_came_last(seed, delay):
+    decisions, outcomes = messages(steady_rows(180, seed=seed), MINUTE, delay)
+    tally = tallied(decisions, outcomes)
+    for key in (None, "a"):
+        recent = shown(tally, key, window=HOUR).recent
+        # An hour before the last event lies in the period from minute 115.
+        kept = [one for one in outcomes[115:] if key in (None, one.key)]
+        assert (recent.decisions, recent.labels) == (len(kept), len(kept))
+        assert recent.cost == (
+            sum(one.cost for one in kept),
+            sum(one.baseline_cost for one in kept),
+        )
+
+
+def test_labels_that_have_stopped_leave_the_window():
+    decisions, outcomes = messages(steady_rows(300), MINUTE)
+    figures = shown(tallied(decisions, outcomes[:100]), window=HOUR)
+    assert (figures.recent.saved, figures.lifetime.labels) == (None, 100)
+    assert list(wording.unknowns(figures)) == [
+        "The recent saving and the recent error rates cannot be known, as no label has come."
     ]
+
+
+@pytest.mark.parametrize("remembered", [1000, 10])
+def test_a_retraction_counts_in_the_window_of_its_label(monkeypatch, remembered):
+    monkeypatch.setattr(revisions, "REMEMBERED", remembered)
+    decisions, outcomes = messages([("a", "1", "allow", "block")] * 180, MINUTE)
+    tally = tallied(decisions)
+    for start in range(0, 180, 10):
+        tally.add_outcomes(0, outcomes[start : start + 10])
+    tally.add_outcomes(0, retractions([*outcomes[:50], *outcomes[130:133]], 180))
+    figures = shown(tally, window=HOUR)
+    assert (figures.recent.cost.own, figures.lifetime.cost.own) == (65 - 3, 180 - 53)
 
 
 def test_only_the_last_revision_counts():
@@ -83,21 +110,17 @@ def test_only_the_last_revision_counts():
         status="retracted",
         previous=Superseded("0", 0, 1, None),
     )
-    direct = shown(tallied([decision()], [outcome(0, "0", "allow", "block")])).scope.sums
-    assert shown(tallied([decision()], [first, corrected])).scope.sums == direct
-    unlabelled = shown(tallied([decision()])).scope.sums
-    assert shown(tallied([decision()], [first, corrected, retracted])).scope.sums == unlabelled
+    direct = shown(tallied([decision()], [outcome(0, "0", "allow", "block")])).sums
+    assert shown(tallied([decision()], [first, corrected])).sums == direct
+    unlabelled = shown(tallied([decision()])).sums
+    assert shown(tallied([decision()], [first, corrected, retracted])).sums == unlabelled
 
 
 def test_repeats_after_a_restart_count_once_and_gaps_are_reported():
-    tally = tallied(
-        [decision()], [outcome(n, "1", "allow", "allow") for n in (0, 1, 2, 1, 2, 3, 7)]
-    )
-    tally.add_letters([letter("events", 5), letter("events", 6), letter("events", 5)])
-    figures = shown(tally)
-    assert figures.scope.sums.cost == 5
-    assert figures.letter_counts == {"malformed": 2}
-    assert figures.warnings == ["3 outcomes were deleted before they were read."]
+    repeated = [outcome(n, "1", "allow", "allow") for n in (0, 1, 2, 1, 2, 3, 7)]
+    figures = shown(tallied([decision()], repeated))
+    assert figures.lifetime.cost.own == 5
+    assert list(wording.notes(figures)) == ["3 outcomes were deleted before they were read."]
 
 
 def test_audited_labels_stand_for_the_unaudited():
@@ -105,36 +128,77 @@ def test_audited_labels_stand_for_the_unaudited():
     assert headlines(tallied([decision()], outcomes))["Estimated recall"][0] == "10.0%"
 
 
-def test_no_saving_is_claimed_where_feedback_hides_the_thresholds_cost():
-    outcomes = [outcome(0, "0", "allow", "block"), outcome(1, None, "allow", "block", cost=1.0)]
-    assert shown(tallied([decision()], outcomes)).scope.saving is None
+def test_nothing_is_claimed_where_allowed_events_get_no_label():
+    decisions = [decision(label_chance=0.0), decision(action="block")]
+    figures = shown(tallied(decisions, [outcome(0, "1", "block", "allow")]))
+    assert (figures.lifetime.saved, figures.lifetime.recall.own) == (None, None)
+    assert "--audit" in next(wording.unknowns(figures))
 
 
-def test_labels_only_for_blocks_give_a_warning():
-    decisions = [decision(action=action) for action in ("allow", "block") * 100]
-    one_sided = [outcome(n, "1", "block", "block") for n in range(100)]
-    even = [outcome(n, "1", ("allow", "block")[n % 2], "block") for n in range(100)]
-    assert "100% of block but 0% of allow" in shown(tallied(decisions, one_sided)).warnings[0]
-    assert not shown(tallied(decisions, even)).warnings
-    # What the job writes with the advised --feedback selective --audit 0.1.
-    audited = [decision(audit=n < 10, label_chance=0.1) for n in range(100)] + decisions[1::2]
-    answers = [outcome(100 + n, "0", "allow", "allow", weight=10.0) for n in range(10)]
-    assert not shown(tallied(audited, one_sided + answers)).warnings
+def test_label_names_that_the_monitor_lacks_leave_the_rates_unknown():
+    figures = shown(tallied([decision()], [outcome(0, "benign", "allow", "allow")]))
+    assert "benign is not among 0, 1" in figures.concerns[0].detail
+    assert figures.lifetime.recall.own is figures.lifetime.false_positive_rate.own is None
 
 
-def test_label_names_that_the_monitor_lacks_give_a_warning():
-    (warning,) = shown(tallied([decision()], [outcome(0, "benign", "allow", "allow")])).warnings
-    assert "'benign' is not among 0, 1" in warning
+@pytest.mark.parametrize(
+    ("labels", "named", "rate"),
+    [
+        (("adware", "benign", "trojan"), {}, 0.25),
+        (("adware", "other", "trojan"), {}, None),
+        (("adware", "other", "trojan"), {"harmless": "other"}, 0.25),
+    ],
+)
+def test_false_positives_are_among_the_harmless_class_if_there_is_one(labels, named, rate):
+    chances = {"probabilities": dict.fromkeys(labels, 0.0)}
+    rows = [(labels[1], labels[1])] * 3 + [(labels[1], "trojan")] + [("adware", "trojan")] * 4
+    judged = [outcome(n, *row, row[1], **chances) for n, row in enumerate(rows)]
+    figures = shown(tallied([], judged, labels, **named))
+    assert figures.lifetime.false_positive_rate.own == rate
+    assert ("--harmless" in " ".join(wording.unknowns(figures))) == (rate is None)
 
 
-def test_shadow_mode_shows_what_the_learner_would_have_saved():
-    outcomes = [
-        outcome(n, "1", "allow", "allow", proposed=action, proposed_cost=cost)
-        for n, (action, cost) in enumerate([("block", 0)] * 3 + [("allow", 1)])
-    ]
-    scope = shown(tallied([decision(proposed="block")] * 4, outcomes)).scope
-    assert scope.saving == 0
-    assert wording.shadow_verdict(scope).endswith("a saving of 75.0%.")
+def test_blocks_count_as_caught_in_any_order_of_the_actions():
+    chances = {"probabilities": dict.fromkeys(["allow", "review", "block"], 0.0)}
+    taken = ["block"] * 3 + ["review"]
+    judged = [outcome(n, "1", action, "allow", **chances) for n, action in enumerate(taken)]
+    assert shown(tallied([], judged)).lifetime.recall.own == 0.75
+
+
+def test_costs_that_are_rewards_give_an_amount_and_no_share():
+    rewarded = [outcome(0, "1", "block", "allow", cost=-5.0, baseline_cost=-2.0)]
+    assert headlines(tallied([], rewarded))["Saving"][0] == "3"
+
+
+@pytest.mark.parametrize(
+    ("reading", "word"),
+    [
+        (Reading(NOON), "Running"),
+        (Reading(NOON, stale="Kafka is away"), "Stale"),
+        (Reading(NOON, history=0.5), "Reading"),
+        (Reading(NOON + HOUR), "Idle"),
+    ],
+)
+def test_only_fresh_and_whole_figures_are_good(reading, word):
+    verdict = wording.verdict(shown(tallied([decision()]), reading=reading))
+    assert (verdict.word, verdict.tone == "good") == (word, word == "Running")
+
+
+@pytest.mark.parametrize(
+    ("query", "listed"),
+    [
+        (KeyQuery(), ["busy", "Loses", "gains", "new"]),
+        (KeyQuery(sort="saving"), ["Loses", "busy", "gains", "new"]),
+        (KeyQuery(sort="saving", reverse=True), ["gains", "busy", "Loses", "new"]),
+        (KeyQuery(sort="key"), ["busy", "gains", "Loses", "new"]),
+        (KeyQuery(find="lO"), ["Loses"]),
+        (KeyQuery(page=9, per_page=3), ["new"]),
+    ],
+)
+def test_keys_are_found_and_sorted_with_unknown_figures_last(query, listed):
+    rows = [("busy", "0", "allow", "allow")] * 4 + [("Loses", "0", "block", "allow")] * 3
+    rows += [("gains", "0", "allow", "block")] * 2 + [("new", None, "allow", "allow")]
+    assert [row.key for row in shown(tallied(*messages(rows)), keys=query).keys.rows] == listed
 
 
 def test_drift_is_told_by_model_and_key_and_restarts_with_new_models():
@@ -144,9 +208,8 @@ def test_drift_is_told_by_model_and_key_and_restarts_with_new_models():
         scores = random.uniform(0, 0.6, (2 * BLOCK, 2))
         scores[keys == 1, 1] += shift
         drift.add("old", keys, scores)
-    levels = [list(map(wording.drift_level, drift.of(np.array([key])))) for key in (0, 1)]
-    assert levels == [["steady", "steady"], ["steady", "large shift"]]
-    assert drift.of(np.array([1]))[1].latest_mean == pytest.approx(0.6, abs=0.02)
+    means = [one.latest_mean for key in (0, 1) for one in drift.of(np.array([key]))]
+    assert means == pytest.approx([0.3, 0.3, 0.3, 0.6], abs=0.02)
     drift.add("new", keys, scores)
     assert drift.of(keys[:2]) == []
 
@@ -159,8 +222,8 @@ def test_drift_does_not_depend_on_batches(sizes):
     whole.add("m", keys, scores)
     for rows in np.split(np.arange(len(keys)), np.cumsum(sizes)[:-1]):
         pieces.add("m", keys[rows], scores[rows])
-    indices = [[each.index for each in drift.of(np.arange(2))] for drift in (whole, pieces)]
-    assert indices[0] == pytest.approx(indices[1])
+    shares = [[each.latest_shares for each in drift.of(np.arange(2))] for drift in (whole, pieces)]
+    np.testing.assert_allclose(*shares)
 
 
 @given(st.lists(st.lists(st.integers(EARLIEST, LATEST), min_size=1, max_size=150), max_size=4))
@@ -175,8 +238,8 @@ def test_the_timeline_keeps_every_count_in_few_periods(batches):
 def test_a_wild_time_does_not_flatten_the_charts():
     times = [NOON + n * HOUR for n in range(80)] + [EARLIEST, LATEST]
     figures = shown(tallied([decision(time=time) for time in times]))
-    assert figures.scope.sums.decisions == 82
-    assert figures.period_starts.tolist() == times[:80]
+    assert figures.lifetime.decisions == 82
+    assert (figures.lifetime_series.times // HOUR * HOUR).tolist() == times[:80]
 
 
 def test_the_page_draws_without_labels_and_to_the_ends_of_time():
@@ -185,26 +248,27 @@ def test_the_page_draws_without_labels_and_to_the_ends_of_time():
 
 def test_memory_stays_bounded_however_many_names_come(monkeypatch):
     monkeypatch.setattr(tally_module, "MAX_KEYS", 50)
-    monkeypatch.setattr(tally_module, "_REMEMBERED_LETTERS", 50)
-    tally = Tally(Naming(("0", "1")))
+    monkeypatch.setattr(revisions, "REMEMBERED", 50)
+    monkeypatch.setattr(recent, "_LEAST_PENDING", 50)
+    tally = tallied()
 
     def feed(start):
         numbers = range(start, start + 1000)
         made = [decision(f"{n}", f"a{n}", key=f"k{n}", time=n * HOUR) for n in numbers]
         tally.add_decisions(made, np.full(1000, NOON), NOON)
         tally.add_outcomes(0, [outcome(n, "1", f"a{n}", "allow", key=f"k{n}") for n in numbers])
-        tally.add_letters(letter("events", n, f"kind{n}") for n in numbers)
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
     try:
-        held = [feed(1000 * batch) for batch in range(6)]
+        held = [feed(1000 * batch) for batch in range(7)]
     finally:
         tracemalloc.stop()
-    assert held[-1] - held[1] < 4 * 4000, "under four bytes for each new name"
+    assert held[-1] - held[2] < 4 * 4000, "under four bytes for each new name"
     figures = shown(tally)
-    assert (figures.scope.sums.decisions, figures.scope.sums.labelled) == (6000, 6000)
-    assert (figures.keys[0].key, figures.keys[0].sums.decisions) == ("(others)", 5950)
+    assert (figures.lifetime.decisions, figures.lifetime.labels) == (7000, 7000)
+    others = figures.keys.rows[0]
+    assert (others.key, others.lifetime.decisions) == ("(others)", 6950)
 
 
 def test_the_models_weights_and_what_retraining_saved():
@@ -222,5 +286,5 @@ def test_the_models_weights_and_what_retraining_saved():
     assert bands == {"old": [1, 0.25], "<new>": [0, 0.25], "challengers": [0, 0.5]}
     assert wording.model_lines(figures)[1].startswith("Retraining has saved 3, or 60")
     page = render(figures)
-    assert "Weights of the models by period" in page
+    assert "Weights of the models" in page
     assert "<new>" not in page

@@ -1,5 +1,5 @@
-import html
 import re
+import threading
 import time
 from contextlib import closing
 from http.client import HTTPConnection
@@ -8,12 +8,18 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 import pytest
 
-from flows.messages import Progress
+from flows.messages import Names, Progress
+from flows.monitor import monitor as monitor_module
+from flows.monitor.figures import View
 from flows.monitor.monitor import Monitor
-from flows.monitor.page import monitor_page, serve_page
+from flows.monitor.page import monitor_page
+from flows.pages.markup import name
 from producers.messages.times import now
-from tests.support.browser import rendered
 from tests.support.job_outputs import HOSTILE, NOON, commit, decision, letter, outcome, publish
+from tests.support.jobs import wait_until
+from tests.support.monitored import MINUTE, messages, steady_rows
+from tests.support.progress import described
+from tests.support.progress import progress as reported
 
 HOSTILE_SHOWN = HOSTILE.encode("unicode_escape").decode()
 
@@ -58,7 +64,7 @@ def test_once_prints_the_figures_and_keeps_hostile_text_as_text(settings, invoke
     assert re.search(r"Waiting for a label +1,234 ", out)
     assert re.search(r"Unmatched labels +56 ", out)
     assert "3 messages on the output topics are not the job's" in out
-    assert f"events/0@9: {HOSTILE_SHOWN}" in out
+    assert f"events/0@9: {HOSTILE_SHOWN}" in " ".join(out.split())
     assert out.replace("\n", "").isprintable()
 
 
@@ -83,34 +89,67 @@ def test_a_job_without_recent_checkpoints_seems_stopped(settings, invoke):
     progress = msgspec.json.encode(Progress(1, NOON, 0, 0, {}))
     commit(settings.kafka, settings.topics.events, 0, progress)
     out = invoke(settings, "monitor", "--once").out
-    assert "The job seems stopped: its last checkpoint was at 2023-11-15T12:00" in out
+    assert "The job seems stopped, since 15 Nov 2023 12:00 UTC" in out
 
 
 def test_the_page_follows_the_job_and_is_read_only_and_local(settings):
     with monitor_page(settings, "0") as url:
         assert urlsplit(url).hostname == "127.0.0.1"
-        assert "no decisions yet" in get(url)[1]
+        assert "No checkpoint found" in get(url)[1]
         publish(settings.kafka, settings.topics.decisions, [decision(key=HOSTILE, models="abc123")])
         wait_for("models abc123", url)
         status, page = get(url, f"/?{urlencode({'key': HOSTILE})}")
         assert status == 200
-        assert f"<bdi>{HOSTILE_SHOWN}</bdi>" in html.unescape(page)
+        assert name(HOSTILE, 200) in page
         assert "<img" not in page
         assert get(url, "/?key=nobody")[0] == 404
+        assert [get(url, f"/?{query}")[0] for query in ("window=9y", "window=61d", "sort=x")] == [
+            400
+        ] * 3
+        assert get(url, "/explain?id=a", Host="elsewhere.example")[0] == 403
         assert get(url, "/../pyproject.toml")[0] == 404
         assert get(url, method="POST")[0] == 501
         assert get(url, Host="elsewhere.example")[0] == 403
 
 
-def test_the_page_refreshes_in_a_browser_and_runs_nothing_from_a_topic(settings):
+def test_the_terminal_lists_the_keys_that_are_asked_for(settings, invoke):
     publish_traffic(settings)
-    with closing(Monitor(settings)) as monitor, closing(serve_page(monitor, "0")) as server:
-        monitor.read_written()
-        page = rendered(server.url, script_milliseconds=4000)
-    assert re.search(r'id="status" class="live">Updated ', page)
-    assert '<dt>Saving</dt><dd class="value">50.0%</dd>' in page
-    assert "<svg" in page
-    assert "<title>boltzflow monitor</title>" in page
-    assert "<img" not in page
-    assert html.unescape(page).count(HOSTILE_SHOWN) == 3, "the key, the kind and the reason"
-    assert not re.findall(r'(?:src|href)="(?:\w+:)?//', page)
+    out = invoke(
+        settings, "monitor", "--once", "--window", "1m", "--find", "PLA", "--sort", "FPR"
+    ).out
+    assert re.search(r"Decisions +8 +4 ", out)
+    assert re.search(r"1 of 1 key\. Last 1 min.*\nKey .*\nplain +2 ", out)
+    assert "one of key, decisions" in invoke(settings, "monitor", "--once", "--sort", "x").error
+
+
+def test_a_long_backlog_shows_its_end_first_and_then_all_of_it(settings, monkeypatch):
+    monkeypatch.setattr(monitor_module, "TAIL", 99)
+    decisions, outcomes = messages(steady_rows(1000), step=10_000)
+    publish(settings.kafka, settings.topics.decisions, decisions)
+    publish(settings.kafka, settings.topics.outcomes, outcomes)
+    view, history = View(window=5 * MINUTE), threading.Event()
+    with closing(Monitor(settings)) as monitor:
+        # The history is held back until the end has been seen.
+        step = (whole := monitor._followers[0]).step
+        whole.step = lambda seconds: step(seconds) if history.is_set() else time.sleep(0.01)
+        with monitor.following():
+            wait_until(lambda: not monitor.figures().reading.stale)
+            first = monitor.figures(view)
+            history.set()
+            wait_until(lambda: monitor.figures().reading.history is None)
+            last = monitor.figures(view)
+    assert (first.lifetime.decisions, first.reading.history) == (100, 0)
+    assert first.recent == last.recent
+    assert last.lifetime.cost.own == sum(one.cost for one in outcomes)
+
+
+def test_a_job_that_starts_later_gives_the_monitor_its_names(settings):
+    judged = [outcome(0, "fine", "block", "allow"), outcome(1, "fine", "allow", "allow")]
+    publish(settings.kafka, settings.topics.outcomes, judged)
+    with closing(Monitor(settings)) as monitor, monitor.following():
+        wait_until(lambda: monitor.figures().lifetime.labels == 2)
+        assert monitor.figures().lifetime.false_positive_rate.own is None
+        names = Names(("fine", "bad"), ("allow", "block"))
+        job = described(decisions_topic=settings.topics.decisions, names=names)
+        commit(settings.kafka, settings.topics.events, 0, msgspec.json.encode(reported(job=job)))
+        wait_until(lambda: monitor.figures().lifetime.false_positive_rate.own == 0.5)

@@ -22,7 +22,7 @@ def test_the_monitor_warns_while_the_registry_is_down_and_loses_nothing(settings
         )
         settings = msgspec.structs.replace(settings, schema_registry=RegistrySettings(url=mock.url))
         with closing(Monitor(settings)) as monitor, monitor.following():
-            wait_until(lambda: "HTTP 503" in str(monitor.figures().warnings))
+            wait_until(lambda: "HTTP 503" in str(monitor.figures().reading.stale))
             mock.answer = None
-            wait_until(lambda: not monitor.figures().warnings)
-            assert sum(each.taken for each in monitor.figures().scope.actions) == 2
+            wait_until(lambda: not monitor.figures().reading.stale)
+            assert sum(each.taken for each in monitor.figures().actions) == 2

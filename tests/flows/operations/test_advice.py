@@ -29,7 +29,12 @@ def said(result):
     [
         ("monitor --once --web", "leave out --web", "monitor --once", "Decisions 3 "),
         ("explain a", "--all finds every repeat", "explain a --all", "Action block"),
-        ("monitor --once", "the job's --config", "monitor --once --config job.toml", "Recall 0.0%"),
+        (
+            "monitor --once",
+            "--config or --models",
+            "monitor --once --config job.toml",
+            "Recall 0.0%",
+        ),
         ("replay t.csv", "give --models", "replay t.csv --models models", "Sent 2 events"),
         (
             "replay t.csv --models models --rate 1e6 --speed-up 2",
