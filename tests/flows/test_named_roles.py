@@ -13,7 +13,9 @@ from flows.estimates.from_backtest import backtest_log
 from flows.estimates.savings import logged_saving, policy_saving
 from flows.settings.loading import load_settings
 from learners.adaptive import tiles
+from tests.support.jobs import Deployment
 from tests.support.models import saved, trained
+from tests.support.traffic import tidy_stream
 
 EVENTS, DELAY, START = 1200, 100, 1_700_000_000_000
 ACTIONS = "allow", "block", "review"
@@ -217,3 +219,28 @@ def test_a_revision_takes_back_the_cost_that_was_said_under_the_earlier_roles(tm
     engine.save(tmp_path / "engine")
     revised = boltzflow.Engine.load(tmp_path / "engine", **NAMED).learn(1, "legit", cost=60)
     assert (said, revised.previous.cost, revised.cost) == (3, 3, 60)
+
+
+@pytest.mark.slow
+def test_a_crashed_job_recovers_and_takes_up_the_roles_that_check_advises(kafka, tmp_path):
+    stream, named = tidy_stream(600), ("--harmless", "legit")
+    settings = {"decisions_labels": '["fraud", "legit"]', "guards_max_fpr": 0.2}
+    with Deployment(kafka, tmp_path, learner_name="threshold", **settings) as job:
+        job.crash_after(stream[:400])
+        before = len(job.read("decisions"))
+        assert 'decisions.harmless = "legit"' in " ".join(job.command("check").stdout.split())
+        job.crash_after(stream[400:800], *named)
+        job.send(stream[800:])
+        assert "by position" not in job.run_to_end(*named).stderr
+        assert "by position" not in job.command("check", *named).stdout
+        decisions = job.read("decisions")
+        explained = job.command("explain", "e599", "--brief", *named).stdout
+        assert "by position" in job.command("estimate").stdout
+        assert "by position" not in job.command("estimate", *named).stdout
+    assert [one["id"] for one in decisions] == [f"e{number}" for number in range(600)]
+    scores = np.array([np.mean(one["scores"]) for one in decisions])
+    risks = np.where(np.arange(600) < before, scores, 1 - scores)
+    np.testing.assert_allclose([one["risk"] for one in decisions], risks, atol=1e-6)
+    blocked = np.array([one["action"] == "block" for one in decisions])
+    assert risks[before:][blocked[before:]].min() > 0.5
+    assert "added +0.00 to the log-odds" in explained

@@ -1,6 +1,8 @@
 """Which label is harmless and which actions flag, by name."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from flows.errors import JobError
 from flows.settings.loading import flag_settings, load_settings
@@ -74,6 +76,21 @@ def test_actions_allow_flag_or_review(labels, actions, named, expected):
         parts = [roles.allow], roles.flagging, roles.reviews
         assert tuple(" ".join(actions[at] for at in part) for part in parts) == expected
         assert sorted([roles.allow, *roles.blocks, *roles.reviews]) == [*range(len(actions))]
+
+
+WORDS = st.sampled_from(["0", "1", "ok", "Ham", "spam", "x", "y", "allow", "deny", "block", "hold"])
+NAMES = st.lists(WORDS, min_size=2, max_size=4, unique=True)
+
+
+@given(NAMES, NAMES, st.data())
+def test_naming_what_is_plain_changes_nothing_and_no_action_vanishes(labels, actions, data):
+    named = data.draw(st.sets(st.sampled_from(actions), max_size=len(actions) - 1))
+    roles = read_roles(labels, actions, data.draw(st.none() | st.sampled_from(labels)), named)
+    assert roles.is_plain == (roles.advice is None)
+    if roles.is_plain:
+        assert sorted([roles.allow, *roles.blocks, *roles.reviews]) == [*range(len(actions))]
+        flagging = [actions[at] for at in roles.flagging]
+        assert read_roles(labels, actions, labels[roles.harmless], flagging) == roles
 
 
 def test_only_named_roles_change_what_the_engine_goes_by():
