@@ -20,7 +20,6 @@ import numpy as np
 from flows.amounts import other_fields
 from flows.settings.loading import flag_settings, load_settings
 from flows.settings.setup import load_setup, wanted_features
-from learners.costs import NEGATIVE
 from producers.kafka.settings import KafkaSettings
 from producers.tables.reader import open_table
 from producers.tables.timeline import timeline
@@ -109,7 +108,7 @@ def table_rows(setup, table, labels):
             if chunk.baselines:
                 event["baseline"] = chunk.baselines[row]
             labels.append(label)
-            yield event, None if label == NEGATIVE else value
+            yield event, None if label == 0 else value
 
 
 def true_costs(vocabulary, decisions, labels):

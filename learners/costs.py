@@ -112,6 +112,6 @@ def cheapest_actions(belief: Floats, matrices: Floats) -> Ints:
     return np.asarray(expected.argmin(axis=1), np.int64)
 
 
-def risk_of(belief: Floats, harmless: int = NEGATIVE) -> Floats:
+def risk_of(belief: Floats, harmless: int = 0) -> Floats:
     """The chance that each event is not negative."""
     return np.asarray(belief[:, :harmless].sum(axis=1) + belief[:, harmless + 1 :].sum(axis=1))

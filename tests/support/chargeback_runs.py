@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import msgspec
 import numpy as np
 
-from learners.costs import ALLOW
 from learners.engine.config import Secrets
 from learners.engine.engine import Engine
 from learners.engine.inputs import Events, Labels, ScoredBatch, Scores, steps_from
@@ -57,7 +56,7 @@ def with_chargebacks(
         parts.append([table[name].copy() for name in names])
         engine.release_records()
     action, baseline, risk, held_back = map(np.concatenate, zip(*parts, strict=True))
-    chosen, usual = np.where(held_back == ALLOW, action, held_back), costs[labels, baseline].sum()
+    chosen, usual = np.where(held_back == 0, action, held_back), costs[labels, baseline].sum()
     return SimpleNamespace(
         chosen=chosen,
         baseline=baseline,

@@ -17,7 +17,6 @@ from flows.monitor.tally import Tally
 from flows.settings.names import Naming
 from flows.settings.tree import Settings
 from learners.batch import NO_LABEL
-from learners.costs import ALLOW
 from learners.engine.config import Secrets
 from learners.engine.engine import Engine
 from learners.engine.inputs import Events, Labels, ScoredBatch, steps_from
@@ -90,7 +89,7 @@ def simulate(world, seed, monitor=False, **tables):
         )
         for name in names:
             made[name][rows] = decisions.table[name][: len(rows)]
-        lost = rows[(made["action"][rows] == ALLOW) & (world.labels[rows] == 1)]
+        lost = rows[(made["action"][rows] == setup.problem.costs.allow) & (world.labels[rows] == 1)]
         due[lost] = (world.times + world.delays)[lost]
         for group in outcomes:
             answered = np.array(group.ids, np.int64)
