@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flows.text import report_percent
+from flows.text import percent
 from learners.arrays import Bools, Floats, Ints
 
 _TAIL = np.outer(10.0 ** np.arange(-6, -2), [1, 1.5, 2, 3, 5, 7]).ravel()
@@ -38,8 +38,8 @@ class StrawMan(NamedTuple):
         if high < 1.5 * low:
             return "the scores are badly calibrated"
         return (
-            f"the scores are badly calibrated (they average {report_percent(self.mean_score)}, "
-            f"but {report_percent(self.positive_share)} of the events are positive)"
+            f"the scores are badly calibrated (they average {percent(self.mean_score)}, "
+            f"but {percent(self.positive_share)} of the events are positive)"
         )
 
 

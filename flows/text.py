@@ -120,19 +120,6 @@ def scientific(value: float) -> str:
     return f"{digits}×10{str(int(power)).translate(_SUPERSCRIPTS)}"
 
 
-def report_amount(cost: float, /) -> str:
-    """Unlike `amount`, it keeps trailing zeros and has a typographic minus."""
-    whole = 100 <= abs(cost) < 1e15 or cost == 0
-    return re.sub("^-", "−", count(cost) if whole else f"{cost:#.3g}").rstrip(".")
-
-
-def report_percent(share: float, /) -> str:
-    """Whole percents, with decimals only under 10% and just under 100%."""
-    value = abs(share) * 100
-    decimals = 2 if 0 < value < 1 else 1 if 0 < value < 10 or 99 < value < 100 else 0
-    return f"{share * 100:z,.{decimals}f}%".replace("-", "−")
-
-
 def span(milliseconds: float | None) -> str:
     if milliseconds is None or not math.isfinite(milliseconds):
         return UNKNOWN

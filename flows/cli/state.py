@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer
 
+from flows import text
 from flows.cli import options
 from flows.cli.console import out
 from flows.errors import JobError
 from flows.settings.loading import flag_settings, load_settings, suggestion
-from flows.text import printable
 
 if TYPE_CHECKING:
     from flows.state.folder import StateFolder
@@ -69,7 +69,7 @@ def reset(
         raise JobError(f"the state in {stored.path} has no key {key}{hint}")
     for number in holders:
         resets.request(stored.partition(number), key)
-    out.print(f"Key {printable(key)} is reset {_WHEN}.")
+    out.print(f"Key {text.name(key, None)} is reset {_WHEN}.")
     if any(one.engine.policies[0].parts for one in checkpoints.values()):
         out.print(
             "That takes back its correction and any learner of its own. It cannot take back what "

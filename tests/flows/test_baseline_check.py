@@ -40,4 +40,4 @@ def test_calibration_is_judged_without_costs():
     check.add(scores, 1 * (np.arange(1000) < 20), np.ones(1000), np.zeros(1000), scores > 0.5)
     found = check.straw_man()
     assert found.cut is None
-    assert "they average 60%, but 2.0% of" in found.calibration_fault()
+    assert "they average 60.0%, but 2.0% of" in found.calibration_fault()

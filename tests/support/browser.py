@@ -1,8 +1,6 @@
 """A pytest plugin: the fixture `browser` drives the system's Chromium through Playwright."""
 
 import asyncio
-import os
-import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -95,28 +93,3 @@ def browser(chromium):
             yield opener
     finally:
         asyncio._set_running_loop(None)
-
-
-def rendered(page, *, script_milliseconds=1000):
-    """The HTML of a URL or a Path, after its scripts have had their time."""
-    return _chromium(page, "--dump-dom", f"--virtual-time-budget={script_milliseconds}")
-
-
-def _chromium(page, *flags):
-    chromium = program("chromium", "chromium-browser", "google-chrome")
-    url = page.resolve().as_uri() if isinstance(page, Path) else page
-    # It refuses to start as root with its sandbox on.
-    as_root = ["--no-sandbox"] if os.geteuid() == 0 else []
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        command = [
-            chromium,
-            "--headless",
-            *_FLAGS,
-            *as_root,
-            f"--user-data-dir={profile}",
-            *flags,
-            url,
-        ]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=180)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
