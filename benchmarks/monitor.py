@@ -27,7 +27,8 @@ from producers.kafka.settings import KafkaSettings
 from producers.kafka.topics import ensure_topics
 from producers.messages.times import duration, now
 from tests.support.brokers import unique_topics, variables
-from tests.support.job_outputs import decision, outcome
+from tests.support.job_outputs import commit, decision, outcome
+from tests.support.progress import described, progress
 
 PARTITIONS, BAD_RANK, CHUNK = 4, 10, 100_000
 ACTIONS = "allow", "block"
@@ -63,6 +64,8 @@ def write(kafka, topics, total, keys):
             if not number % 20_000:
                 producer.flush()
     producer.flush()
+    job = progress(now(), job=described(decisions_topic=topics.decisions), interval=duration("1h"))
+    commit(kafka, topics.events, 0, msgspec.json.encode(job), range(PARTITIONS))
 
 
 def watch(kafka, topics, total):

@@ -14,7 +14,13 @@ from producers.kafka.topics import partition_counts, require_topics
 BATCH = 1000
 _TIMEOUT_SECONDS = 30
 _RETRY_SECONDS = 0.1
-_CONFIG = {"auto.offset.reset": "earliest", "fetch.error.backoff.ms": 100, "fetch.wait.max.ms": 20}
+_CONFIG = {
+    "auto.offset.reset": "earliest",
+    "fetch.error.backoff.ms": 100,
+    "fetch.wait.max.ms": 20,
+    # Of all partitions together, since a fetch is unpacked whole.
+    "fetch.max.bytes": 2**20,
+}
 
 Answer = TypeVar("Answer")
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from flows.monitor.timeline import lazy_zeros
 from learners.arrays import Floats, Ints
 
 BLOCK = 1000
@@ -35,8 +35,7 @@ class ScoreDrift:
         self._models = np.full(keys, None, object)
         self._latest: tuple[str, int] = ("", 0)
         # [key, reference or one of two alternating blocks, column, bins and then the scores' sum].
-        # Memory is taken only as keys appear.
-        self._blocks = np.zeros((keys, 3, MAX_COLUMNS, _BINS + 1), np.float32)
+        self._blocks = np.moveaxis(lazy_zeros(MAX_COLUMNS, keys, 3, _BINS + 1), 0, 2)
 
     def add(self, models: str, keys: Ints, scores: Floats) -> None:
         """A key starts afresh when its models change: their scores are not comparable."""
@@ -46,7 +45,8 @@ class ScoreDrift:
         keys, scores = keys[order], scores[order]
         present, starts, counts = np.unique(keys, return_index=True, return_counts=True)
         changed = present[self._models[present] != models]
-        self._seen[changed], self._blocks[changed], self._models[changed] = 0, 0, models
+        blocks = self._blocks[:, :, : scores.shape[1]]
+        self._seen[changed], blocks[changed], self._models[changed] = 0, 0, models
 
         block = (self._seen[keys] + np.arange(len(keys)) - np.repeat(starts, counts)) // BLOCK
         was = (self._seen[present] - 1) // BLOCK
@@ -54,11 +54,11 @@ class ScoreDrift:
         last = (self._seen[present] - 1) // BLOCK
         for begun in (last - 1, last):
             reused = (begun > was) & (begun > 0)
-            self._blocks[present[reused], _slot(begun[reused])] = 0
+            blocks[present[reused], _slot(begun[reused])] = 0
         kept = (block == 0) | (block >= np.repeat(last, counts) - 1)
         cell = keys[kept, None], _slot(block[kept])[:, None], np.arange(scores.shape[1])
-        np.add.at(self._blocks, (*cell, np.searchsorted(EDGES, scores[kept])), np.float32(1))
-        np.add.at(self._blocks, (*cell, np.array(_BINS)), scores[kept].astype(np.float32))
+        np.add.at(blocks, (*cell, np.searchsorted(EDGES, scores[kept])), 1.0)
+        np.add.at(blocks, (*cell, np.array(_BINS)), scores[kept])
 
     def of(self, keys: Ints) -> list[Drift]:
         """For each column of scores. Both ends weight keys alike, so a new mix is not drift."""
@@ -76,6 +76,6 @@ def _slot(block: Ints) -> Ints:
     return np.where(block == 0, 0, 1 + block % 2)
 
 
-def _pooled(blocks: NDArray[np.float32], weights: Ints) -> Floats:
+def _pooled(blocks: Floats, weights: Ints) -> Floats:
     shares = blocks / blocks[..., :-1].sum(axis=-1, keepdims=True)
     return np.asarray(np.average(shares, axis=0, weights=weights), np.float64)

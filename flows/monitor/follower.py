@@ -19,8 +19,8 @@ from flows.settings.tree import Settings
 from learners.arrays import Ints
 from producers.messages.times import now
 
-_BATCH = 5000
-_CLOSE_ENOUGH = 2 * _BATCH
+_BATCH = 2000
+_CLOSE_ENOUGH = 10_000
 """Unread messages, which take a fraction of a second."""
 
 Extents = Mapping[Partition, range]

@@ -174,13 +174,15 @@ class Monitor:
         tally, naming = self._followers[-1].tally, self.naming
         tally.naming = replace(tally.naming, models=naming.models, version=naming.version)
 
-    def _terms_of(self, status: Status) -> tuple[Naming, bool]:
+    def _terms_of(self, status: Status) -> tuple[Naming, bool | None]:
         """The names, and whether labels are chargebacks. The job knows best, but roles that the
         reader has named stand."""
         own, told = self._own_naming, status.naming or self._own_naming
         roles = own.harmless or told.harmless, own.flagging or told.flagging
-        feedback = status.job.feedback if status.job else self.settings.feedback.kind
-        return replace(told, harmless=roles[0], flagging=roles[1]), feedback == "chargeback"
+        naming = replace(told, harmless=roles[0], flagging=roles[1])
+        if status.job:
+            return naming, status.job.feedback == "chargeback"
+        return naming, self.settings.feedback.kind == "chargeback" or None
 
     def _follower(self, extents: Extents) -> Follower:
         tally = Tally(*self._terms, self.settings.topics.events)
@@ -194,6 +196,6 @@ class Monitor:
                 each.close()
 
 
-def _meaning(naming: Naming, chargebacks: bool) -> object:
+def _meaning(naming: Naming, chargebacks: bool | None) -> object:
     """All that a tally's sums depend on."""
     return tuple(naming.labels), naming.roles, chargebacks

@@ -20,7 +20,7 @@ from flows.monitor.models import ModelTally
 from flows.monitor.recent import Newest, Recent
 from flows.monitor.revisions import Revisions
 from flows.monitor.sums import DECIDED_WIDTH, LABELLED_WIDTH, WIDTH
-from flows.monitor.timeline import Timeline
+from flows.monitor.timeline import Timeline, lazy_zeros
 from flows.settings.names import Naming
 from learners.arrays import Bools, Floats, Ints
 
@@ -59,8 +59,10 @@ class NameIndex:
 class Tally:
     """Running totals of the job's output."""
 
-    def __init__(self, naming: Naming, chargebacks: bool = False, events_topic: str = "") -> None:
-        """`chargebacks` if the settings say so. Otherwise the messages may show it."""
+    def __init__(
+        self, naming: Naming, chargebacks: bool | None = None, events_topic: str = ""
+    ) -> None:
+        """Unless it is told whether labels are `chargebacks`, the messages may show it."""
         self.naming, self._told_chargebacks, self._signs = naming, chargebacks, FeedbackSigns()
         self.keys, self.actions = NameIndex(MAX_KEYS), NameIndex(MAX_ACTIONS)
         self.timeline = Timeline(MAX_KEYS + 1, WIDTH)
@@ -73,8 +75,8 @@ class Tally:
         self.letters, self.marks = Letters(events_topic), Marks()
         self.drift = ScoreDrift(MAX_KEYS + 1)
         # [key, action], each.
-        self.taken, self.proposed, self.answered = np.zeros((3, MAX_KEYS + 1, MAX_ACTIONS + 1))
-        self.delays = np.zeros((MAX_KEYS + 1, _DELAY_BINS))
+        self.taken, self.proposed, self.answered = lazy_zeros(3, MAX_KEYS + 1, MAX_ACTIONS + 1)
+        self.delays = lazy_zeros(MAX_KEYS + 1, _DELAY_BINS)
         self.latest: Decision | None = None
         self.latest_written = -1
         self.shadow = False
@@ -85,7 +87,7 @@ class Tally:
 
     @property
     def chargebacks(self) -> bool:
-        return self._told_chargebacks or self._signs.chargebacks
+        return self._signs.chargebacks if self._told_chargebacks is None else self._told_chargebacks
 
     def add_decisions(self, decisions: Sequence[Decision], written: Ints, now: int) -> None:
         """Of one partition. `written` are the records' timestamps."""
@@ -104,7 +106,8 @@ class Tally:
         self._move_on()
         self.timeline.add(keys, when := np.array(times, np.int64), 0, sums)
         self.decided.add(keys, when, sums)
-        self.mature.add_decisions(keys, decisions, sums)
+        if self._told_chargebacks is not False:
+            self.mature.add_decisions(keys, decisions, sums)
         self.models.add_decisions(decisions, when)
         self.by_action.add_decisions(decisions, keys, actions, proposed, when, self.decided.end)
         self.marks.add_decisions(decisions)
@@ -197,7 +200,8 @@ class Tally:
         times = np.array(field(outcomes, "time"), np.int64)
         self.timeline.add(keys, times, DECIDED_WIDTH, sign * sums)
         self.labelled.add(keys, label_times, sign * sums)
-        self.mature.add_outcomes(keys, partition, outcomes, sums, negative, sign)
+        if self._told_chargebacks is not False:
+            self.mature.add_outcomes(keys, partition, outcomes, sums, negative, sign)
         self.models.add_outcomes(outcomes, sign)
         self.by_action.add_outcomes(actions, times, sign * sums)
         np.add.at(self.answered, (keys, actions), sign * sums[:, 0])

@@ -1,11 +1,20 @@
 """Sums by key and by period of the events' time, in a fixed amount of memory."""
 
+import math
+import mmap
+
 import numpy as np
 
 from learners.arrays import Floats, Ints
 
 PERIODS = 96
 _TAIL = 0.02
+
+
+def lazy_zeros(*shape: int) -> Floats:
+    """Memory is taken only where it is written. `np.zeros` would take it in huge pages."""
+    memory = mmap.mmap(-1, 8 * math.prod(shape), flags=mmap.MAP_PRIVATE)
+    return np.frombuffer(memory).reshape(shape)
 
 
 class Timeline:
@@ -17,8 +26,7 @@ class Timeline:
     def __init__(self, keys: int, measures: int) -> None:
         self.width = 1000
         self._columns: dict[int, int] = {}
-        # Memory is taken only for the measures and keys that come.
-        self._sums = np.zeros((measures, keys, PERIODS))
+        self._sums = lazy_zeros(measures, keys, PERIODS)
         self._measures_in_use: set[int] = set()
         self._keys_in_use = 0
 
