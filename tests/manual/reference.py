@@ -22,7 +22,7 @@ _GUIDES = {
     "replay": "[Tables](tables.md#replay)",
     "check": "[Monitoring](monitoring.md#check)",
     "run": "[Recipes](recipes.md#going-live)",
-    "monitor": "[Monitoring](monitoring.md#the-monitor)",
+    "monitor": "[The monitor](monitor.md)",
     "explain": "[Explaining a decision](explain.md)",
     "estimate": "[Estimates](estimates.md)",
     "resend": "[Monitoring](monitoring.md#resend)",
