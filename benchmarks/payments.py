@@ -14,7 +14,6 @@ import numpy as np
 
 from benchmarks.costs import hardships, perfect
 from benchmarks.histories import RATIOS, Tables, add_table_arguments, print_row
-from learners.costs import risk_of
 from learners.problem import LeafLayout, mean_scores
 from tests.support.adaptive import binary_scores, cost_matrix, costs_by_amount, event_costs
 from tests.support.calibration import calibration, inflated, tuned_threshold
@@ -40,7 +39,7 @@ def cost_ratio(history, rows, among=slice(None)):
 
 
 def risk_errors(history, risk):
-    score = risk_of(mean_scores(history.scores))
+    score = mean_scores(history.scores)[:, 1]
     return calibration(risk, history.labels) / calibration(score, history.labels)
 
 
@@ -85,7 +84,7 @@ def print_chargebacks(history, seeds):
 def print_own_threshold(history):
     """The scores' odds are inflated tenfold, and the threshold is the best one in hindsight."""
     history = replace(history, scores=binary_scores(inflated(history.scores[:, :, 1], 10)))
-    score, ratios = risk_of(mean_scores(history.scores)), []
+    score, ratios = mean_scores(history.scores)[:, 1], []
     order = np.argsort(score)
     for costs in MATRICES:
         allowing = np.cumsum(-np.diff(costs)[history.labels[order], 0])

@@ -8,9 +8,6 @@ from numpy.typing import ArrayLike
 
 from learners.arrays import Bools, Floats, Ints
 
-NEGATIVE = ALLOW = 0
-"""The first label, and the first action."""
-
 
 class RoleIndices(NamedTuple):
     """The label that is negative, and what each action does to an event."""
@@ -74,7 +71,8 @@ class CostModel:
 
     def risk(self, belief: Floats) -> Floats:
         """The chance that each event is not negative."""
-        return risk_of(belief, self.harmless)
+        before, after = belief[:, : self.harmless], belief[:, self.harmless + 1 :]
+        return np.asarray(before.sum(axis=1) + after.sum(axis=1))
 
     def threshold_actions(self, belief: Floats, matrices: Floats, threshold: float) -> Ints:
         """The cheapest block where the risk is above the threshold. Other events are allowed."""
@@ -110,8 +108,3 @@ def cheapest_actions(belief: Floats, matrices: Floats) -> Ints:
     for label in range(1, matrices.shape[1]):
         expected += belief[:, label : label + 1] * matrices[:, label]
     return np.asarray(expected.argmin(axis=1), np.int64)
-
-
-def risk_of(belief: Floats, harmless: int = 0) -> Floats:
-    """The chance that each event is not negative."""
-    return np.asarray(belief[:, :harmless].sum(axis=1) + belief[:, harmless + 1 :].sum(axis=1))

@@ -5,7 +5,7 @@ import pytest
 
 from learners.adaptive.risk import STATE_NAMES
 from learners.batch import NO_LABEL
-from learners.costs import CostModel, risk_of
+from learners.costs import CostModel
 from learners.problem import Problem
 from learners.registry import build_learner
 from tests.support.adaptive import Run, binary_scores, cost_matrix
@@ -20,7 +20,7 @@ TRUTH = STREAM.scores[:, 1]
 
 def errors(run, stream):
     """The risk's, over the mean score's."""
-    score = risk_of(stream.scores)
+    score = 1 - stream.scores[:, 0]
     return calibration(run.rows.risk, stream.labels) / calibration(score, stream.labels)
 
 
@@ -49,10 +49,10 @@ def test_inflated_scores_are_calibrated_while_the_gate_stays_shut(factor):
 
 def test_three_classes_are_calibrated_too():
     stream = simulate(Scenario(classes=3), EVENTS, 0)
-    scores, truth = stream.scores * [0.1, 1, 1], risk_of(stream.scores)
+    scores, truth = stream.scores * [0.1, 1, 1], 1 - stream.scores[:, 0]
     scores /= scores.sum(axis=1, keepdims=True)
     risk = Run.of(stream, 1 - np.eye(3), scores[:, None]).rows.risk
-    assert abs(risk - truth)[LATE].mean() < 0.25 * abs(risk_of(scores) - truth).mean()
+    assert abs(risk - truth)[LATE].mean() < 0.25 * abs(1 - scores[:, 0] - truth).mean()
 
 
 def test_audited_labels_count_for_their_weight():
