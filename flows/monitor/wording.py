@@ -105,7 +105,7 @@ def window_line(figures: Figures) -> str:
     start, end = figures.window_times
     return (
         f"Recent figures cover the events from {moment(start)} to the newest, at {moment(end)}, "
-        f"and the labels that came in the last {span(figures.window)}, whatever their events' age."
+        "and the labels that came last, over as long a time, whatever their events' age."
     )
 
 
