@@ -25,10 +25,12 @@ _DOMINANT_WEIGHT = 0.95
 
 def title(evaluation: Evaluation, policy: Policy) -> str:
     name = policy.name
-    if name == WITHOUT_RETRAINING:
-        name = f"{evaluation.main.name}, without retraining"
-    elif name == REFERENCE and policy is not evaluation.main:
-        name += " (the paper’s learner)"
+    if policy is evaluation.main:
+        name = f"boltzflow ({name})"
+    elif name == WITHOUT_RETRAINING:
+        name = "boltzflow without retraining"
+    elif name == REFERENCE:
+        name += " (the paper’s learner, for comparison)"
     proposes = evaluation.record.engine.guards.shadow and policy.kind == "learner"
     return name + ", as proposed" * proposes
 

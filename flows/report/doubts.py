@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from flows.backtest.suspect_blocks import LEAST_BLOCKS
 from flows.report.evaluation import Evaluation, Policy
 from flows.report.outliers import Outliers
 from flows.text import counted, percent
@@ -60,6 +61,15 @@ def of_outliers(evaluation: Evaluation, policy: Policy) -> Doubt | None:
         "is given. If such an amount or loss is wrong, correct it, or set costs.max_amount "
         "below it.",
     )
+
+
+def hidden_blocks(evaluation: Evaluation) -> int:
+    """The baseline's blocks without a label, if it is mostly blocks that no figure counts."""
+    baseline, flags = evaluation.acting, evaluation.record.costs.flags
+    labelled, taken = baseline.outcomes.sum(axis=0)[flags].sum(), baseline.taken[flags].sum()
+    usual = evaluation.survey.labelled / evaluation.survey.events
+    is_rare = taken * usual >= LEAST_BLOCKS and labelled < taken * usual / 2
+    return int(taken - labelled) if is_rare and not evaluation.record.blanks else 0
 
 
 def _names(evaluation: Evaluation, found: Outliers) -> str:

@@ -19,7 +19,7 @@ from flows.report.selective import SelectiveTally
 from flows.report.survey import Survey
 from flows.report.timeline import Timeline
 from flows.report.unknown import SavingRange, UnknownTally
-from flows.saving import Interval, Saving, saving, too_few_labels
+from flows.saving import FEWEST_LABELS, Interval, Saving, saving, too_few_labels
 from flows.text import amount
 from learners.arrays import Floats, Ints
 
@@ -72,6 +72,8 @@ class Evaluation:
         self.bin_events = np.zeros(min(BINS, survey.labelled))
         self.bin_times = np.full(len(self.bin_events), survey.first_time)
         self.keys = KeyTally()
+        self.differing = 0
+        """The events on which the main policy and the baseline took different actions."""
         self.decided_by = Counter[str]()
         self.selective = None
         if record.feedback == "selective":
@@ -94,6 +96,7 @@ class Evaluation:
         actions = {policy.column: self._actions(policy, decisions) for policy in self.policies}
         slots, theirs = self.keys.slots(decisions.batch["key"]), actions[self.static.column]
         self.keys.add(slots, events=1)
+        self.differing += int((actions[self.main.column] != theirs).sum())
         for policy in self.policies:
             policy.taken += np.bincount(actions[policy.column], minlength=len(policy.taken))
         for side in (self.main, self.static):
@@ -114,6 +117,15 @@ class Evaluation:
 
     def amount(self, cost: float | None, /) -> str:
         return amount(cost, self.record.currency)
+
+    @property
+    def is_in_money(self) -> bool:
+        return bool(self.record.currency or self.record.costs.fields or self.survey.has_losses)
+
+    @property
+    def has_figures(self) -> bool:
+        """Whether there are enough labels to show costs at all, if not always to judge them."""
+        return self.survey.labelled >= FEWEST_LABELS
 
     @property
     def has_few_labels(self) -> bool:

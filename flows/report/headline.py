@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from flows.backtest.suspect_blocks import LEAST_BLOCKS
 from flows.report import doubts
 from flows.report.evaluation import Evaluation
 from flows.report.straw_man import straw_man
@@ -13,9 +12,9 @@ from flows.text import counted, percent
 
 def headline(evaluation: Evaluation) -> list[str]:
     """A sentence on the saving, and those without which it would mislead."""
-    survey, found = evaluation.survey, evaluation.saving_range(evaluation.main)
+    found = evaluation.saving_range(evaluation.main)
     saving = evaluation.labelled_saving(evaluation.main)
-    if saving is None or survey.labelled < FEWEST_LABELS:
+    if saving is None or not evaluation.has_figures:
         return [_too_few(evaluation)]
     if found and evaluation.is_censored:
         sentences = _of_range(evaluation, found)
@@ -33,7 +32,7 @@ def headline(evaluation: Evaluation) -> list[str]:
         sentences.insert(0, _too_few(evaluation))
     if evaluation.baseline.guarded:
         sentences.append("The same guards apply to both.")
-    if hidden := hidden_blocks(evaluation):
+    if hidden := doubts.hidden_blocks(evaluation):
         sentences.append(
             f"But that leaves out {counted(hidden, 'event')} without a label that "
             f"{evaluation.baseline.in_text} blocks, and boltzflow may allow."
@@ -66,7 +65,7 @@ def _too_few(evaluation: Evaluation) -> str:
     if not survey.labelled:
         state = "is mature yet" if survey.left_out == survey.events else "has a label"
         why = f"of {events}, none {state}, so the cost is unknown"
-    elif survey.labelled < FEWEST_LABELS:
+    elif not evaluation.has_figures:
         why = f"{counted(survey.labelled, 'label')} for {events}, where it takes {FEWEST_LABELS}"
     else:
         others = survey.labelled - survey.by_label[commonest]
@@ -85,10 +84,11 @@ def _of_saving(evaluation: Evaluation, saving: Saving) -> list[str]:
         f"On {_events(evaluation, survey.labelled, kind)}, {_ours(evaluation)} would have cost"
     )
     if saving.per_event == 0:
-        return [f"{opening} the same as {theirs}."]
+        never = ["The learner never left the baseline."] * (not evaluation.differing)
+        return [f"{opening} the same as {theirs}.", *never]
     size, interval, show, unit = _measure(evaluation, saving)
     saved = _signed(size, show) + unit
-    if evaluation.record.currency or evaluation.record.costs.fields or survey.has_losses:
+    if evaluation.is_in_money:
         share = "" if saving.share is None else f" ({percent(abs(saving.share))})"
         saved = _signed(evaluation.saved[0], lambda total: evaluation.amount(total) + share)
     verdict = f"{opening} {saved} than {theirs}{_unsure(evaluation)}."
@@ -103,7 +103,9 @@ def _of_range(evaluation: Evaluation, found: SavingRange) -> list[str]:
     survey, theirs = evaluation.survey, evaluation.baseline.decisions
     events = _events(evaluation, survey.labelled + found.events, "mature " * bool(survey.left_out))
     ends = _between(found.per_event, evaluation.amount) + " per event"
-    if found.share:
+    if evaluation.is_in_money:
+        ends = _between(found.total, evaluation.amount)
+    elif found.share:
         ends = _between(found.share, percent)
     differing = f"{found.differing:,}" if found.differing else "none"
     cause = (
@@ -136,15 +138,6 @@ def _without_outliers(evaluation: Evaluation) -> list[str]:
     if (ratio := evaluation.ratio(ours, theirs)) is not None:
         rest = _signed(1 - ratio, percent)
     return [f"On the other events, that is {rest}."]
-
-
-def hidden_blocks(evaluation: Evaluation) -> int:
-    """The baseline's blocks without a label, if it is mostly blocks that no figure counts."""
-    baseline, flags = evaluation.acting, evaluation.record.costs.flags
-    labelled, taken = baseline.outcomes.sum(axis=0)[flags].sum(), baseline.taken[flags].sum()
-    usual = evaluation.survey.labelled / evaluation.survey.events
-    is_rare = taken * usual >= LEAST_BLOCKS and labelled < taken * usual / 2
-    return int(taken - labelled) if is_rare and not evaluation.record.blanks else 0
 
 
 def _ours(evaluation: Evaluation) -> str:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from flows import text
+from flows.report.doubts import hidden_blocks
 from flows.report.evaluation import Evaluation, Policy
 from learners.arrays import Floats, Ints
 from producers.messages.times import iso_time
@@ -64,7 +65,7 @@ def _set_limits(
     guards, actions = evaluation.record.engine.guards, evaluation.record.actions
     each_key = " for each key" * (len(evaluation.keys) > 1)
     if rate := guards.max_fpr:
-        title = f"False-positive rate at most {rate * 100:g}%{each_key}"
+        title = f"Lifetime false-positive rate at most {rate * 100:g}%{each_key}"
         yield "max_fpr", None, rate, title, partial(_ceiling, rate)
     for setting, scope in (("capacity_per_hour", each_key), ("shared_capacity_per_hour", "")):
         for action, places in getattr(guards, setting).items():
@@ -81,7 +82,7 @@ def _ceiling(limit: float, evaluation: Evaluation, policy: Policy) -> Reached:
     """Missed if the rate of all keys is above it, or that of any key is so beyond chance."""
     if not evaluation.record.roles.is_plain:
         return Reached(None, None, "unknown", evaluation.record.roles.advice or "")
-    if evaluation.is_censored or evaluation.record.suspect_blocks:
+    if evaluation.is_censored or evaluation.record.suspect_blocks or hidden_blocks(evaluation):
         return Reached(None, None, "unknown", "the table lacks the labels of blocked events")
     keys, side = evaluation.keys, "baseline_" * (policy is evaluation.static)
     mistakes, negatives = keys[f"{side}false_positives"], keys["negatives"]

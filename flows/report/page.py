@@ -12,12 +12,12 @@ from flows.report.keys import KEYS_FILE
 from flows.report.summary import summary
 from flows.report.tiles import tiles
 from flows.report.verdict import Outcome
-from flows.saving import FEWEST_LABELS
 
 _TONES: dict[Outcome, str] = {
     "saves": "good",
     "saves_with_doubts": "warning",
     "no_clear_gain": "warning",
+    "may_lose": "bad",
     "loses": "bad",
     "limit_missed": "bad",
     "too_few_labels": "unknown",
@@ -28,7 +28,9 @@ _TONES: dict[Outcome, str] = {
 def write_results(evaluation: Evaluation, out: Path) -> dict[str, Any]:
     """Writes summary.json, report.html and keys.csv, and returns the summary."""
     facts = summary(evaluation)
-    (out / "summary.json").write_text(json.dumps(facts, indent=2) + "\n")
+    with (out / "summary.json").open("w") as file:
+        json.dump(facts, file, indent=2)
+        file.write("\n")
     (out / "report.html").write_text(report(evaluation, facts), "utf-8", errors="replace")
     evaluation.keys.write(
         out / KEYS_FILE, censored=evaluation.is_censored, with_mistakes=evaluation.has_rates
@@ -40,7 +42,7 @@ def report(evaluation: Evaluation, facts: dict[str, Any] | None = None) -> str:
     """`facts` is the summary, if it is at hand."""
     environment, facts = templates("flows.report"), facts or summary(evaluation)
     environment.filters["json"] = partial(json.dumps, ensure_ascii=False)
-    has_figures, timeline = evaluation.survey.labelled >= FEWEST_LABELS, evaluation.timeline
+    has_figures, timeline = evaluation.has_figures, evaluation.timeline
     return environment.get_template("report.html").render(
         evaluation=evaluation,
         facts=facts,

@@ -49,7 +49,7 @@ def by_key(evaluation: Evaluation) -> Markup:
         columns["Share saved"] = cells(ratio(saved, "total_baseline_cost"), percent)
     columns |= {"Events": cells(keys["events"], count), "Labelled": cells(keys["labelled"], count)}
     for title, part, whole in (
-        ("False positives", "false_positives", "negatives"),
+        ("False-positive rate", "false_positives", "negatives"),
         ("Recall", "true_positives", "positives"),
     ) * evaluation.has_rates:
         ours, theirs = (ratio(keys[side + part], whole) for side in ("", "baseline_"))
@@ -62,9 +62,10 @@ def by_label(evaluation: Evaluation) -> Markup:
     """The commonest labels, in their own order."""
     sides, record = (evaluation.main, evaluation.static), evaluation.record
     actions = record.actions if len(record.actions) <= _MOST_ACTIONS else ()
+    commonest = np.argsort(-evaluation.survey.by_label, kind="stable")[:MOST_LABELS]
     rows: list[list[str | Cell]] = [
         [
-            name(record.labels[label]),
+            name(record.labels[label]) + " (harmless)" * (label == record.roles.harmless),
             count(evaluation.survey.by_label[label]),
             *(
                 _pair(count(side.outcomes[label, at]) for side in sides)
@@ -72,7 +73,7 @@ def by_label(evaluation: Evaluation) -> Markup:
             ),
             _pair(percent(evaluation.hit_rates(side)[label]) for side in sides),
         ]
-        for label in np.sort(np.argsort(-evaluation.survey.by_label, kind="stable")[:MOST_LABELS])
+        for label in sorted(commonest.tolist())
     ]
     return table("Actions by label", ["Label", "Events", *actions, "Cheapest action"], rows)
 
@@ -92,7 +93,7 @@ def comparison(evaluation: Evaluation) -> Markup:
     columns = ["Policy", "Cost per event", "Saving", "95% interval"]
     if evaluation.is_censored:
         columns = ["Policy", "Cost per labelled event", "Saving", "Range"]
-    columns += ["False positives", "Recall"] * evaluation.has_rates + ["CPU"]
+    columns += ["False-positive rate", "Recall"] * evaluation.has_rates + ["CPU"]
     rows = [
         Row(
             [

@@ -5,23 +5,22 @@ from typing import Any
 
 from flows.report.evaluation import Evaluation
 from flows.report.limits import HELD
-from flows.saving import FEWEST_LABELS
 
 
 def terminal_lines(evaluation: Evaluation, facts: dict[str, Any]) -> Iterator[str]:
     """`facts` is the summary."""
     yield f"{facts['verdict']['title']}."
     yield facts["headline"]
-    yield from (part["sentence"] for part in (facts["chargeback"], facts["retraining"]) if part)
-    has_figures = facts["labelled"] >= FEWEST_LABELS
+    if evaluation.has_figures:
+        yield from (part["sentence"] for part in (facts["chargeback"], facts["retraining"]) if part)
     notes = [(name.title(), said) for name, said in facts["verdict"]["conditions"].items()]
     notes += [(HELD[limit["held"]], limit["sentence"]) for limit in facts["limits"]]
-    if has_figures and len(evaluation.keys) > 1:
+    if evaluation.has_figures and len(evaluation.keys) > 1:
         notes.append(("Keys", facts["key_counts"]["sentence"]))
     if advice := facts["roles"]["advice"]:
         notes.append(("Rates", f"for a false-positive rate and recall, {advice}"))
     yield from (f"  {name + ':':<7} {said}" for name, said in notes)
-    if not has_figures or evaluation.is_censored:
+    if not evaluation.has_figures or evaluation.is_censored:
         return
     rows = {facts["baseline"]["name"]: facts["baseline"]} | facts["learners"]
     for name, row in rows.items():

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from flows.report.evaluation import Evaluation
+from flows.report.limits import limits
 from flows.report.verdict import of_saving
 from flows.text import counted, percent
 
@@ -48,7 +49,8 @@ def _saving(evaluation: Evaluation) -> Tile:
     tone, word = {
         "saves": ("good", "Beyond chance"),
         "loses": ("bad", "A sure loss"),
-        "no_clear_gain": ("bad" if sign < 0 else "unknown", "Could be chance"),
+        "may_lose": ("bad", "Could be chance"),
+        "no_clear_gain": ("unknown", "Could be chance"),
     }.get(of_saving(evaluation), ("unknown", "Cannot tell"))
     if low == high == 0:
         tone = ""
@@ -58,6 +60,7 @@ def _saving(evaluation: Evaluation) -> Tile:
 
 def _rates(evaluation: Evaluation) -> Iterator[Tile]:
     sides, totals = (evaluation.main, evaluation.static), evaluation.period_labels.sum(axis=0)
+    is_over = any(one.setting == "max_fpr" and one.held is False for one in limits(evaluation))
     for positive, (title, kind) in enumerate(
         (("False-positive rate", "negative"), ("Recall", "positive"))
     ):
@@ -65,7 +68,8 @@ def _rates(evaluation: Evaluation) -> Iterator[Tile]:
             ours, theirs = (percent(evaluation.rates(side)[positive]) for side in sides)
             flagged = evaluation.main.flagged[:, positive].sum()
             of = counted(totals[positive], kind)
-            yield Tile(title, ours, [f"Baseline: {theirs}", f"Flagged {flagged:,} of {of}"])
+            badge = ("bad", "Limit missed") if is_over and not positive else ()
+            yield Tile(title, ours, [f"Baseline: {theirs}", f"Flagged {flagged:,} of {of}"], *badge)
 
 
 def _taken(evaluation: Evaluation, title: str, actions: Sequence[int]) -> Tile:
@@ -75,5 +79,5 @@ def _taken(evaluation: Evaluation, title: str, actions: Sequence[int]) -> Tile:
     if evaluation.has_rates and not evaluation.record.suspect_blocks:
         by_label = [side.outcomes[:, actions].sum(axis=1) for side in sides]
         caught, also = (own.sum() - own[harmless] for own in by_label)
-        notes.append(f"{counted(caught, 'positive')} among them, against {also:,}")
+        notes.append(f"Truly positive: {caught:,}, and of the baseline’s {also:,}")
     return Tile(title, f"{ours:,}", notes)

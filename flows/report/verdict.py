@@ -5,9 +5,10 @@ from typing import Literal
 
 from flows import text
 from flows.report.conditions import conditions
+from flows.report.doubts import hidden_blocks
 from flows.report.evaluation import Evaluation
 from flows.report.findings import flatteries
-from flows.report.headline import headline, hidden_blocks
+from flows.report.headline import headline
 from flows.report.limits import Limit, limits
 from flows.report.straw_man import straw_man
 
@@ -15,6 +16,7 @@ Outcome = Literal[
     "saves",
     "saves_with_doubts",
     "no_clear_gain",
+    "may_lose",
     "loses",
     "limit_missed",
     "too_few_labels",
@@ -24,6 +26,7 @@ _TITLES: dict[Outcome, str] = {
     "saves": "Switch it on",
     "saves_with_doubts": "Promising, but check first",
     "no_clear_gain": "No clear gain",
+    "may_lose": "Do not switch it on: it may cost more",
     "loses": "Do not switch it on: it costs more",
     "limit_missed": "Do not switch it on yet: it missed a limit",
     "too_few_labels": "No verdict",
@@ -69,7 +72,7 @@ def of_saving(evaluation: Evaluation) -> Outcome:
     if evaluation.is_in_doubt(evaluation.main) or (low < high and low <= 0 <= high):
         return "cannot_tell"
     if not evaluation.is_sure:
-        return "no_clear_gain"
+        return "may_lose" if high < 0 else "no_clear_gain"
     return "saves" if low > 0 else "loses"
 
 

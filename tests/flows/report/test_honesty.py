@@ -233,7 +233,7 @@ def test_a_guard_is_not_the_learners_doing(backtest, drifting, shadow):
     settings = {"guards.capacity_per_hour": {"block": 5}, "guards.shadow": shadow}
     evaluation = backtest(table, settings, learners=["threshold"])
     facts = summary(evaluation)
-    assert "the same as a static threshold's. The same guards apply" in facts["headline"]
+    assert "never left the baseline. The same guards apply" in facts["headline"]
     assert facts["cost_ratio"] == (facts["proposed"] or facts)["cost_ratio"] == 1
     assert 0 < facts["learners"]["boltzmann"]["actions"]["block"] <= 5 * 51
     assert facts["baseline"]["actions"]["block"] <= 5 * 51

@@ -11,7 +11,7 @@ from flows.report.guard_tallies import BusiestHour
 from flows.report.summary import summary
 from flows.text import percent
 from tests.flows.report.test_honesty import CHARGEBACKS, columns, history, payments
-from tests.flows.report.test_verdict import verdict_of
+from tests.flows.report.test_verdict import slow, tiles_of, verdict_of
 
 HOUR = 3_600_000
 REVIEWS = {
@@ -50,7 +50,7 @@ def test_the_busiest_hour_is_found_in_batches_of_any_size(events, size):
     assert inside.sum() == hour.events
 
 
-@pytest.mark.parametrize(("keys", "shadow"), [(1, False), (1, True), (20, False)])
+@pytest.mark.parametrize(("keys", "shadow"), [slow(1, False), (1, True), (20, False)])
 def test_a_missed_ceiling_is_the_verdict(backtest, opened, keys, shadow):
     table, settings = with_burst(keys), {"guards.max_fpr": 0.03, "guards.shadow": shadow}
     evaluation = backtest(table, settings, delay="7d", learners=["threshold"])
@@ -66,6 +66,7 @@ def test_a_missed_ceiling_is_the_verdict(backtest, opened, keys, shadow):
     ((_, result, ours, theirs),) = rows_of(page)
     assert (result, ours.split()[0]) == ("Missed", percent(overall))
     assert theirs.startswith(f"{percent(overall)}, missed")
+    assert tiles_of(page)["False-positive rate"][1] == "Limit missed"
     assert "worst day, from 2" in ours
 
 
@@ -78,10 +79,15 @@ def test_small_keys_above_the_ceiling_by_chance_do_not_miss_it(backtest):
     assert "none beyond chance" in ceiling["sentence"]
 
 
-def test_a_history_without_the_labels_of_blocks_cannot_tell_the_ceiling(backtest):
-    table = payments(rows=2000)
-    settings = CHARGEBACKS | {"guards.max_fpr": 0.01, "feedback.holdout": 0.1}
-    (ceiling,) = summary(backtest(history(table, table["scores"] > 0.3), settings))["limits"]
+@pytest.mark.parametrize("chargebacks", [True, False])
+def test_a_history_without_the_labels_of_blocks_cannot_tell_the_ceiling(backtest, chargebacks):
+    table, settings = payments(rows=2000), {"guards.max_fpr": 0.1}
+    if chargebacks:
+        table = history(table, table["scores"] > 0.3)
+        settings |= CHARGEBACKS | {"feedback.holdout": 0.1}
+    else:
+        table["label"][table["scores"] > 0.3] = -1
+    (ceiling,) = summary(backtest(table, settings))["limits"]
     assert ceiling["held"] is ceiling["learner"]["value"] is None
 
 

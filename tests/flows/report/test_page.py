@@ -8,7 +8,7 @@ import pytest
 from flows.report import charts, tables
 from flows.text import amount, name, signed
 from tests.flows.report.test_honesty import CHARGEBACKS, columns
-from tests.flows.report.test_verdict import verdict_of
+from tests.flows.report.test_verdict import slow, verdict_of
 from tests.support import page_checks
 
 ODD = ["<script>document.body.remove()</script>", '"><img src=x>', "</table>{{ 7 * 7 }}&amp;"]
@@ -54,7 +54,7 @@ def test_keys_beyond_the_page_are_in_the_file(by_shop, opened, monkeypatch):
     page = opened(evaluation)
     sizes = [abs(saved[key]) for key in visible_keys(page)]
     assert sizes == sorted(map(abs, saved.values()), reverse=True)[:8]
-    assert "keys.csv, in the backtest’s folder, has all 61 keys" in page.inner_text("#keys")
+    assert "All 61 keys are in keys.csv" in page.inner_text("#keys")
     listed = {row["key"]: row["saved"] for row in keys_file(evaluation)}
     assert listed == {key: f"{own:g}" for key, own in saved.items()} | {"new": ""}
 
@@ -76,7 +76,7 @@ def test_the_page_is_whole_everywhere_and_names_stay_text(backtest, drifting, op
     page_checks.assert_accessible(page)
     assert page.locator("main :is(script, img, iframe)").count() == 0
     assert set(page.locator("#keys tbody th").all_text_contents()) == set(map(name, keys))
-    assert page.locator("#labels tbody th").all_inner_texts() == ODD[:2]
+    assert page.locator("#labels tbody th").all_inner_texts() == [f"{ODD[0]} (harmless)", ODD[1]]
     assert "Synthetic data" in page.inner_text("header")
     assert "vacuous" in page.text_content("#regret")
     written = {row["key"] for row in keys_file(evaluation)}
@@ -130,15 +130,11 @@ def test_what_was_run_has_every_setting_but_those_of_kafka(backtest, drifting, o
     [
         ("boltzmann", {"feedback.kind": "selective", "feedback.audit": 0.1}, "What selective"),
         ("boltzmann", CHARGEBACKS | {"feedback.holdout": 0.1}, "What chargebacks"),
-        ("exp4s", {"feedback.kind": "bandit"}, "bandit feedback"),
-        ("boltzmann", {"costs.matrix": [[-1, 1], [1, -1]]}, "less per event"),
-        ("boltzmann", {"guards.freeze": True}, "the learner is frozen"),
-        *(
-            pytest.param(
-                name, {"learner.refit_every": 500}, f"{name} learner", marks=pytest.mark.slow
-            )
-            for name in ("svm", "mlp")
-        ),
+        slow("exp4s", {"feedback.kind": "bandit"}, "bandit feedback"),
+        slow("boltzmann", {"costs.matrix": [[-1, 1], [1, -1]]}, "less per event"),
+        slow("boltzmann", {"guards.freeze": True}, "the learner is frozen"),
+        slow("svm", {"learner.refit_every": 500}, "svm learner"),
+        slow("mlp", {"learner.refit_every": 500}, "mlp learner"),
     ],
 )
 def test_each_kind_of_run_reads_on_a_phone(backtest, drifting, opened, learner, settings, said):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +16,12 @@ from flows.text import amount, percent
 from tests.flows.report.test_honesty import CHARGEBACKS, columns, history, payments
 
 OWN_CUT = {"decisions.baseline_threshold": 0.5}
-COIN_FLIPS = {"learner.beta": 0.001, "learner.warm_up": 0}
 NONSENSE = re.compile(
     r"\b(nan|None(?! of)|inf|1970|\de-\d|1 (false alarms|events|labels|positives))\b"
 )
+
+
+slow = partial(pytest.param, marks=pytest.mark.slow)
 
 
 def verdict_of(page):
@@ -54,16 +57,24 @@ def test_a_saving_is_in_money_with_its_rival_costs_and_delay(backtest, drifting,
     assert tiles_of(page)["Cost saved"][:2] == [saved, "Beyond chance"]
 
 
-def test_a_loss_looks_like_a_loss(backtest, opened):
-    page = opened(backtest(payments(rows=1000), COIN_FLIPS))
+@pytest.mark.parametrize(
+    ("warm_up", "title", "badge"),
+    [(0, "it costs more", "A sure loss"), (970, "it may cost more", "Could be chance")],
+)
+def test_a_loss_looks_like_a_loss(backtest, opened, warm_up, title, badge):
+    coin_flips = {"learner.beta": 0.001, "learner.warm_up": warm_up}
+    page = opened(backtest(payments(rows=1000), coin_flips))
     tone, text = verdict_of(page)
-    assert (tone, text.splitlines()[0]) == ("bad", "Do not switch it on: it costs more")
-    assert tiles_of(page)["Cost added"][1] == "A sure loss"
+    assert (tone, text.splitlines()[0]) == ("bad", f"Do not switch it on: {title}")
+    assert tiles_of(page)["Cost added"][1] == badge
 
 
 @pytest.mark.parametrize(
     ("options", "doubt"),
-    [({"delay": None}, "every label came at once"), ({"synthetic": True}, "table is synthetic")],
+    [
+        ({"delay": None}, "every label came at once"),
+        slow({"synthetic": True}, "table is synthetic"),
+    ],
 )
 def test_a_flattered_saving_is_not_green(backtest, drifting, opened, options, doubt):
     tone, text = verdict_of(opened(backtest(drifting, OWN_CUT, **options)))
@@ -75,7 +86,7 @@ def test_a_flattered_saving_is_not_green(backtest, drifting, opened, options, do
     ("times", "labels"),
     [
         (range(600), [0, 1] + [None] * 598),
-        ([0], [1]),
+        slow([0], [1]),
         ([0, 1, 2], [None] * 3),
         (["0001-01-01", "2024-01-01", "9999-12-31"], [0, 1, 1]),
     ],
@@ -90,7 +101,7 @@ def test_a_few_labels_get_no_verdict_and_no_charts(backtest, opened, times, labe
     assert page.locator("figure, .tile").count() == 0
 
 
-@pytest.mark.parametrize(("label", "uncounted"), [(0, "miss"), (1, "false alarm")])
+@pytest.mark.parametrize(("label", "uncounted"), [(0, "miss"), slow(1, "false alarm")])
 def test_one_class_gives_a_sure_saving_but_no_verdict(backtest, drifting, opened, label, uncounted):
     page = opened(backtest(drifting | {"label": [label] * 3000}))
     tone, text = verdict_of(page)
@@ -123,7 +134,7 @@ def test_rates_are_against_the_harmless_class_or_absent(backtest, drifting, open
     if harmless == "banker":
         assert page.facts["false_positive_rate"] is None
         assert list(tiles_of(page)) == ["Cost saved", "Cheapest action taken"]
-        assert "False positives" not in page.text_content("main")
+        assert "Recall" not in page.text_content("main")
         assert "--harmless LABEL" in page.inner_text("main")
         named = {"decisions.harmless": harmless}
         page = opened(evaluation := backtest(table, named, learners=["threshold"]))
@@ -132,7 +143,9 @@ def test_rates_are_against_the_harmless_class_or_absent(backtest, drifting, open
     assert tiles_of(page)["False-positive rate"][0] == percent(rate)
 
 
-@pytest.mark.parametrize("actions", [["allow", "review", "block"], ["allow", "block", "review"]])
+@pytest.mark.parametrize(
+    "actions", [["allow", "review", "block"], slow(["allow", "block", "review"])]
+)
 def test_blocks_are_caught_and_reviews_are_shown_in_any_order(backtest, opened, actions):
     costs = {"allow": (0, 5), "review": (0.5, 0.5), "block": (3, 0)}
     matrix = np.array([costs[action] for action in actions]).T.tolist()
@@ -146,8 +159,7 @@ def test_blocks_are_caught_and_reviews_are_shown_in_any_order(backtest, opened, 
 
 @pytest.mark.parametrize(
     "feedback",
-    [{}, {"feedback.kind": "selective", "feedback.audit": 0.5}, CHARGEBACKS],
-    ids=["full", "selective", "chargeback"],
+    [{}, slow({"feedback.kind": "selective", "feedback.audit": 0.5}), slow(CHARGEBACKS)],
 )
 def test_in_shadow_mode_all_is_about_the_proposals(backtest, drifting, opened, feedback):
     evaluation = backtest(drifting, {"guards.shadow": True} | OWN_CUT | feedback)
@@ -159,7 +171,7 @@ def test_in_shadow_mode_all_is_about_the_proposals(backtest, drifting, opened, f
     assert page.facts["saving"]["share"] == pytest.approx(1 - ours / theirs)
     assert percent(abs(1 - ours / theirs)) in verdict_of(page)[1]
     legend = page.locator("#time .legend").first
-    assert legend.inner_text() == f"boltzmann, as proposed {amount(theirs - ours)}"
+    assert legend.inner_text() == f"boltzflow (boltzmann), as proposed {amount(theirs - ours)}"
     assert legend.locator(".line.main").count() == 1
     assert "as proposed" in page.inner_text("#comparison tr.main")
 
