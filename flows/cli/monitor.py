@@ -86,8 +86,8 @@ def monitor(
             if web or address:
                 from flows.monitor.page import serve_page
 
-                with serve_page(job, address or _WEB_PORT) as url:
-                    err.print(f"The monitor is at {url}")
+                with closing(serve_page(job, address or _WEB_PORT)) as server:
+                    err.print(f"The monitor is at {server.url}")
                     while True:
                         job.wait(1)
             else:

@@ -19,7 +19,7 @@ from flows.monitor.spans import WINDOWS
 from flows.pages.markup import templates
 from flows.pages.tables import Column, table
 from flows.settings.tree import Settings
-from flows.web import Reply, WebServer
+from flows.web import Reply, Route, WebServer
 from producers.errors import InputError
 
 _REDRAW_SECONDS = 1
@@ -44,54 +44,52 @@ def monitor_page(settings: Settings, address: str) -> Iterator[str]:
     with (
         closing(Monitor(settings)) as monitor,
         monitor.following(),
-        serve_page(monitor, address) as url,
+        closing(serve_page(monitor, address)) as server,
     ):
-        yield url
+        yield server.url
 
 
-@contextmanager
-def serve_page(monitor: Monitor, address: str) -> Iterator[str]:
-    """Yields the URL."""
-    script = (files("flows.monitor") / "templates" / "refresh.js").read_bytes()
-    with closing(Lookups(monitor.settings, monitor.naming)) as lookups:
-        pages = _Pages(monitor, lookups)
-
-        def guarded(route: Callable[[str], Reply]) -> Callable[[SplitResult], Reply]:
-            def answer(url: SplitResult) -> Reply:
-                # Against DNS rebinding, by which another site could read it through a browser.
-                is_local = _is_loopback(str(server.server_address[0]))
-                if is_local and not _is_loopback(url.hostname or ""):
-                    return Reply(b"Ask for this page as localhost.", status=403)
-                return route(url.query)
-
-            return answer
-
-        routes = {
-            "/": guarded(pages.figures),
-            "/explain": guarded(pages.explanation),
-            "/refresh.js": lambda _: Reply(script, "text/javascript"),
-        }
-        with closing(server := WebServer(address, routes)):
-            yield server.url
+def serve_page(monitor: Monitor, address: str) -> WebServer:
+    return _PageServer(monitor, address)
 
 
 def render(figures: Figures, query: str = "") -> str:
     return _templates.get_template("page.html").render(figures=figures, address=Address.of(query))
 
 
-class _Pages:
-    """Answers queries. Figures are cached, so that many viewers cannot starve the reading."""
+class _PageServer(WebServer):
+    """Figures are cached, so that many viewers cannot starve the thread that reads the topics."""
 
-    def __init__(self, monitor: Monitor, lookups: Lookups) -> None:
-        self._monitor, self._lookups, self._lock = monitor, lookups, threading.Lock()
+    def __init__(self, monitor: Monitor, address: str) -> None:
+        self._monitor, self._lock = monitor, threading.Lock()
+        self._lookups: Lookups | None = None
 
         @functools.lru_cache(_CACHED_VIEWS)
         def cached(view: View, _moment: float) -> Figures:
             return monitor.figures(view)
 
         self._cached = cached
+        script = (files("flows.monitor") / "templates" / "refresh.js").read_bytes()
+        routes: dict[str, Route] = {
+            "/": functools.partial(self._guarded, self._figures),
+            "/explain": functools.partial(self._guarded, self._explanation),
+            "/refresh.js": lambda _: Reply(script, "text/javascript"),
+        }
+        super().__init__(address, routes)
 
-    def figures(self, query: str) -> Reply:
+    def close(self) -> None:
+        super().close()
+        if self._lookups:
+            self._lookups.close()
+
+    def _guarded(self, answer: Callable[[str], Reply], url: SplitResult) -> Reply:
+        """Against DNS rebinding, by which another site could read the page through a browser."""
+        if _is_loopback(str(self.server_address[0])) and not _is_loopback(url.hostname or ""):
+            advice = b"Ask for this page as localhost. A proxy must send Host: localhost."
+            return Reply(advice, status=403)
+        return answer(url.query)
+
+    def _figures(self, query: str) -> Reply:
         address = Address.of(query)
         try:
             view = address.view()
@@ -104,12 +102,15 @@ class _Pages:
             return _html(404, "missing.html", address=address, key=view.key, error=None)
         return _html(200, "page.html", figures=figures, address=address)
 
-    def explanation(self, query: str) -> Reply:
+    def _explanation(self, query: str) -> Reply:
         asked = dict(parse_qsl(query))
         event_id, key = asked.get("id", ""), asked.get("key")
-        self._lookups.naming = self._monitor.naming
+        with self._lock:
+            naming = self._monitor.naming
+            lookups = self._lookups = self._lookups or Lookups(self._monitor.settings, naming)
+            lookups.naming = naming
         deadline = time.monotonic() + _SEARCH_SECONDS
-        while (answer := self._lookups.ask(event_id, key)).state == "searching":
+        while (answer := lookups.ask(event_id, key)).state == "searching":
             if time.monotonic() > deadline:
                 break
             time.sleep(0.05)

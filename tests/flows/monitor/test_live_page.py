@@ -46,10 +46,10 @@ def watching(settings, browser, since=None):
     with (
         closing(Monitor(settings, since)) as monitor,
         monitor.following(),
-        serve_page(monitor, "0") as url,
+        closing(serve_page(monitor, "0")) as server,
     ):
         wait_until(lambda: not monitor.figures().reading.stale)
-        page = browser.open(url, clock=True)
+        page = browser.open(server.url, clock=True)
         page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)
         yield monitor, page
 
