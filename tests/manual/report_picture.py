@@ -13,7 +13,7 @@ if __name__ == "__main__":
         out, models = Path(name), Path(name, "models")
         boltzflow("train", TRAINING_TABLE, "--out", models, "--tree-share", 0.1)
         flags = "--models", models, "--fn-cost", 2, "--max-fpr", 0.2
-        print(boltzflow("backtest", STREAM_TABLE, *flags, "--out", out).stdout)
+        boltzflow("backtest", STREAM_TABLE, *flags, "--out", out)
         with launched() as chromium, Browser(chromium) as browser:
             page = browser.open(out / "report.html")
             chart = page.locator("#time figure").first.bounding_box()

@@ -17,7 +17,8 @@ _VARYING = {
     r"(?m)^\d{4}-\S+Z ": "",  # A log line's time.
     r"\b[0-9a-f]{12}\b": "DIGEST",
     r"\b[0-9a-f]{10}-(?=events|labels)": "",  # The prefix of this test's topics.
-    r"[\d,.]+ a second": "RATE",
+    r"(?<=a second) +[\d,.–]+": " RATE",
+    r"as of .* UTC": "as of NOW",
     r"(?m)^ +| +$": "",
     r" +": " ",
 }
