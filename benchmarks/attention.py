@@ -18,6 +18,7 @@ from tests.support.watched_streams import (
     DAY,
     FAULTS,
     HOUR,
+    beyond_chance,
     decided_by_engine,
     from_backtest,
     look,
@@ -36,12 +37,19 @@ def audited(stream):
     return stream
 
 
+def too_low(stream):
+    """Scores that the learner soon corrects, which doubles its block rate."""
+    stream.margins -= 3
+    return stream
+
+
 STEADY = {
     "unit costs": steady,
     "money costs": lambda **size: steady(money=True, **size),
     "5% audit": lambda **size: audited(steady(**size)),
     "daily cycle": lambda **size: steady(cycle=True, **size),
     "real learner": lambda **size: decided_by_engine(steady(**size)),
+    "real learner, poor baseline": lambda **size: decided_by_engine(too_low(steady(**size))),
 }
 
 
@@ -55,7 +63,7 @@ def false_alarms(seed, kinds, streams):
                 times = np.arange(stream.times[0] + HOUR, stream.times[-1], HOUR)
                 found = list(watch(stream, times))
                 for hour, each in enumerate(found):
-                    tested = any("the alert" not in one.detail for one in each.top)
+                    tested = bool(beyond_chance(each))
                     looks["all"] += 1
                     looks["any"] += tested
                     looks["first"] += tested and hour < 24

@@ -109,7 +109,7 @@ class Tally:
         if self._told_chargebacks is not False:
             self.mature.add_decisions(keys, decisions, sums)
         self.models.add_decisions(decisions, when)
-        self.by_action.add_decisions(decisions, keys, actions, proposed, when, self.decided.end)
+        self.by_action.add_decisions(keys, actions, proposed, when, self.decided.end)
         self.marks.add_decisions(decisions)
         self._signs.add_decisions(decisions)
         np.add.at(self.taken, (keys, actions), 1.0)

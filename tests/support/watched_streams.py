@@ -8,6 +8,7 @@ import pyarrow as pa
 
 import boltzflow
 from flows.messages import Decision, Offsets, Outcome, Versions
+from flows.monitor.attention.alerts import UNTESTED
 from flows.monitor.attention.overview import attention
 from flows.monitor.tally import Tally
 from flows.settings.names import Naming
@@ -61,12 +62,10 @@ class Stream:
     def silence(self, rows):
         self.label_times[rows] = np.inf
 
-    def audit(self, share, seed=0):
-        """Blocks get a label, and this share of the rest."""
-        self.chances = np.where(self.blocked, 1.0, share)
-        self.label_times[np.random.default_rng(seed).random(len(self.keys)) >= self.chances] = (
-            np.inf
-        )
+    def audit(self, share, of_blocks=1.0):
+        """This share of the allowed events gets a label."""
+        self.chances = np.where(self.blocked, of_blocks, 1.0 * share)
+        self.label_times[np.random.default_rng(1).random(len(self.keys)) >= self.chances] = np.inf
 
     def decisions(self, rows):
         baseline = ACTIONS[1 * (self.margins[rows] > 0)]
@@ -192,13 +191,18 @@ def from_backtest(decisions):
     )
 
 
-def new_tally(chargebacks=False):
-    return Tally(Naming(("0", "1")), chargebacks)
+def new_tally(chargebacks=False, labels=("0", "1")):
+    return Tally(Naming(labels), chargebacks)
 
 
 def look(tally, limits=None):
     """Long after the messages were written."""
     return attention(tally, limits, DAY)
+
+
+def beyond_chance(found):
+    """The concerns that have more behind them than a Prometheus alert's rule."""
+    return [each for each in found.top if not each.detail.partition(". ")[2].startswith(UNTESTED)]
 
 
 def feed(tally, decisions, outcomes):

@@ -1,10 +1,7 @@
 """Recent sums by action, which the sums by key do not tell apart."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from flows.messages import Decision
 from flows.monitor.recent import Recent
 from flows.monitor.sums import Judged
 from learners.arrays import Floats, Ints
@@ -22,28 +19,14 @@ class ActionTally:
         """With the action as the key: decisions, and their negative and positive labels."""
         self.proposed = Recent(1)
         """With `key * MOST_ACTIONS + action` as the key: what a capacity counts."""
-        self.swapped_at: int | None = None
-        """When the last partition took up its present models, if it had others before."""
-        self._models: dict[int, str] = {}
 
     def add_decisions(
-        self,
-        decisions: Sequence[Decision],
-        keys: Ints,
-        actions: Ints,
-        proposed: Ints,
-        times: Ints,
-        end: int,
+        self, keys: Ints, actions: Ints, proposed: Ints, times: Ints, end: int
     ) -> None:
-        """Of one partition. `end` is the time that the events have reached."""
+        """`end` is the time that the events have reached."""
         self.taken.end = self.proposed.end = end
         self.taken.add(actions, times, np.tile([1.0, 0, 0], (len(times), 1)))
         self.proposed.add(keys * MOST_ACTIONS + proposed, times, np.ones((len(times), 1)))
-        partition, models = decisions[-1].offsets.partition, decisions[-1].versions.models
-        if self._models.get(partition, decisions[0].versions.models) != models:
-            first = next(each for each in decisions if each.versions.models == models)
-            self.swapped_at = min(first.time, end)
-        self._models[partition] = models
 
     def add_outcomes(self, actions: Ints, times: Ints, sums: Floats) -> None:
         """sums[outcome] begin with `Judged`."""

@@ -5,7 +5,7 @@ in e^x tries, however few the events. docs/attention.md has the method and its m
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -21,7 +21,7 @@ LONGEST_CHANGE = 7 * DAY
 RISE, FALL = 1, -1
 _EVIDENCE = 11.0
 """Needed with one key. More keys add the log of their number."""
-_RECOVERY, _COMMON = 6.0, 3.0
+RECOVERY, _COMMON = 6.0, 3.0
 """The evidence that a change has ended, and that the other keys share it."""
 MARGIN, NOTABLE = 1.25, 2.0
 """A level is tested against the usual odds times the first, and must reach the second."""
@@ -71,7 +71,7 @@ class Series:
 
     starts: Ints
     keys: Ints
-    sums: tuple[Floats, Floats, Floats]
+    sums: Sequence[Floats]
     """Totals, counts, and the sums of the squares of what was added to the totals."""
     sizes: Floats
     """By key, the least that one event is taken to add. Larger events are fewer, and prove less."""
@@ -80,15 +80,19 @@ class Series:
     """Otherwise it is an amount, without an upper bound."""
     least_change: float = 0.0
 
-    def changes(self, direction: int, limit: Limit | None = None) -> list[Change]:
-        """Against each key's own past, or above a limit."""
+    def changes(
+        self, direction: int, limit: Limit | None = None, apart: Sequence[int] = ()
+    ) -> list[Change]:
+        """Against each key's own past, or above a limit. Keys `apart` do not count for all."""
         if not self.sums[1].any():
             return []
         keys = self._suspects(direction, limit)
         grid = self._grid(keys)
         others = self._all_keys - grid
         found = list(self._confirmed(grid, self.sizes[keys], others, direction, limit))
-        rest = self._all_keys - grid[:, [row for row, _ in found]].sum(axis=1, keepdims=True)
+        named, rest = [*apart, *(keys[row] for row, _ in found)], self._all_keys
+        if named:
+            rest = self._summed(1 * np.isin(self.keys, named), 2, self._periods[1])[:, :1]
         size = np.average(
             self.sizes, weights=self._coarse[1].sum(axis=1).clip(_TINY), keepdims=True
         )
@@ -99,6 +103,10 @@ class Series:
     def scaled(self, levels: Floats, factor: float) -> Floats:
         """Shares are scaled as odds, so that a high one can still double."""
         return factor * levels / (1 + (factor - 1) * levels * self.is_share)
+
+    @property
+    def _needed(self) -> float:
+        return needed_evidence(len(self.sizes))
 
     @cached_property
     def _periods(self) -> tuple[Ints, Ints]:
@@ -132,7 +140,7 @@ class Series:
 
     def _suspects(self, direction: int, limit: Limit | None) -> Ints:
         """A quick look at all keys, with a lenient test."""
-        (level, count), (usual, past) = map(self._level, _split(self._coarse[:2]))
+        (level, count), (usual, past) = map(self._level, split(self._coarse[:2]))
         if limit:
             usual, past = np.full_like(level, limit.bound), np.full_like(level, _CERTAIN)
         bound = usual if limit else self.scaled(usual, MARGIN**direction)
@@ -141,37 +149,39 @@ class Series:
         evidence[moved] = self._evidence(level[moved], count[moved], usual[moved], past[moved])
         best = evidence.max(axis=1) / self.sizes
         keys = np.argsort(-best)[:_MOST_KEYS]
-        return np.asarray(keys[best[keys] > needed_evidence(len(self.sizes)) / 3])
+        return np.asarray(keys[best[keys] > self._needed / 3])
 
     def _confirmed(
         self, grid: Floats, sizes: Floats, others: Floats, direction: int, limit: Limit | None
     ) -> Iterator[tuple[int, Change]]:
         """Each with its row of the grid."""
-        starts, needed = self._periods[0], needed_evidence(len(self.sizes))
-        old = starts < self.end - LONGEST_CHANGE
-        evidence, usual, notable = self._scan(grid, sizes, others, direction, limit)
-        best = evidence.argmax(axis=1)
-        if not limit and (settled := old[best] & (evidence.max(axis=1) > needed)).any():
-            kept = np.arange(len(starts)) >= (best * settled)[:, None]
-            evidence, usual, notable = self._scan(grid * kept, sizes, others, direction, limit)
-        evidence[:, old] = 0
-        for row in np.flatnonzero(evidence.max(axis=1) > needed).tolist():
-            own = grid[:, row]
-            while evidence[row, at := int(evidence[row].argmax())] > needed:
-                if ended := self._end(own[:, at:], sizes[row], direction, notable[row, at]):
-                    evidence[row, : at + ended] = 0
+        periods = np.arange(grid.shape[2])
+        recent = int(np.searchsorted(self._periods[0], self.end - LONGEST_CHANGE))
+        evidence = self._scan(grid, sizes, others, direction, limit)[0]
+        for row in np.flatnonzero(evidence.max(axis=1) > self._needed).tolist():
+            # What came before a new normal is forgotten, and so is each change that has ended.
+            best, first = int(evidence[row].argmax()), recent
+            kept = grid[:, [row]] * (periods >= (best if best < recent and not limit else 0))
+            while True:
+                scanned = self._scan(kept, sizes[[row]], others[:, [row]], direction, limit)
+                tried = scanned[0][0] * (periods >= first)
+                if tried[at := int(tried.argmax())] <= self._needed:
+                    break
+                _, usual, notable = (float(each[0, at]) for each in scanned)
+                if lasted := self._lasted(kept[:, 0, at:], sizes[row], direction, notable):
+                    first = at + lasted
+                    kept[:, :, at:first] = 0
                     continue
-                if limit or not self._recurs(own, at, direction, usual[row, at]):
-                    level = float(self._level(own[:, at:].sum(axis=1))[0])
-                    since = int(starts[at])
-                    yield row, Change(None, since, level, usual[row, at], evidence[row, at])
+                if limit or not self._recurs(grid[:, row], at, direction, usual):
+                    level = float(self._level(kept[:, 0, at:].sum(axis=1))[0])
+                    yield row, Change(None, int(self._periods[0][at]), level, usual, tried[at])
                 break
 
     def _scan(
         self, grid: Floats, sizes: Floats, others: Floats, direction: int, limit: Limit | None
     ) -> tuple[Floats, Floats, Floats]:
         """By row and change point: the evidence, the usual level and the least notable one."""
-        after, before = _split(grid)
+        after, before = split(grid)
         (level, count), (usual, past) = self._level(after), self._level(before)
         if limit:
             bound, notable, past = (np.full_like(level, each) for each in (*limit, _CERTAIN))
@@ -189,7 +199,7 @@ class Series:
 
     def _following(self, usual: Floats, others: Floats, sizes: Floats, direction: int) -> Floats:
         """Where a key would be if it had moved as the others have, by factor or by difference."""
-        (now, count), (then, past) = map(self._level, _split(others))
+        (now, count), (then, past) = map(self._level, split(others))
         common = self._evidence(now, count, then, past) > _COMMON * sizes[:, None]
         moved = _further(direction, usual * ratios(now, then), usual + now - then)
         expected = np.where(common, _further(direction, usual, moved), usual)
@@ -198,7 +208,7 @@ class Series:
     def _swing(self, grid: Floats, sizes: Floats) -> Floats:
         """The standard deviation of earlier periods' true levels, by the method of moments."""
         levels, counts = self._level(grid)
-        total, count, squares, periods = _split(
+        total, count, squares, periods = split(
             np.array([levels * counts, counts, levels**2 * counts, counts > _ROUNDING])
         )[1]
         usual = ratios(total, count)
@@ -206,12 +216,23 @@ class Series:
         spread = squares - usual * total - noise * (periods + 2 * np.sqrt(2 * periods))
         return np.sqrt(ratios(spread, count))
 
-    def _end(self, sums: Floats, size: float, direction: int, notable: float) -> int:
-        """How many periods a change lasted, or 0 if it goes on."""
-        (level, count), (changed, past) = map(self._level, _split(sums))
-        evidence = self._evidence(level, count, changed, past) * (direction * (changed - level) > 0)
-        at = int(evidence.argmax())
-        return at * bool(evidence[at] > _RECOVERY * size and direction * (notable - level[at]) >= 0)
+    def _lasted(self, sums: Floats, size: float, direction: int, notable: float) -> int:
+        """For how many periods a change went on, or 0 if it still does.
+
+        It may have ended and come again. That takes more evidence, since a lull can be anywhere.
+        """
+        calm = np.cumsum(direction * (notable * sums[1] - sums[0]))
+        lull_end = int((calm - np.minimum.accumulate(calm)).argmax()) + 1
+        for end, needed in ((lull_end, 2 * self._needed), (len(calm), RECOVERY)):
+            (level, count), (changed, past) = map(self._level, split(sums[:, :end]))
+            is_back = direction * (changed - level) > 0
+            evidence = self._evidence(level, count, changed, past) * is_back / size
+            if (
+                evidence[at := evidence.argmax()] > needed
+                and direction * (notable - level[at]) >= 0
+            ):
+                return int(at)
+        return 0
 
     def _recurs(self, sums: Floats, at: int, direction: int, usual: float) -> bool:
         """Whether half as much happened a day or a week earlier.
@@ -247,7 +268,7 @@ def _surprise(level: Floats, expected: Floats) -> Floats:
     return np.asarray(level * (np.log(level.clip(_TINY)) - np.log(expected.clip(_TINY))))
 
 
-def _split(sums: Floats) -> tuple[Floats, Floats]:
+def split(sums: Floats) -> tuple[Floats, Floats]:
     """The sums from each period on, and those before it."""
     before = np.zeros_like(sums)
     np.cumsum(sums[..., :-1], axis=-1, out=before[..., 1:])

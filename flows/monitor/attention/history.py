@@ -1,5 +1,6 @@
 """The tally's recent sums by name, and what each key's labels can tell."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -8,16 +9,19 @@ import numpy as np
 
 from flows.monitor.attention.changes import DAY, Series, ratios, summed
 from flows.monitor.concerns import Concern
-from flows.monitor.recent import Cells
+from flows.monitor.recent import LONGEST, Cells
 from flows.monitor.sums import ACTED, PROPOSED, Decided, Judged
 from flows.monitor.tally import DELAY_STEPS, Tally
 from flows.text import amount
 from learners.arrays import Bools, Floats, Ints
+from producers.messages.times import duration
 
 WORSE = 0.1
 """The share of the baseline's cost that the job may lose without being named."""
 _LEAST_CHANGE = 0.005
 _LEAST_CHARGEBACKS = 5
+_SWAP_TAKES = duration("1m")
+"""From the first partition to the last."""
 
 
 class Finding(NamedTuple):
@@ -25,6 +29,13 @@ class Finding(NamedTuple):
 
     concern: Concern
     evidence: float
+    is_dated: bool = True
+    """Otherwise its `since` is rough, and another part's is preferred."""
+
+
+def excess(sums: Judged) -> Floats:
+    """The cost beyond the baseline's and the margin, from sums that are arrays."""
+    return np.asarray(sums.cost - sums.baseline_cost - WORSE * np.abs(sums.baseline_cost))
 
 
 class History:
@@ -37,8 +48,9 @@ class History:
         self.decided: Any = Decided(*self.events.sums.T)
         """Each field is an array over the cells, here and in the sides."""
         self.acted = Side(self, ACTED)
-        in_shadow = tally.latest is not None and tally.latest.proposed is not None
-        self.proposed = Side(self, PROPOSED) if in_shadow else None
+        self.proposed = Side(self, PROPOSED) if tally.shadow else None
+        self.sides = [self.acted, self.proposed] if self.proposed else [self.acted]
+        self.marks = tally.marks.marks()
 
     def name(self, key: int | None) -> str | None:
         """All keys, where there is only one, are that key."""
@@ -58,6 +70,24 @@ class History:
         np.minimum.at(firsts, self.events.keys, self.events.starts)
         return firsts
 
+    def first_due(self, share: float) -> Floats:
+        """By key, when this share of its first events' labels had come."""
+        if not len(self.events.starts):
+            return np.zeros(len(self.names))
+        # Where only the topics' tail was read, labels show that events began earlier.
+        earlier = self.events.starts[0] - self.tally.by_action.taken.cells().starts[0]
+        firsts = self.first_events - max(earlier, 0)
+        is_new = firsts > self.tally.decided.end - LONGEST + DAY
+        return np.where(is_new, firsts + self.delay(share), -np.inf)
+
+    @cached_property
+    def settled(self) -> Bools:
+        """By cell of labels. At first, the class whose labels come sooner has too large a share."""
+        cells, sums = self.labels, self.acted.sums
+        firsts = [cells.starts[each > 0][:1] for each in (sums.negatives, sums.positives)]
+        both = np.concatenate(firsts).max(initial=np.iinfo(np.int64).min)
+        return np.asarray(cells.starts >= self.first_due(0.99).clip(both + 1)[cells.keys])
+
     @cached_property
     def all_asked(self) -> Bools:
         """By key, whether each event had a chance of a label."""
@@ -75,8 +105,8 @@ class History:
 
     def scores(self) -> Series:
         """Only of the present models, since others' are on another scale."""
-        swapped_at = self.tally.by_action.swapped_at
-        kept = True if swapped_at is None else self.events.starts > swapped_at
+        swaps = [each.time for each in self.marks if each.kind == "models"]
+        kept = self.events.starts > swaps[-1] + _SWAP_TAKES if swaps else True
         total, count, squares = (
             each * kept
             for each in (self.decided.score, self.decided.scored, self.decided.score_square)
@@ -88,13 +118,12 @@ class History:
         cells, end = self.labels, self.tally.labelled.end
         found = self.acted.sums.positives - self.acted.sums.true_positives
         starts = np.union1d(cells.starts, self.tally.labelled.starts(self.events.starts))
-        is_new = self.first_events > end - 59 * DAY
-        due = np.where(is_new, self.first_events + self.delay(0.5), -np.inf)
+        due = self.first_due(0.5)
         watched = np.flatnonzero(self.by_key(cells, found) >= _LEAST_CHARGEBACKS)
         rows, periods = np.nonzero(starts >= due[watched, None])
         days = np.diff(starts, append=end).clip(1000) / DAY
-        totals = np.r_[found * (cells.starts >= due[cells.keys]), np.zeros(len(rows))]
-        totals[: len(found)] *= np.isin(cells.keys, watched)
+        counted = (cells.starts >= due[cells.keys]) & np.isin(cells.keys, watched)
+        totals = np.r_[found * counted, np.zeros(len(rows))]
         return Series(
             np.r_[cells.starts, starts[periods]],
             np.r_[cells.keys, watched[rows]],
@@ -131,20 +160,26 @@ class Side:
         self._history, self._cells, self._columns = history, history.labels, columns
         self.sums: Any = Judged(*self._cells.sums[:, columns].T)
 
+    def cells(self, key: int | None, start: int) -> Cells:
+        cells = self._cells.since(start).of(key)
+        return cells._replace(sums=cells.sums[:, self._columns])
+
     def since(self, key: int | None, start: int) -> Judged:
-        cells = self._cells.since(start)
-        chosen = slice(None) if key is None else cells.keys == key
-        return Judged(*cells.sums[chosen, self._columns].sum(axis=0).tolist())
+        return Judged(*self.cells(key, start).sums.sum(axis=0).tolist())
+
+    def saves(self, key: int | None, start: int) -> bool:
+        """Whether the labels that came since then show a saving."""
+        sums, known = self.since(key, start), self.tells_saving
+        return bool(known.all() if key is None else known[key]) and sums.cost < sums.baseline_cost
 
     @cached_property
     def tells_classes(self) -> Bools:
-        """By key. Bandit feedback reveals some labels and hides others."""
+        """By key. Not if no label is known as harmless, or bandit feedback hides some."""
         return self._by_key(self.sums.weight - self.sums.negatives - self.sums.positives) < 0.5
 
     @cached_property
     def tells_rates(self) -> Bools:
-        has_harmless = self._history.tally.naming.roles.is_plain
-        return self.tells_classes & self._history.all_asked & has_harmless
+        return self.tells_classes & self._history.all_asked
 
     @cached_property
     def tells_saving(self) -> Bools:
@@ -158,7 +193,7 @@ class Side:
         return np.maximum(self._history.weights, seen)
 
     def rate(self, totals: Floats, counts: Floats) -> Series:
-        series = self._series(self.tells_rates, totals, counts, totals, self.weights)
+        series = self._series(self.tells_rates, (totals, counts, totals), self.weights)
         return replace(series, least_change=_LEAST_CHANGE)
 
     def cost(self) -> Series:
@@ -168,7 +203,8 @@ class Side:
         if self._columns == PROPOSED:
             known &= self.tells_saving
         sizes = self._history.sizes(self._cells, cost, squares)
-        return replace(self._series(known, cost, self.sums.weight, squares, sizes), is_share=False)
+        sums = (each * self._history.settled for each in (cost, self.sums.weight, squares))
+        return replace(self._series(known, sums, sizes), is_share=False)
 
     def losses(self) -> Series:
         """The share that was lost, of all that was lost to the baseline or gained over it."""
@@ -177,17 +213,14 @@ class Side:
         sizes = self._history.sizes(
             self._cells, stakes, 2 * np.fmax(sums.cost_square, sums.saved_square)
         )
-        lost = sums.cost - sums.baseline_cost - WORSE * np.abs(sums.baseline_cost)
+        lost = excess(sums)
         volume = np.maximum(sums.saved_square / sizes[self._cells.keys], np.abs(lost))
-        return self._series(self.tells_saving, (volume + lost) / 2, volume, 0 * lost, sizes)
+        return self._series(self.tells_saving, ((volume + lost) / 2, volume, 0 * lost), sizes)
 
-    def _series(
-        self, known: Bools, totals: Floats, counts: Floats, squares: Floats, sizes: Floats
-    ) -> Series:
+    def _series(self, known: Bools, sums: Iterable[Floats], sizes: Floats) -> Series:
         cells, end = self._cells, self._history.tally.labelled.end
         kept = known[cells.keys]
-        sums = totals * kept, counts * kept, squares * kept
-        return Series(cells.starts, cells.keys, sums, sizes, end)
+        return Series(cells.starts, cells.keys, [each * kept for each in sums], sizes, end)
 
     def _by_key(self, values: Floats | Bools) -> Floats:
         return self._history.by_key(self._cells, values)

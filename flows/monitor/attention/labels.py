@@ -10,7 +10,7 @@ from flows.monitor.attention.changes import LONGEST_CHANGE, needed_evidence, rat
 from flows.monitor.attention.history import Finding, History
 from flows.monitor.concerns import Concern
 from flows.monitor.tally import RATE_MILLISECONDS
-from flows.text import count, span
+from flows.text import count, name, span
 from learners.arrays import Floats, Ints
 from producers.messages.times import duration
 
@@ -18,7 +18,7 @@ _LEAST_SILENCE = duration("1m")
 _PAUSES = 3
 """A silence is unusual at this many times the longest pause."""
 _UNEVEN = 1.5
-_STANDARD_ERRORS = 5
+_STANDARD_ERRORS = 4
 
 
 def stopped(history: History, now: int) -> Iterator[Finding]:
@@ -32,10 +32,10 @@ def stopped(history: History, now: int) -> Iterator[Finding]:
     unread = tally.rates(now)[: len(history.names)] * RATE_MILLISECONDS / 1000
     overall = _Rhythm(history, cells.starts[real], np.zeros(real.sum(), np.int64), labels[real], 1)
     everyone = np.zeros_like(history.events.keys)
-    found = list(overall.silences(everyone, unread.sum(keepdims=True), 0))
-    if found or (found := list(_alert(history, overall, unread.sum()))):
-        yield found[0]
+    if found := list(overall.silences(everyone, unread.sum(keepdims=True), 0)):
+        yield from found
         return
+    yield from _alert(history, overall, unread.sum())
     keyed = _Rhythm(history, cells.starts[real], cells.keys[real], labels[real], len(unread))
     yield from keyed.silences(history.events.keys, unread, int(overall.usual_pause[0]))
 
@@ -80,8 +80,8 @@ class _Rhythm:
                 f"No label for {span(end - self.last[key])}, where about {count(expected)} "
                 "were due. Look at the labels' producer."
             )
-            name = history.name(None if self._is_overall else key)
-            yield Finding(_stop(detail, name, int(self.last[key])), evidence[key])
+            whose = history.name(None if self._is_overall else key)
+            yield Finding(_stop(detail, whose, int(self.last[key])), evidence[key])
 
 
 def _alert(history: History, overall: _Rhythm, unread: float) -> Iterator[Finding]:
@@ -90,8 +90,7 @@ def _alert(history: History, overall: _Rhythm, unread: float) -> Iterator[Findin
     pauses = overall.pauses[overall.starts > end - alerts.PAUSES_WITHIN]
     patience = alerts.LONG_SILENCE if (pauses >= alerts.SILENCE).any() else alerts.SILENCE
     if end - last >= patience and _events_come(history, unread):
-        detail = f"No label for {span(end - last)}. Look at the labels' producer."
-        yield Finding(_stop(detail, history.name(None), last), 0)
+        yield alerts.untested(_stop(f"No label for {span(end - last)}.", history.name(None), last))
 
 
 def _long_silent(history: History) -> Iterator[Finding]:
@@ -143,14 +142,16 @@ def uneven_coverage(history: History) -> Iterator[Concern]:
     if not differs(negatives + positives, taken):
         return
     # If one class's labels merely come sooner, the other class is covered alike for all actions.
-    only_misses = most == 0 and not covered[least] and not negatives[most]
+    most_allows = most == tally.naming.roles.allow
+    only_misses = most_allows and not covered[least] and not negatives[most]
     if only_misses or (
         differs(negatives, taken - positives) and differs(positives, taken - negatives)
     ):
-        advice = "chargeback" if most == 0 else "selective --audit SHARE"
+        advice = "chargeback" if most_allows else "selective --audit SHARE"
         yield Concern(
             "Labels depend on the action",
-            f"Of the events whose labels are due, {covered[most]:.0%} of {actions[most]} but "
-            f"{covered[least]:.0%} of {actions[least]} have one, and no audit is on. So cost, "
-            f"recall and false positives are biased. Run the job with --feedback {advice}.",
+            f"Of the events whose labels are due, {covered[most]:.0%} of {name(actions[most])} but "
+            f"{covered[least]:.0%} of {name(actions[least])} have one, and no audit is on. "
+            "So cost, recall and false positives are biased. "
+            f"Run the job with --feedback {advice}.",
         )

@@ -1,4 +1,4 @@
-"""Limits that are exceeded: the job's own, and those that hold for any job."""
+"""Keys that lose to the baseline, block nearly everything, or exceed a capacity."""
 
 from collections.abc import Iterator
 
@@ -8,19 +8,19 @@ from flows.messages import Limits
 from flows.monitor.attention.actions import MOST_ACTIONS
 from flows.monitor.attention.changes import (
     LONGEST_CHANGE,
-    MARGIN,
-    NOTABLE,
+    RECOVERY,
     RISE,
+    Change,
     Limit,
-    Series,
     ratios,
+    split,
     summed,
 )
-from flows.monitor.attention.history import Finding, History, Side
+from flows.monitor.attention.history import Finding, History, Side, excess
 from flows.monitor.concerns import Concern
-from flows.monitor.sums import ACTED, DECIDED_WIDTH, PROPOSED, Judged
+from flows.monitor.sums import Judged
 from flows.monitor.tally import NameIndex
-from flows.text import count, percent
+from flows.text import count, name, percent
 from producers.messages.times import duration
 
 _HOUR = duration("1h")
@@ -29,12 +29,9 @@ _EVEN = Limit(0.5, 0.5)
 
 
 def exceeded(history: History, limits: Limits) -> Iterator[Finding]:
-    """In shadow mode, guards hold the proposals and not the actions."""
-    for side in filter(None, (history.acted, history.proposed)):
+    for side in history.sides:
         yield from _losses(history, side)
     yield from _new_keys_that_block(history)
-    if limits.max_fpr:
-        yield from _ceiling(history, limits.max_fpr)
     yield from _capacities(history, limits)
 
 
@@ -48,8 +45,18 @@ def loss(history: History, side: Side, key: int | None, since: int) -> Concern:
 
 def _losses(history: History, side: Side) -> Iterator[Finding]:
     for change in side.losses().changes(RISE, _EVEN):
-        concern = loss(history, side, change.key, change.since)
-        yield Finding(concern, change.evidence)
+        if not _has_ended(side, change):
+            yield Finding(
+                loss(history, side, change.key, change.since), change.evidence, is_dated=False
+            )
+
+
+def _has_ended(side: Side, change: Change) -> bool:
+    """A learner that has returned to the baseline gains nothing, but its losses stay away."""
+    sums = Judged(*side.cells(change.key, change.since).by_period()[1].T)
+    (lost, _, labels), earlier = split(np.array([excess(sums), sums.saved_square, sums.weight]))
+    rate, variance = ratios(earlier[:2], earlier[2])
+    return bool(((lost <= 0) & (labels * rate**2 > 2 * RECOVERY * variance)).any())
 
 
 def _new_keys_that_block(history: History) -> Iterator[Finding]:
@@ -68,38 +75,6 @@ def _new_keys_that_block(history: History) -> Iterator[Finding]:
             title = f"{who} nearly everything"
             concern = Concern(title, detail, history.name(key), change.since, "problem")
             yield Finding(concern, change.evidence)
-
-
-def _ceiling(history: History, ceiling: float) -> Iterator[Finding]:
-    """The guard steers a key's lifetime rate to the ceiling, so a shorter while has more room."""
-    side, end = history.proposed or history.acted, history.tally.labelled.end
-    totals = history.tally.timeline.totals()[:, DECIDED_WIDTH:]
-    life = Judged(*totals[:, PROPOSED if history.proposed else ACTED].T)
-    keys = np.flatnonzero(side.tells_rates[: len(totals)])
-    alarms, negatives = np.array([life.false_positives, life.negatives])
-    sums = alarms[keys], negatives[keys], alarms[keys]
-    lifetime = Series(np.full(len(keys), end), keys, sums, side.weights, end)
-    recent = side.rate(side.sums.false_positives, side.sums.negatives)
-    lately = recent.changes(
-        RISE, Limit(MARGIN * ceiling, min(NOTABLE * ceiling, (1 + ceiling) / 2))
-    )
-    ever = lifetime.changes(RISE, Limit(ceiling, 1.1 * ceiling))
-    name = "The proposals' false-positive rate" if history.proposed else "False-positive rate"
-    for key, change in {each.key: each for each in (*ever, *lately)}.items():
-        goes_on = change in lately
-        latest = side.since(key, change.since if goes_on else end - LONGEST_CHANGE)
-        rows = keys if key is None else [key]
-        detail = (
-            f"{name} {percent(_share(latest.false_positives, latest.negatives))} "
-            f"{'lately' if goes_on else 'in the last week'} and "
-            f"{percent(_share(alarms[rows].sum(), negatives[rows].sum()))} in all, "
-            f"against a max_fpr of {percent(ceiling)}."
-        )
-        since = change.since if goes_on else None
-        concern = Concern(
-            f"{name} is over its ceiling", detail, history.name(key), since, "problem"
-        )
-        yield Finding(concern, change.evidence)
 
 
 def _capacities(history: History, limits: Limits) -> Iterator[Finding]:
@@ -121,12 +96,8 @@ def _capacities(history: History, limits: Limits) -> Iterator[Finding]:
         for key, times, most in over:
             if history.name(key) != NameIndex.OTHERS:
                 detail = (
-                    f"{action} was {verb} {count(times)} times in the last hour, against a "
-                    f"capacity of {count(most)}. Hard bounds can force that."
+                    f"The action {name(action)} was {verb} {count(times)} times in the last hour, "
+                    f"against a capacity of {count(most)}. Hard bounds can force that."
                 )
-                title = f"{action} is over its capacity"
+                title = f"The action {name(action)} is over its capacity"
                 yield Finding(Concern(title, detail, history.name(key), None, "problem"), times)
-
-
-def _share(part: float, whole: float) -> float | None:
-    return min(max(part / whole, 0), 1) if whole > 0.5 else None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from flows.messages import Limits
 from flows.monitor.attention import alerts, labels
+from flows.monitor.attention.ceiling import Ceiling
 from flows.monitor.attention.history import Finding, History
 from flows.monitor.attention.limits import exceeded
 from flows.monitor.attention.moves import moves
@@ -35,42 +36,42 @@ def attention(
         return Attention([], {})
     history = History(tally, currency)
     limits = limits or Limits()
-    findings = [
-        *exceeded(history, limits),
-        *moves(history),
-        *labels.stopped(history, now),
-        *alerts.worse_than_baseline(history),
-        *alerts.share_jump(history),
-    ]
-    concerns = [_noting_swap(each, tally) for each in _merged(findings)]
+    ceiling = Ceiling(history, limits.max_fpr) if limits.max_fpr else None
+    findings = [*(ceiling.findings() if ceiling else ()), *exceeded(history, limits)]
+    named = {each.concern.key for each in findings}
+    findings += moves(history, [key for key, name in enumerate(history.names) if name in named])
+    findings += [*labels.stopped(history, now), *alerts.firing(history, ceiling)]
+    concerns = [_with_marks(each, history) for each in _merged(findings)]
     by_key = {each.key: each for each in concerns if each.key is not None}
     return Attention([*_folded(concerns), *labels.uneven_coverage(history)], by_key)
 
 
 def _merged(findings: Iterable[Finding]) -> list[Concern]:
     """One concern for each key, and one for all keys together, under its worst finding's title."""
-    by_key: dict[str | None, dict[str, Concern]] = defaultdict(dict)
-    for each, _ in sorted(
-        findings, key=lambda one: (one.concern.level != "problem", -one.evidence)
-    ):
-        by_key[each.key].setdefault(each.title, each)
-    return [
-        replace(
-            next(iter(parts.values())),
-            detail=" ".join(each.detail for each in parts.values()),
-            since=min((one.since for one in parts.values() if one.since is not None), default=None),
-        )
-        for parts in by_key.values()
-    ]
+    by_key: dict[str | None, dict[str, Finding]] = defaultdict(dict)
+    for each in sorted(findings, key=lambda one: (one.concern.level != "problem", -one.evidence)):
+        by_key[each.concern.key].setdefault(each.concern.title, each)
+    return [_joined(list(parts.values())) for parts in by_key.values()]
 
 
-def _noting_swap(concern: Concern, tally: Tally) -> Concern:
-    swapped_at, end = tally.by_action.swapped_at, tally.decided.end
-    if swapped_at is None or concern.since is None:
+def _joined(parts: list[Finding]) -> Concern:
+    concerns = [each.concern for each in parts]
+    since = _earliest(each.concern for each in parts if each.is_dated) or _earliest(concerns)
+    return replace(concerns[0], detail=" ".join(each.detail for each in concerns), since=since)
+
+
+def _earliest(concerns: Iterable[Concern]) -> int | None:
+    return min((each.since for each in concerns if each.since is not None), default=None)
+
+
+def _with_marks(concern: Concern, history: History) -> Concern:
+    """Notes what changed about the job close to its start, as against how long ago that was."""
+    if (since := concern.since) is None:
         return concern
-    if abs(concern.since - swapped_at) > (end - swapped_at) / 2:
-        return concern
-    return replace(concern, detail=f"{concern.detail} The models changed at about that time.")
+    end = history.tally.decided.end
+    near = [each.title for each in history.marks if abs(since - each.time) < (end - each.time) / 4]
+    notes = "".join(f" {title} at about that time." for title in dict.fromkeys(near))
+    return replace(concern, detail=concern.detail + notes)
 
 
 def _folded(concerns: list[Concern]) -> list[Concern]:
@@ -81,8 +82,7 @@ def _folded(concerns: list[Concern]) -> list[Concern]:
     replaced: dict[Concern, Concern | None] = {}
     for title, keyed in alike.items():
         if len(rest := keyed[MOST_ALIKE:]) > 1:
-            since = min((each.since for each in rest if each.since is not None), default=None)
             detail = f"The same holds for {count(len(rest))} more keys."
             replaced |= dict.fromkeys(rest)
-            replaced[rest[0]] = Concern(title, detail, None, since, rest[0].level)
+            replaced[rest[0]] = Concern(title, detail, None, _earliest(rest), rest[0].level)
     return [shown for each in concerns if (shown := replaced.get(each, each))]
