@@ -8,6 +8,7 @@ DECISIONS is the decisions.parquet of a backtest with two labels and equal costs
 import argparse
 import time
 from collections import Counter, defaultdict
+from itertools import product
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -110,7 +111,7 @@ def simulated_delays(seed, streams):
 
 
 def real(path, seed):
-    """What it names as it is, and then how soon it finds the busiest key's labels flipped."""
+    """What it names as it is, and then how soon it finds faults put into the busiest key."""
     table = pq.read_table(path)
     stream = from_backtest(table)
     found = list(watch(stream, np.linspace(stream.times[0] + HOUR, stream.times[-1], 1000)))
@@ -119,9 +120,10 @@ def real(path, seed):
     print(f"{path}: {sum(bool(each.top) for each in found)} of 1000 looks, {len(keys)} keys")
     print(f"at most {max(len(each.top) for each in found)} at once: {dict(titles)}")
     busiest, waited = np.bincount(stream.keys).argmax(), defaultdict(list)
-    for share in np.random.default_rng(seed).uniform(0.1, 0.9, 9):
+    shares = np.random.default_rng(seed).uniform(0.1, 0.9, 9)
+    for fault, share in product(("blocks everything", "labels flip"), shares):
         stream = from_backtest(table)
-        delays(stream, stream.at(share), {("labels flip", "busiest"): busiest}, waited)
+        delays(stream, stream.at(share), {(fault, "the busiest key"): busiest}, waited)
     print_delays(waited)
 
 

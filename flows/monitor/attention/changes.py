@@ -79,6 +79,8 @@ class Series:
     is_share: bool = True
     """Otherwise it is an amount, without an upper bound."""
     least_change: float = 0.0
+    earliest: float = -math.inf
+    """A change before this time is the new normal at once."""
 
     def changes(
         self, direction: int, limit: Limit | None = None, apart: Sequence[int] = ()
@@ -156,7 +158,9 @@ class Series:
     ) -> Iterator[tuple[int, Change]]:
         """Each with its row of the grid."""
         periods = np.arange(grid.shape[2])
-        recent = int(np.searchsorted(self._periods[0], self.end - LONGEST_CHANGE))
+        recent = int(
+            np.searchsorted(self._periods[0], max(self.end - LONGEST_CHANGE, self.earliest))
+        )
         evidence = self._scan(grid, sizes, others, direction, limit)[0]
         for row in np.flatnonzero(evidence.max(axis=1) > self._needed).tolist():
             # What came before a new normal is forgotten, and so is each change that has ended.
@@ -188,7 +192,7 @@ class Series:
         else:
             expected = self._following(usual, others, sizes, direction)
             bound, notable = (self.scaled(expected, each**direction) for each in (MARGIN, NOTABLE))
-            swung = expected + direction * _SWINGS * self._swing(grid, sizes)
+            swung = expected + direction * _SWINGS * self._swing(grid, others, usual, sizes)
             bound = _further(direction, bound, swung).clip(0, 1 if self.is_share else None)
             notable = _further(direction, notable, expected + direction * self.least_change)
         moved = (direction * (level - _further(direction, bound, notable)) > 0) & (
@@ -205,16 +209,18 @@ class Series:
         expected = np.where(common, _further(direction, usual, moved), usual)
         return expected.clip(0, 1 if self.is_share else None)
 
-    def _swing(self, grid: Floats, sizes: Floats) -> Floats:
-        """The standard deviation of earlier periods' true levels, by the method of moments."""
+    def _swing(self, grid: Floats, others: Floats, usual: Floats, sizes: Floats) -> Floats:
+        """The standard deviation of earlier periods' true levels, by the method of moments.
+
+        What a key shares with the others is left out, since `_following` allows for it.
+        """
         levels, counts = self._level(grid)
-        total, count, squares, periods = split(
-            np.array([levels * counts, counts, levels**2 * counts, counts > _ROUNDING])
-        )[1]
-        usual = ratios(total, count)
+        both = np.array([levels, levels - self._level(others)[0]])
+        count, periods = split(np.array([counts, counts > _ROUNDING]))[1]
+        totals, squares = split(np.array([both, both**2]) * counts)[1]
+        spread = (squares - totals**2 / count.clip(_ROUNDING)).min(axis=0)
         noise = sizes[:, None] * usual * (1 - usual * self.is_share)
-        spread = squares - usual * total - noise * (periods + 2 * np.sqrt(2 * periods))
-        return np.sqrt(ratios(spread, count))
+        return np.sqrt(ratios(spread - noise * (periods + 2 * np.sqrt(2 * periods)), count))
 
     def _lasted(self, sums: Floats, size: float, direction: int, notable: float) -> int:
         """For how many periods a change went on, or 0 if it still does.

@@ -80,13 +80,18 @@ class History:
         is_new = firsts > self.tally.decided.end - LONGEST + DAY
         return np.where(is_new, firsts + self.delay(share), -np.inf)
 
-    @cached_property
-    def settled(self) -> Bools:
-        """By cell of labels. At first, the class whose labels come sooner has too large a share."""
-        cells, sums = self.labels, self.acted.sums
-        firsts = [cells.starts[each > 0][:1] for each in (sums.negatives, sums.positives)]
-        both = np.concatenate(firsts).max(initial=np.iinfo(np.int64).min)
-        return np.asarray(cells.starts >= self.first_due(0.99).clip(both + 1)[cells.keys])
+    def settled(self, series: Series) -> Series:
+        """For a figure that depends on the mix of classes, one of which may get its labels sooner.
+
+        It starts when both come in full, and its usual level takes as long as their delays differ.
+        """
+        cells, sums, due = self.labels, self.acted.sums, self.first_due(0.99)
+        for each in (sums.negatives, sums.positives):
+            if (each > 0).any():
+                due = due.clip(cells.starts[each > 0][0] + 1)
+        kept = cells.starts >= due[cells.keys]
+        earliest = due.min() + self.delay(0.99) - self.delay(0.01)
+        return replace(series, sums=[each * kept for each in series.sums], earliest=earliest)
 
     @cached_property
     def all_asked(self) -> Bools:
@@ -203,8 +208,8 @@ class Side:
         if self._columns == PROPOSED:
             known &= self.tells_saving
         sizes = self._history.sizes(self._cells, cost, squares)
-        sums = (each * self._history.settled for each in (cost, self.sums.weight, squares))
-        return replace(self._series(known, sums, sizes), is_share=False)
+        series = self._series(known, (cost, self.sums.weight, squares), sizes)
+        return self._history.settled(replace(series, is_share=False))
 
     def losses(self) -> Series:
         """The share that was lost, of all that was lost to the baseline or gained over it."""

@@ -57,7 +57,7 @@ def _of_world(history: History) -> Iterator[_Figure]:
     yield _Figure("mean score", history.scores(), amount, both_ways=True)
     if not history.tally.chargebacks:
         sums = history.acted.sums
-        share = history.acted.rate(sums.positives * history.settled, sums.weight * history.settled)
+        share = history.settled(history.acted.rate(sums.positives, sums.weight))
         yield _Figure("share of positive labels", share)
 
 
