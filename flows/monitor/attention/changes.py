@@ -205,7 +205,8 @@ class Series:
         """Where a key would be if it had moved as the others have, by factor or by difference."""
         (now, count), (then, past) = map(self._level, split(others))
         common = self._evidence(now, count, then, past) > _COMMON * sizes[:, None]
-        moved = _further(direction, usual * ratios(now, then), usual + now - then)
+        room = ratios(1 - usual, 1 - then) if self.is_share else 1
+        moved = _further(direction, usual * ratios(now, then), usual + (now - then) * room)
         expected = np.where(common, _further(direction, usual, moved), usual)
         return expected.clip(0, 1 if self.is_share else None)
 

@@ -86,7 +86,9 @@ def test_a_wave_of_positives_whose_labels_are_not_due_is_no_uneven_coverage():
     stream.label_times = stream.times + 1.0 * DAY
     stream.positive[wave := stream.rows(stream.at(0.8))] = True
     stream.shift(wave, 14)
-    assert titles(at_end(stream)) == [(None, "Block rate rose")]
+    (concern,) = at_end(stream).top
+    assert concern.key is None
+    assert "Block rate" in concern.detail
 
 
 @pytest.mark.parametrize("late", [0.5, 1.5, 30])
