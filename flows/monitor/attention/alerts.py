@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from flows.monitor.attention.ceiling import Ceiling
-from flows.monitor.attention.changes import DAY, summed
+from flows.monitor.attention.changes import DAY
+from flows.monitor.attention.evidence import summed
 from flows.monitor.attention.history import WORSE, Finding, History, Side
 from flows.monitor.attention.limits import loss
 from flows.monitor.concerns import Concern

@@ -1,7 +1,6 @@
 """Finds where a figure has changed beyond chance, by trying each period as the change point.
 
-Evidence is the log of a likelihood ratio, so by Chernoff's bound chance reaches `x` at most once
-in e^x tries, however few the events. docs/attention.md has the method and its measured errors.
+docs/attention.md has the method and its measured errors.
 """
 
 import math
@@ -12,15 +11,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from learners.arrays import Bools, Floats, Ints
+from flows.monitor.attention.evidence import (
+    CERTAIN,
+    ROUNDING,
+    TINY,
+    evidence_of_difference,
+    needed_evidence,
+    ratios,
+    split,
+    summed,
+)
+from learners.arrays import Floats, Ints
 from producers.messages.times import duration
 
 DAY = duration("1d")
 LONGEST_CHANGE = 7 * DAY
 """An older change is the new normal."""
 RISE, FALL = 1, -1
-_EVIDENCE = 11.0
-"""Needed with one key. More keys add the log of their number."""
 RECOVERY, _COMMON = 6.0, 3.0
 """The evidence that a change has ended, and that the other keys share it."""
 MARGIN, NOTABLE = 1.25, 2.0
@@ -29,9 +36,6 @@ _SWINGS = 3
 _CYCLES = DAY, 7 * DAY
 _MOST_KEYS = 200
 """So many keys with the most evidence get the full test, for each figure."""
-_CERTAIN = 1e15
-"""The count behind a level that is given, not measured."""
-_TINY, _ROUNDING = 1e-300, 1e-9
 
 
 class Limit(NamedTuple):
@@ -50,19 +54,6 @@ class Change(NamedTuple):
     level: float
     usual: float
     evidence: float
-
-
-def needed_evidence(keys: int) -> float:
-    return _EVIDENCE + math.log(max(keys, 1))
-
-
-def summed(groups: Ints, values: Floats | Bools, count: int) -> Floats:
-    return np.asarray(np.bincount(groups, values, count), np.float64)
-
-
-def ratios(totals: Floats, counts: Floats) -> Floats:
-    """0 where nothing was counted, or only rounding is left of retracted labels."""
-    return np.asarray(np.maximum(totals, 0) / np.where(counts > _ROUNDING, counts, np.inf))
 
 
 @dataclass(frozen=True)
@@ -95,14 +86,13 @@ class Series:
         named, rest = [*apart, *(keys[row] for row, _ in found)], self._all_keys
         if named:
             rest = self._summed(1 * np.isin(self.keys, named), 2, self._periods[1])[:, :1]
-        size = np.average(
-            self.sizes, weights=self._coarse[1].sum(axis=1).clip(_TINY), keepdims=True
-        )
+        counts = self._coarse[1].sum(axis=1).clip(TINY)
+        size = np.average(self.sizes, weights=counts, keepdims=True)
         overall = self._confirmed(rest, size, 0 * rest, direction, limit)
         keyed = [each._replace(key=int(keys[row])) for row, each in found]
         return keyed + [each for _, each in overall]
 
-    def scaled(self, levels: Floats, factor: float) -> Floats:
+    def _scaled(self, levels: Floats, factor: float) -> Floats:
         """Shares are scaled as odds, so that a high one can still double."""
         return factor * levels / (1 + (factor - 1) * levels * self.is_share)
 
@@ -144,8 +134,8 @@ class Series:
         """A quick look at all keys, with a lenient test."""
         (level, count), (usual, past) = map(self._level, split(self._coarse[:2]))
         if limit:
-            usual, past = np.full_like(level, limit.bound), np.full_like(level, _CERTAIN)
-        bound = usual if limit else self.scaled(usual, MARGIN**direction)
+            usual, past = np.full_like(level, limit.bound), np.full_like(level, CERTAIN)
+        bound = usual if limit else self._scaled(usual, MARGIN**direction)
         moved = (direction * (level - bound) > 0) & (count > 0) & (past > 0)
         evidence = np.zeros_like(level)
         evidence[moved] = self._evidence(level[moved], count[moved], usual[moved], past[moved])
@@ -157,10 +147,8 @@ class Series:
         self, grid: Floats, sizes: Floats, others: Floats, direction: int, limit: Limit | None
     ) -> Iterator[tuple[int, Change]]:
         """Each with its row of the grid."""
-        periods = np.arange(grid.shape[2])
-        recent = int(
-            np.searchsorted(self._periods[0], max(self.end - LONGEST_CHANGE, self.earliest))
-        )
+        starts, periods = self._periods[0], np.arange(grid.shape[2])
+        recent = int(np.searchsorted(starts, max(self.end - LONGEST_CHANGE, self.earliest)))
         evidence = self._scan(grid, sizes, others, direction, limit)[0]
         for row in np.flatnonzero(evidence.max(axis=1) > self._needed).tolist():
             # What came before a new normal is forgotten, and so is each change that has ended.
@@ -178,7 +166,7 @@ class Series:
                     continue
                 if limit or not self._recurs(grid[:, row], at, direction, usual):
                     level = float(self._level(kept[:, 0, at:].sum(axis=1))[0])
-                    yield row, Change(None, int(self._periods[0][at]), level, usual, tried[at])
+                    yield row, Change(None, int(starts[at]), level, usual, tried[at])
                 break
 
     def _scan(
@@ -188,16 +176,15 @@ class Series:
         after, before = split(grid)
         (level, count), (usual, past) = self._level(after), self._level(before)
         if limit:
-            bound, notable, past = (np.full_like(level, each) for each in (*limit, _CERTAIN))
+            bound, notable, past = (np.full_like(level, each) for each in (*limit, CERTAIN))
         else:
             expected = self._following(usual, others, sizes, direction)
-            bound, notable = (self.scaled(expected, each**direction) for each in (MARGIN, NOTABLE))
+            bound, notable = (self._scaled(expected, each**direction) for each in (MARGIN, NOTABLE))
             swung = expected + direction * _SWINGS * self._swing(grid, others, usual, sizes)
             bound = _further(direction, bound, swung).clip(0, 1 if self.is_share else None)
             notable = _further(direction, notable, expected + direction * self.least_change)
-        moved = (direction * (level - _further(direction, bound, notable)) > 0) & (
-            grid[1] > _ROUNDING
-        )
+        moved = direction * (level - _further(direction, bound, notable)) > 0
+        moved &= grid[1] > ROUNDING
         size = np.maximum(sizes[:, None], ratios(after[2], after[0]))
         return moved * self._evidence(level, count, bound, past) / size, usual, notable
 
@@ -217,9 +204,9 @@ class Series:
         """
         levels, counts = self._level(grid)
         both = np.array([levels, levels - self._level(others)[0]])
-        count, periods = split(np.array([counts, counts > _ROUNDING]))[1]
+        count, periods = split(np.array([counts, counts > ROUNDING]))[1]
         totals, squares = split(np.array([both, both**2]) * counts)[1]
-        spread = (squares - totals**2 / count.clip(_ROUNDING)).min(axis=0)
+        spread = (squares - totals**2 / count.clip(ROUNDING)).min(axis=0)
         noise = sizes[:, None] * usual * (1 - usual * self.is_share)
         return np.sqrt(ratios(spread - noise * (periods + 2 * np.sqrt(2 * periods)), count))
 
@@ -234,11 +221,9 @@ class Series:
             (level, count), (changed, past) = map(self._level, split(sums[:, :end]))
             is_back = direction * (changed - level) > 0
             evidence = self._evidence(level, count, changed, past) * is_back / size
-            if (
-                evidence[at := evidence.argmax()] > needed
-                and direction * (notable - level[at]) >= 0
-            ):
-                return int(at)
+            at = int(evidence.argmax())
+            if evidence[at] > needed and direction * (notable - level[at]) >= 0:
+                return at
         return 0
 
     def _recurs(self, sums: Floats, at: int, direction: int, usual: float) -> bool:
@@ -248,7 +233,7 @@ class Series:
         """
         starts = self._periods[0]
         excess = direction * (sums[0] - usual * sums[1])
-        margin = abs(self.scaled(np.array(usual), MARGIN**direction) - usual) * sums[1]
+        margin = abs(self._scaled(np.array(usual), MARGIN**direction) - usual) * sums[1]
         for cycle in _CYCLES:
             first, last = np.searchsorted(starts, [starts[at] - cycle, self.end - cycle], "right")
             then = slice(max(first - 1, 0), last)
@@ -261,25 +246,7 @@ class Series:
         return ratios(sums[0], sums[1]).clip(0, 1 if self.is_share else None), sums[1].clip(0)
 
     def _evidence(self, level: Floats, count: Floats, other: Floats, other_count: Floats) -> Floats:
-        """That two samples differ: binomial for shares and Poisson for amounts."""
-        pooled = other + (level - other) * (count / (count + other_count + _TINY))
-        measured = other_count * (other_count < _CERTAIN)
-        return count * self._divergence(level, pooled) + measured * self._divergence(other, pooled)
-
-    def _divergence(self, level: Floats, pooled: Floats) -> Floats:
-        rest = _surprise(1 - level, 1 - pooled) if self.is_share else pooled - level
-        return _surprise(level, pooled) + rest
-
-
-def _surprise(level: Floats, expected: Floats) -> Floats:
-    return np.asarray(level * (np.log(level.clip(_TINY)) - np.log(expected.clip(_TINY))))
-
-
-def split(sums: Floats) -> tuple[Floats, Floats]:
-    """The sums from each period on, and those before it."""
-    before = np.zeros_like(sums)
-    np.cumsum(sums[..., :-1], axis=-1, out=before[..., 1:])
-    return np.cumsum(sums[..., ::-1], axis=-1)[..., ::-1], before
+        return evidence_of_difference(level, count, other, other_count, self.is_share)
 
 
 def _further(direction: int, one: Floats, other: Floats) -> Floats:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flows.monitor.attention.changes import DAY, Series, ratios, summed
+from flows.monitor.attention.changes import DAY, Series
+from flows.monitor.attention.evidence import ratios, summed
 from flows.monitor.concerns import Concern
 from flows.monitor.recent import LONGEST, Cells
 from flows.monitor.sums import ACTED, PROPOSED, Decided, Judged
@@ -215,9 +216,8 @@ class Side:
         """The share that was lost, of all that was lost to the baseline or gained over it."""
         sums = self.sums
         stakes = np.abs(sums.cost) + np.abs(sums.baseline_cost)
-        sizes = self._history.sizes(
-            self._cells, stakes, 2 * np.fmax(sums.cost_square, sums.saved_square)
-        )
+        squares = 2 * np.maximum(sums.cost_square, sums.saved_square)
+        sizes = self._history.sizes(self._cells, stakes, squares)
         lost = excess(sums)
         volume = np.maximum(sums.saved_square / sizes[self._cells.keys], np.abs(lost))
         return self._series(self.tells_saving, ((volume + lost) / 2, volume, 0 * lost), sizes)

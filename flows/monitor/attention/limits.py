@@ -6,16 +6,8 @@ import numpy as np
 
 from flows.messages import Limits
 from flows.monitor.attention.actions import MOST_ACTIONS
-from flows.monitor.attention.changes import (
-    LONGEST_CHANGE,
-    RECOVERY,
-    RISE,
-    Change,
-    Limit,
-    ratios,
-    split,
-    summed,
-)
+from flows.monitor.attention.changes import LONGEST_CHANGE, RECOVERY, RISE, Change, Limit
+from flows.monitor.attention.evidence import ratios, split, summed
 from flows.monitor.attention.history import Finding, History, Side, excess
 from flows.monitor.concerns import Concern
 from flows.monitor.sums import Judged

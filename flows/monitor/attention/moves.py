@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from flows.monitor.attention.changes import FALL, RISE, Change, Series, ratios, summed
+from flows.monitor.attention.changes import FALL, RISE, Change, Series
+from flows.monitor.attention.evidence import ratios, summed
 from flows.monitor.attention.history import Finding, History, Side
 from flows.monitor.concerns import Concern
 from flows.text import amount, percent

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from flows.messages import Limits
-from flows.monitor.attention import alerts, labels
+from flows.monitor.attention import alerts, silence
 from flows.monitor.attention.ceiling import Ceiling
+from flows.monitor.attention.coverage import uneven_coverage
 from flows.monitor.attention.history import Finding, History
 from flows.monitor.attention.limits import exceeded
 from flows.monitor.attention.moves import moves
@@ -40,17 +41,21 @@ def attention(
     findings = [*(ceiling.findings() if ceiling else ()), *exceeded(history, limits)]
     named = {each.concern.key for each in findings}
     findings += moves(history, [key for key, name in enumerate(history.names) if name in named])
-    findings += [*labels.stopped(history, now), *alerts.firing(history, ceiling)]
+    findings += [*silence.stopped(history, now), *alerts.firing(history, ceiling)]
     concerns = [_with_marks(each, history) for each in _merged(findings)]
     by_key = {each.key: each for each in concerns if each.key is not None}
-    return Attention([*_folded(concerns), *labels.uneven_coverage(history)], by_key)
+    return Attention([*_folded(concerns), *uneven_coverage(history)], by_key)
 
 
 def _merged(findings: Iterable[Finding]) -> list[Concern]:
-    """One concern for each key, and one for all keys together, under its worst finding's title."""
-    by_key: dict[str | None, dict[str, Finding]] = defaultdict(dict)
+    """One concern for each key, and one for all keys together, under its worst finding's title.
+
+    Labels that have stopped for all keys stand alone, since they have another cause.
+    """
+    by_key: dict[tuple[str | None, bool], dict[str, Finding]] = defaultdict(dict)
     for each in sorted(findings, key=lambda one: (one.concern.level != "problem", -one.evidence)):
-        by_key[each.concern.key].setdefault(each.concern.title, each)
+        key, title = each.concern.key, each.concern.title
+        by_key[key, key is None and title == silence.STOPPED].setdefault(title, each)
     return [_joined(list(parts.values())) for parts in by_key.values()]
 
 

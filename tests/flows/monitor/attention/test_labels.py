@@ -20,6 +20,16 @@ def test_labels_that_stop_are_one_concern_for_all_keys_or_that_of_their_key():
     assert found.top[0].since == pytest.approx(start, abs=HOUR)
 
 
+def test_labels_that_stopped_long_ago_stay_named_beside_a_move():
+    stream = steady(events=9000, span=70 * DAY)
+    stream.silence(stream.rows(stream.at(0.05)))
+    stream.shift(stream.rows(stream.at(0.99)), 14)
+    stream.times[-200:] = stream.times[-1]
+    stopped, moved = at_end(stream).top
+    assert (stopped.title, moved.key) == (STOPPED, None)
+    assert "over 60 days" in stopped.detail
+
+
 def test_daily_batches_have_not_stopped_until_three_are_missing():
     stream = steady(span=9 * DAY)
     stream.label_times = (stream.times // DAY + 1.0) * DAY

@@ -1,24 +1,24 @@
-"""Labels that have stopped, or that come for some actions and not for others."""
+"""Labels that have stopped, judged by their usual rhythm."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from flows.monitor.attention import alerts
-from flows.monitor.attention.changes import LONGEST_CHANGE, needed_evidence, ratios, summed
+from flows.monitor.attention.changes import DAY
+from flows.monitor.attention.evidence import needed_evidence, ratios, summed
 from flows.monitor.attention.history import Finding, History
 from flows.monitor.concerns import Concern
+from flows.monitor.recent import LONGEST
 from flows.monitor.tally import RATE_MILLISECONDS
-from flows.text import count, name, span
+from flows.text import count, span
 from learners.arrays import Floats, Ints
 from producers.messages.times import duration
 
+STOPPED = "Labels have stopped"
 _LEAST_SILENCE = duration("1m")
 _PAUSES = 3
 """A silence is unusual at this many times the longest pause."""
-_UNEVEN = 1.5
-_STANDARD_ERRORS = 4
 
 
 def stopped(history: History, now: int) -> Iterator[Finding]:
@@ -96,7 +96,8 @@ def _alert(history: History, overall: _Rhythm, unread: float) -> Iterator[Findin
 def _long_silent(history: History) -> Iterator[Finding]:
     """The last label is older than the periods that are kept."""
     tally = history.tally
-    if tally.delays[: len(history.names)].any() and _events_come(history, 0):
+    has_forgotten = history.first_events.min() <= tally.decided.end - LONGEST + DAY
+    if has_forgotten and tally.delays[: len(history.names)].any() and _events_come(history, 0):
         detail = "No label for over 60 days. Look at the labels' producer."
         yield Finding(_stop(detail, history.name(None), None), 0)
 
@@ -107,51 +108,4 @@ def _events_come(history: History, unread: float) -> bool:
 
 
 def _stop(detail: str, key: str | None, since: int | None) -> Concern:
-    return Concern("Labels have stopped", detail, key, since, "problem")
-
-
-def uneven_coverage(history: History) -> Iterator[Concern]:
-    """Over the last week of events whose labels are due, if no audit or holdout weighs them."""
-    tally, actions = history.tally, history.tally.actions.listed()
-    if tally.chargebacks or history.decided.audited.any() or history.decided.sampled.any():
-        return
-    recent = tally.by_action.taken
-    cells, due = recent.cells(), recent.window_start(history.delay(0.99) + 1)
-    # Labels can outlast their decisions on the topics.
-    kept = (cells.starts < due) & (cells.starts >= due - LONGEST_CHANGE) & (cells.sums[:, 0] > 0)
-    taken, negatives, positives = (
-        summed(cells.keys[kept], each, len(actions)) for each in cells.sums[kept].T
-    )
-    used = np.flatnonzero(taken)
-    if len(used) < 2 or not history.acted.tells_classes.all():
-        return
-    covered = ratios(negatives + positives, taken).clip(0, 1)
-    most, least = used[covered[used].argmax()], used[covered[used].argmin()]
-
-    def differs(labelled: Floats, among: Floats) -> bool:
-        (high, low), counts = (
-            ratios(labelled, among).clip(0, 1)[[most, least]],
-            among[[most, least]],
-        )
-        if counts.min() < 1 or high <= _UNEVEN * low:
-            return False
-        pooled = np.average([high, low], weights=counts)
-        error = math.sqrt(pooled * (1 - pooled) * (1 / counts).sum())
-        return bool(high - low > _STANDARD_ERRORS * error)
-
-    if not differs(negatives + positives, taken):
-        return
-    # If one class's labels merely come sooner, the other class is covered alike for all actions.
-    most_allows = most == tally.naming.roles.allow
-    only_misses = most_allows and not covered[least] and not negatives[most]
-    if only_misses or (
-        differs(negatives, taken - positives) and differs(positives, taken - negatives)
-    ):
-        advice = "chargeback" if most_allows else "selective --audit SHARE"
-        yield Concern(
-            "Labels depend on the action",
-            f"Of the events whose labels are due, {covered[most]:.0%} of {name(actions[most])} but "
-            f"{covered[least]:.0%} of {name(actions[least])} have one, and no audit is on. "
-            "So cost, recall and false positives are biased. "
-            f"Run the job with --feedback {advice}.",
-        )
+    return Concern(STOPPED, detail, key, since, "problem")
