@@ -27,7 +27,7 @@ _FARTHEST = 1e300
 
 
 class Axis(NamedTuple):
-    """What an axis measures. It reaches at least from `low` to `high`, and to all its data."""
+    """What an axis measures. It takes in all its data and `low`, and goes up to `high` at least."""
 
     kind: Literal["amount", "count", "percent", "time"] = "amount"
     """Times are milliseconds since 1970, and are shown in UTC."""
@@ -92,9 +92,10 @@ def numbers(values: ArrayLike) -> Floats:
 
 def fit(axis: Axis, values: Floats, *, steps: int, widen: bool = False) -> Scale:
     """With ticks about `steps` steps apart or fewer. `widen` moves the ends out to ticks."""
-    known = np.concatenate([values, numbers(np.array([axis.low, axis.high]))])
+    known = np.concatenate([values, numbers(np.array(axis.low))])
     known = known[~np.isnan(known)]
     low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
+    high = high if axis.high is None else max(high, axis.high)
     if axis.kind == "time":
         return _fit_times(axis, low, high, steps)
     size = max(abs(low), abs(high))

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -30,6 +31,7 @@ def templates(package: str, folder: str = "templates") -> jinja2.Environment:
     formats = (text.amount, text.count, text.counted, text.percent, text.signed, text.span)
     for each in (*formats, text.day, text.moment, text.printable, name):
         environment.filters[each.__name__] = each
+    environment.filters["keep_signs"] = _keep_signs
     environment.globals["offline_head"] = _offline_head
     environment.globals["ui"] = environment.get_template("pages/ui.html").module
     return environment
@@ -43,6 +45,12 @@ def render(template: str, *defaults: dict[str, Any], **values: Any) -> Markup:
 @cache
 def _own_templates() -> jinja2.Environment:
     return templates("flows.pages")
+
+
+def _keep_signs(html: str) -> Markup:
+    """A browser may end a line after the minus of −$5, and the loss then reads as a gain."""
+    outside_tags = r"[−+][^\w\s<>&][\d,.]{1,14}(?![^<]*>)"
+    return Markup(re.sub(outside_tags, r'<span class="unbroken">\g<0></span>', str(html)))
 
 
 def _offline_head() -> Markup:

@@ -54,6 +54,7 @@ def test_errors_and_requests_to_another_server_are_found(browser):
         assert_self_contained(page)
 
 
+@pytest.mark.slow
 def test_the_clock_can_be_moved(browser):
     page = browser.open(
         "<script>setTimeout(() => document.title = 'late', 6e4)</script>", clock=True

@@ -1,7 +1,8 @@
 import pytest
 
+from flows.pages.tables import Cell, table
 from tests.support.browser import DESKTOP, PHONE
-from tests.support.gallery import KEYS, gallery
+from tests.support.gallery import KEYS, gallery, page_of
 from tests.support.page_checks import assert_accessible, assert_whole
 
 ROWS = ".table[data-first] tbody th:visible"
@@ -43,7 +44,25 @@ def test_rows_are_sorted_and_found_by_keyboard(browser, html, width):
     assert len(shown()) == 1, "by the part of its name that is left out"
 
 
+@pytest.mark.slow
 def test_without_scripts_all_rows_show_and_no_dead_control(browser, html):
     page = browser.open(html, scripts=False)
     assert page.locator(ROWS).count() == len(KEYS)
     assert page.locator("button:visible, input:visible").count() == 0
+
+
+def test_a_line_never_ends_between_a_minus_and_its_money(browser):
+    losses = [Cell("i" * length + " −$201,014", value="−$5") for length in range(20, 60, 2)]
+    page = browser.open(page_of(table("Losses", ["Loss"], [[each] for each in losses])), width=320)
+    tops = r"""body => [...body.querySelectorAll("div")].map((div) => {
+        const texts = document.createTreeWalker(div, NodeFilter.SHOW_TEXT), tops = new Set();
+        for (let text; (text = texts.nextNode()); ) for (const at of text.data.matchAll(/[−\d]/g)) {
+            const sign = new Range();
+            sign.setStart(text, at.index), sign.setEnd(text, at.index + 1);
+            tops.add(sign.getBoundingClientRect().top);
+        }
+        return tops.size;
+    })"""
+    assert page.locator("tbody").evaluate(tops) == [1] * len(losses)
+    assert page.inner_text("tbody th") == losses[0].shown
+    assert page.get_attribute("tbody th", "data-text") == "−$5"
