@@ -49,7 +49,7 @@ def _saving(evaluation: Evaluation) -> Tile:
     tone, word = {
         "saves": ("good", "Beyond chance"),
         "loses": ("bad", "A sure loss"),
-        "may_lose": ("bad", "Could be chance"),
+        "may_lose": ("warning", "Could be chance"),
         "no_clear_gain": ("unknown", "Could be chance"),
     }.get(of_saving(evaluation), ("unknown", "Cannot tell"))
     if low == high == 0:

@@ -48,7 +48,7 @@ class Verdict:
 
 def verdict(evaluation: Evaluation) -> Verdict:
     outcome, sentences, found = of_saving(evaluation), headline(evaluation), limits(evaluation)
-    if missed := [sentence for one in found if one.held is False for sentence in _missed(one)]:
+    if missed := _missed([one for one in found if one.held is False]):
         if outcome == "loses":
             sentences += missed
         else:
@@ -76,8 +76,11 @@ def of_saving(evaluation: Evaluation) -> Outcome:
     return "saves" if low > 0 else "loses"
 
 
-def _missed(limit: Limit) -> list[str]:
-    return [_excess(limit), *["The baseline missed that too."] * (limit.baseline.held is False)]
+def _missed(missed: list[Limit]) -> list[str]:
+    sentences = list(map(_excess, missed))
+    if missed and all(one.baseline.held is False for one in missed):
+        sentences.append(f"The baseline missed {'those' if missed[1:] else 'that'} too.")
+    return sentences
 
 
 def _excess(limit: Limit) -> str:
