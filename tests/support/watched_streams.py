@@ -191,7 +191,7 @@ def from_backtest(decisions):
     )
 
 
-def new_tally(chargebacks=False, labels=("0", "1")):
+def new_tally(chargebacks=None, labels=("0", "1")):
     return Tally(Naming(labels), chargebacks)
 
 
