@@ -12,6 +12,7 @@ from flows.text import percent
 from learners.arrays import Floats
 
 _LIFETIME_MARGIN = 1.1
+_NEW_SETTINGS = "settings", "mode", "state"
 
 
 class Ceiling:
@@ -21,7 +22,13 @@ class Ceiling:
         self._history, self.most = history, most
         self.recent = _guarded(history.labels.sums)
         """[false positives or negatives, cell]"""
-        self._lifetime = _guarded(history.tally.timeline.totals()[:, DECIDED_WIDTH:])
+        # Earlier settings may have had another ceiling, or none.
+        if changes := [each.time for each in history.marks if each.kind in _NEW_SETTINGS]:
+            self.recent *= history.labels.starts >= changes[-1] + history.delay(0.95)
+            self._lifetime = np.array([history.by_key(history.labels, one) for one in self.recent])
+        else:
+            self._lifetime = _guarded(history.tally.timeline.totals()[:, DECIDED_WIDTH:])
+        self._life = "under these settings" if changes else "in all"
 
     def findings(self) -> Iterator[Finding]:
         """The guard holds a key's lifetime rate, so a shorter while gets more room."""
@@ -44,10 +51,12 @@ class Ceiling:
         start = history.tally.labelled.end - LONGEST_CHANGE if since is None else since
         recent = _rate(self.recent[:, chosen[cells.keys] & (cells.starts >= start)])
         name = "The proposals' false-positive rate" if history.proposed else "False-positive rate"
-        detail = (
-            f"{name} {recent} {'in the last week' if since is None else 'lately'} and "
-            f"{_rate(self._lifetime[:, chosen])} in all, against a max_fpr of {percent(self.most)}."
-        )
+        rates = {
+            "in the last week" if since is None else "lately": recent,
+            self._life: _rate(self._lifetime[:, chosen]),
+        }
+        known = [f"{percent(rate)} {when}" for when, rate in rates.items() if rate is not None]
+        detail = f"{name} {' and '.join(known)}, against a max_fpr of {percent(self.most)}."
         return Concern(f"{name} is over its ceiling", detail, history.name(key), since, "problem")
 
 
@@ -58,6 +67,6 @@ def _guarded(sums: Floats) -> Floats:
     return np.array([alarms, acted.negatives])
 
 
-def _rate(sums: Floats) -> str:
+def _rate(sums: Floats) -> float | None:
     alarms, negatives = sums.sum(axis=1)
-    return percent(min(max(alarms / negatives, 0), 1) if negatives > 0.5 else None)
+    return float(np.clip(alarms / negatives, 0, 1)) if negatives > 0.5 else None

@@ -1,6 +1,6 @@
 import numpy as np
 
-from flows.messages import Limits
+from flows.messages import Limits, Versions
 from tests.support.watched_streams import (
     DAY,
     HOUR,
@@ -71,6 +71,18 @@ def test_what_the_baseline_blocked_in_shadow_mode_does_not_count_against_the_cei
     for stream.shadow, rows in ((True, np.arange(5990)), (False, np.arange(5990, 6000))):
         feed(tally, stream.decisions(rows), stream.outcomes(rows, int(rows[0])))
         assert not look(tally, Limits(0.01)).top
+
+
+def test_what_was_blocked_under_earlier_settings_does_not_count_against_the_ceiling():
+    stream, tally, rows = steady(keys=1), new_tally(), np.arange(6000)
+    stream.shift(stream.rows(0), 4)
+    decisions = stream.decisions(rows)
+    for each in decisions[4000:]:
+        each.versions = Versions("m1", "s2", "j1")
+    stream.shift(rows[4000:], -2)
+    feed(tally, decisions, stream.outcomes(rows, 0))
+    assert not look(tally, Limits(0.1)).top
+    assert "under these settings" in look(tally, Limits(0.01)).top[0].detail
 
 
 def test_a_capacity_is_named_only_when_it_is_exceeded():
