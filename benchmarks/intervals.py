@@ -36,7 +36,8 @@ def saving_coverage(spell, rate, streams, periods=BINS):
     savings = [
         saving(
             *np.add.reduceat([ours, theirs, np.full(BINS, PER_BIN)], edges, axis=1),
-            squares=None if periods == BINS else (ours + theirs).sum(),
+            squares=0 if periods == BINS else (ours + theirs).sum(),
+            differing=0 if periods == BINS else (ours + theirs).sum(),
         )
         for ours, theirs in zip(costs, baseline, strict=True)
     ]

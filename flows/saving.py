@@ -50,18 +50,19 @@ def saving(
     events: Floats,
     *,
     as_share: bool = True,
-    squares: float | None = None,
+    squares: float = 0,
+    differing: float = 0,
 ) -> Saving:
     """From totals over consecutive periods, at least one of which has events.
 
-    With long periods, also give `squares`: the sum of each event's squared saving.
+    With long periods, also give `squares`, the sum of each event's squared saving, and the
+    number of events whose costs are `differing`.
     """
     costs, baseline, events = (totals[events > 0] for totals in (costs, baseline, events))
     saved, whole, count = baseline - costs, float(baseline.sum()), float(events.sum())
     total = float(saved.sum())
     share = total / whole if as_share and whole > 0 else None
-    # By Cauchy and Schwarz, at least so many events differ.
-    differences = max(np.count_nonzero(saved), abs(saved).sum() ** 2 / squares if squares else 0)
+    differences = max(float(np.count_nonzero(saved)), differing)
     if differences < _FEWEST_DIFFERENCES or len(events) < _FEWEST_PERIODS:
         return Saving(total / count, None, share, None)
     covariance, quantile = _covariance(saved, baseline, events)

@@ -80,6 +80,8 @@ def _figures(figures: Figures) -> Iterator[RenderableType]:
         table.add_row(*map(_line, (headline.title, *cells)))
     yield table
     yield from (_line(each, "dim") for each in wording.unknowns(figures))
+    if figures.versions:
+        yield _line(wording.window_line(figures), "dim")
     yield from ("", _facts(wording.facts(figures)))
     marks = [f"{each.title} at {moment(each.time)}." for each in figures.marks[-_SHOWN_MARKS:]]
     if lines := [*wording.model_lines(figures), *marks]:

@@ -80,13 +80,12 @@ def _chart(
     shades: Sequence[Shade],
 ) -> Markup:
     own = "learner's proposals" if figures.basis.shadow else "boltzflow"
+    rival = wording.baseline_name(figures).removeprefix("the ")
+    if axis is PERCENT and wording.is_limited(figures):
+        rival = wording.acting_name(figures)
     lines = [
         Line(own, [each.own for each in pairs], MAIN),
-        Line(
-            wording.baseline_name(figures).removeprefix("the "),
-            [each.baseline for each in pairs],
-            BASELINE,
-        ),
+        Line(rival, [each.baseline for each in pairs], BASELINE),
     ]
     return line_chart(
         title,
@@ -96,7 +95,8 @@ def _chart(
         y_axis=axis,
         marks=_marks(figures),
         shades=shades,
-        show_last=axis is not PERCENT,
+        # Under chargebacks, the saving itself comes from a better estimate than these sums.
+        show_last=axis is not PERCENT and not figures.mature,
         empty=_UNKNOWN,
     )
 

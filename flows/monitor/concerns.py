@@ -16,3 +16,8 @@ class Concern:
     since: int | None = None
     """In epoch milliseconds."""
     level: Literal["problem", "warning"] = "warning"
+
+
+def uncapitalised(title: str) -> str:
+    """To follow a colon."""
+    return title[:1].lower() + title[1:]

@@ -1,13 +1,13 @@
 """What one view of the monitor shows, worked out from a tally."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from flows.messages import Versions
 from flows.monitor.attention.overview import Attention
-from flows.monitor.concerns import Concern
+from flows.monitor.concerns import Concern, uncapitalised
 from flows.monitor.drift import Drift
 from flows.monitor.job_status import Status
 from flows.monitor.keys import KeyList, KeyQuery, list_keys
@@ -76,6 +76,7 @@ class Figures:
     reading: Reading
     concerns: list[Concern]
     """Worst first."""
+    labels_awaited: bool
     basis: Basis
     naming: Naming
     currency: str | None
@@ -146,6 +147,7 @@ def figures_of(
         status=status,
         reading=reading,
         concerns=_concerns(tally, view.key, status, attention),
+        labels_awaited=attention.labels_awaited,
         basis=basis,
         naming=tally.naming,
         currency=currency_of(settings, status),
@@ -190,7 +192,12 @@ def _basis(tally: Tally, status: Status) -> Basis:
 
 
 def _concerns(tally: Tally, key: str | None, status: Status, found: Attention) -> list[Concern]:
-    own = found.top if key is None else filter(None, [found.by_key.get(key)])
+    own = found.top
+    if key is not None:
+        own = [found.by_key[key]] if key in found.by_key else []
+        own += [
+            replace(one, title=f"All keys: {uncapitalised(one.title)}") for one in found.overall
+        ]
     concerns = [*status.concerns, *own, *tally.letters.concerns(status.recent)]
     if tally.foreign_label is not None:
         known = ", ".join(map(name, tally.naming.labels))

@@ -22,7 +22,7 @@ _LULL = duration("10m")
 
 @dataclass(frozen=True)
 class LetterKind:
-    """The letters of one kind, and the latest of them. Times are when the job wrote them."""
+    """Events' or labels' letters of one kind, and the latest. Times are of their writing."""
 
     kind: str
     count: int
@@ -39,7 +39,7 @@ class Letters:
 
     def __init__(self, events_topic: str) -> None:
         self._events_topic = events_topic
-        self._kinds: dict[str, LetterKind] = {}
+        self._kinds: dict[tuple[str, bool], LetterKind] = {}
         self._seen: OrderedDict[int, None] = OrderedDict()
         self._wave: LetterKind | None = None
         """Events' letters of any kind, since the last lull."""
@@ -50,13 +50,14 @@ class Letters:
             if self._is_repeat(letter):
                 continue
             kind = letter.kind[:_LONGEST_NAME]
-            if kind not in self._kinds and len(self._kinds) >= MAX_KINDS:
+            is_event = letter.topic == self._events_topic
+            if (kind, is_event) not in self._kinds and len(self._kinds) >= MAX_KINDS:
                 kind = OTHERS
             key = letter.key and letter.key[:_LONGEST_NAME].decode(errors="replace")
             texts = letter.reason[:_LONGEST_REASON], key or None, letter.source[-_LONGEST_REASON:]
             one = LetterKind(kind, 1, time, time, *texts)
-            self._kinds[kind] = _joined(self._kinds.get(kind), one)
-            if letter.topic == self._events_topic:
+            self._kinds[kind, is_event] = _joined(self._kinds.get((kind, is_event)), one)
+            if is_event:
                 if not self._wave or time > self._wave.last + _LULL:
                     self._wave = one
                 elif time >= self._wave.first - _LULL:

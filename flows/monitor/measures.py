@@ -69,6 +69,7 @@ def of_outcomes(outcomes: Sequence[Outcome], negative: Bools | None, flags: Flag
         columns += [(own * (baseline - cost)) ** 2, own * np.isnan(baseline - cost)]
         for truth in (own * each for each in truths):
             columns += [truth, truth * blocked, truth * baseline_blocked]
+        columns += [counts * (abs(baseline - cost) > 0), own * paid]
         sums = np.array(columns, np.float64)
         return np.where(np.isnan(sums), 0, sums)
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from importlib.resources import files
-from urllib.parse import SplitResult, parse_qsl
+from urllib.parse import SplitResult, parse_qsl, urlencode
 
 from flows.monitor import charts, wording
 from flows.monitor.address import Address
@@ -114,6 +114,8 @@ class _PageServer(WebServer):
             if time.monotonic() > deadline:
                 break
             time.sleep(0.05)
+        if answer.state == "not found" and event_id.strip() not in (event_id, ""):
+            return self._explanation(urlencode(asked | {"id": event_id.strip()}))
         status = 404 if answer.state == "not found" else 200
         return _html(status, "explain.html", event_id=event_id, key=key, answer=answer)
 

@@ -131,6 +131,7 @@ class Basis:
             *np.array([(each.cost, each.baseline_cost, each.weight) for each in sides]).T,
             as_share=result.share is not None,
             squares=max(side.saved_square, 0),
+            differing=side.differing,
         )
         if not (each := found.per_event_interval):
             return result

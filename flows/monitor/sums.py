@@ -46,6 +46,10 @@ class Judged(NamedTuple):
     positives: float
     true_positives: float
     baseline_true_positives: float
+    differing: float
+    """Outcomes whose two costs differ."""
+    paid: float
+    """What the job's own actions cost on the same events."""
 
 
 class Sums(NamedTuple):

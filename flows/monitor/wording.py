@@ -1,13 +1,15 @@
 """Figures as text, the same in the terminal and on the page."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from flows.monitor.concerns import Concern
+from flows.messages import Limits
+from flows.monitor.concerns import Concern, uncapitalised
 from flows.monitor.figures import Figures
 from flows.monitor.keys import KeyRow
-from flows.monitor.results import Pair, Result, ratio, share_saved
+from flows.monitor.results import NO_LABELS, Pair, Result, ratio, share_saved
 from flows.monitor.tally import MAX_KEYS
 from flows.saving import Interval
 from flows.text import (
@@ -69,6 +71,8 @@ def verdict(figures: Figures) -> Verdict:
         return Verdict("unknown", "Idle", f"The job runs, but has had no event for {span(idle)}")
     if reading.history is not None:
         return Verdict("unknown", "Reading", "Nothing in the newest messages needs attention")
+    if figures.labels_awaited:
+        return Verdict("unknown", "Waiting", "Labels that are due have not come yet")
     about = "" if figures.key is None else " about this key"
     return Verdict("good", "Running", f"Nothing{about} needs attention")
 
@@ -79,8 +83,7 @@ def heading(concern: Concern) -> str:
 
 def title(concern: Concern) -> str:
     """To follow its key, if it has one."""
-    text = concern.title
-    return text if concern.key is None else text[:1].lower() + text[1:]
+    return concern.title if concern.key is None else uncapitalised(concern.title)
 
 
 def since(concern: Concern) -> str:
@@ -152,7 +155,8 @@ def unknowns(figures: Figures) -> Iterator[str]:
                 reasons.setdefault(why, {}).setdefault(what, []).append(when)
     for why, unknown in reasons.items():
         named = (f"{spans[0]} {one}" if len(spans) == 1 else one for one, spans in unknown.items())
-        yield f"The {' and the '.join(named)} cannot be known, as {why}."
+        lately = " lately" * (why == NO_LABELS and figures.lifetime.labels > 0)
+        yield f"The {' and the '.join(named)} cannot be known, as {why}{lately}."
 
 
 def blocked_title(figures: Figures) -> str:
@@ -169,11 +173,12 @@ def headlines(figures: Figures) -> list[Headline]:
     def titled(title: str) -> str:
         return " ".join([*words, title]).capitalize()
 
+    rate = partial(_rate, rival=acting_name(figures))
     parts: dict[str, Callable[[Result], Figure]] = {
         titled("saving"): partial(_saving, currency=figures.currency),
-        titled("false-positive rate"): lambda result: _rate(result.false_positive_rate),
-        titled("recall"): lambda result: _rate(result.recall),
-        blocked_title(figures): lambda result: _rate(result.blocked),
+        titled("false-positive rate"): lambda result: rate(result.false_positive_rate),
+        titled("recall"): lambda result: rate(result.recall),
+        blocked_title(figures): lambda result: rate(result.blocked),
         "Decisions": lambda result: Figure(count(result.decisions)),
         "Labels": lambda result: Figure(count(result.labels)),
     }
@@ -187,9 +192,10 @@ def saving_verdict(result: Result) -> Verdict | None:
         return Verdict("unknown", "Too few labels to judge")
     if result.sign:
         return Verdict("good", "Gain") if result.sign > 0 else Verdict("bad", "Loss")
+    doubt = "could be chance" if result.saved_interval else "too little evidence"
     if result.saved < 0:
-        return Verdict("warning", "Loss, but could be chance")
-    return Verdict("unknown", "Could be chance" if result.saved else "No difference")
+        return Verdict("warning", f"Loss, but {doubt}")
+    return Verdict("unknown", doubt.capitalize() if result.saved else "No difference")
 
 
 def _saving(result: Result, currency: str | None) -> Figure:
@@ -206,8 +212,8 @@ def _saving(result: Result, currency: str | None) -> Figure:
     return Figure(value, notes + [interval] * bool(interval), saving_verdict(result))
 
 
-def _rate(rate: Pair) -> Figure:
-    note = "unknown" if rate.own is None else f"baseline {percent(rate.baseline)}"
+def _rate(rate: Pair, rival: str) -> Figure:
+    note = "unknown" if rate.own is None else f"{rival} {percent(rate.baseline)}"
     return Figure(percent(rate.own), [note])
 
 
@@ -219,11 +225,25 @@ def _interval(interval: Interval | None, text: Callable[[float], str]) -> str:
 
 
 def baseline_name(figures: Figures) -> str:
+    """The rule that costs are compared with."""
     job, rule = figures.status.job, figures.status.baseline
-    if job and rule == "threshold":
-        return f"your threshold of {job.baseline_threshold:g}"
     names = {"present_system": "your present system", "static": "the static threshold"}
-    return names.get(rule or "", "the baseline")
+    if job and rule == "threshold":
+        names[rule] = f"your threshold of {job.baseline_threshold:g}"
+    return names.get(rule or "", "the baseline") + " under the same limits" * is_limited(figures)
+
+
+def acting_name(figures: Figures) -> str:
+    """The rule that rates are compared with."""
+    return "unlimited baseline" if is_limited(figures) else "baseline"
+
+
+def is_limited(figures: Figures) -> bool:
+    """Whether a ceiling or a capacity holds the proposals and their baseline, but not the job."""
+    job, side = figures.status.job, figures.sums.proposed
+    if not figures.basis.shadow or figures.mature:
+        return figures.basis.shadow and bool(job and job.limits and job.limits != Limits())
+    return not side.uncompared and not math.isclose(side.paid, side.baseline_cost, abs_tol=1e-6)
 
 
 def go_live(figures: Figures) -> Verdict | None:
@@ -239,8 +259,8 @@ def go_live(figures: Figures) -> Verdict | None:
     size += "" if result.share is None else f" ({percent(abs(result.share))})"
     side = "more" if result.saved < 0 else "less"
     costs = "" if own is None else f": {money(own)} against {money(baseline)}"
-    text = f"The learner would have cost {size} {side} than {rival}{costs}."
-    return found._replace(text=text)
+    compared = f"{size} {side} than" if result.saved else "the same as"
+    return found._replace(text=f"The learner would have cost {compared} {rival}{costs}.")
 
 
 def go_live_facts(figures: Figures) -> list[tuple[str, str]]:
@@ -249,7 +269,7 @@ def go_live_facts(figures: Figures) -> list[tuple[str, str]]:
     def against(rate: Pair) -> str:
         if rate.own is None:
             return "unknown"
-        return f"{percent(rate.own)}, against the baseline's {percent(rate.baseline)}"
+        return f"{percent(rate.own)}, against {percent(rate.baseline)} now"
 
     found = [
         ("Labels in shadow mode", count(result.labels)),
@@ -258,6 +278,10 @@ def go_live_facts(figures: Figures) -> list[tuple[str, str]]:
     ]
     if interval := _interval(result.saved_interval, money):
         found.insert(0, ("Saving", f"{money(result.saved)} ({interval})"))
+    if is_limited(figures) and not figures.mature and (own := result.cost.own) is not None:
+        paid = figures.sums.proposed.paid
+        change = f"{money(abs(paid - own))} {'more' if own > paid else 'less'}"
+        found.append(("Cost now", f"{money(paid)}, with no limits; the learner's is {change}"))
     if keys := figures.gaining_and_losing:
         found.append(("Keys", f"it gains on {count(keys[0])}, and loses on {count(keys[1])}"))
     return found

@@ -28,7 +28,7 @@ def test_mistakes_that_end_with_the_warm_up_leave_a_sure_saving():
 def test_the_share_and_the_amount_agree_in_sign(seed, periods, ratio, wildness):
     random = np.random.default_rng(seed)
     costs, baseline = random.lognormal(0, wildness, (2, periods)) * [[ratio], [1]]
-    squares = ((baseline - costs) ** 2).sum() / 30 if seed % 2 else None
+    squares = ((baseline - costs) ** 2).sum() / 30 * (seed % 2)
     found = saving(costs, baseline, random.integers(1, 100, periods), squares=squares)
     if found.share_interval:
         assert found.share_interval[0] <= found.share + 1e-9

@@ -27,7 +27,8 @@ def tallied(decisions=(), outcomes=(), labels=("0", "1"), **roles):
 def shown(tally, key=None, *, job=None, reading=None, **view):
     """Beside a running job. `job` has fields of its description; without it, it gives none."""
     status = Status("running", "Running", [], {0: progress(job=job and described(**job))})
-    found, reading = attention(tally, Limits(), NOON), reading or Reading(NOON)
+    reading = reading or Reading(NOON)
+    found = attention(tally, Limits(), reading.now)
     return figures_of(tally, View(key, **view), status, reading, found, Settings())
 
 

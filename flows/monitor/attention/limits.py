@@ -8,7 +8,7 @@ from flows.messages import Limits
 from flows.monitor.attention.actions import MOST_ACTIONS
 from flows.monitor.attention.changes import LONGEST_CHANGE, RECOVERY, RISE, Change, Limit
 from flows.monitor.attention.evidence import ratios, split, summed
-from flows.monitor.attention.history import Finding, History, Side, excess
+from flows.monitor.attention.history import WORSE, Finding, History, Side, excess
 from flows.monitor.concerns import Concern
 from flows.monitor.sums import Judged
 from flows.monitor.tally import NameIndex
@@ -23,6 +23,8 @@ _EVEN = Limit(0.5, 0.5)
 def exceeded(history: History, limits: Limits) -> Iterator[Finding]:
     for side in history.sides:
         yield from _losses(history, side)
+    if history.tally.chargebacks:
+        yield from _mature_losses(history)
     yield from _new_keys_that_block(history)
     yield from _capacities(history, limits)
 
@@ -41,6 +43,20 @@ def _losses(history: History, side: Side) -> Iterator[Finding]:
             yield Finding(
                 loss(history, side, change.key, change.since), change.evidence, is_dated=False
             )
+
+
+def _mature_losses(history: History) -> Iterator[Finding]:
+    """Under chargebacks only the lifetime can tell, and few keys' own holdouts could."""
+    mature = history.tally.mature.of(None)
+    found, who = mature.saving, "The job costs"
+    if history.proposed:
+        found, who = mature.proposals, "The proposals cost"
+    if found.total and found.total.high < 0 and not (found.share and found.share.value > -WORSE):
+        detail = (
+            f"{who} {history.money(-found.total.value)} more on all the events that are mature."
+        )
+        title = f"{who} more than the baseline"
+        yield Finding(Concern(title, detail, history.name(None), None, "problem"), 0)
 
 
 def _has_ended(side: Side, change: Change) -> bool:

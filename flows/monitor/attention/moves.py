@@ -32,21 +32,24 @@ def moves(history: History, apart: Sequence[int]) -> Iterator[Finding]:
     """
     world = list(_changes(_of_world(history), apart))
     yield from (_finding(history, figure, change) for figure, change in world)
-    disturbed, named = {change.key for _, change in world}, set()
+    end, named = history.tally.decided.end, set()
     for side in history.sides:
         for figure, change in _changes(_of_side(history, side), apart):
-            by_learner = change.key not in disturbed and _leaves_baseline(figure, change)
+            # What came much later is not its cause.
+            midway = (change.since + end) / 2
+            disturbed = any(one.key == change.key and one.since <= midway for _, one in world)
+            by_learner = not disturbed and _leaves_baseline(figure, change)
             pays = by_learner and side.saves(change.key, change.since + figure.delay)
             if not pays and (figure.name, change.key) not in named:
                 named.add((figure.name, change.key))
                 whose = "" if side is history.acted else "the proposals' "
-                note = " The baseline's has not moved as much." * by_learner
+                note = ", and the baseline's has not moved as much" * by_learner
                 yield _finding(history, figure._replace(name=whose + figure.name), change, note)
 
 
 def _finding(history: History, figure: _Figure, change: Change, note: str = "") -> Finding:
     name, way = figure.name.capitalize(), "rose" if change.level > change.usual else "fell"
-    detail = f"{name} {figure.shown(change.level)}, was {figure.shown(change.usual)}.{note}"
+    detail = f"{name} {figure.shown(change.level)}, was {figure.shown(change.usual)}{note}."
     key = history.name(change.key)
     return Finding(
         Concern(f"{name} {way}", detail, key, change.since, figure.level), change.evidence

@@ -6,6 +6,7 @@ let heardAt = Date.now(), failed = false, held = false, latest = 0, timer;
 function showFreshness() {
   const lost = failed || Date.now() - heardAt > PATIENCE;
   root.classList.toggle("fresh", !lost && !held);
+  root.classList.toggle("lost", lost);
   document.getElementById("lost").hidden = !lost;
   document.getElementById("held").hidden = !held;
   if (lost) document.title = "Stale · boltzflow monitor";
@@ -40,10 +41,12 @@ function patch(old, fresh, asked) {
     patch(match, child, asked);
     return match;
   });
-  for (const node of spare) {
-    if (!asked && node.textContent.trim() && inUse(node)) held = true;
-    else node.remove();
+  // Old and new parts side by side would make no sense.
+  if (!asked && spare.some((node) => node.textContent.trim() && inUse(node))) {
+    held = true;
+    return;
   }
+  for (const node of spare) node.remove();
   // A node that moves loses its focus and selection, so the others move around it.
   let next = old.firstChild;
   for (const node of wanted) {
@@ -68,7 +71,8 @@ async function refresh(asked = false) {
   failed = !page?.getElementById("state");
   if (!failed) {
     [heardAt, held, document.title] = [Date.now(), false, page.title];
-    for (const id of ["state", "main"]) patch(document.getElementById(id), page.getElementById(id), asked);
+    patch(document.getElementById("state"), page.getElementById("state"), true);
+    patch(document.getElementById("main"), page.getElementById("main"), asked);
   }
   showFreshness();
   timer = setTimeout(refresh, PAUSE);
@@ -100,7 +104,11 @@ addEventListener("submit", (event) => {
   event.preventDefault();
   find(event.target);
 });
-addEventListener("popstate", () => refresh(true));
+addEventListener("popstate", () => {
+  const box = document.querySelector("#find [name=find]");
+  if (box) box.value = new URLSearchParams(location.search).get("find") ?? "";
+  refresh(true);
+});
 addEventListener("DOMContentLoaded", () => {
   document.addEventListener("visibilitychange", () => {
     showFreshness();

@@ -128,3 +128,9 @@ def test_absurd_numbers_on_a_topic_do_not_stop_the_page(number):
     outcomes[0] = replace(outcomes[0], weight=number, risk=number)
     outcomes[1] = replace(outcomes[1], cost=number, expected_cost=-number, baseline_cost=number)
     assert "Labels are chargebacks" in render(shown(tallied(decisions, outcomes)))
+
+
+def test_a_sure_loss_on_the_mature_events_needs_attention():
+    assert not shown(tally_of(0.1)).concerns
+    (concern,) = shown(tally_of(0.1, shadow=True)).concerns
+    assert concern.detail == "The proposals cost 700 more on all the events that are mature."

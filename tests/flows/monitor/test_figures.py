@@ -1,3 +1,4 @@
+import re
 import tracemalloc
 
 import numpy as np
@@ -74,7 +75,7 @@ def test_labels_that_have_stopped_leave_the_window():
     figures = shown(tallied(decisions, outcomes[:100]), window=HOUR)
     assert (figures.recent.saved, figures.lifetime.labels) == (None, 100)
     assert list(wording.unknowns(figures)) == [
-        "The recent saving and the recent error rates cannot be known, as no label has come."
+        "The recent saving and the recent error rates cannot be known, as no label has come lately."
     ]
 
 
@@ -288,3 +289,37 @@ def test_the_models_weights_and_what_retraining_saved():
     page = render(figures)
     assert "Weights of the models" in page
     assert "<new>" not in page
+
+
+@pytest.mark.parametrize(
+    ("differing", "word"), [(19, "too little evidence"), (20, "could be chance")]
+)
+def test_only_an_interval_says_that_a_loss_could_be_chance(differing, word):
+    rows = steady_rows(2000)
+    rows = [(key, label, baseline, baseline) for key, label, _, baseline in rows]
+    decisions, outcomes = messages(rows + [("a", "0", "block", "allow")] * differing, step=MINUTE)
+    outcomes[-1].cost = 1000.0
+    assert (
+        wording.saving_verdict(shown(tallied(decisions, outcomes)).lifetime).word
+        == f"Loss, but {word}"
+    )
+
+
+def test_it_is_not_good_while_labels_that_are_due_may_still_follow_a_catch_up():
+    decisions, outcomes = messages(steady_rows(3000), step=5000)
+    tally = tallied(decisions, outcomes[:2000])
+    assert wording.verdict(shown(tally)).word == "Waiting"
+    assert (
+        wording.verdict(shown(tally, reading=Reading(NOON + MINUTE))).text == "Labels have stopped"
+    )
+
+
+def test_parts_of_a_concern_keep_their_own_starts():
+    decisions, outcomes = messages(
+        steady_rows(6000, "a") + [("a", "0", "block", "allow")] * 1500, step=4000
+    )
+    for one in decisions[-150:]:
+        one.scores = [0.99]
+    (concern,) = shown(tallied(decisions, outcomes)).concerns
+    assert concern.since == pytest.approx(decisions[6000].time, abs=5 * MINUTE)
+    assert re.search(r"Mean score [^A-Z]* That is since 15 Nov 2023 20:(09|10)", concern.detail)

@@ -42,3 +42,9 @@ def test_they_are_a_concern_when_recent_and_frequent(dead, decided, level):
     found = list(letters.concerns([recent]))
     assert [(one.level, one.since) for one in found] == [(level, NOON + 1)] * bool(level)
     assert all("malformed: event 19: cut off." in one.detail for one in found)
+
+
+def test_labels_hide_no_event_of_the_same_kind():
+    pairs = [(letter("events", 0), NOON), *((letter("labels", n), NOON + 1) for n in range(20))]
+    kinds = letters_of(pairs).kinds()
+    assert [(one.count, one.source) for one in kinds] == [(20, "labels/0@19"), (1, "events/0@0")]

@@ -102,6 +102,16 @@ def test_it_is_green_only_while_the_figures_are_fresh_and_the_job_is_alive(setti
     assert page.inner_text("h1") == page.inner_text("#state") == "The job is stopped"
     assert not page.evaluate(GREEN_PARTS)
 
+    page.keyboard.press("Control+a")
+    selected = page.inner_text("#concerns")
+    report(settings, behind=HOUR, event_lag=500)
+    wait_until(lambda: monitor.figures().status.state == "behind")
+    await_fresh(page)
+    assert (page.inner_text("#concerns"), page.inner_text("#state")) == (
+        selected,
+        "The job is behind",
+    )
+
 
 def test_a_refresh_leaves_scroll_focus_and_selection_alone(settings, watched):
     monitor, page = watched
@@ -157,7 +167,7 @@ def test_by_keyboard_a_reader_picks_a_window_finds_and_sorts_keys_and_looks_an_i
     links.first.press("Enter")
     expect(page.locator("#scope")).to_contain_text("Key shop-19")
     assert page.inner_text(".pair dt") == "Last 1 min"
-    page.fill("#lookup [name=id]", "e7")
+    page.fill("#lookup [name=id]", " e7 ")
     page.keyboard.press("Enter")
     expect(page.locator("pre")).to_contain_text("Event e7, key shop-")
     assert_whole(page)

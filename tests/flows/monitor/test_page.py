@@ -76,11 +76,14 @@ def test_after_going_live_the_page_is_about_the_job(page_of):
 
 
 def test_the_proposals_line_ends_at_their_cost_where_bounds_overrule_the_baseline(page_of):
-    decisions, outcomes = messages([("a", "1", "block", "allow", "allow")] * 171)
-    page = page_of(tallied(decisions, [replace(one, baseline_cost=2.0) for one in outcomes]))
-    assert "171 against 342" in page.inner_text("#go-live .notice")
+    forced, missed = ("a", "1", "block", "allow", "block"), ("a", "1", "allow", "allow", "allow")
+    decisions, outcomes = messages([forced] * 134 + [missed] * 171)
+    for one in outcomes[:134]:
+        one.proposed_baseline_cost = 0.0
+    page = page_of(tallied(decisions, outcomes))
+    assert "171 against 171" in page.inner_text("#go-live .notice")
     legend = page.locator("#go-live .legend li").all_inner_texts()
-    assert [" ".join(one.split()) for one in legend] == ["learner's proposals 171", "baseline 342"]
+    assert [" ".join(one.split()) for one in legend] == ["learner's proposals 171", "baseline 171"]
 
 
 @pytest.mark.parametrize("proposed", [None, "allow"])
@@ -147,3 +150,21 @@ def test_odd_keys_look_different_and_stay_text(page_of):
     assert "xa0" not in page.inner_text("#keys")
     assert not page.locator("img").count()
     assert_whole(page)
+
+
+def test_a_keys_page_is_not_green_while_all_keys_have_gone_bad(page_of):
+    rows = steady_rows(5000) + [(key, "0", "block", "block") for key in "abc" * 300]
+    page = page_of(tallied(*messages(rows, step=4000)), "a")
+    assert "All keys: false-positive rate rose" in page.inner_text("#verdict")
+    assert not page.locator("#verdict.good").count()
+
+
+def test_with_a_ceiling_the_go_live_page_names_it_and_gives_the_present_cost(page_of):
+    decisions, outcomes = messages([("a", "0", "block", "block", "allow")] * 200)
+    page = page_of(
+        tallied(decisions, [replace(one, proposed_baseline_cost=0.0) for one in outcomes])
+    )
+    text = page.inner_text("#go-live")
+    assert "the same as the baseline under the same limits: 0 against 0" in text
+    assert "200, with no limits; the learner's is 200 less" in text
+    assert "unlimited baseline 100.0%" in page.inner_text("#figures")

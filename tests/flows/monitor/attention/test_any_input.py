@@ -33,7 +33,7 @@ def test_any_messages_give_concerns_with_real_figures(decisions, outcomes, charg
         [decision(**each) for each in decisions] * 30,
         [outcome(at, **each) for at, each in enumerate(outcomes * 30)],
     )
-    top, by_key = look(tally, Limits(0.01, {"block": 1}, {"other": 1}))
+    top, by_key, *_ = look(tally, Limits(0.01, {"block": 1}, {"other": 1}))
     assert set(by_key) <= {"a", "b"}
     assert all("nan" not in each.detail and "inf" not in each.detail for each in top)
 

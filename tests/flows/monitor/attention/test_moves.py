@@ -77,10 +77,10 @@ def test_a_move_of_all_keys_is_one_concern_beside_a_key_that_moved_further():
 def test_many_keys_with_one_fault_are_counted_and_can_each_be_looked_up():
     stream = steady(keys=40, events=12_000)
     stream.block(stream.rows(stream.at(0.7)) & (stream.keys >= 10) & (stream.keys < 20))
-    top, by_key = at_end(stream)
+    top, by_key, *_ = at_end(stream)
     assert set(by_key) == {f"k{key}" for key in range(10, 20)}
     assert len(top) < 9
-    assert any("more keys" in each.detail for each in top)
+    assert any("more keys" in each.title for each in top)
 
 
 def test_scores_are_not_compared_across_a_swap_and_its_effects_are_put_down_to_it():
@@ -129,7 +129,7 @@ def test_the_learners_own_move_is_named_only_if_it_does_not_pay():
     stream.blocked[later] = stream.positive[later]
     assert not at_end(stream).top
     stream.block(later, 0.3)
-    assert "The baseline's has not moved as much" in at_end(stream).top[0].detail
+    assert "the baseline's has not moved as much" in at_end(stream).top[0].detail
 
 
 @pytest.mark.slow
