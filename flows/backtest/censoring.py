@@ -75,11 +75,15 @@ def risks_of(setup: Setup, batch: ScoredBatch) -> Floats:
     return setup.problem.costs.risk(mean_scores(batch.scores.classes))
 
 
+def unguarded_baseline(setup: Setup, batch: ScoredBatch) -> Ints:
+    belief = mean_scores(batch.scores.classes)
+    matrices = setup.problem.costs.matrices(batch.events.amounts)
+    return baseline_actions(setup.engine, batch.events, belief, matrices)
+
+
 def baseline_blocks(setup: Setup, batch: ScoredBatch) -> Bools:
     """Before any guard."""
-    costs, belief = setup.problem.costs, mean_scores(batch.scores.classes)
-    matrices = costs.matrices(batch.events.amounts)
-    return np.asarray(costs.blocks[baseline_actions(setup.engine, batch.events, belief, matrices)])
+    return np.asarray(setup.problem.costs.blocks[unguarded_baseline(setup, batch)])
 
 
 def _neighbours(rows: Ints) -> float:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from flows.backtest.batches import TableBatch
+from flows.backtest.censoring import unguarded_baseline
 from flows.backtest.policy_run import PolicyRun
 from flows.backtest.prices import action_prices
 from learners.arrays import Bools, Floats, Ints
@@ -48,6 +49,7 @@ def decision_rows(
         "assumed": batch.assumed,
         "unreported": no if events.unreported is None else events.unreported,
         "immature": no,
+        "unguarded_baseline": _names(actions, unguarded_baseline(setup, batch.scored)),
     }
     if events.amounts is not None:
         columns["amounts"] = pa.StructArray.from_arrays(

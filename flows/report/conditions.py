@@ -52,10 +52,7 @@ def _costs(evaluation: Evaluation) -> str:
         for action, cost in enumerate(row)
         if cost != 0
     }
-    names = {
-        (label, action): f"{record.actions[action]} on label {record.labels[label]}"
-        for label, action in cells
-    }
+    names: dict[tuple[int, int], str] = {}
     if len(record.labels) == 2 and (known := roles.indices):
         names[1 - known.harmless, known.allow] = "a miss"
         if len(known.blocking) == 1:
@@ -65,7 +62,7 @@ def _costs(evaluation: Evaluation) -> str:
                 names[0, action] = record.actions[action]
                 del cells[1, action]
     if len(cells) <= _MOST_CELLS and len(record.labels) == 2:
-        said = ", ".join(f"{names[cell]} costs {cost}" for cell, cost in cells.items())
+        said = ", ".join(_cell(record, cell, cost, names.get(cell)) for cell, cost in cells.items())
     elif len(set(cells.values())) == 1 and len(cells) == (
         record.costs.matrix.size - len(record.labels)
     ):
@@ -75,6 +72,14 @@ def _costs(evaluation: Evaluation) -> str:
     return (said or "all zero") + "; real losses where the table has them" * (
         evaluation.survey.has_losses
     )
+
+
+def _cell(record: BacktestRecord, cell: tuple[int, int], cost: str, name: str | None) -> str:
+    if cost in record.costs.fields:
+        cost = f"the event's {cost}"
+    if name:
+        return f"{name} costs {cost}"
+    return f"“{record.actions[cell[1]]}” costs {cost} if the label is “{record.labels[cell[0]]}”"
 
 
 def _delay(evaluation: Evaluation) -> str:

@@ -25,8 +25,9 @@ from learners.arrays import Floats, Ints
 
 BINS = 1200
 
-PolicyKind = Literal["learner", "static", "hindsight", "taken"]
-"""A "static" policy is the baseline, whatever its rule. "taken" is what shadow mode did."""
+PolicyKind = Literal["learner", "static", "hindsight", "taken", "today"]
+"""A "static" policy is the baseline, whatever its rule. "taken" is what shadow mode did, and
+"today" the user's own rule without the guards."""
 
 
 @dataclass
@@ -87,6 +88,11 @@ class Evaluation:
         if record.engine.guards.shadow:
             self.main.column, self.static.column = "proposed", "proposed_baseline"
             self.acting = self._add_policy("actions taken", "taken", "action")
+        self._today, self._unknown_today = None, UnknownTally()
+        self.changed_by_guards = 0
+        """The events on which the user's own rule, under the guards, took another action."""
+        if self.baseline.guarded and self.baseline.rule != "static":
+            self._today = self._add_policy("as it runs today", "today", "unguarded_baseline")
         if self.best_threshold is not None:
             name = "best threshold in hindsight" + " (unguarded)" * self.baseline.guarded
             self._add_policy(name, "hindsight", "scores")
@@ -96,7 +102,9 @@ class Evaluation:
         actions = {policy.column: self._actions(policy, decisions) for policy in self.policies}
         slots, theirs = self.keys.slots(decisions.batch["key"]), actions[self.static.column]
         self.keys.add(slots, events=1)
-        self.differing += int((actions[self.main.column] != theirs).sum())
+        ours, today = actions[self.main.column], actions[(self._today or self.static).column]
+        self.differing += int((ours != theirs).sum())
+        self.changed_by_guards += int((today != theirs).sum())
         for policy in self.policies:
             policy.taken += np.bincount(actions[policy.column], minlength=len(policy.taken))
         for side in (self.main, self.static):
@@ -105,6 +113,7 @@ class Evaluation:
             self.decided_by[entry["values"]] += entry["counts"]
         if (unknown := decisions.marks("unreported") & ~decisions.left_out()).any():
             matrices = decisions.where(unknown).matrices()
+            self._unknown_today.add(matrices, ours[unknown], today[unknown])
             for policy in self.policies:
                 ends = policy.unknown.add(
                     matrices, actions[policy.column][unknown], theirs[unknown]
@@ -144,6 +153,26 @@ class Evaluation:
         return (self.static.total - self.main.total,) * 2
 
     @property
+    def today(self) -> Policy | None:
+        """The user's own rule without the guards, if they changed it."""
+        return self._today if self.changed_by_guards else None
+
+    @property
+    def saved_on_today(self) -> Interval:
+        """As `saved`, but against the rule as it runs today."""
+        if not self.today:
+            return self.saved
+        saved = self.today.total - self.main.total
+        found = self._unknown_today.range(self.survey.labelled, saved, None)
+        return found.total if found and self.is_censored else (saved, saved)
+
+    @property
+    def saved_interval(self) -> Interval | None:
+        """`saved`, widened by the `margin`."""
+        (low, high), margin = self.saved, self.margin
+        return None if margin is None else (low - margin, high + margin)
+
+    @property
     def margin(self) -> float | None:
         """How far chance could have moved `saved`, with 95% confidence."""
         found = self.labelled_saving(self.main)
@@ -154,8 +183,8 @@ class Evaluation:
     @property
     def is_sure(self) -> bool:
         """Whether the sign of `saved` is beyond chance."""
-        (low, high), margin = self.saved, self.margin
-        return margin is not None and (low > margin or high < -margin)
+        ends = self.saved_interval
+        return ends is not None and (ends[0] > 0 or ends[1] < 0)
 
     @cached_property
     def is_censored(self) -> bool:
@@ -166,7 +195,7 @@ class Evaluation:
     @cached_property
     def shown(self) -> list[Policy]:
         """No threshold is the best on a history that hides the labels above one."""
-        hidden = ("taken", "hindsight") if self.is_censored else ("taken",)
+        hidden = ["taken", "today"] + ["hindsight"] * self.is_censored
         return [one for one in self.policies if one.kind not in hidden]
 
     @cached_property
@@ -182,7 +211,7 @@ class Evaluation:
 
     def outliers(self, policy: Policy) -> Outliers | None:
         """None for a baseline, which has no saving."""
-        return None if policy.kind in ("static", "taken") else policy.largest.outliers()
+        return policy.largest.outliers() if policy.kind in ("learner", "hindsight") else None
 
     def is_in_doubt(self, policy: Policy) -> bool:
         """Whether the table has a fault that no interval allows for."""

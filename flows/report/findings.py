@@ -73,10 +73,6 @@ def flatteries(evaluation: Evaluation) -> list[str]:
     record, survey = evaluation.record, evaluation.survey
     found = {
         "the classes look out of order": survey.class_order.warning(record.settings.models),
-        "your threshold acts by the order of labels and actions, and not by their names": (
-            evaluation.baseline.rule == "threshold"
-            and record.roles.indices not in (None, record.costs.roles)
-        ),
         "the table is synthetic": record.synthetic,
         "every label came at once, which flatters any learner": _labels_come_at_once(evaluation),
         "which events have a label depends on the action": _coverage_gap(evaluation),
@@ -103,7 +99,7 @@ def _blank_rows(evaluation: Evaluation) -> Iterator[str]:
     """Which reading of the rows without a label was taken."""
     record, survey, blanks = evaluation.record, evaluation.survey, evaluation.record.blanks
     if not blanks:
-        if 0 < survey.positives == survey.labelled < survey.events:
+        if survey.has_only_positives:
             yield (
                 "Every label is positive, so blocking everything would look best. If silence "
                 "means negative, add --feedback chargeback with --mature-after."

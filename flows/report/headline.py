@@ -1,13 +1,16 @@
 """The sentences that a backtest leads with."""
 
-from collections.abc import Callable
+import msgspec
 
 from flows.report import doubts
 from flows.report.evaluation import Evaluation
+from flows.report.ranges import Show, change, changes
 from flows.report.straw_man import straw_man
 from flows.report.unknown import SavingRange
 from flows.saving import FEWEST_LABELS, Interval, Saving
 from flows.text import counted, percent
+from learners.full_feedback.refitted import Refitted
+from learners.registry import learner_class
 
 
 def headline(evaluation: Evaluation) -> list[str]:
@@ -29,9 +32,11 @@ def headline(evaluation: Evaluation) -> list[str]:
             f"If the labels are right all the same, then o{sentences[0][1:]}",
         ]
     if evaluation.has_few_labels:
-        sentences.insert(0, _too_few(evaluation))
+        leads = evaluation.is_sure and not evaluation.survey.has_only_positives
+        sentences.insert(len(sentences) if leads else 0, _too_few(evaluation))
     if evaluation.baseline.guarded:
         sentences.append("The same guards apply to both.")
+        sentences += _against_today(evaluation)
     if hidden := doubts.hidden_blocks(evaluation):
         sentences.append(
             f"But that leaves out {counted(hidden, 'event')} without a label that "
@@ -55,13 +60,14 @@ def live_estimate(evaluation: Evaluation) -> str | None:
         return "A live job would have seen no difference."
     ends = ""
     if interval and interval[0] < interval[1]:
-        ends = f" (95% interval: {_between(interval, show)})"
-    return f"A live job would have estimated {_signed(size, show)}{unit}{ends}."
+        ends = f" (95% interval: {changes(interval, show)})"
+    return f"A live job would have estimated {change(size, show)}{unit}{ends}."
 
 
 def _too_few(evaluation: Evaluation) -> str:
     survey, record = evaluation.survey, evaluation.record
     events, commonest = _events(evaluation, survey.events), int(survey.by_label.argmax())
+    what = ""
     if not survey.labelled:
         state = "is mature yet" if survey.left_out == survey.events else "has a label"
         why = f"of {events}, none {state}, so the cost is unknown"
@@ -69,12 +75,33 @@ def _too_few(evaluation: Evaluation) -> str:
         why = f"{counted(survey.labelled, 'label')} for {events}, where it takes {FEWEST_LABELS}"
     else:
         others = survey.labelled - survey.by_label[commonest]
-        why = f"all{f' but {others}' if others else ''} of the {survey.labelled:,} labels are "
-        why += record.labels[commonest]
-        if len(record.labels) == 2 and record.roles.is_plain and not others:
-            mistake = "miss" if commonest == record.roles.harmless else "false alarm"
-            why += f", so no {mistake} is counted"
-    return f"Too few labels to judge: {why}."
+        which = f"all but {others} of the" if others else "all"
+        why = f"{which} {survey.labelled:,} labels are {record.labels[commonest]}"
+        if len(record.labels) == 2 and record.roles.is_plain:
+            what = " misses" if commonest == record.roles.harmless else " false alarms"
+        else:
+            what = " the other classes"
+    return f"Too few labels to judge{what}: {why}."
+
+
+def _against_today(evaluation: Evaluation) -> list[str]:
+    """The guards may make the user's own rule dearer than it is."""
+    if not (today := evaluation.today):
+        return []
+    theirs, saved = evaluation.baseline.in_text, evaluation.saved_on_today
+    opening = f"{'But as' if saved[0] < 0 < evaluation.saved[0] else 'As'} it runs today"
+    ours = "the same" if saved == (0, 0) else changes(saved, evaluation.amount)
+    cost = "an unknown amount" if evaluation.is_censored else evaluation.amount(today.total)
+    return [f"{opening}, without them, {theirs} costs {cost}, and boltzflow {ours}."]
+
+
+def _never_left(evaluation: Evaluation) -> str:
+    policy, why = evaluation.record.engine.policy, ""
+    if issubclass(learner := learner_class(policy.learner), Refitted):
+        every = msgspec.convert(policy.options, learner.Options, strict=False).refit_every
+        if evaluation.keys["labelled"].max() < every:
+            why = f": no key reached the {every:,} labels of its first fit (learner.refit_every)"
+    return f"The learner never left the baseline{why}."
 
 
 def _of_saving(evaluation: Evaluation, saving: Saving) -> list[str]:
@@ -84,29 +111,31 @@ def _of_saving(evaluation: Evaluation, saving: Saving) -> list[str]:
         f"On {_events(evaluation, survey.labelled, kind)}, {_ours(evaluation)} would have cost"
     )
     if saving.per_event == 0:
-        never = ["The learner never left the baseline."] * (not evaluation.differing)
+        never = [] if evaluation.differing else [_never_left(evaluation)]
         return [f"{opening} the same as {theirs}.", *never]
     size, interval, show, unit = _measure(evaluation, saving)
-    saved = _signed(size, show) + unit
+    saved = change(size, show) + unit
     if evaluation.is_in_money:
         share = "" if saving.share is None else f" ({percent(abs(saving.share))})"
-        saved = _signed(evaluation.saved[0], lambda total: evaluation.amount(total) + share)
+        saved = change(evaluation.saved[0], lambda total: evaluation.amount(total) + share)
     verdict = f"{opening} {saved} than {theirs}{_unsure(evaluation)}."
     if not evaluation.is_sure or not saving.per_event_interval:
         return [verdict]
+    if evaluation.is_in_money:
+        interval, show, unit = evaluation.saved_interval, evaluation.amount, ""
     if not interval:
         interval, show, unit = saving.per_event_interval, evaluation.amount, " per event"
-    return [verdict, f"With 95% confidence, that is {_between(interval, show)}{unit}."]
+    return [verdict, f"With 95% confidence, that is {changes(interval, show)}{unit}."]
 
 
 def _of_range(evaluation: Evaluation, found: SavingRange) -> list[str]:
     survey, theirs = evaluation.survey, evaluation.baseline.decisions
     events = _events(evaluation, survey.labelled + found.events, "mature " * bool(survey.left_out))
-    ends = _between(found.per_event, evaluation.amount) + " per event"
+    ends = changes(found.per_event, evaluation.amount) + " per event"
     if evaluation.is_in_money:
-        ends = _between(found.total, evaluation.amount)
+        ends = changes(found.total, evaluation.amount)
     elif found.share:
-        ends = _between(found.share, percent)
+        ends = changes(found.share, percent)
     differing = f"{found.differing:,}" if found.differing else "none"
     cause = (
         f"The table cannot tell the labels of {found.events:,} events, and the two differ on "
@@ -134,9 +163,9 @@ def _without_outliers(evaluation: Evaluation) -> list[str]:
     ours = evaluation.main.total - sum(one.cost for one in found.events)
     theirs = evaluation.static.total - sum(one.baseline_cost for one in found.events)
     events = evaluation.survey.labelled - len(found.events)
-    rest = f"{_signed((theirs - ours) / events, evaluation.amount)} per event"
+    rest = f"{change((theirs - ours) / events, evaluation.amount)} per event"
     if (ratio := evaluation.ratio(ours, theirs)) is not None:
-        rest = _signed(1 - ratio, percent)
+        rest = change(1 - ratio, percent)
     return [f"On the other events, that is {rest}."]
 
 
@@ -157,26 +186,8 @@ def _events(evaluation: Evaluation, number: int, kind: str = "") -> str:
     return counted(number, f"{kind}{'synthetic ' * evaluation.record.synthetic}event")
 
 
-def _measure(
-    evaluation: Evaluation, saving: Saving
-) -> tuple[float, Interval | None, Callable[[float], str], str]:
+def _measure(evaluation: Evaluation, saving: Saving) -> tuple[float, Interval | None, Show, str]:
     """As a share, where there is one."""
     if saving.share is None:
         return saving.per_event, saving.per_event_interval, evaluation.amount, " per event"
     return saving.share, saving.share_interval, percent, ""
-
-
-def _signed(saved: float, show: Callable[[float], str]) -> str:
-    return f"{show(abs(saved))} {'less' if saved >= 0 else 'more'}"
-
-
-def _between(ends: Interval, show: Callable[[float], str]) -> str:
-    low, high = ends
-    if low < 0 < high:
-        return f"{_signed(low, show)} to {_signed(high, show)}"
-    near, far = sorted(ends, key=abs)
-    return (
-        _signed(far, show)
-        if show(near) == show(far)
-        else f"{show(abs(near))} to {_signed(far, show)}"
-    )

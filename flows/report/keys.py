@@ -35,12 +35,12 @@ class KeyCounts:
     gained: float
     lost: float
 
-    @property
-    def sentence(self) -> str:
+    def sentence(self, shards: int) -> str:
         parts = [counted(self.gain, "gains", "gain"), counted(self.lose, "loses", "lose")]
         parts += [counted(self.even, "breaks even", "break even")] * bool(self.even)
         parts += [f"{self.unknown:,} cannot be judged"] * bool(self.unknown)
         keys = counted(self.gain + self.lose + self.even + self.unknown, "key")
+        keys += ", with each shard counted as one" * (shards > 1)
         return f"Of {keys}, {', '.join(parts[:-1])} and {parts[-1]}."
 
 

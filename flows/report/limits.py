@@ -15,6 +15,8 @@ from producers.messages.times import iso_time
 HELD = {True: "Held", False: "Missed", None: "Cannot tell"}
 _CHANCE = 0.05
 """That any key which keeps to the ceiling is said to have missed it."""
+_LEAST_EXPECTED = 3
+"""False positives at the limit. Were fewer expected, even none would not show that it held."""
 
 
 @dataclass(frozen=True)
@@ -88,9 +90,11 @@ def _ceiling(limit: float, evaluation: Evaluation, policy: Policy) -> Reached:
     mistakes, negatives = keys[f"{side}false_positives"], keys["negatives"]
     slot, evidence = _worst(mistakes, negatives, limit)
     missed = int((evidence > np.log(len(keys) / _CHANCE)).sum())
-    if not missed and negatives.sum() * limit < 1:
+    if not missed and negatives.sum() * limit < _LEAST_EXPECTED:
         few = text.counted(negatives.sum(), "labelled negative is", "labelled negatives are")
         return Reached(None, None, "unknown", f"{few} too few to measure so small a rate")
+    if not missed and not evaluation.has_figures:
+        return Reached(None, None, "unknown", "there are too few labels")
     rate = float(mistakes.sum() / negatives.sum())
     found, notes = Reached(rate, rate <= limit and not missed, text.percent(rate)), []
     if len(keys) > 1 and mistakes.any():
@@ -98,7 +102,8 @@ def _ceiling(limit: float, evaluation: Evaluation, policy: Policy) -> Reached:
         found = replace(found, worst_key=key, worst_key_value=own)
         notes.append(f"worst key {text.name(key)}: {text.percent(own)}")
         if above := int(np.count_nonzero(evidence)):
-            notes.append(f"{text.counted(above, 'key')} above it, {missed or 'none'} beyond chance")
+            over = text.counted(above, "key")
+            notes.append(f"{over} above the limit, {missed or 'none'} beyond chance")
     periods, by_period = evaluation.periods, (policy.flagged[:, 0], evaluation.period_labels[:, 0])
     if len(periods.starts) > 1 and mistakes.any():
         worst, timeline = _worst(*by_period, limit)[0], evaluation.timeline
@@ -131,7 +136,7 @@ def _capacity(
     found = Reached(hour.events, hour.events <= places, f"{hour.events:,} in the busiest hour")
     if not hour.events:
         return replace(found, text="never")
-    note = f"from {evaluation.timeline.moment(hour.start)}"
+    note = f"from {evaluation.timeline.moment(hour.start, exact=True)}"
     if by_key and len(evaluation.keys) > 1:
         key = evaluation.keys.names[hour.slot]
         found = replace(found, worst_key=key, worst_key_value=hour.events)
@@ -143,4 +148,6 @@ def _capacity(
 
 def _bound(setting: str, evaluation: Evaluation, policy: Policy) -> Reached:
     beyond, broken = policy.guards.bounds[setting].tolist()
-    return Reached(broken, not broken, f"{beyond - broken:,} of {text.counted(beyond, 'event')}")
+    done = "allowed" if setting == "allow_below" else "blocked"
+    said = f"{done} {beyond - broken:,} of {text.counted(beyond, 'such event')}"
+    return Reached(broken, not broken, said)

@@ -42,7 +42,7 @@ def straw_man(evaluation: Evaluation) -> StrawManFinding | None:
             f"{_against(evaluation, ours, cost, ratio)} {name}."
         )
         better = _against(evaluation, cost, static, evaluation.ratio(cost, static))
-        faults.append(f"{name}, chosen in hindsight, costs {better} it does")
+        faults.append(f"on these events {name}, the best round one, costs {better} it does")
     if not faults:
         return None
     warning = (

@@ -31,14 +31,15 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         hindsight = figures(evaluation, evaluation.shown[-1])
         hindsight["threshold"] = record.settings.models.as_score(evaluation.best_threshold)
     rule, feedback = asdict(evaluation.baseline), record.settings.feedback
-    shadow, answer = record.engine.guards.shadow, verdict(evaluation)
+    shadow, reached = record.engine.guards.shadow, limits(evaluation)
+    answer = verdict(evaluation, reached)
     baseline = figures(evaluation, evaluation.static)
     counts = evaluation.keys.counts(censored=evaluation.is_censored)
     content = {
         "version": VERSION,
         "verdict": answer,
         "headline": " ".join(answer.sentences),
-        "limits": [asdict(one) | {"sentence": one.sentence} for one in limits(evaluation)],
+        "limits": [asdict(one) | {"sentence": one.sentence} for one in reached],
         "warnings": warnings(evaluation),
         "events": survey.events,
         "labelled": survey.labelled,
@@ -86,12 +87,13 @@ def summary(evaluation: Evaluation) -> dict[str, Any]:
         "settings": changed_settings(record.settings),
         "decided_by": dict(evaluation.decided_by.most_common()),
         "baseline": baseline | rule | {"name": evaluation.baseline.name},
+        "unguarded_baseline": _today(evaluation),
         "best_threshold": hindsight,
         "proposed": main if shadow else None,
         "proposed_baseline": baseline if shadow else None,
         "taken": figures(evaluation, evaluation.acting) if shadow else None,
         "learners": _learners(evaluation),
-        "key_counts": asdict(counts) | {"sentence": counts.sentence},
+        "key_counts": asdict(counts) | {"sentence": counts.sentence(record.settings.table.shards)},
         "keys": _keys(evaluation),
         "learned": record.learned,
     }
@@ -111,6 +113,15 @@ def figures(evaluation: Evaluation, policy: Policy) -> dict[str, Any]:
         "false_positive_rate": false_positive_rate,
         "recall": recall,
         "actions": dict(zip(evaluation.record.actions, policy.taken, strict=True)),
+    }
+
+
+def _today(evaluation: Evaluation) -> dict[str, Any] | None:
+    if not evaluation.today:
+        return None
+    return figures(evaluation, evaluation.today) | {
+        "changed": evaluation.changed_by_guards,
+        "learner_saved": evaluation.saved_on_today if evaluation.survey.labelled else None,
     }
 
 

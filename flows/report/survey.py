@@ -37,6 +37,11 @@ class Survey:
         for decisions in read_decisions(record, _COLUMNS):
             self._add(decisions)
 
+    @property
+    def has_only_positives(self) -> bool:
+        """And rows without a label, which may well be the negatives."""
+        return 0 < self.positives == self.labelled < self.events
+
     def _add(self, decisions: Decisions) -> None:
         times, left_out = decisions.times(), decisions.left_out()
         self.first_time = self.first_time if self.events else int(times[0])

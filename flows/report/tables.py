@@ -15,6 +15,7 @@ from flows.report import charts
 from flows.report.conditions import cost_text
 from flows.report.evaluation import Evaluation, Policy
 from flows.report.limits import HELD
+from flows.report.ranges import between
 from flows.text import UNKNOWN, count, percent
 from learners.arrays import Floats
 
@@ -117,7 +118,7 @@ def selective(evaluation: Evaluation, facts: dict[str, Any]) -> Markup:
         [
             "Estimated: received labels, weighted by their chance",
             show(seen["estimated_cost"]),
-            _between(seen["estimated_cost_interval"], show),
+            between(seen["estimated_cost_interval"], show),
             show(seen["estimated_baseline_cost"]),
         ],
         ["Biased: received labels as they come", show(seen["unweighted_cost"]), "", ""],
@@ -130,7 +131,7 @@ def chargeback(evaluation: Evaluation, facts: dict[str, Any]) -> Markup:
     true, guess = facts["saving"], facts["chargeback"]["estimated_saving"]
     measures = ("per_event", evaluation.amount), ("share", percent)
     estimates: list[str | Cell] = [
-        Cell(show(guess[at]), f"95% interval: {_between(guess[f'{at}_interval'], show)}")
+        Cell(show(guess[at]), f"95% interval: {between(guess[f'{at}_interval'], show)}")
         if guess
         else "unknown"
         for at, show in measures
@@ -144,15 +145,18 @@ def chargeback(evaluation: Evaluation, facts: dict[str, Any]) -> Markup:
 
 def learned(key: dict[str, Any], *, by_label: bool) -> Markup:
     """For one of the `keys` of the summary's `learned`."""
-    measures = ("labels", count), ("share", percent), ("expected", percent)
+    measures = (
+        ("labels", count, "the newest"),
+        *((at, percent, "of those,") for at in ("share", "expected")),
+    )
     rows = [
         [
             row["condition"],
             *[name(row["label"])] * by_label,
             text.signed(text.decimal(row["shift"], 2)),
             *(
-                Cell(show(row[at]), f"newest {show(row['recent'][at])}" if row["recent"] else "")
-                for at, show in measures
+                Cell(show(row[at]), f"{of} {show(row['recent'][at])}" if row["recent"] else "")
+                for at, show, of in measures
             ),
         ]
         for row in key["conditions"]
@@ -237,17 +241,13 @@ def _saving(evaluation: Evaluation, policy: Policy) -> tuple[str, str]:
     if evaluation.is_censored and ends:
         known = f"{evaluation.amount(found.per_event)} per event" if found else "unknown"
         if ends.share:
-            return known, _between(ends.share, percent)
-        return known, _between(ends.per_event, evaluation.amount)
+            return known, between(ends.share, percent)
+        return known, between(ends.per_event, evaluation.amount)
     assert found
     if found.share is None:
-        interval = _between(found.per_event_interval, evaluation.amount)
+        interval = between(found.per_event_interval, evaluation.amount)
         return f"{evaluation.amount(found.per_event)} per event", interval
-    return text.signed(percent(found.share)), _between(found.share_interval, percent)
-
-
-def _between(ends: Iterable[float] | None, show: Callable[[float], str]) -> str:
-    return " to ".join(dict.fromkeys(map(show, ends))) if ends else UNKNOWN
+    return text.signed(percent(found.share)), between(found.share_interval, percent)
 
 
 def _pair(figures: Iterable[str]) -> Cell:

@@ -39,9 +39,10 @@ class Timeline:
         size = 1 if self.has_dates else self._unit[1]
         return np.asarray(times, np.float64) / size + (not self.has_times)
 
-    def moment(self, time: int) -> str:
+    def moment(self, time: int, *, exact: bool = False) -> str:
+        """Unless `exact`, a midnight is only its day."""
         if self.has_dates:
-            return text.moment(time).replace(" 00:00 UTC", "")
+            return text.moment(time).removesuffix("" if exact else " 00:00 UTC")
         return f"{self._unit[0]} {self.axis.format(float(self.places(time)))}"
 
     def span(self) -> str:

@@ -9,8 +9,9 @@ from flows.report.doubts import hidden_blocks
 from flows.report.evaluation import Evaluation
 from flows.report.findings import flatteries
 from flows.report.headline import headline
-from flows.report.limits import Limit, limits
+from flows.report.limits import Limit
 from flows.report.straw_man import straw_man
+from flows.settings.misreading import misread_roles, uses_of_roles
 
 Outcome = Literal[
     "saves",
@@ -46,16 +47,18 @@ class Verdict:
     """The costs and the labels that it rests on."""
 
 
-def verdict(evaluation: Evaluation) -> Verdict:
-    outcome, sentences, found = of_saving(evaluation), headline(evaluation), limits(evaluation)
-    if missed := _missed([one for one in found if one.held is False]):
+def verdict(evaluation: Evaluation, limits: list[Limit]) -> Verdict:
+    misread = _misread(evaluation)
+    outcome, sentences = of_saving(evaluation), headline(evaluation) + misread
+    if missed := _missed([one for one in limits if one.held is False]):
         if outcome == "loses":
             sentences += missed
         else:
             outcome, sentences = "limit_missed", missed + sentences
     elif outcome == "saves":
-        doubts, is_said = flatteries(evaluation), straw_man(evaluation) or hidden_blocks(evaluation)
-        if any(one.held is None for one in found):
+        doubts, is_dearer = flatteries(evaluation), evaluation.saved_on_today[0] < 0
+        is_said = misread or is_dearer or straw_man(evaluation) or hidden_blocks(evaluation)
+        if any(one.held is None for one in limits):
             doubts.append("the labels cannot tell whether the ceiling held")
         if doubts:
             sentences.append(f"{'Also,' if is_said else 'But'} {', and '.join(doubts)}.")
@@ -74,6 +77,14 @@ def of_saving(evaluation: Evaluation) -> Outcome:
     if not evaluation.is_sure:
         return "may_lose" if high < 0 else "no_clear_gain"
     return "saves" if low > 0 else "loses"
+
+
+def _misread(evaluation: Evaluation) -> list[str]:
+    record = evaluation.record
+    readings, advice = misread_roles(record.vocabulary)
+    if not readings or not uses_of_roles(record.settings, record.vocabulary):
+        return []
+    return [f"Against the names, this run took it that {readings}: set {advice}, and run it again."]
 
 
 def _missed(missed: list[Limit]) -> list[str]:

@@ -12,6 +12,17 @@ _toml = partial(json.dumps, ensure_ascii=False)
 
 def misreading(vocabulary: Vocabulary, uses: str) -> Iterator[str]:
     """At most one warning. `uses` says what depends on the roles, if anything does."""
+    readings, advice = misread_roles(vocabulary)
+    if readings and uses:
+        more = f"; also {vocabulary.roles.advice}" if vocabulary.roles.advice else ""
+        yield (
+            f"For {uses}, roles go by position: {readings}. "
+            f"The names say otherwise. If they are right, set {advice}{more}."
+        )
+
+
+def misread_roles(vocabulary: Vocabulary) -> tuple[str, str]:
+    """What an engine takes against the names, and the settings that mend it. Empty if nothing."""
     read, taken = vocabulary.roles, vocabulary.costs.roles
     labels, actions = vocabulary.labels, vocabulary.actions
     readings, advice = [], []
@@ -22,12 +33,7 @@ def misreading(vocabulary: Vocabulary, uses: str) -> Iterator[str]:
         flagging = " or ".join(actions[at] for at in taken.flagging)
         readings.append(f"the action {actions[taken.allow]} allows, and {flagging:.200} flags")
         advice.append(f"decisions.flagging = {_toml([actions[at] for at in read.flagging])}")
-    if readings and uses:
-        more = f"; also {read.advice}" if read.advice else ""
-        yield (
-            f"For {uses}, roles go by position: {', '.join(readings)}. "
-            f"The names say otherwise. If they are right, set {' and '.join(advice)}{more}."
-        )
+    return ", ".join(readings), " and ".join(advice)
 
 
 def uses_of_roles(settings: Settings, vocabulary: Vocabulary) -> str:

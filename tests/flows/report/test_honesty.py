@@ -108,7 +108,7 @@ def test_positives_alone_are_not_the_whole_cost(backtest):
     assert any("has positives there too" in each for each in facts["warnings"])
     assert any("younger than ledger.assume_after" in each for each in facts["warnings"])
     unassumed = summary(backtest(positives))
-    assert "no false alarm is counted" in unassumed["headline"]
+    assert unassumed["headline"].startswith("Too few labels to judge false alarms")
 
 
 def test_a_catch_is_no_false_alarm(backtest):

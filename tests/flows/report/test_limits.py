@@ -79,6 +79,22 @@ def test_small_keys_above_the_ceiling_by_chance_do_not_miss_it(backtest):
     assert "none beyond chance" in ceiling["sentence"]
 
 
+@pytest.mark.parametrize(
+    ("rows", "limit", "score", "held"),
+    [(40, 0.3, 0.1, None), (200, 0.01, 0.1, None), (300, 0.01, 0.1, True), (40, 0.05, 0.9, False)],
+)
+def test_few_negatives_tell_only_a_clear_excess(backtest, rows, limit, score, held):
+    table = {"time": range(rows), "label": [0] * rows, "scores": [score] * rows}
+    facts = summary(backtest(table, {"guards.max_fpr": limit}, learners=["threshold"]))
+    assert facts["limits"][0]["held"] is held
+
+
+def test_the_busiest_hour_keeps_its_time_at_midnight(backtest):
+    table = payments(rows=3) | {"scores": [0.9] * 3}
+    facts = summary(backtest(table, {"guards.capacity_per_hour": {"block": 9}}))
+    assert facts["limits"][0]["learner"]["note"] == "from 1 Jan 2024 00:00 UTC"
+
+
 @pytest.mark.parametrize("chargebacks", [True, False])
 def test_a_history_without_the_labels_of_blocks_cannot_tell_the_ceiling(backtest, chargebacks):
     table, settings = payments(rows=2000), {"guards.max_fpr": 0.1}
@@ -114,8 +130,8 @@ def test_all_limits_are_on_the_first_screen_and_bind_every_side(backtest, opened
         reviews = times[made[side] == "review"]
         assert busiest(reviews, reviews * 0) == 10
     assert [cell.split()[0] for cell in shared[2:]] == ["10", "10"]
-    assert low[2] == "{0} of {0} events".format((scores < 0.01).sum())
-    assert high[2] == "{0} of {0} events".format((scores > 0.9).sum())
+    assert low[2] == "allowed {0} of {0} such events".format((scores < 0.01).sum())
+    assert high[2] == "blocked {0} of {0} such events".format((scores > 0.9).sum())
     box = page.locator("#limits").bounding_box()
     assert box["y"] + box["height"] < 800
 

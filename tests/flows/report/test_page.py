@@ -48,6 +48,13 @@ def test_keys_are_counted_ranked_found_and_sorted(by_shop, opened):
     assert len(visible_keys(opened(evaluation, scripts=False))) == 61
 
 
+def test_losses_alone_print_whole(backtest, drifting, opened):
+    steady = {name: column[:600] for name, column in drifting.items()} | {"key": ["a", "b"] * 300}
+    page = opened(backtest(steady, {"learner.beta": 0.001, "learner.warm_up": 0}))
+    assert page.inner_text("#keys .lead").startswith("The losses add up to")
+    page_checks.assert_prints_whole(page)
+
+
 def test_keys_beyond_the_page_are_in_the_file(by_shop, opened, monkeypatch):
     evaluation, saved = by_shop
     monkeypatch.setattr(tables, "MOST_KEYS", 8)

@@ -66,7 +66,9 @@ def test_the_headline_admits_a_loss_and_a_tie(backtest, drifting):
     steady = {name: column[:1000] for name, column in drifting.items()}
     coin_flips = {"learner.beta": 0.001, "learner.warm_up": 0}
     assert "% more than a static" in summary(backtest(steady, coin_flips))["headline"]
-    assert "the same as" in summary(backtest(steady, learners=["threshold"]))["headline"]
+    unfitted = summary(backtest(steady, {"table.shards": 2}, learners=["svm"]))
+    assert re.search("the same as.*no key reached the 10,000 labels", unfitted["headline"])
+    assert unfitted["key_counts"]["sentence"].startswith("Of 2 keys, with each shard counted")
 
 
 def test_gains_get_no_ratio(backtest, drifting):

@@ -12,10 +12,13 @@ from typer.testing import CliRunner
 
 import boltzflow
 from flows.cli.app import build_app
+from flows.report.summary import summary
+from flows.report.terminal import terminal_lines
 from flows.text import amount, percent
 from tests.flows.report.test_honesty import CHARGEBACKS, columns, history, payments
 
 OWN_CUT = {"decisions.baseline_threshold": 0.5}
+RATES = "false_positive_rate", "recall"
 NONSENSE = re.compile(
     r"\b(nan|None(?! of)|inf|1970|\de-\d|1 (false alarms|events|labels|positives))\b"
 )
@@ -54,7 +57,45 @@ def test_a_saving_is_in_money_with_its_rival_costs_and_delay(backtest, drifting,
     assert re.search(rf"{re.escape(saved)} \(.*%\) less than those of your threshold of 0.5", text)
     assert "a false alarm costs $9, a miss costs 15 + amount" in text
     assert "a delay of 1h to 3h" in text
-    assert tiles_of(page)["Cost saved"][:2] == [saved, "Beyond chance"]
+    value, badge, interval, _ = tiles_of(page)["Cost saved"]
+    assert (value, badge) == (saved, "Beyond chance")
+    ends = re.fullmatch(r"95% interval: (\$.* to \$.*) saved", interval)[1]
+    assert f"With 95% confidence, that is {ends} less." in text
+
+
+@pytest.mark.parametrize(("rule", "shadow"), [("column", False), slow("threshold", True)])
+def test_a_rule_that_the_guards_spoil_is_also_priced_as_it_runs_today(
+    backtest, drifting, opened, rule, shadow
+):
+    scores = np.random.default_rng(0).random(3000)
+    blocks, settings = scores > 0.9, {"guards.block_above": 0.6, "guards.shadow": shadow}
+    table = drifting | {"scores": scores, "label": 1 * (blocks | (abs(scores - 0.5) < 0.1))}
+    if rule == "column":
+        table["baseline"] = np.where(blocks, "block", "allow")
+    else:
+        settings["decisions.baseline_threshold"] = 0.9
+    page = opened(evaluation := backtest(table, settings))
+    facts = page.facts
+    today, ours = (blocks != table["label"]).sum(), round(facts["cost"] * 3000)
+    assert facts["saving"]["per_event_interval"][0] > 0
+    assert (verdict_of(page)[0], facts["verdict"]["outcome"]) == ("warning", "saves_with_doubts")
+    assert f"costs {today:,}, and boltzflow {ours - today:,} more." in facts["headline"]
+    assert facts["unguarded_baseline"]["cost"] == pytest.approx(today / 3000)
+    assert tiles_of(page)["Cost saved"][-1].endswith(f"as it runs today: {today:,}")
+    assert page.locator(".tile.good").count() == 0
+    assert any("as it runs today  " in line for line in terminal_lines(evaluation, facts))
+
+
+def test_roles_that_go_against_their_names_are_not_green(backtest, drifting):
+    table = drifting | {"label": np.array(["fraud", "legit"])[drifting["label"]]}
+    misread, named = (
+        summary(backtest(table, OWN_CUT | {"decisions.labels": ["fraud", "legit"]} | more))
+        for more in ({}, {"decisions.harmless": "legit"})
+    )
+    assert misread["verdict"]["outcome"] == "saves_with_doubts"
+    assert 'set decisions.harmless = "legit"' in misread["headline"]
+    assert "“allow” costs 1 if the label is “legit”" in misread["verdict"]["conditions"]["costs"]
+    assert "decisions.harmless" not in named["headline"]
 
 
 @pytest.mark.parametrize(
@@ -67,6 +108,7 @@ def test_a_loss_looks_like_a_loss(backtest, opened, warm_up, title, badge):
     tone, text = verdict_of(page)
     assert (tone, text.splitlines()[0]) == ("bad", f"Do not switch it on: {title}")
     assert tiles_of(page)["Cost added"][1] == badge
+    assert "−" not in page.inner_text(".tiles")
 
 
 @pytest.mark.parametrize(
@@ -101,14 +143,14 @@ def test_a_few_labels_get_no_verdict_and_no_charts(backtest, opened, times, labe
     assert page.locator("figure, .tile").count() == 0
 
 
-@pytest.mark.parametrize(("label", "uncounted"), [(0, "miss"), slow(1, "false alarm")])
+@pytest.mark.parametrize(("label", "uncounted"), [(0, "misses"), slow(1, "false alarms")])
 def test_one_class_gives_a_sure_saving_but_no_verdict(backtest, drifting, opened, label, uncounted):
     page = opened(backtest(drifting | {"label": [label] * 3000}))
     tone, text = verdict_of(page)
     assert tone == "unknown"
-    assert (
-        f"Too few labels to judge: all of the 3,000 labels are {label}, so no {uncounted}" in text
-    )
+    assert page.inner_text("h1").endswith("less than a static threshold's.")
+    assert f"Too few labels to judge {uncounted}: all 3,000 labels are {label}." in text
+    assert tiles_of(page)["Cost saved"][1] == "Beyond chance"
     assert page.facts["saving"]["share_interval"][0] > 0.5
     assert "With 95% confidence" in text
 
@@ -130,12 +172,15 @@ def test_rates_are_against_the_harmless_class_or_absent(backtest, drifting, open
     scores = random.dirichlet([0.3, 1, 0.3], 3000)
     labels = names[(scores.cumsum(axis=1)[:, :2] < random.random((3000, 1))).sum(axis=1)]
     table = drifting | {"label": labels, "scores": list(scores)}
-    page = opened(evaluation := backtest(table, learners=["threshold"]))
+    ceiling = {"guards.max_fpr": 0.5}
+    page = opened(evaluation := backtest(table, ceiling, learners=["threshold"]))
     if harmless == "banker":
         assert page.facts["false_positive_rate"] is None
         assert list(tiles_of(page)) == ["Cost saved", "Cheapest action taken"]
         assert "Recall" not in page.text_content("main")
         assert "--harmless LABEL" in page.inner_text("main")
+        printed = [*page.facts["warnings"], *terminal_lines(evaluation, page.facts)]
+        assert " ".join(printed).count("--harmless LABEL") == 1
         named = {"decisions.harmless": harmless}
         page = opened(evaluation := backtest(table, named, learners=["threshold"]))
     rate = (columns(evaluation)["action"] != harmless)[labels == harmless].mean()
@@ -194,6 +239,7 @@ def test_the_terminal_the_summary_and_the_notebook_agree(drifting, tmp_path, bro
         facts["key_counts"]["sentence"],
     ]
     said += [*facts["verdict"]["conditions"].values(), facts["limits"][0]["learner"]["note"]]
+    said += [percent(side[rate]) for side in (facts, facts["baseline"]) for rate in RATES]
     for text in (printed, notebook.locator("main").inner_text()):
         assert [part for part in said if part not in text] == []
     notebook.get_by_role("searchbox").fill("b")
