@@ -159,9 +159,15 @@ def test_labels_that_cannot_tell_are_said_to(backtest, opened):
     table = payments(rows=2000)
     blocked = table["scores"] > 0.1
     given = history(table, blocked) | {"baseline": np.where(blocked, "block", "allow")}
-    settings = CHARGEBACKS | {"learner.beta": 3, "learner.warm_up": 0}
-    page = opened(backtest(given | {"key": ["a", "b"] * 1000}, settings))
+    settings = CHARGEBACKS | {"learner.beta": 3, "learner.warm_up": 0, "guards.allow_below": 0.12}
+    page = opened(evaluation := backtest(given | {"key": ["a", "b"] * 1000}, settings))
     assert verdict_of(page)[0] == "unknown"
+    assert "your present system costs an unknown amount" in page.facts["headline"]
+    low, high = page.facts["unguarded_baseline"]["learner_saved"]
+    made = columns(evaluation)
+    compared = ~made["immature"]
+    ours, today = (made["action"] == "block") != table["label"], blocked != table["label"]
+    assert low < today[compared].sum() - ours[compared].sum() < high
     assert list(tiles_of(page)) == ["Cost saved", "Unknown labels", "Blocked"]
     assert "2 cannot be judged" in page.inner_text("#keys h2")
 
