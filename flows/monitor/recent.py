@@ -42,12 +42,12 @@ class Cells(NamedTuple):
 
     def by_key(self, keys: int) -> Floats:
         """[key, measure]"""
-        return _summed(self.keys, self.sums, keys)
+        return _summed(self.keys, keys, self.sums)
 
     def by_period(self, width: int = 1) -> tuple[Ints, Floats]:
         """The periods' starts and their [period, measure] sums. None is shorter than `width`."""
         starts, which = np.unique(self.starts // width * width, return_inverse=True)
-        return starts, _summed(which, self.sums, len(starts))
+        return starts, _summed(which, len(starts), self.sums)
 
     def _rows(self, rows: slice | Bools) -> "Cells":
         return Cells(self.starts[rows], self.keys[rows], self.sums[rows])
@@ -90,9 +90,9 @@ class Recent:
         return int(self.starts(np.array([self.end - length + 1]))[0])
 
     def _merge(self) -> None:
-        starts, keys, sums = map(np.concatenate, zip(self._cells, *self._pending, strict=True))
-        cells = _grouped(self.starts(starts), keys, sums).since(self.window_start(LONGEST))
-        self._cells = cells.until(self.end, _MOST_AHEAD)
+        starts, keys, sums = zip(self._cells, *self._pending, strict=True)
+        cells = _grouped(self.starts(np.concatenate(starts)), np.concatenate(keys), *sums)
+        self._cells = cells.since(self.window_start(LONGEST)).until(self.end, _MOST_AHEAD)
         self._pending, self._unmerged, self._merged_at = [], 0, self.end
         if len(self._cells.keys) > MAX_CELLS and self._ages is _AGES:
             self._ages = _AGES // 3
@@ -122,13 +122,18 @@ class Newest:
         return max(past if 2 * len(past) >= len(times) else times, default=None)
 
 
-def _grouped(starts: Ints, keys: Ints, values: Floats) -> Cells:
+def _grouped(starts: Ints, keys: Ints, *values: Floats) -> Cells:
     if not len(keys):
-        return Cells(starts, keys, values)
+        return Cells(starts, keys, values[0])
     count = int(keys.max()) + 1
     cells, which = np.unique(starts // _WIDTHS[0] * count + keys, return_inverse=True)
-    return Cells(cells // count * _WIDTHS[0], cells % count, _summed(which, values, len(cells)))
+    return Cells(cells // count * _WIDTHS[0], cells % count, _summed(which, len(cells), *values))
 
 
-def _summed(groups: Ints, values: Floats, count: int) -> Floats:
-    return np.array([np.bincount(groups, column, count) for column in values.T], np.float64).T
+def _summed(groups: Ints, count: int, *values: Floats) -> Floats:
+    """The rows of all `values` are joined a column at a time, to spare a copy of them all."""
+    sums = np.zeros((values[0].shape[1], count))
+    for measure in range(len(sums)):
+        if (column := np.concatenate([each[:, measure] for each in values])).any():
+            sums[measure] = np.bincount(groups, column, count)
+    return sums.T
