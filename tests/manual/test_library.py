@@ -29,6 +29,7 @@ def test_the_examples_print_what_the_page_shows(clone, capsys):
     assert "flow" in names
 
 
+@pytest.mark.slow
 def test_the_notebook_runs_and_shows_the_report(clone, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     monkeypatch.setenv("IPYTHONDIR", str(clone / "ipython"))

@@ -71,8 +71,8 @@ def test_offsets_that_retention_has_passed_stop_the_job_until_they_are_skipped(d
     ("crashed", "ids_known", "refilled", "cause"),
     [
         (False, True, 0, "has lost its records from 995 on"),
-        (False, False, 0, "has lost records or was made anew"),
-        (True, True, 0, "the event or its labels are gone"),
+        pytest.param(False, False, 0, "has lost records or was made anew", marks=pytest.mark.slow),
+        pytest.param(True, True, 0, "the event or its labels are gone", marks=pytest.mark.slow),
         (True, True, 20, "the event or its labels are gone"),
     ],
 )
@@ -159,6 +159,7 @@ def test_a_gap_in_the_labels_does_not_bring_dead_letters_back(deploy):
     assert job.decided() == ["a", "wide"]
 
 
+@pytest.mark.slow
 def test_a_backup_that_would_give_other_outcomes_stops(deploy, tmp_path):
     job = deploy(ledger_label_window="1m")
     job.send([event("a"), event("b", 50_000)])

@@ -116,6 +116,7 @@ def test_the_fetch_size_follows_how_far_messages_unpack(size, packed, unpacked, 
     assert fetch.better(behind) == better
 
 
+@pytest.mark.slow
 def test_too_few_open_files_are_named_with_a_limit_that_works(deploy):
     job = deploy(8)
     job.send([event("a")])

@@ -99,6 +99,7 @@ def test_a_state_keeps_its_keys_apart_until_asked_and_then_shares_what_they_knew
     assert [one["action"] for one in job.read("decisions") if one["id"] == "after"] == ["block"]
 
 
+@pytest.mark.slow
 def test_a_reset_leaves_the_shared_model_to_keys_that_its_partition_has_not_heard_of(deploy):
     job = deploy(2)
     job.send(tidy_stream(3, keys=KEYS[:1]))

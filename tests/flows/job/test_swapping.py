@@ -77,6 +77,7 @@ def test_a_running_job_swaps_refuses_restarts_and_rolls_back(deploy, old, tmp_pa
     assert all(one["scores"] == scores[one["id"]] for one in job.read("outcomes"))
 
 
+@pytest.mark.slow
 def test_history_is_retrained_on_and_the_monitor_and_the_export_show_it(deploy, old, tmp_path):
     job = deploy(2, models_path=old)
     job.send(messages_of(drifting(3600), KEYS))
@@ -103,6 +104,7 @@ def test_models_that_cannot_be_read_for_a_while_are_taken_up_later(deploy, old, 
     assert "already decides with" in job.command("swap", new).stdout
 
 
+@pytest.mark.slow
 def test_a_backup_from_before_a_swap_is_restored_by_the_errors_advice(deploy, old, tmp_path):
     job = deploy(models_path=old)
     sent(job, MESSAGES[:100])

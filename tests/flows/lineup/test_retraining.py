@@ -254,6 +254,7 @@ def test_nothing_is_kept_unless_asked_for(folders, tmp_path):
         exported(engine, tmp_path)
 
 
+@pytest.mark.slow
 def test_categories_keep_their_names_through_a_swap_a_challenger_and_the_export(tmp_path):
     def with_shops(folder, shops):
         booster = trained(rows, codes % 2, names=["time", "shop"], categories=[1])

@@ -75,6 +75,7 @@ def test_swaps_faster_than_labels_come_still_let_a_newcomer_take_over(folders, t
     assert decision.model_weights == dict(zip(map(version, wanted), (1, 0, 0), strict=True))
 
 
+@pytest.mark.slow
 def test_a_rollback_finds_the_models_as_if_they_had_never_left(folders):
     engine, steady = Engine(folders.old, seed=1), Engine(folders.old, seed=1)
     send(steady, MESSAGES[:1200])
