@@ -163,7 +163,7 @@ def test_an_installed_copy_runs_the_demo_and_the_services(
         wait_for(
             r'^boltzflow_labels_total.*"matched".* [1-9]', f"http://{metrics}/metrics", job, *others
         )
-        wait_for(r"[1-9]\d* labelled", f"http://{page}", job, *others)
+        wait_for(r"Label coverage</dt><dd>[1-9]", f"http://{page}", job, *others)
         for process in (job, others[1]):
             process.terminate()
             assert process.wait(_PATIENCE_SECONDS) == 0
