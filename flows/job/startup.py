@@ -1,6 +1,5 @@
 """All that is checked and settled before a first message is read. A refusal changes nothing."""
 
-import itertools
 import logging
 import threading
 from collections.abc import Iterator
@@ -11,19 +10,19 @@ from flows.codecs.decoding import classifiers_behind
 from flows.codecs.mapping.events import event_translator
 from flows.codecs.schemas.output import output_writers
 from flows.errors import JobError
-from flows.job import descriptors
 from flows.job.control import ControlTopic, open_control
-from flows.job.growth import events_partitions, first_relayed, grow_outputs, is_outgrown, log_growth
+from flows.job.growth import events_partitions, first_relayed, grow_outputs, log_growth
 from flows.job.job import Job
 from flows.job.label_route import open_broker, sample
 from flows.job.lineups import Lineups
 from flows.job.metrics import JobMetrics
 from flows.job.placement import ALONE, Placement
 from flows.job.relay import RelayPlan
-from flows.job.stopping import Stop, fatal_errors
+from flows.job.stopping import Stop
 from flows.job.task import PartitionTask
 from flows.job.topics import Sink, Source
-from flows.kafka.broker import Broker, topics_with_offsets
+from flows.job.watcher import Watcher
+from flows.kafka.broker import topics_with_offsets
 from flows.kafka.consumer import Partition
 from flows.kafka.relayed import RelayStart
 from flows.lineup.resuming import KeptModels, start_warm
@@ -48,13 +47,11 @@ from producers.errors import InputError
 from producers.kafka.topics import batch_bytes
 from producers.messages.times import duration, milliseconds
 
-_WATCH_SECONDS, _TURNS_TO_REPORT = 2, 30
-
 log = logging.getLogger(__name__)
 
 
 class Runtime:
-    """A job's process: it checks the state against Kafka, opens tasks, and watches the topics."""
+    """A job's process: it checks the state against Kafka, and opens tasks."""
 
     job: Job
 
@@ -182,16 +179,10 @@ class Runtime:
             log.warning("%s", warning)
         is_broadcast = relayed and self._partitions > 1
         counts = [one.engine.counts for one in checkpoints.values()]
-        self._unmatched = BroadcastLossLog(counts) if is_broadcast else None
-        self._closed = threading.Event()
-        own = self.job, self._broker, self._closed
-        self._watcher = threading.Thread(target=self._watch, args=own, name="watcher", daemon=True)
-        self._watcher.start()
-        if bucket:
-            bucket.wait_for_ever()
-            threading.Thread(
-                target=self._listen, args=own[2:], name="listener", daemon=True
-            ).start()
+        unmatched = BroadcastLossLog(counts) if is_broadcast else None
+        self._watcher = Watcher(
+            self.job, self._broker, self._found, unmatched, self._given_up, self._confirm_claims
+        )
         return True
 
     def open_task(self, claim: Claim) -> PartitionTask:
@@ -218,57 +209,19 @@ class Runtime:
             self._server.close()
 
     def _wind_down(self) -> None:
-        self._closed.set()
-        self._report_unmatched()
+        self._watcher.close()
         self.job.lineups.close()
-        self._watcher.join(_WATCH_SECONDS)
-        if not self._watcher.is_alive():
+        if self._watcher.wait():
             self._broker.close()
         if self.job.control:
             self.job.control.close()
 
-    def _watch(self, job: Job, broker: Broker, closed: threading.Event) -> None:
-        with fatal_errors():
-            for turn in itertools.count(1):
-                if closed.wait(_WATCH_SECONDS):
-                    break
-                descriptors.check_room()
-                counts = self._topic_counts(broker)
-                # A run to the end reads nothing that was written after its start.
-                if not job.is_outgrown and not self._settings.job.until_end:
-                    job.is_outgrown = is_outgrown(broker, counts, self._partitions, self._found)
-                if turn % _TURNS_TO_REPORT == 0:
-                    self._report_unmatched()
-                    self._report_orphans()
-
-    def _topic_counts(self, broker: Broker) -> dict[str, int]:
-        try:
-            return broker.check_topics()
-        except JobError:
-            # After a long pause, the advice to start again would displace a successor.
-            for number, claim in self._claims.copy().items():
-                try:
-                    claim.confirm()
-                except FencedError:
-                    self.give_up(number)
-            raise
-
-    def _report_orphans(self) -> None:
-        orphans = {number for number in self._given_up.copy() if not self._state.is_claimed(number)}
-        for number in sorted(orphans - self.job.metrics.orphans):
-            log.warning(
-                "Partition %d has no owner now; start this process again to take it.", number
-            )
-        self.job.metrics.orphans = orphans
-
-    def _listen(self, closed: threading.Event) -> None:
-        with fatal_errors():
-            while not closed.wait(self._state.poll_seconds):
-                self._state.refresh()
-
-    def _report_unmatched(self) -> None:
-        if self._unmatched and len(found := self._state.checkpoints()) == self._partitions:
-            self._unmatched.report([one.engine.counts for one in found.values()])
+    def _confirm_claims(self) -> None:
+        for number, claim in self._claims.copy().items():
+            try:
+                claim.confirm()
+            except FencedError:
+                self.give_up(number)
 
     def _check_state(self, setup: Setup) -> dict[int, Checkpoint]:
         if not self._state.exists():
