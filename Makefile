@@ -7,7 +7,7 @@ VENV = "$(PYTHON)" -m venv
 INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST = $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo install test test-all lint bench chaos fuzz
+.PHONY: demo install test test-all lint bench bench-quix chaos fuzz
 
 demo: install
 	@$(BIN)/boltzflow demo $(FLAGS)
@@ -29,6 +29,9 @@ lint: .venv/installed-dev
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(FLAGS)
 
+bench-quix: .venv/installed-bench build/quix/installed
+	$(BIN)/python -m benchmarks.quix --python build/quix/bin/python $(FLAGS)
+
 chaos: .venv/installed-dev
 	NUMBA_BOUNDSCHECK=0 $(BIN)/python -m tests.chaos $(FLAGS)
 
@@ -40,6 +43,11 @@ $(BIN)/pip:
 		echo "boltzflow needs Python 3.11 or 3.12, as Bytewax has no build for others." \
 		"Install one, then run: make $(MAKECMDGOALS) PYTHON=/path/to/python3.12" >&2; exit 1; }
 	$(VENV) .venv
+
+build/quix/installed: benchmarks/quix.txt | $(BIN)/pip
+	$(BIN)/python -m venv build/quix
+	build/quix/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable .

@@ -1,97 +1,80 @@
-"""From an event produced to its decision consumed, for the job and for a flow that only copies.
+"""From when an event was due until its decision is read.
 
     python -m benchmarks.latency [MODELS TABLE]
 
-Both run in processes of their own and take turns at a quarter of the job's full load, with a label
-for every event. Full load is the rate at which the job works off a backlog on one core.
+One event at a time, the job is compared with two bare trips through the broker. At a quarter of its
+full load, with a label for every event, it is compared with a flow that only copies. Full load is
+the rate at which the job works off a backlog on its core.
 """
 
 import argparse
-import itertools
-import multiprocessing
 import time
 
 import numpy as np
-from bytewax.testing import run_main
-from confluent_kafka import Consumer, TopicPartition
 
-from benchmarks.job import job_cpu
-from benchmarks.plain_flows import copying_flow
-from benchmarks.workload import LABEL_DELAY, add_arguments, open_workload
-from flows.kafka.config import consumer_config
-from flows.launch import run_job
-from flows.settings.tree import JobSettings, ModelSettings, Settings
+from benchmarks import job
+from benchmarks.stage import open_stage
+from benchmarks.targets import show
 
 BACKLOG = 20_000
+_SETTLING = 0.15
+"""Seconds for what fell due while a flow was paused."""
 
 
-def run_copying_flow(settings):
-    run_main(copying_flow(settings.kafka, settings.topics, tail=True))
+def in_turns(sides, turns, measure):
+    """[side, turn, event]. A first turn warms the broker's code, and is left out."""
+    times = []
+    for _ in range(1 + turns):
+        for side in sides:
+            with side.turn():
+                time.sleep(_SETTLING)
+                times.append(measure(side))
+    return np.reshape(times, (1 + turns, len(sides), -1)).swapaxes(0, 1)[:, 1:]
 
 
-class Contestant:
-    def __init__(self, workload, target):
-        self._workload, self._topics = workload, workload.new_topics()
-        self._numbers = itertools.count()
-        settings = Settings(
-            kafka=workload.kafka,
-            topics=self._topics,
-            models=ModelSettings(path=str(workload.models)),
-            job=JobSettings(state=str(workload.folder / "state")),
-        )
-        self.process = multiprocessing.get_context("spawn").Process(
-            target=target, args=(settings,), daemon=True
-        )
-        self.process.start()
-        self._consumer = Consumer(consumer_config(workload.kafka))
-        self._consumer.assign([TopicPartition(self._topics.decisions, 0, 0)])
+def compare(ours, theirs, percentile):
+    """The ratio over all turns, and that of each."""
+    whole = np.percentile(ours, percentile) / np.percentile(theirs, percentile)
+    return whole, np.divide(*np.percentile([ours, theirs], percentile, axis=2))
 
-    def latencies(self, rate, seconds):
-        """In milliseconds, from when each event was due, so that a stalled sender hides nothing."""
-        due = time.perf_counter() + np.arange(int(rate * seconds)) / rate
-        sent, answered = 0, []
-        while len(answered) < len(due):
-            assert self.process.is_alive()
-            while sent < len(due) and due[sent] <= time.perf_counter():
-                number, sent = next(self._numbers), sent + 1
-                self._workload.send_event(self._topics, number)
-                if number >= LABEL_DELAY:
-                    self._workload.send_label(self._topics, number - LABEL_DELAY)
-            self._workload.producer.poll(0)
-            found = self._consumer.consume(1000, 0.001)
-            answered += [time.perf_counter()] * sum(not one.error() for one in found)
-        return 1000 * (np.array(answered) - due)
+
+def describe(title, names, times):
+    figures = (
+        "{} {:.2f} and {:.1f}".format(name, *np.percentile(own, [50, 99]))
+        for name, own in zip(names, times, strict=True)
+    )
+    print(f"{title}, median and p99 in ms: {', '.join(figures)}")
+
+
+def round_trips(stage, names, turns=5):
+    times = in_turns(
+        stage.sides(*names),
+        turns,
+        lambda side: side.one_by_one(stage.prompt_producer, rate=40, events=30),
+    )
+    describe("One event at a time", names, times)
+    return times
+
+
+def run(stage, full_load, turns=5, seconds=2):
+    times = round_trips(stage, ("job", "bare"), turns)
+    show("One event's round trip, over two bare trips", *compare(*times, 50), at_most=1.5)
+    names, rate = ("job", "copy"), full_load / 4
+    times = in_turns(stage.sides(*names), turns, lambda side: side.at_rate(rate, seconds))
+    describe(f"At {rate:,.0f} events a second", names, times)
+    for name, percentile, target in (("median", 50, 1.3), ("p99", 99, 1.5)):
+        title = f"At a quarter of full load, {name} over the copying flow's"
+        show(title, *compare(*times, percentile), at_most=target)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    add_arguments(parser)
-    parser.add_argument("--seconds", type=float, default=4, help="of each turn")
+    parser.add_argument("--seconds", type=float, default=2, help="of each turn under load")
     parser.add_argument("--turns", type=int, default=5)
-    arguments = parser.parse_args()
-    with open_workload(arguments) as workload:
-        job_cpu(workload, workload.filled_topics(1000))
-        rate = BACKLOG / job_cpu(workload, workload.filled_topics(BACKLOG))[0] / 4
-        sides = {
-            "job": Contestant(workload, run_job),
-            "copy": Contestant(workload, run_copying_flow),
-        }
-        # The first two let each side start, load its code and warm the broker's.
-        turns = [
-            [side.latencies(rate, arguments.seconds) for side in sides.values()]
-            for _ in range(2 + arguments.turns)
-        ][2:]
-        for side in sides.values():
-            side.process.kill()
-    print(f"At {rate:,.0f} events a second:")
-    pooled = np.percentile(np.concatenate(turns, axis=1), [50, 99], axis=1)
-    for name, (median, worst) in zip(sides, pooled.T, strict=True):
-        print(f"  {name:<5} median {median:.1f} ms, p99 {worst:.1f} ms")
-    ratios = np.divide(*np.percentile(turns, 99, axis=2).T)
-    print(
-        f"p99 over the copying flow's: {pooled[1, 0] / pooled[1, 1]:.2f}  "
-        f"(turns {ratios.min():.2f} to {ratios.max():.2f}; target 3 or less)"
-    )
+    with open_stage(parser) as (stage, arguments):
+        job.warm_up(workload := stage.workload)
+        full_load = BACKLOG / job.job_cpu(workload, workload.filled_topics(BACKLOG))[0]
+        run(stage, full_load, arguments.turns, arguments.seconds)
 
 
 if __name__ == "__main__":

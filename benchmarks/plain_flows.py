@@ -1,18 +1,16 @@
 """What the job is measured against: Bytewax flows over its stock Kafka connectors."""
 
 import json
-import math
+import sys
 
-import lightgbm
-import numpy as np
 from bytewax import operators as op
 from bytewax.connectors.kafka import KafkaSink, KafkaSinkMessage, KafkaSource
 from bytewax.dataflow import Dataflow
+from bytewax.testing import run_main
 
-from learners.classifiers.folder import model_paths
+from benchmarks import obvious
+from producers.kafka.settings import KafkaSettings, TopicSettings
 
-BETA, KEPT = 100.0, math.exp(-0.1)
-COSTS = 1 - np.eye(2)
 # The job's own settings, so that no baseline loses by a default's pauses.
 FETCHING = {"fetch.queue.backoff.ms": "5", "fetch.wait.max.ms": "100", "log_level": "3"}
 SENDING = {"linger.ms": "1", "enable.idempotence": "true"}
@@ -39,36 +37,23 @@ def copying_flow(kafka, topics, tail=False):
     return flow
 
 
-def load_boosters(folder):
-    return [lightgbm.Booster(model_file=path) for path in model_paths(folder)]
-
-
 def obvious_flow(kafka, topics, boosters):
     """JSON, `predict` and one Boltzmann learner in NumPy, all per event."""
 
     def parse(record):
-        message = json.loads(record.value)
-        if "features" in message:
-            row = np.array([message.pop("features")], np.float32)
-            message["scores"] = [float(one.predict(row, num_threads=1)[0]) for one in boosters]
+        message = obvious.score(boosters, json.loads(record.value))
         return message.get("key", "default"), message
 
     def decide(state, message):
-        energies, waiting = state = state or (np.zeros((2 * len(boosters), 2)), {})
+        energies, waiting = state = state or (obvious.no_energies(boosters), {})
         if "scores" in message:
-            scores = np.array(message["scores"])
-            context = np.column_stack([1 - scores, scores]).ravel() / len(scores)
-            weights = np.exp(-BETA * (energies - energies.min(axis=1, keepdims=True)))
-            chances = context @ (weights / weights.sum(axis=1, keepdims=True))
-            action = int(np.random.random() < chances[1])
-            waiting[message["id"]] = context, action
-            return state, (topics.decisions, message | {"action": action, "p": chances.tolist()})
+            decision, context = obvious.decide(energies, message)
+            waiting[message["id"]] = context, decision["action"]
+            return state, (topics.decisions, decision)
         if message["id"] not in waiting:
             return state, (topics.dead_letters, message)
-        context, action = waiting.pop(message["id"])
-        energies *= KEPT
-        energies += np.outer(context, COSTS[message["label"]])
-        return state, (topics.outcomes, message | {"cost": COSTS[message["label"], action]})
+        outcome = obvious.learn(energies, *waiting.pop(message["id"]), message)
+        return state, (topics.outcomes, outcome)
 
     def encode(item):
         key, (topic, message) = item
@@ -80,3 +65,14 @@ def obvious_flow(kafka, topics, boosters):
         "write", op.map("encode", op.stateful_map("decide", parsed, decide), encode), sink(kafka)
     )
     return flow
+
+
+def main():
+    """The copying flow, until it is killed."""
+    brokers, *names = sys.argv[1:]
+    topics = TopicSettings(**dict(zip(TopicSettings.__struct_fields__, names, strict=False)))
+    run_main(copying_flow(KafkaSettings(bootstrap_servers=brokers), topics, tail=True))
+
+
+if __name__ == "__main__":
+    main()

@@ -2,14 +2,17 @@
 
 import json
 import os
+import sys
 import tempfile
-from contextlib import ExitStack, closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
 from confluent_kafka import Producer
 from msgspec.structs import replace
 
+from benchmarks import cores
 from benchmarks.ember_size import ember_size
 from benchmarks.scoring import ROWS, table_rows
 from flows.settings.tree import Settings
@@ -30,24 +33,41 @@ def add_arguments(parser):
 
 
 @contextmanager
-def open_workload(arguments):
-    """On an Apache Kafka of its own, unless TEST_KAFKA names one."""
+def open_workload(arguments, pinned=False):
+    """On an Apache Kafka of its own, unless TEST_KAFKA names one.
+
+    If `pinned`, that broker and this thread keep off the flows' core.
+    """
+    if arguments.models and not arguments.table:
+        sys.exit("Give a table of rows with the models.")
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         address = os.environ.get("TEST_KAFKA")
-        address = address or stack.enter_context(ApacheKafka(folder / "kafka", heap="1g")).address
+        if pinned:
+            stack.enter_context(cores.on(cores.OTHERS))
+            print(cores.describe(own_broker=not address), flush=True)
+        with ThreadPoolExecutor() as pool:
+            if not address:
+                starting = pool.submit(
+                    stack.enter_context, ApacheKafka(folder / "kafka", heap="1g")
+                )
+            with cores.on(cores.FLOW) if pinned else nullcontext():
+                loaded = _load(arguments.models, arguments.table)
+            address = address or starting.result().address
         kafka = KafkaSettings(bootstrap_servers=address, connect_timeout="30s")
-        yield stack.enter_context(
-            closing(Workload(kafka, folder, arguments.models, arguments.table))
-        )
+        yield stack.enter_context(closing(Workload(kafka, folder, *loaded)))
+
+
+def _load(models, table):
+    models, rows = (models, None) if models else ember_size(ROWS)
+    scorer = load_scorer(models)
+    return models, scorer, table_rows(table, scorer) if rows is None else rows
 
 
 class Workload:
-    def __init__(self, kafka, folder, models, table):
+    def __init__(self, kafka, folder, models, scorer, rows):
         self.kafka, self.folder = kafka, folder
-        self.models, rows = (models, None) if models else ember_size(ROWS)
-        self.scorer = load_scorer(self.models)
-        self.rows = table_rows(table, self.scorer) if rows is None else rows
+        self.models, self.scorer, self.rows = models, scorer, rows
         chances = self.scorer.score(self.rows)[0][:, :, 1].mean(axis=1)
         self._labels = (np.random.default_rng(0).random(ROWS) < chances**0.5).astype(int).tolist()
         # At the default linger of 5 ms. With none, the broker fills a core and its queue is timed.
@@ -76,7 +96,7 @@ class Workload:
         self.producer.flush()
         return topics
 
-    def send_event(self, topics, number, keys=1, as_json=False, start=0):
+    def send_event(self, topics, number, keys=1, as_json=False, start=0, producer=None):
         name, key, row = f"{number:064x}", f"key{number % keys}", self.rows[number % ROWS]
         if as_json:
             value = json.dumps(
@@ -84,7 +104,8 @@ class Workload:
             )
         else:
             value = binary_event(Header(name, key, start + number), row.data)
-        self.producer.produce(topics.events, value, key, number % keys % topics.partitions)
+        producer = self.producer if producer is None else producer
+        producer.produce(topics.events, value, key, number % keys % topics.partitions)
 
     def send_label(self, topics, number, keys=1, start=0):
         key, label = f"key{number % keys}", self._labels[number % ROWS]
