@@ -23,20 +23,17 @@ from flows.graph import build
 from flows.job.startup import Runtime
 from flows.settings.tree import JobSettings, Settings
 from learners.classifiers.folder import model_paths
+from learners.classifiers.scorers import Scorers
 
 EVENTS, OBVIOUS_EVENTS = 50_000, 1000
 
 
-class TimedScorer:
-    def __init__(self, scorer):
-        self._scorer, self.seconds = scorer, 0.0
-
-    def __getattr__(self, name):
-        return getattr(self._scorer, name)
+class TimedScorers(Scorers):
+    seconds = 0.0
 
     def score(self, features):
         start = time.thread_time()
-        scored = self._scorer.score(features)
+        scored = super().score(features)
         self.seconds += time.thread_time() - start
         return scored
 
@@ -49,7 +46,7 @@ def cpu_of(flow):
 
 def job_cpu(workload, inputs):
     """In all, and without scoring."""
-    scorer, topics = TimedScorer(workload.scorer), workload.new_topics(inputs=inputs)
+    scorer, topics = TimedScorers(workload.scorer), workload.new_topics(inputs=inputs)
     with tempfile.TemporaryDirectory(dir=workload.folder) as state:
         settings = Settings(
             kafka=workload.kafka, topics=topics, job=JobSettings(state=state, until_end=True)
