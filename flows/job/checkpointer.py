@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future, wait
 
+from flows.job.background import in_background
 from flows.job.job import Job
 from flows.job.topics import Sink
 from flows.messages import Start
@@ -17,6 +18,8 @@ from producers.messages.times import duration
 _MOST_TIME = 0.04
 """The share of a task's time that checkpoints may take; past that they come less often."""
 _OVERDUE_SECONDS = 1.0
+_LONGEST_REST_SECONDS = 600.0
+"""For a partition that has not changed. Alerts take 15 minutes without one for a failure."""
 
 
 class Checkpointer:
@@ -34,11 +37,10 @@ class Checkpointer:
         job: Job,
         claim: Claim,
         sink: Sink,
-        background: Executor,
         on_durable: Callable[[Checkpoint], None],
     ) -> None:
         self._metrics, self._claim = job.metrics, claim
-        self._sink, self._background, self._on_durable = sink, background, on_durable
+        self._sink, self._on_durable, self._is_lease = sink, on_durable, job.state.fences
         self._interval = duration(job.setup.settings.job.checkpoint_interval) / 1000
         self._started = self._next_start = 0.0
         self._committing: tuple[Engine, Future[Checkpoint]] | None = None
@@ -48,6 +50,23 @@ class Checkpointer:
     def is_overdue(self) -> bool:
         """Whether the store is slow or away, so that `take_now` would hold decisions up."""
         return bool(self._committing) and time.monotonic() > self._started + _OVERDUE_SECONDS
+
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self._committing)
+
+    @property
+    def due_at(self) -> float:
+        return self._next_start
+
+    @property
+    def may_rest(self) -> bool:
+        """Whether one that would change nothing can be left out. In a bucket, checkpoints also
+        show that the partition has an owner."""
+        return not self._is_lease and time.monotonic() < self._started + _LONGEST_REST_SECONDS
+
+    def rest(self) -> None:
+        self._next_start = time.monotonic() + self._interval
 
     def poll(self) -> bool:
         """Finish a checkpoint that has become durable, and say whether the next is due."""
@@ -70,13 +89,18 @@ class Checkpointer:
             self._metrics.checkpointed(self._claim.partition, time.monotonic() - started)
             return checkpoint
 
-        self._committing = engine, self._background.submit(make_durable)
+        self._committing = engine, in_background(make_durable)
 
     def take_now(self, processor: Processor, position: Callable[[], Position]) -> Checkpoint:
         if self._committing:
             self._finish()
         self.start(processor, position)
         return self._finish()
+
+    def wait(self) -> None:
+        """For one that is under way, whatever becomes of it."""
+        if self._committing:
+            wait([self._committing[1]])
 
     def _finish(self) -> Checkpoint:
         assert self._committing

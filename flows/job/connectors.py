@@ -17,10 +17,10 @@ from flows.job.task import PartitionTask
 from flows.lineup.stored import drop_unused_models
 from flows.processor import MicroBatch
 
-_IDLE_AFTER_SECONDS = 1.0
-_BUSY_PAUSE, _IDLE_PAUSE = 0.0005, 0.005
+_JOIN_PAUSE = 0.005
 _AT_ONCE = datetime.fromtimestamp(0, UTC)
-_LISTEN_SECONDS = 0.5
+_LISTEN_SECONDS = 0.25
+"""For a request to stop, which cannot interrupt the wait for messages."""
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class _Tasks(StatelessSourcePartition[tuple[PartitionTask, MicroBatch]]):
         self._owned: OwnedTasks | None = None
         with fatal_errors():
             self._open()
-        self._last_work = self._last_listen = time.monotonic()
+        self._last_listen = time.monotonic()
 
     def next_batch(self) -> list[tuple[PartitionTask, MicroBatch]]:
         now = time.monotonic()
@@ -62,23 +62,18 @@ class _Tasks(StatelessSourcePartition[tuple[PartitionTask, MicroBatch]]):
                     self._end()
                 self._open(after=self._job)
                 return []
-            tasks = owned.tasks.values()
-            if batches := owned.each(PartitionTask.next_batch):
-                self._last_work = now
-            elif self._may_end and all(task.finished for task in tasks):
+            ends = self._may_end and all(task.finished for task in owned.tasks.values())
+            batches = owned.next_batches(0 if ends else _LISTEN_SECONDS)
+            if ends and all(task.finished for task in owned.tasks.values()):
                 owned.close()
                 self._owned = None
                 self._runtime.leave()
                 if not self._job.is_outgrown:
                     self._end()
-            elif not any(task.in_flight for task in tasks):
-                time.sleep(
-                    _IDLE_PAUSE if now - self._last_work > _IDLE_AFTER_SECONDS else _BUSY_PAUSE
-                )
         return batches
 
     def next_awake(self) -> datetime:
-        """The source pauses by itself, which costs less CPU than Bytewax's waiting."""
+        """The source waits by itself, as no message could wake Bytewax."""
         return _AT_ONCE
 
     @property
@@ -87,7 +82,7 @@ class _Tasks(StatelessSourcePartition[tuple[PartitionTask, MicroBatch]]):
 
     def _open(self, after: Job | None = None) -> None:
         if not (job := self._runtime.join(after)):
-            time.sleep(_IDLE_PAUSE)
+            time.sleep(_JOIN_PAUSE)
             return
         self._job, numbers = job, self._runtime.own_partitions[self._share]
         job.metrics.starting(numbers)

@@ -82,6 +82,15 @@ class TimeOrder:
         self._labels_held_since: float | None = None
         self._fence: tuple[int, Future[int]] | None = None
 
+    @property
+    def rests_until(self) -> float | None:
+        """If only labels wait, which the next event would take along: when they go alone."""
+        if self._fence or not self._labels_held_since or len(self._merged.events):
+            return None
+        events, labels = self._merged.events.reader, self._merged.labels.reader
+        until = self._labels_held_since + _FENCE_SECONDS
+        return until if events.at_end and labels.at_end else None
+
     def take(self, limit: Callable[[int, int], int] | None = None) -> MicroBatch | None:
         """`limit` takes the next message's time and its record's, and gives the time to stop at."""
         events, labels = self._merged.events, self._merged.labels

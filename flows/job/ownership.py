@@ -2,7 +2,9 @@
 
 import gc
 import logging
-from collections.abc import Callable
+import math
+import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
 
@@ -11,6 +13,7 @@ from flows.job import descriptors
 from flows.job.startup import Runtime
 from flows.job.task import PartitionTask
 from flows.kafka.transactions import TransactionLostError
+from flows.processor import MicroBatch
 from flows.state.errors import FencedError
 from flows.state.state import Claim
 from learners.errors import DamageError
@@ -28,24 +31,51 @@ class OwnedTasks:
         self._runtime, self._job = runtime, runtime.job
         self.tasks: dict[int, PartitionTask] = {}
         self._claims: dict[int, Claim] = {}
+        self._clients = runtime.open_clients()
+        self._news = self._latest_news()
         fewest = None
         for count, number in enumerate(numbers, 1):
             before = descriptors.open_count()
             self._open(number)
             taken = max(0, descriptors.open_count() - before)
             fewest = taken if fewest is None else min(fewest, taken)
+            self._clients.broker.send_commits()
             descriptors.check_room(fewest * (len(numbers) - count) if count > 2 else 0)
         if 0 in self._claims:
             self._job.lineups.lead(self._claims[0])
 
-    def each(
-        self, work: Callable[[PartitionTask], Result | None]
+    def next_batches(self, seconds: float) -> list[tuple[PartitionTask, MicroBatch]]:
+        """Waits up to `seconds` until a task has a message or is due, and turns only to those."""
+        inbox, tasks = self._clients.inbox, self.tasks
+        if (news := self._latest_news()) != self._news:
+            self._news = news
+            inbox.woken.update(tasks)
+        due_at = min((task.due_at for task in tasks.values()), default=math.inf)
+        inbox.collect(0 if inbox.woken else min(due_at - time.monotonic(), seconds))
+        now, woken, inbox.woken = time.monotonic(), inbox.woken, set()
+        due = [number for number, task in tasks.items() if number in woken or task.due_at <= now]
+        batches = self._each(PartitionTask.next_batch, due)
+        self._clients.broker.send_commits()
+        return batches
+
+    def close(self) -> None:
+        while self.tasks:
+            self._each(self._close, list(self.tasks))
+        self._clients.close()
+
+    def _latest_news(self) -> object:
+        """What concerns all tasks, and comes with no message."""
+        job = self._job
+        return job.lineups.latest[0].lineup_number, job.has_decided, self._clients.broker.reachable
+
+    def _each(
+        self, work: Callable[[PartitionTask], Result | None], numbers: Iterable[int]
     ) -> list[tuple[PartitionTask, Result]]:
         """The results, where there is one. `work` must not raise while a batch is in flight."""
         results = []
-        for number, task in list(self.tasks.items()):
+        for number in numbers:
             try:
-                if result := work(task):
+                if result := work(task := self.tasks[number]):
                     results.append((task, result))
                 continue
             except (JobError, DamageError) as error:
@@ -53,10 +83,6 @@ class OwnedTasks:
             if lost:
                 self._open(number, lost)
         return results
-
-    def close(self) -> None:
-        while self.tasks:
-            self.each(self._close)
 
     def _close(self, task: PartitionTask) -> None:
         task.close()
@@ -73,7 +99,7 @@ class OwnedTasks:
             try:
                 if number not in self._claims:
                     self._claims[number] = self._job.state.claim(number)
-                self.tasks[number] = self._runtime.open_task(self._claims[number])
+                self.tasks[number] = self._runtime.open_task(self._claims[number], self._clients)
                 return
             except (JobError, DamageError) as error:
                 if not (lost := self._cause_to_reopen(number, error)):

@@ -5,6 +5,7 @@ step, round by round, as a backtest does.
 """
 
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -23,6 +24,8 @@ PATIENCE_SECONDS = 10.0
 _LIVE_SECONDS, _HISTORY_SECONDS = 1.0, 0.05
 """Between reports, where no round asks for one."""
 _LISTEN_SECONDS, _LONGEST_TURN = 0.25, 0.1
+_LIVELY_SECONDS = 5.0
+"""For so long after a record, an idle partition listens as often as a busy one."""
 _IDLE_SECONDS, _IDLE_MARGIN = 60.0, 2000
 _MOST_WAITING_BYTES = 16 << 20
 
@@ -47,9 +50,22 @@ class Peers:
         """The next time that it last reported."""
         self._waited: float | None = None
         """While it waits for a round: the seconds since the last record."""
-        self._reported_at = self._listened_at = self._adopted_at = 0.0
+        self._reported_at = self._listened_at = self._heard_at = self._adopted_at = 0.0
         self._seen = exchange.seen
         self._active_at, self._lateness = time.monotonic(), 0
+
+    @property
+    def due_at(self) -> float:
+        """When it has something to do, even if the partition gets no message."""
+        if self._waited is not None:
+            return 0.0
+        exchange, is_lively = self._exchange, self._listened_at < self._heard_at + _LIVELY_SECONDS
+        listen_at = self._listened_at + _LISTEN_SECONDS if is_lively else math.inf
+        return min(listen_at, self._report_at) if exchange.has_news else listen_at
+
+    @property
+    def _report_at(self) -> float:
+        return self._reported_at + (_HISTORY_SECONDS if self._in_step else _LIVE_SECONDS)
 
     def is_waiting(self) -> bool:
         """Reads on. Call it before each batch."""
@@ -58,7 +74,8 @@ class Peers:
             return False
         # Time that this process spent on other work, or paused, is no sign of a silent peer.
         passed, self._listened_at = min(seconds - self._listened_at, _LONGEST_TURN), seconds
-        has_read = self._listen()
+        if has_read := self._listen():
+            self._heard_at = seconds
         if self._waited is None or exchange.closed:
             self._waited = None
             return False
@@ -105,8 +122,7 @@ class Peers:
         exchange, seconds = self._exchange, time.monotonic()
         if self._in_step and not is_idle:
             return
-        pause = _HISTORY_SECONDS if self._in_step else _LIVE_SECONDS
-        if self._told != NOT_AWAITED or (exchange.has_news and seconds > self._reported_at + pause):
+        if self._told != NOT_AWAITED or (exchange.has_news and seconds >= self._report_at):
             self._report(NOT_AWAITED)
         if is_idle and exchange.closed:
             # So that its next event need not wait for all that has been learned meanwhile.

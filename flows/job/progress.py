@@ -46,7 +46,12 @@ class ProgressReporter:
 
     @property
     def is_due(self) -> bool:
-        return self._now() - self._last >= INTERVAL
+        return self._clock() >= self.due_at
+
+    @property
+    def due_at(self) -> float:
+        """The same moments for all partitions, so that one request takes their commits."""
+        return (self._last // INTERVAL + 1) * INTERVAL / 1000
 
     def report(
         self, setup: Setup, engine: Engine, saved: Checkpoint, event_lag: int, label_lag: int

@@ -23,6 +23,7 @@ from flows.job.topic_buffer import TopicBuffer
 from flows.job.topics import Sink
 from flows.kafka.broker import Broker
 from flows.kafka.consumer import Partition
+from flows.kafka.inbox import Mailbox
 from flows.kafka.reader import skip_advice
 from flows.kafka.relayed import MARKS, Mark, Origin
 from flows.processor import Processor
@@ -57,8 +58,11 @@ class Relay:
     label is relayed twice.
     """
 
-    def __init__(self, plan: RelayPlan, state: State, sink: Sink, at: Position) -> None:
+    def __init__(
+        self, plan: RelayPlan, state: State, sink: Sink, mailbox: Mailbox, at: Position
+    ) -> None:
         assert at.relay
+        self._mailbox = mailbox
         self._plan, self._broker, self._state, self._sink = plan, plan.broker, state, sink
         self._offsets = {topic: [*own] for topic, own in (plan.starts | at.relay.sources).items()}
         self._saved, self._begun, self._next_look = at.relay, False, 0.0
@@ -68,6 +72,7 @@ class Relay:
         self._direct: dict[Partition, RelayPosition] = {}
         """Of the partitions that have read labels of their own."""
         self._warn_at: float | None = None
+        self._has_caught_up = False
         if at.relay.begun:
             self._begin()
             if gaps := source_gaps(plan.broker, self._offsets, at):
@@ -83,8 +88,14 @@ class Relay:
     def lag(self) -> int:
         return sum(one.lag for one in self._buffers.values())
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether it has nothing to do until a label comes, or a topic gains partitions."""
+        return self._has_caught_up
+
     def forward(self, processor: Processor) -> None:
         """Relay a batch, if there is one."""
+        self._has_caught_up = False
         if self._sink.congested or self._sink.stalled or not (self._begun or self._begin()):
             return
         self._open_partitions(processor)
@@ -93,7 +104,9 @@ class Relay:
         at_end = [one.catch_up() for one in buffers]
         order = _in_time_order(buffers, at_end)
         records = self._records(processor, buffers, order) if len(order) else []
-        caught_up = all(at_end) and not any(map(len, buffers))
+        self._has_caught_up = caught_up = all(at_end) and not any(map(len, buffers))
+        if records and not caught_up:
+            self._mailbox.inbox.woken.add(self._mailbox.owner)
         if records or caught_up:
             self._warn_at = math.inf
         elif time.monotonic() > self._warn_at:
@@ -154,8 +167,8 @@ class Relay:
                 known = self._offsets[topic][where.number :]
                 start = known[0] if known else self._broker.extent(*where)[0]
                 end = ends[topic][where.number] if ends else None
-                kafka, own = self._broker.settings.kafka, self._direct.get(where)
-                reader = StrayReader(kafka, where, start, end, own or RelayPosition())
+                own = self._direct.get(where) or RelayPosition()
+                reader = StrayReader(self._mailbox, where, start, end, own)
                 decode = processor.codec.decode_labels
                 self._buffers[where] = TopicBuffer(reader, decode, translator, _BATCH)
         self._buffers = dict(sorted(self._buffers.items()))

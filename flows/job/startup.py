@@ -10,6 +10,7 @@ from flows.codecs.decoding import classifiers_behind
 from flows.codecs.mapping.events import event_translator
 from flows.codecs.schemas.output import output_writers
 from flows.errors import JobError
+from flows.job.clients import Clients
 from flows.job.control import ControlTopic, open_control
 from flows.job.growth import events_partitions, first_relayed, grow_outputs, log_growth
 from flows.job.job import Job
@@ -24,6 +25,7 @@ from flows.job.topics import Sink, Source
 from flows.job.watcher import Watcher
 from flows.kafka.broker import topics_with_offsets
 from flows.kafka.consumer import Partition
+from flows.kafka.inbox import Mailbox
 from flows.kafka.relayed import RelayStart
 from flows.lineup.resuming import KeptModels, start_warm
 from flows.lineup.stored import settle
@@ -185,13 +187,17 @@ class Runtime:
         )
         return True
 
-    def open_task(self, claim: Claim) -> PartitionTask:
+    def open_clients(self) -> Clients:
+        return Clients(self._broker, self._batch_bytes)
+
+    def open_task(self, claim: Claim, clients: Clients) -> PartitionTask:
         """The claim comes first: the output topics' ends move until the last owner is gone."""
         self._claims[claim.partition] = claim
         fenced_by = claim if self._state.fences else None
-        sink = Sink(self._broker, claim.partition, self._batch_bytes, fenced_by)
+        sink = Sink(clients, claim.partition, fenced_by)
+        source = self._source(claim.partition, Mailbox(clients.inbox, claim.partition))
         try:
-            return PartitionTask(self.job, claim, self._source(claim.partition), sink)
+            return PartitionTask(self.job, claim, source, sink)
         except JobError:
             sink.close()
             raise
@@ -256,8 +262,8 @@ class Runtime:
         size = SharedModel(setup.engine.problem).size if setup.shares else 0
         return open_control(settings, self._broker, self._partitions, size, required=required)
 
-    def _source(self, partition: int) -> Source:
-        return Source(self._broker, partition, self._relay_start)
+    def _source(self, partition: int, mailbox: Mailbox | None = None) -> Source:
+        return Source(self._broker, partition, self._relay_start, mailbox)
 
     def _ends(self, partition: int) -> tuple[int, int | None]:
         """The relay has yet to write its topic's end."""

@@ -15,12 +15,12 @@ from flows.codecs.mapping.labels import label_translator
 from flows.job.topic_buffer import TopicBuffer
 from flows.kafka.broker import Broker
 from flows.kafka.consumer import Partition, offset_of
+from flows.kafka.inbox import Mailbox
 from flows.kafka.reader import Reader
 from flows.processor import Processor
 from flows.state.position import RelayPosition
 from learners.arrays import Ints
 from learners.engine.hashing import Words
-from producers.kafka.settings import KafkaSettings
 
 _BLOCK, _BATCH = 50_000, 4096
 _MOST_SEARCHED = 5_000_000
@@ -34,9 +34,9 @@ class StrayReader(Reader):
     """Of the labels that a partition has read as its own, it gives only the strays."""
 
     def __init__(
-        self, kafka: KafkaSettings, where: Partition, start: int, end: int | None, at: RelayPosition
+        self, mailbox: Mailbox, where: Partition, start: int, end: int | None, at: RelayPosition
     ) -> None:
-        super().__init__(kafka, *where, start, end)
+        super().__init__(mailbox.inbox.kafka, *where, start, end, mailbox)
         self._direct = at.direct if at.strays and at.direct else 0
         self._strays = set(unpacked(at.strays).tolist())
 

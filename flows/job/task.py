@@ -1,13 +1,14 @@
 """One partition of the job, with its own input, state, output and checkpoints."""
 
 import logging
+import math
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
 from flows.codecs.codec import Output
 from flows.job import take_over
+from flows.job.background import in_background
 from flows.job.checkpointer import Checkpointer
 from flows.job.growth import inherit, partitions_at
 from flows.job.job import Job
@@ -31,6 +32,10 @@ from learners.sharing.exchange import Exchange
 from producers.messages.times import duration
 
 _REPORT_SECONDS = 1.0
+_SHORT_PAUSE, _LONGER_PAUSE, _SHORT_FOR_SECONDS = 0.001, 0.005, 1.0
+"""For what wakes nobody and holds up messages, such as a peer or a client of its own."""
+_CHORE_PAUSE = 0.025
+"""For what wakes nobody and is not urgent: a delivery, or a checkpoint."""
 _REVIEWED_LABELS = 1000
 """With `--until-end`, the job looks whether to retrain after about so many."""
 _STILL_SHARED = " What its labels have taught the shared model stays."
@@ -47,10 +52,12 @@ class PartitionTask:
     def __init__(self, job: Job, claim: Claim, source: Source, sink: Sink) -> None:
         self._job, self._claim, self._source, self._sink = job, claim, source, sink
         self.partition = partition = claim.partition
-        self._background = ThreadPoolExecutor(2)
-        self._checkpoints = Checkpointer(job, claim, sink, self._background, self._commit)
+        self._checkpoints = Checkpointer(job, claim, sink, self._commit)
         self._progress, self._lags = ProgressReporter(job.identity.job), (0, 0)
-        self._next_report, self.in_flight = 0.0, False
+        self.in_flight, self.due_at = False, 0.0
+        """When `next_batch` should be called again, if no message comes before."""
+        self._next_report = self._next_resets = 0.0
+        self._worked_at, self._saved_at, self._has_sent = -math.inf, 0.0, True
         checkpoint = claim.checkpoint()
         setup, control = job.lineups.at_least(checkpoint.lineup if checkpoint else 0)
         lineup, partitions = setup.lineup_number, job.identity.partitions
@@ -70,7 +77,8 @@ class PartitionTask:
             start = self._move_to_relay(start, lineup)
         self._relay = None
         if job.relay and partition == 0:
-            self._relay = Relay(job.relay, job.state, sink, start)
+            assert source.mailbox
+            self._relay = Relay(job.relay, job.state, sink, source.mailbox, start)
         self._start = self._with_relay(replace(start, topic_ids=source.topic_ids))
         job.state.keep(setup)
         self._peers = self._join_peers(control)
@@ -82,11 +90,10 @@ class PartitionTask:
         self._checkpoints.starts = with_start(setup, self.processor.engine, checkpoint)
         # Before any decision, so that recovery knows which models and settings made it.
         self._checkpoints.take_now(self.processor, lambda: self._start)
-        self._merged = MergedReader(self.processor, *source.open(start, job.ends.get(partition)))
+        readers = source.open(start, job.ends.get(partition), source.mailbox)
+        self._merged = MergedReader(self.processor, *readers)
         grace = duration(job.setup.settings.job.label_grace) / 1000
-        self._order = TimeOrder(
-            self._merged, grace, lambda: self._background.submit(source.events_end)
-        )
+        self._order = TimeOrder(self._merged, grace, lambda: in_background(source.events_end))
 
     @property
     def finished(self) -> bool:
@@ -97,18 +104,18 @@ class PartitionTask:
         """One batch at a time, which bounds memory and gives checkpoints a quiet moment."""
         if self.in_flight:
             return None
-        self._between_batches()
-        if self._sink.congested or self._job.is_ending:
-            return None
-        if not (peers := self._peers):
-            batch = self._order.take()
-        elif peers.is_waiting():
-            return None
-        else:
-            batch = self._order.take(peers.limit)
-            peers.after_batch(is_idle=not batch and self._merged.exhausted)
-        self.in_flight = batch is not None
-        return batch
+        now, has_sent, self._has_sent = time.monotonic(), self._has_sent, False
+        self._prepare(now)
+        # A message that has woken the partition does not wait for the chores.
+        if has_sent:
+            self._do_chores(now)
+        if batch := self._take():
+            self.in_flight, self.due_at, self._worked_at = True, 0.0, now
+            return batch
+        if not has_sent:
+            self._do_chores(now)
+        self.due_at = self._next_turn(now)
+        return None
 
     def decide(self, batch: MicroBatch, scored: ScoredBatch) -> Output:
         self._job.on_progress(len(batch.label_offsets))
@@ -118,7 +125,7 @@ class PartitionTask:
 
     def send(self, output: Output) -> None:
         self._sink.send(output)
-        self.in_flight, self._job.has_decided = False, True
+        self.in_flight, self._has_sent, self._job.has_decided = False, True, True
 
     def close(self) -> None:
         self._report(final=True)
@@ -128,7 +135,7 @@ class PartitionTask:
 
     def release(self) -> None:
         """Without a checkpoint, but after any that is under way."""
-        self._background.shutdown()
+        self._checkpoints.wait()
         self._merged.close()
         if self._relay:
             self._relay.close()
@@ -214,26 +221,72 @@ class PartitionTask:
         clock, until_end = self.processor.engine.clock, self.partition in self._job.ends
         return Peers(exchange, control, clock, self._sink.send_control, until_end=until_end)
 
-    def _between_batches(self) -> None:
+    def _take(self) -> MicroBatch | None:
+        if self._sink.congested or self._job.is_ending:
+            return None
+        if not (peers := self._peers):
+            return self._order.take()
+        if peers.is_waiting():
+            return None
+        batch = self._order.take(peers.limit)
+        peers.after_batch(is_idle=not batch and self._merged.exhausted)
+        return batch
+
+    def _prepare(self, now: float) -> None:
+        """What the next decision depends on."""
         self._sink.poll()
         if self._relay:
             self._relay.forward(self.processor)
-        if (now := time.monotonic()) >= self._next_report:
-            self._next_report = now + _REPORT_SECONDS
-            self._report()
+        if now >= self._next_resets:
+            self._next_resets = now + _REPORT_SECONDS
             self._reset_keys()
-        if self._job.ends:
-            self._await_training()
         setup, control = self._job.lineups.latest
         if setup.lineup_number > self.processor.setup.lineup_number and self._can_checkpoint:
             self._swap(setup, control)
+
+    def _do_chores(self, now: float) -> None:
+        if now >= self._next_report:
+            self._next_report = now + _REPORT_SECONDS
+            self._report()
+        if self._job.ends:
+            self._await_training()
         if self._checkpoints.poll():
-            self._checkpoints.start(self.processor, self._position)
+            if self._checkpoints.may_rest and self._is_saved:
+                self._checkpoints.rest()
+            else:
+                self._saved_at = now
+                self._checkpoints.start(self.processor, self._position)
         if self._job.has_decided and self._progress.phase == "starting":
             self._progress.phase = "running"
             self._commit(self._saved)
         elif self._progress.is_due and not self._sink.stalled:
             self._commit(self._saved)
+
+    def _next_turn(self, now: float) -> float:
+        """An idle partition has only its progress to commit."""
+        checkpoints, mailbox, relay = self._checkpoints, self._source.mailbox, self._relay
+        times = [self._progress.due_at, self._peers.due_at if self._peers else math.inf]
+        if not self._merged.exhausted:
+            times.append(self._order.rests_until or now)
+        if (mailbox and mailbox.misses_some) or (relay and not relay.is_idle):
+            times.append(now)
+        if self._sink.busy or checkpoints.is_under_way:
+            times.append(now if self._sink.congested else now + _CHORE_PAUSE)
+        if not checkpoints.is_under_way and (
+            self._worked_at >= self._saved_at or not checkpoints.may_rest
+        ):
+            times.append(checkpoints.due_at)
+        if relay or self._next_report < self._worked_at + 2 * _REPORT_SECONDS:
+            times.append(self._next_report)
+        pause = _SHORT_PAUSE if now < self._worked_at + _SHORT_FOR_SECONDS else _LONGER_PAUSE
+        return max(min(times), now + pause)
+
+    @property
+    def _is_saved(self) -> bool:
+        saved, exchange = self._saved, self.processor.engine.exchange
+        if exchange and saved.engine.exchange and exchange.offset != saved.engine.exchange.offset:
+            return False
+        return self._worked_at < self._saved_at and self._position() == saved.position
 
     @property
     def _can_checkpoint(self) -> bool:

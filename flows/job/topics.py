@@ -3,17 +3,18 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 
-from confluent_kafka import Producer
 from msgspec.structs import replace
 
 from flows.codecs.codec import Messages
 from flows.errors import JobError
+from flows.job.clients import Clients
 from flows.job.gaps import gaps_at
 from flows.job.progress import encode
 from flows.job.published import Published
 from flows.job.strays import find_strays, packed
 from flows.kafka.broker import Broker
-from flows.kafka.config import producer_config
+from flows.kafka.inbox import Mailbox
+from flows.kafka.plain_writer import PlainWriter
 from flows.kafka.reader import Reader, skip_advice
 from flows.kafka.relayed import RelayReader, RelayStart
 from flows.kafka.transactions import TransactionalWriter, fence
@@ -28,9 +29,13 @@ class Source:
     """One partition of the events topic, and its labels: those of the same number, or all."""
 
     def __init__(
-        self, broker: Broker, partition: int, relay_start: RelayStart | None = None
+        self,
+        broker: Broker,
+        partition: int,
+        relay_start: RelayStart | None = None,
+        mailbox: Mailbox | None = None,
     ) -> None:
-        self._broker, self._partition = broker, partition
+        self._broker, self._partition, self.mailbox = broker, partition, mailbox
         self._relay_start = relay_start or RelayStart(0, {})
         self._kafka, self.topic_ids = broker.settings.kafka, broker.topic_ids
         self._events, self._labels = (
@@ -54,17 +59,20 @@ class Source:
         if gaps := gaps_at(self._broker, self._partition, position):
             raise JobError(f"{next(iter(gaps.values())).text}; {skip_advice(self._partition)}")
 
-    def open(self, start: Position, ends: tuple[int, int | None] | None) -> tuple[Reader, Reader]:
+    def open(
+        self, start: Position, ends: tuple[int, int | None] | None, mailbox: Mailbox | None = None
+    ) -> tuple[Reader, Reader]:
         """Readers of the events and of the labels. Without `ends`, they never end."""
         events, labels = ends or (None, None)
         kafka, topic = self._kafka, self._labels.topic
-        reader = Reader(kafka, *self._events, start.events, events)
+        reader = Reader(kafka, *self._events, start.events, events, mailbox)
         if not start.relay:
-            return reader, Reader(kafka, *self._labels, start.labels, labels)
+            return reader, Reader(kafka, *self._labels, start.labels, labels, mailbox)
         # What lies before the partition's place in the log may be another job's.
         span = start.relay.end, start.labels
         previous = self._broker.last_records(topic, 0, 1, *span) if labels is None else []
-        return reader, RelayReader(kafka, topic, start.labels, labels, self._relay_start, *previous)
+        place = topic, start.labels, labels, self._relay_start
+        return reader, RelayReader(kafka, *place, next(iter(previous), None), mailbox)
 
     def commit(self, at: Position, progress: Progress) -> None:
         broker = self._broker
@@ -98,26 +106,23 @@ class Source:
 class Sink:
     """One partition of the output topics: what they held at the start, and a writer of more."""
 
-    def __init__(
-        self, broker: Broker, partition: int, batch_bytes: int, fenced_by: Claim | None = None
-    ) -> None:
-        settings, self._partition = broker.settings, partition
+    def __init__(self, clients: Clients, partition: int, fenced_by: Claim | None = None) -> None:
+        broker, settings, self._partition = clients.broker, clients.broker.settings, partition
         self._topics, self._relay_topic = settings.topics, settings.relay_topic
         if fenced_by:
-            producer = fence(settings, partition, batch_bytes)
+            producer = fence(settings, partition, clients.batch_bytes)
             # Whoever claims it later also fences it later.
             fenced_by.confirm()
-        else:
-            producer = Producer(producer_config(settings.kafka, batch_bytes))
         self.published = Published(broker, settings.topics, partition)
         ends = self.published.ends
         if broker.relayed and partition == 0:
             ends = ends | {self._relay_topic: broker.settled_end(self._relay_topic, 0)}
-        self._writer = writer = (
+        self._writer: Writer = (
             TransactionalWriter(broker, partition, ends, producer)
             if fenced_by
-            else Writer(settings, partition, ends, producer)
+            else PlainWriter(settings, partition, ends, clients.producers)
         )
+        writer = self._writer
         self.send, self.poll = writer.send, writer.poll
         self.flush, self.close = writer.flush, writer.close
 
@@ -128,6 +133,10 @@ class Sink:
     @property
     def relay_end(self) -> int:
         return self._writer.end(self._relay_topic)
+
+    @property
+    def busy(self) -> bool:
+        return self._writer.busy
 
     @property
     def congested(self) -> bool:

@@ -1,6 +1,7 @@
 """The job's requests to the cluster: offsets, commits and whether it is reachable."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
@@ -20,6 +21,8 @@ from producers.messages.times import duration
 
 _QUIET_SECONDS = 2
 _READ_MESSAGES = 4096
+_JOINED_COMMITS = 64
+"""The broker stores a request as one batch, which must stay below 1 MB."""
 
 Answer = TypeVar("Answer")
 log = logging.getLogger(__name__)
@@ -42,6 +45,8 @@ class Broker:
         self._client = self._consumer.client
         self._uncommitted: AssignedConsumer | None = None
         self._commits_open: list[None] = []
+        self._unsent: dict[int, list[TopicPartition]] = {}
+        self._committing = threading.Lock()
         self.reachable = True
         self._silent_since: float | None = None
         # The embedded broker has neither replicas nor a way to delete a topic.
@@ -130,15 +135,26 @@ class Broker:
     def commit(
         self, partition: int, events: int, labels: Mapping[Partition, int], progress: bytes
     ) -> None:
-        """For lag tools and the monitor. The job itself resumes from its checkpoints."""
+        """For lag tools and the monitor, once `send_commits` is called. The job itself resumes
+        from its checkpoints."""
         offsets = [
             TopicPartition(self._topics.events, partition, events, progress.decode()),
             *(TopicPartition(*where, offset) for where, offset in labels.items()),
         ]
-        # Waiting for a broker that is cut off would block every other use of the client.
-        if self.reachable:
-            self._commits_open.append(None)
-            self._client.commit(offsets=offsets, asynchronous=True)
+        with self._committing:
+            self._unsent[partition] = offsets
+
+    def send_commits(self) -> None:
+        """Many partitions' in one request."""
+        if not self._unsent:
+            return
+        with self._committing:
+            unsent, self._unsent = list(self._unsent.values()), {}
+            # Waiting for a broker that is cut off would block every other use of the client.
+            for first in range(0, len(unsent) if self.reachable else 0, _JOINED_COMMITS):
+                offsets = chain.from_iterable(unsent[first : first + _JOINED_COMMITS])
+                self._commits_open.append(None)
+                self._client.commit(offsets=list(offsets), asynchronous=True)
 
     def check_topics(self) -> dict[str, int]:
         """Raises if a topic was recreated. Returns the partition counts."""

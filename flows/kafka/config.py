@@ -33,7 +33,7 @@ def consumer_config(kafka: KafkaSettings) -> dict[str, Any]:
     return _with_connection(kafka, ours)
 
 
-def producer_config(kafka: KafkaSettings, batch_bytes: int) -> dict[str, Any]:
+def producer_config(kafka: KafkaSettings, batch_bytes: int, linger: int = 1) -> dict[str, Any]:
     ours = {
         # These three keep a topic a prefix of what was sent to it, which recovery relies on.
         "enable.idempotence": True,
@@ -47,7 +47,7 @@ def producer_config(kafka: KafkaSettings, batch_bytes: int) -> dict[str, Any]:
         # The job stops reading when too much is undelivered, so the queue needs no limit.
         "queue.buffering.max.messages": 0,
         "queue.buffering.max.kbytes": 2**31 - 1,
-        "linger.ms": 1,
+        "linger.ms": linger,
         # With many classes, the shared model is more than the default of 1 MB. The topic limits it.
         "message.max.bytes": 10**9,
     }

@@ -58,20 +58,59 @@ class FetchError(JobError):
         self.error = error
 
 
-class AssignedConsumer:
-    """A consumer that is assigned its partitions, and so never joins its group."""
+class Cursor:
+    """How far the fetches of one partition have come."""
 
-    def __init__(self, kafka: KafkaSettings, overrides: Mapping[str, Any]) -> None:
-        self.client = Consumer({**consumer_config(kafka), **overrides})
-        self.next = 0
-        """With one partition assigned: everything below this offset has been returned."""
+    def __init__(self, start: int = 0) -> None:
+        self.next = start
+        """Everything below this offset has been returned."""
+        self.has_heard = False
+        """Whether a message or the partition's end has come."""
         self.reported_end = False
         """Whether the broker has reported the partition's end since the last message."""
         self.retrying: FetchError | None = None
         """The last retriable error, until the broker answers again."""
 
+    def has_reached(self, high: int) -> bool:
+        # The broker reports the end only after a fetch has come back empty.
+        return self.reported_end or (self.has_heard and 0 <= high <= self.next)
+
+    def records(self, fetched: list[Message]) -> list[Message]:
+        """librdkafka returns errors and end-of-partition notices among the messages."""
+        messages = fetched
+        if any(map(Message.error, fetched)):
+            messages = [message for message in fetched if self._is_record(message)]
+        if messages:
+            self.next, self.has_heard = max(self.next, offset_of(messages[-1]) + 1), True
+            if messages[-1] is fetched[-1]:
+                self.reported_end, self.retrying = False, None
+        return messages
+
+    def _is_record(self, message: Message) -> bool:
+        if not (error := message.error()):
+            self.reported_end = False
+            return True
+        if error.code() == KafkaError._PARTITION_EOF:
+            # The end lies past the last record if a transaction marker follows that.
+            self.next = max(self.next, offset_of(message))
+            self.has_heard, self.reported_end, self.retrying = True, True, None
+        else:
+            self.retrying = FetchError(message.topic(), error)
+            if error.code() not in RETRIABLE:
+                raise self.retrying
+        return False
+
+
+class AssignedConsumer(Cursor):
+    """A consumer that is assigned its partitions, and so never joins its group. With one
+    partition, it is also the cursor of that."""
+
+    def __init__(self, kafka: KafkaSettings, overrides: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.client = Consumer({**consumer_config(kafka), **overrides})
+
     def assign(self, starts: Mapping[Partition, int]) -> None:
-        self.next, self.reported_end = min(starts.values()), False
+        self.next, self.has_heard, self.reported_end = min(starts.values()), False, False
         self.client.assign([TopicPartition(*where, start) for where, start in starts.items()])
 
     def poll(self, most: int, seconds: float) -> list[Message]:
@@ -79,11 +118,11 @@ class AssignedConsumer:
         fetched = self.client.consume(most, 0)
         if not fetched and seconds:
             fetched = self.client.consume(1, seconds)
-        return self._messages(fetched) if fetched else fetched
+        return self.records(fetched) if fetched else fetched
 
     def poll_batch(self, most: int, seconds: float) -> list[Message]:
         """Wait up to `seconds` for a full batch, which costs less CPU per message."""
-        return self._messages(self.client.consume(most, seconds))
+        return self.records(self.client.consume(most, seconds))
 
     def extent(self, topic: str, partition: int, since: int | None = None) -> range:
         """The offsets that a partition holds, or those from the first record stamped `since`.
@@ -107,32 +146,12 @@ class AssignedConsumer:
         """An assigned partition's end at the last fetch; negative before the first."""
         return self.client.get_watermark_offsets(where, cached=True)[1]
 
+    def position(self, where: TopicPartition) -> int:
+        """Past all that was returned, and any transaction markers; negative before that."""
+        return self.client.position([where])[0].offset
+
     def close(self) -> None:
         self.client.close()
-
-    def _messages(self, fetched: list[Message]) -> list[Message]:
-        """librdkafka returns errors and end-of-partition notices among the messages."""
-        messages = fetched
-        if any(map(Message.error, fetched)):
-            messages = [message for message in fetched if self._is_record(message)]
-        if messages:
-            self.next = max(self.next, offset_of(messages[-1]) + 1)
-            if messages[-1] is fetched[-1]:
-                self.reported_end, self.retrying = False, None
-        return messages
-
-    def _is_record(self, message: Message) -> bool:
-        if not (error := message.error()):
-            return True
-        if error.code() == KafkaError._PARTITION_EOF:
-            # The end lies past the last record if a transaction marker follows that.
-            self.next = max(self.next, offset_of(message))
-            self.reported_end, self.retrying = True, None
-        else:
-            self.retrying = FetchError(message.topic(), error)
-            if error.code() not in RETRIABLE:
-                raise self.retrying
-        return False
 
 
 def offset_of(message: Message) -> int:

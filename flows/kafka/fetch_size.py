@@ -9,6 +9,7 @@ import msgspec
 SMALLEST, LARGEST = 16 << 10, 4 << 20
 _UNPACKED_BYTES = 32 << 20
 """What one fetch should unpack to, at most."""
+_LIGHT_BYTES = 128 * SMALLEST
 _STEP = 4
 """A smaller change is not worth a new connection."""
 
@@ -38,6 +39,11 @@ class FetchSize:
     @property
     def has_statistics(self) -> bool:
         return self._latest is not None
+
+    @property
+    def is_light(self) -> bool:
+        """Whether so little came lately that the smallest fetches would have done."""
+        return self._latest is not None and self._latest[0] < _LIGHT_BYTES
 
     def better(self, behind: bool) -> int | None:
         """The size to change to, if the latest statistics call for one."""

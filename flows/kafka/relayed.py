@@ -13,6 +13,7 @@ from confluent_kafka import Message
 from flows.codecs.outputs import OutputDecoder
 from flows.errors import JobError
 from flows.kafka.consumer import offset_of
+from flows.kafka.inbox import Mailbox
 from flows.kafka.reader import Reader, skip_advice
 from flows.state.position import SourceOffsets
 from producers.kafka.settings import KafkaSettings
@@ -86,9 +87,10 @@ class RelayReader(Reader):
         end: int | None,
         this_run: RelayStart,
         previous: Message | None = None,
+        mailbox: Mailbox | None = None,
     ) -> None:
         """`previous` is the last record before `start`."""
-        super().__init__(kafka, topic, 0, start, end)
+        super().__init__(kafka, topic, 0, start, end, mailbox)
         self._this_run = this_run
         self.caught_up = end is not None or (
             previous is not None and this_run.is_caught_up_by(previous)

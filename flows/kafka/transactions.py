@@ -14,7 +14,7 @@ from flows.errors import JobError
 from flows.kafka.broker import Broker
 from flows.kafka.config import transactional_config
 from flows.kafka.consumer import REQUEST_SECONDS
-from flows.kafka.writer import Writer
+from flows.kafka.writer import Writer, produce_all
 from flows.settings.tree import Settings
 from producers.messages.times import duration
 
@@ -80,7 +80,8 @@ class TransactionalWriter(Writer):
     def __init__(
         self, broker: Broker, partition: int, ends: dict[str, int], producer: Producer
     ) -> None:
-        super().__init__(broker.settings, partition, ends, producer)
+        super().__init__(broker.settings, partition, ends)
+        self._producer = producer
         self._broker, self._interval = broker, duration(broker.settings.job.commit_interval) / 1000
         self._queue = deque[_Batch]()
         """Each stays until it is committed."""
@@ -141,9 +142,9 @@ class TransactionalWriter(Writer):
         except KafkaException as failure:
             error: KafkaError = failure.args[0]
             if error.code() in _LASTING:
-                self._undelivered("the output topics", error)
-            lost = TransactionLostError(error.str())
-            self._error = JobError(self._failure) if self._failure else lost
+                self._error = JobError(self._undelivered("the output topics", error))
+            else:
+                self._error = TransactionLostError(error.str())
         except JobError as error:
             self._error = error
         finally:
@@ -163,7 +164,7 @@ class TransactionalWriter(Writer):
         counts, lasts = dict.fromkeys(self._ends, 0), dict[str, int | None]()
         self._producer.begin_transaction()
         for topic, partition, messages in batches:
-            self._produce_all(topic, partition, messages, partial(self._on_last, lasts))
+            produce_all(self._producer, topic, partition, messages, partial(self._on_last, lasts))
             counts[topic] = counts.get(topic, 0) + len(messages.values)
         while not self._try_commit():
             if self._is_closed:

@@ -1,6 +1,7 @@
 """Requests to reset a key. The job takes them up, at once if it runs, or else after recovery."""
 
 import hashlib
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -26,7 +27,9 @@ def request(partition: Path, key: str) -> None:
 
 def pending(partition: Path) -> list[Reset]:
     requests = []
-    for path in sorted(partition.glob("reset-*")):
+    # Each partition looks every few seconds, and a glob costs several times as much.
+    names = os.listdir(partition) if partition.is_dir() else ()
+    for path in sorted(partition / name for name in names if name.startswith("reset-")):
         # A running job may have taken it up meanwhile.
         with suppress(FileNotFoundError):
             if _name(key := path.read_bytes()) != path.name:

@@ -11,10 +11,10 @@ import pytest
 from confluent_kafka import Producer
 from kafka.errors import NotLeaderForPartitionError, RequestTimedOutError
 
-from flows.kafka.config import producer_config
+from flows.codecs.codec import Messages, Output
 from flows.kafka.fetch_size import LARGEST, SMALLEST, FetchSize
+from flows.kafka.plain_writer import PlainWriter, Producers
 from flows.kafka.reader import Reader
-from flows.kafka.writer import Messages, Output, Writer
 from flows.settings.tree import Settings
 from producers.kafka.connection import librdkafka_config
 from producers.kafka.topics import ensure_topics
@@ -34,9 +34,8 @@ def test_a_first_batch_that_must_be_retried_is_not_passed_by_the_second(
     with closing(KafkaProxy(kafka)) as proxy:
         proxy.fail("Produce", NotLeaderForPartitionError)
         settings = Settings(kafka=proxy.kafka, topics=topics)
-        with closing(
-            Writer(settings, 0, {topics.decisions: 0}, Producer(producer_config(settings.kafka, 1)))
-        ) as writer:
+        with closing(Producers(settings.kafka, 1)) as producers:
+            writer = PlainWriter(settings, 0, {topics.decisions: 0}, producers)
             writer.send(Output(Messages(["k"] * 2, [b"1", b"2"]), *[Messages([], [])] * 2))
             writer.flush()
         assert not proxy.pending
@@ -86,7 +85,7 @@ def test_a_reader_that_changes_its_fetch_size_misses_nothing(
     apache_kafka, kafka, topics, monkeypatch
 ):
     ensure_topics(kafka, topics)
-    monkeypatch.setattr("flows.kafka.reader._SIZING_MILLISECONDS", 50)
+    monkeypatch.setattr("flows.kafka.feeds._SIZING_MILLISECONDS", 50)
     producer = Producer(librdkafka_config(kafka) | {"batch.size": 10_000})
     for _ in range(5000):
         producer.produce(topics.events, b"x" * 500, partition=0)
@@ -96,7 +95,7 @@ def test_a_reader_that_changes_its_fetch_size_misses_nothing(
         while not reader.at_end:
             found += [one.offset() for one in reader.fetch(100, 0.1)]
             time.sleep(0.005)
-        assert reader._size.bytes > SMALLEST
+        assert reader._feed.size.bytes > SMALLEST
     assert found == list(range(5000))
 
 

@@ -60,7 +60,7 @@ class Record:
 
 
 class ListSource:
-    reachable, topic_ids = True, property(lambda self: {})
+    reachable, mailbox, topic_ids = True, None, property(lambda self: {})
 
     def __init__(self):
         texts = [(is_event(one), json.dumps(one).encode()) for one in MESSAGES]
@@ -69,7 +69,7 @@ class ListSource:
     def ends(self):
         return tuple(map(len, self._topics))
 
-    def open(self, start, ends):
+    def open(self, start, ends, mailbox=None):
         return tuple(map(ListReader, TOPICS, self._topics, (start.events, start.labels)))
 
     def as_at(self, position):
@@ -83,7 +83,7 @@ class ListSource:
 
 
 class ListSink:
-    congested = stalled = False
+    busy = congested = stalled = False
 
     def __init__(self):
         self.decisions, self.outcomes, self.dead_letters = [], [], []
