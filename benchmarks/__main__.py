@@ -37,7 +37,7 @@ def main():
     given = [arguments.models, arguments.table] if arguments.models else []
     with cores.on(cores.FLOW):
         run_apart("scoring", *given)
-        run_apart("library")
+        run_apart("calls", *given)
     run_apart("start")
     for name in ON_A_TABLE:
         if given:

@@ -56,8 +56,13 @@ def shortest_decimals(features: Reals) -> Floats:
 
 def refusals(setup: Setup, events: Events, scores: Scores) -> dict[int, tuple[str, str]]:
     """By row, the kind and the cause for each event that was read but cannot be decided."""
-    unscored = np.flatnonzero(~are_numbers(scores)).tolist()
-    return _bad_amounts(setup, events) | dict.fromkeys(unscored, ("no_score", NO_SCORE))
+    if not events.ids:
+        return {}
+    found = _bad_amounts(setup, events)
+    if 0 in np.isfinite(scores.classes).tobytes():
+        unscored = np.flatnonzero(~are_numbers(scores)).tolist()
+        found |= dict.fromkeys(unscored, ("no_score", NO_SCORE))
+    return found
 
 
 def _bad_amounts(setup: Setup, events: Events) -> dict[int, tuple[str, str]]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+from learners.engine.counters import Counters
 from learners.engine.counts import LABEL_FATES, job_counts
 from learners.engine.keys import OVERFLOW
 
@@ -225,6 +226,8 @@ class LossLog:
         self, of_labels: list[str], of_events: Container[str], some_dropped: bool = False
     ) -> None:
         """`of_events` has each key that an event has had, unless some were pooled or dropped."""
+        if not of_labels and not self._label_keys:
+            return
         if some_dropped or OVERFLOW in of_events:
             self._label_keys.clear()
             return
@@ -296,7 +299,7 @@ class BroadcastLossLog:
         return counts["labels_unmatched"], _total(_UNCLAIMED, counts)
 
 
-def without_event(counts: Counts) -> int:
+def without_event(counts: Counts | Counters) -> int:
     """How many labels wait for their event, or have given up."""
     return counts["labels_early_waiting"] + counts["labels_unmatched"]
 

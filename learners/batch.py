@@ -87,6 +87,8 @@ class Batch(NamedTuple):
     """By row, what the learner saves with a decision; see `Learner.context_fields`."""
     events: int
     """The first `events` rows are decided in this batch, in row order."""
+    reuse: object | None = None
+    """Batches with the same token have the very same arrays, and the same steps."""
 
 
 @inlined

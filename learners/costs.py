@@ -71,6 +71,8 @@ class CostModel:
 
     def risk(self, belief: Floats) -> Floats:
         """The chance that each event is not negative."""
+        if belief.shape[1] == 2:
+            return belief[:, 1 - self.harmless] + 0.0
         before, after = belief[:, : self.harmless], belief[:, self.harmless + 1 :]
         return np.asarray(before.sum(axis=1) + after.sum(axis=1))
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from learners.arrays import Array, Ints
 from learners.errors import LearnerError
+from learners.recordings import Recordings
 
 Limits = Mapping[str, tuple[ArrayLike, ArrayLike]]
 """By array, the least and the most that its values can be. Either may be given for each value."""
@@ -23,6 +24,8 @@ class KeyedState:
         self.slots = 0
         self.will_change: Callable[[Ints], None] = lambda slots: None
         """Tells whoever stores the state. The engine does so for the keys of each batch."""
+        self.recordings = Recordings()
+        """Of calls on the arrays. They are forgotten when those are replaced."""
         self._capacity = 0
         self._arrays = {name: _blank(0, value) for name, value in self.initial.items()}
 
@@ -34,6 +37,7 @@ class KeyedState:
         if slots <= self.slots:
             return
         if slots > self._capacity:
+            self.recordings.clear()
             self._capacity = max(slots, 2 * self._capacity)
             for name, value in self.initial.items():
                 larger = _blank(self._capacity, value)
@@ -46,6 +50,7 @@ class KeyedState:
     def take_over(self, other: "KeyedState", sources: Mapping[str, str]) -> None:
         """Its slots, and by name these of its arrays, which are not copied."""
         self.slots, self._capacity = other.slots, other._capacity
+        self.recordings.clear()
         for name, value in self.initial.items():
             if name in sources:
                 self._arrays[name] = other[sources[name]]

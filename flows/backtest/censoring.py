@@ -78,7 +78,7 @@ def risks_of(setup: Setup, batch: ScoredBatch) -> Floats:
 def unguarded_baseline(setup: Setup, batch: ScoredBatch) -> Ints:
     belief = mean_scores(batch.scores.classes)
     matrices = setup.problem.costs.matrices(batch.events.amounts)
-    return baseline_actions(setup.engine, batch.events, belief, matrices)
+    return baseline_actions(setup.engine, batch.events.baselines, belief, matrices)
 
 
 def baseline_blocks(setup: Setup, batch: ScoredBatch) -> Bools:

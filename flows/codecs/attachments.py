@@ -29,5 +29,7 @@ def fields_in(attachments: list[bytes] | None) -> Iterable[Any]:
 
 def headers_in(attachments: list[bytes] | None) -> list[Headers | None] | None:
     """None if there are none at all."""
-    headers: list[Any] = [(one and _decode(one)[1]) or None for one in attachments or ()]
+    if not attachments:
+        return None
+    headers: list[Any] = [(one and _decode(one)[1]) or None for one in attachments]
     return headers if any(headers) else None

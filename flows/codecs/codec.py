@@ -60,12 +60,24 @@ class Messages(NamedTuple):
     def of(cls, records: Sequence[tuple[str | None, bytes]]) -> "Messages":
         return cls([key for key, _ in records], [value for _, value in records])
 
+    @classmethod
+    def joined(cls, parts: Sequence["Messages"]) -> "Messages":
+        if len(parts) <= 1:
+            return parts[0] if parts else NO_MESSAGES
+        keys = [key for part in parts for key in part.keys]
+        headers = [one for part in parts for one in part.headers or [None] * len(part.values)]
+        values = [value for part in parts for value in part.values]
+        return cls(keys, values, headers if any(headers) else None)
+
     @property
     def size(self) -> int:
         return sum(map(len, self.values))
 
     def after(self, count: int) -> "Messages":
         return Messages(*(column and column[count:] for column in self))  # type: ignore[arg-type]
+
+
+NO_MESSAGES = Messages([], [])
 
 
 class Output(NamedTuple):
@@ -82,7 +94,9 @@ class Codec:
     def __init__(self, setup: Setup, job: str, partition: int) -> None:
         decoder, encoder = Decoder(setup), Encoder(setup, job, partition)
         self.decode_events, self.decode_labels = decoder.events, decoder.labels
+        self.decode_row = decoder.row
         self.encode_decisions, self.encode_outcomes = encoder.decisions, encoder.outcomes
+        self.encode_decision, self.encode_outcome = encoder.decision, encoder.outcome
         self.encode_fallback, self._partition = encoder.fallback, partition
 
     def encode_dead_letter(

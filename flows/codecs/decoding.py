@@ -5,7 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from operator import attrgetter
+from functools import partial
+from operator import attrgetter, eq
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -32,6 +33,10 @@ from producers.messages.formats import (
 from producers.messages.times import EARLIEST, LATEST, milliseconds
 
 _MAX_REASON = 500
+_SURELY_FITTING = {np.dtype(np.float32): 200_000, np.dtype(np.float64): 3000}
+"""So many features have room in a message."""
+_PLAIN = {float, int, bool, str, type(None)}
+_BINARY_START = bytes([BINARY_MARK])
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InputError)
 _STRING_OR_NONFINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity', re.DOTALL)
 _INFINITE = 1e308
@@ -83,6 +88,7 @@ _decode_plain_label = msgspec.json.Decoder(Label).decode
 _decode_identity = msgspec.json.Decoder(_Identity).decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_scores = msgspec.json.Decoder(formats.Scores).decode
+_prefix = partial(BINARY_PREFIX.pack, BINARY_MARK, formats.VERSION)
 _label_form = attrgetter("label", "retract", "version", "cost")
 
 
@@ -98,12 +104,39 @@ class Decoder:
         self._features = FeatureReader(setup.scorers, setup.settings.events)
         self._amounts = AmountReader(setup) if setup.problem.costs.fields else None
         self._rounds = setup.engine.rules < 3
+        self._no_events, self._no_labels = self._events([], int)[0], self._labels([], int)[0]
 
     def events(
         self, messages: Sequence[bytes], timestamp: Callable[[int], int]
     ) -> tuple[Events, dict[int, Rejection]]:
+        return self._events(messages, timestamp) if messages else (self._no_events, {})
+
+    def labels(
+        self, messages: Sequence[bytes], timestamp: Callable[[int], int]
+    ) -> tuple[Labels, dict[int, Rejection]]:
+        return self._labels(messages, timestamp) if messages else (self._no_labels, {})
+
+    def row(self, features: object) -> Reals | None:
+        """[1, feature] from a caller's plain array or dict, as if it had come in a message.
+
+        None if only a message can tell what it means, or what is wrong with it.
+        """
+        try:
+            if type(features) is np.ndarray and features.ndim == 1:
+                if 0 < len(features) <= _SURELY_FITTING.get(features.dtype, 0):
+                    return self._features.order(len(features), None).convert(features[None])
+            elif type(features) is dict and _is_plain(features):
+                row = self._features.from_fields(features, None)
+                return None if np.count_nonzero(abs(row) >= _INFINITE) else row[None]
+        except Unusable:
+            pass
+        return None
+
+    def _events(
+        self, messages: Sequence[bytes], timestamp: Callable[[int], int]
+    ) -> tuple[Events, dict[int, Rejection]]:
         count = len(messages)
-        scores = np.full((count, self._setup.score_width), np.nan)
+        scores = _unknown((count, self._setup.score_width))
         rejections: dict[int, Rejection] = {}
         # A cast may overflow, or meet a signalling NaN.
         with np.errstate(over="ignore", invalid="ignore"):
@@ -113,22 +146,22 @@ class Decoder:
         timestamps = record_timestamps(map(timestamp, range(count)))
         ids, keys, times = _identities("event", headers, timestamps, rejections)
         contexts = self._setup.context_indices([header.context for header in headers])
-        events = Events(ids, keys, times, contexts, features, scores, timestamps)
+        amounts = None
         if self._amounts:
             rows = [row for row in range(count) if row not in rejections]
             amounts = self._amounts.read(
                 lambda row: _header_text(messages[row]), rows, features, scores
             )
-            events = events._replace(amounts=amounts)
         baselines = self._setup.baseline_indices([header.baseline for header in headers])
         outside = self._outside(headers, scores)
-        return events._replace(baselines=baselines, outside=outside), rejections
+        columns = ids, keys, times, contexts, features, scores, timestamps, amounts, baselines
+        return Events(*columns, outside=outside), rejections
 
-    def labels(
+    def _labels(
         self, messages: Sequence[bytes], timestamp: Callable[[int], int]
     ) -> tuple[Labels, dict[int, Rejection]]:
         headers, values = self._plain_labels(messages) or ([], [])
-        costs, losses = np.zeros(len(messages)), np.full(len(messages), np.nan)
+        costs, losses = np.zeros(len(messages)), _unknown(len(messages))
         rejections: dict[int, Rejection] = {}
         for row, message in enumerate(() if headers else messages):
             try:
@@ -168,7 +201,7 @@ class Decoder:
     def _outside(self, headers: Sequence[Header], instead: Floats) -> Floats | None:
         """`instead` has the scores of the events that came without features."""
         outside = self._setup.outside
-        given = np.full((len(headers), outside.width), np.nan)
+        given = _unknown((len(headers), outside.width))
         for row, header in enumerate(headers):
             scores = getattr(header, "scores", None)
             if (scores or scores == 0) and math.isnan(instead[row, 0]):
@@ -190,9 +223,9 @@ class Decoder:
         if size <= 0 or size % 4 or max(map(len, messages)) > formats.MAX_MESSAGE_BYTES:
             return None
         texts = [message[start:-size] for message in messages]
-        prefixes = np.frombuffer(b"".join([message[:start] for message in messages]), np.uint8)
-        expected = np.fromiter(map(len, texts), "<u4", len(texts)) << 16
-        if prefixes.tobytes() != (expected | formats.VERSION << 8 | BINARY_MARK).tobytes():
+        if max(lengths := list(map(len, texts))) > formats.MAX_HEADER_BYTES:
+            return None
+        if not all(map(bytes.startswith, messages, map(_prefix, lengths))):
             return None
         try:
             headers = list(map(_decode_plain_header, texts))
@@ -205,9 +238,7 @@ class Decoder:
             features = formats.with_float64(rows, [header.float64 for header in headers])
         except (Unusable, ValueError, *_UNREADABLE):
             return None
-        if others or max(map(len, texts)) >> 16:
-            return None
-        return headers, order.convert(features)
+        return None if others else (headers, order.convert(features))
 
     def _plain_labels(
         self, messages: Sequence[bytes]
@@ -285,6 +316,14 @@ class Decoder:
         return COST_ONLY
 
 
+def _is_plain(features: dict[Any, Any]) -> bool:
+    values = features.values()
+    if len(features) > _SURELY_FITTING[np.dtype(float)] or set(map(type, features)) != {str}:
+        return False
+    # As a category, a NaN is only missing once JSON has made it null.
+    return set(map(type, values)) <= _PLAIN and all(map(eq, values, values))
+
+
 def not_probabilities(setup: Setup) -> str:
     if ends := setup.settings.models.score_range:
         return f"its scores are outside --score-range {ends[0]:g}..{ends[1]:g}"
@@ -315,13 +354,20 @@ def is_label(message: bytes) -> bool:
     return False
 
 
+def names_scores(event: bytes) -> bool:
+    """If not, it has none. A binary event's features need not be searched."""
+    is_binary = event[:1] == _BINARY_START
+    end = BINARY_PREFIX.size + int.from_bytes(event[2:4], "little") if is_binary else len(event)
+    return event.find(b'"scores"', 0, end) >= 0
+
+
 def classifiers_behind(events: Iterable[bytes], setup: Setup) -> int:
     """How many classifiers' scores most of these events carry: with models, beside their features.
 
     If none has any, that is 1 without models, and else 0.
     """
     counts = Counter[int]()
-    for message in (one for one in events if b'"scores"' in one):
+    for message in filter(names_scores, events):
         with suppress(Unusable, *_UNREADABLE):
             is_binary = message[0] == BINARY_MARK
             event = _decode_header(binary_parts(message)[0]) if is_binary else _json_event(message)
@@ -385,7 +431,7 @@ def binary_parts(message: bytes) -> tuple[bytes, bytes]:
 
 
 def _header_text(message: bytes) -> bytes:
-    text = binary_parts(message)[0] if message[:1] == bytes([BINARY_MARK]) else message
+    text = binary_parts(message)[0] if message[:1] == _BINARY_START else message
     return _replaced(text, _AS_MISFITS)
 
 
@@ -401,9 +447,13 @@ def _rejected(noun: str, message: bytes, error: Exception) -> tuple[Header, Reje
 
 def record_timestamps(given: Iterable[int]) -> Ints:
     """A producer can set any, so one that is no date counts as none."""
-    timestamps = np.fromiter(given, np.int64)
-    timestamps[(timestamps < EARLIEST) | (timestamps > LATEST)] = NO_TIMESTAMP
-    return timestamps
+    return np.array([one if EARLIEST <= one <= LATEST else NO_TIMESTAMP for one in given], np.int64)
+
+
+def _unknown(shape: int | tuple[int, int]) -> Floats:
+    """As `np.full` with NaN, in a third of the time."""
+    (values := np.empty(shape)).fill(np.nan)
+    return values
 
 
 def _identities(

@@ -12,10 +12,10 @@ from flows.messages import CERTAIN, VERSION, Decision, Offsets, Outcome, Superse
 from flows.settings.setup import Setup
 from learners.arrays import Array, Bools, Floats, Ints
 from learners.batch import NO_LABEL
-from learners.engine.inputs import Events
+from learners.engine.inputs import Event, Events
 from learners.engine.matching import REAL_LOSS
 from learners.engine.record_limits import held_back
-from learners.engine.results import Decisions, OutcomeCosts, Outcomes
+from learners.engine.results import Decided, Decisions, Labelled, OutcomeCosts, Outcomes
 from learners.engine.scoring import published_scores
 from producers.messages.times import EARLIEST, LATEST
 
@@ -73,6 +73,8 @@ class Encoder:
     def decisions(
         self, events: Events, made: Decisions, event_offsets: Ints, label_offsets: Ints
     ) -> list[bytes]:
+        if not events.ids:
+            return []
         table, offsets = made.table, (event_offsets.tolist(), label_offsets.tolist())
         limited = table["proposed_baseline"]
         optional: list[Iterable[Any]] = [
@@ -103,6 +105,67 @@ class Encoder:
             *optional,
         )
         return list(map(self._encode, decisions))
+
+    def decision(self, event: Event, made: Decided, offsets: tuple[int, int, int | None]) -> bytes:
+        """`decisions` for one of the short path."""
+        names, setup = self._setup.vocabulary.actions, self._setup
+        decision = Decision(
+            VERSION,
+            event.id,
+            event.key,
+            event.time,
+            names[made.action],
+            self._by_action(*made.probabilities),
+            made.scores,
+            names[made.baseline],
+            made.decided_by,
+            self._versions,
+            Offsets(self._partition, *offsets),
+            made.risk,
+            None if made.proposed is None else names[made.proposed],
+            made.audit,
+            made.label_chance if setup.problem.is_sampled else CERTAIN,
+            made.held_out,
+            None if made.proposed_baseline is None else names[made.proposed_baseline],
+        )
+        if event.amounts is not None:
+            (decision.amounts,) = _objects(setup.problem.costs.fields, event.amounts)
+        if (weights := made.model_weights) is not None:
+            (decision.model_weights,) = _objects(setup.engine.policy.versions, weights.round(3))
+        if event.attachment:
+            (decision.pass_through,) = fields_in([event.attachment])
+        return self._encode(decision)
+
+    def outcome(self, one: Labelled) -> bytes:
+        """`outcomes` for one of the short path."""
+        names, costs = self._setup.vocabulary.actions, one.matrix[one.label]
+        outcome = Outcome(
+            VERSION,
+            one.id,
+            one.key,
+            min(max(one.time, EARLIEST), LATEST),
+            min(max(one.label_time, EARLIEST), LATEST),
+            0,
+            self._versions.job,
+            one.sequence,
+            "assumed" if one.assumed else "labelled",
+            self._setup.vocabulary.labels[one.label],
+            names[one.action],
+            self._by_action(*one.probabilities),
+            one.scores,
+            costs[one.action],
+            names[one.baseline],
+            costs[one.baseline],
+            one.weight,
+            risk=one.risk,
+        )
+        if one.shadow:
+            outcome.proposed, outcome.proposed_cost = names[one.proposed], costs[one.proposed]
+        if one.proposed_baseline != one.baseline:
+            outcome.proposed_baseline_cost = costs[one.proposed_baseline]
+        if one.attachment:
+            (outcome.pass_through,) = fields_in([one.attachment])
+        return self._encode(outcome)
 
     def fallback(self, events: Events, row: int, event_offset: int, label_offset: int) -> bytes:
         """The decision for an event that could not be scored."""

@@ -87,6 +87,8 @@ class FeatureReader:
 
     def order(self, width: int | None, layout: int | None) -> "_Order":
         """That of the newest models with this many features and, if given, this digest."""
+        if layout is None and self._orders and width == self._orders[0].width:
+            return self._orders[0]
         if not self._orders:
             raise Unusable("wrong_width", "it has features, but the job has no models (--models)")
         if not (

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from flows.amounts import other_fields, refusals
 from flows.backtest.batches import events_of, labels_of
 from flows.backtest.setups import check_table
+from flows.codecs.codec import Messages
 from flows.library import saving
 from flows.library.options import (
     IN_MEMORY,
@@ -43,7 +44,7 @@ from learners.engine.scoring import NO_SCORE, are_numbers
 from learners.errors import DamageError
 from learners.features import FeatureSet
 from producers.errors import InputError
-from producers.messages.building import Features, Message, MessageBuilder
+from producers.messages.building import Features, Message, MessageBuilder, plain
 from producers.messages.formats import DEFAULT_KEY
 from producers.messages.times import Time, now
 from producers.tables.chunks import EventChunk
@@ -52,6 +53,8 @@ from producers.tables.reader import FRAME, FeatureSpec
 
 log = logging.getLogger(__name__)
 
+_ONE_EVENT, _NO_EVENT = np.zeros(1, np.int64), np.zeros(0, np.int64)
+"""By event, the labels before it."""
 _decision = msgspec.json.Decoder(Decision).decode
 _outcome = msgspec.json.Decoder(Outcome).decode
 
@@ -145,9 +148,15 @@ class Engine:
         """
         setup = self._partition.setup
         row = by_name(features, setup.features, setup.problem.costs.fields)
+        if scores is None and context is None and baseline is None and fields is None:
+            identity = self._build.identity(id, key, time)
+            with self._lock, as_input_errors():
+                made = self._partition.decide(*identity, row)
+            if made:
+                self._announce(made[1])
+                return _decision(made[0])
         event = self._build.event(id, row, scores, key, time, context, baseline, fields).value
-        before = np.zeros(1, np.int64)
-        return self._process(lambda: self._partition.decode([event], [], before))[0][0]
+        return self._process(lambda: self._partition.decode([event], [], _ONE_EVENT))[0][0]
 
     def learn(
         self,
@@ -164,6 +173,12 @@ class Engine:
         `cost` is the real loss, and `source` says who gave the label, such as "chargeback".
         Returns None if the label is a repeat, outranked or too late, or must wait for its event.
         """
+        if cost is None and source is None:
+            identity = self._build.identity(id, key, time)
+            with self._lock, as_input_errors():
+                outcomes = self._partition.learn(*identity, plain(label))
+            if outcomes:
+                return _own_outcome(self._announce(outcomes))
         return self._feedback(self._build.label(id, label, key, time, cost, source))
 
     def retract(
@@ -242,7 +257,7 @@ class Engine:
             id, by_name(features, setup.features, ()), scores, key, None, context
         )
         with self._lock, as_input_errors():
-            batch = self._partition.decode([event.value], [], np.zeros(1, np.int64))
+            batch = self._partition.decode([event.value], [], _ONE_EVENT)
             for rejection in batch.events.rejections.values():
                 raise InputError(rejection.reason)
             scored = self._partition.processor.score(batch)
@@ -304,10 +319,8 @@ class Engine:
         self._build = MessageBuilder(partition.setup.settings.table.shards)
 
     def _feedback(self, label: Message) -> Outcome | None:
-        before = np.empty(0, np.int64)
-        outcomes = self._process(lambda: self._partition.decode([], [label.value], before))[1]
-        # Assumed labels that fell due come before the message's own outcome.
-        return outcomes[-1] if outcomes and outcomes[-1].status != "assumed" else None
+        _, outcomes = self._process(lambda: self._partition.decode([], [label.value], _NO_EVENT))
+        return _own_outcome(outcomes)
 
     def _process(self, read: Callable[[], MicroBatch]) -> tuple[list[Decision], list[Outcome]]:
         """What would be a dead letter in the job is raised, before any state changes."""
@@ -321,15 +334,23 @@ class Engine:
             ):
                 raise InputError(f"event {scored.events.ids[row]:.100}: {cause}")
             output = self._partition.process(batch, scored)
-        outcomes = list(map(_outcome, output.outcomes.values))
-        # Outside the lock, so that it may call the engine.
+        return list(map(_decision, output.decisions.values)), self._announce(output.outcomes)
+
+    def _announce(self, messages: Messages) -> list[Outcome]:
+        """Outside the lock, so that `on_outcome` may call the engine."""
+        outcomes = list(map(_outcome, messages.values))
         for outcome in outcomes:
             try:
                 self._on_outcome(outcome)
             except Exception:
                 # The batch has counted, so its other outcomes and its decisions must still arrive.
                 log.exception("on_outcome failed for event %.100r.", outcome.id)
-        return list(map(_decision, output.decisions.values)), outcomes
+        return outcomes
+
+
+def _own_outcome(outcomes: list[Outcome]) -> Outcome | None:
+    """Assumed labels that fell due come before that of the message."""
+    return outcomes[-1] if outcomes and outcomes[-1].status != "assumed" else None
 
 
 def _read_frame(frame: object, setup: Setup) -> tuple[EventChunk | None, FeatureSet | None]:

@@ -1,8 +1,7 @@
 """The library's keyword arguments as settings, and all its refusals as one kind of error."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, Literal, TypedDict
@@ -60,12 +59,15 @@ def settings_from(
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
 
 
-@contextmanager
-def as_input_errors() -> Iterator[None]:
-    try:
-        yield
-    except (JobError, LearnerError) as error:
-        raise InputError(str(error)) from None
+class as_input_errors:
+    """Raises the job's and the learners' errors as InputError. A generator would cost more."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error and isinstance(error, JobError | LearnerError):
+            raise InputError(str(error)) from None
 
 
 def _setting(value: Any) -> Any:

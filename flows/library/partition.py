@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from flows.codecs.codec import FILTERED, Decoded, Output
-from flows.codecs.decoding import Rejection, classifiers_behind
+from flows.codecs.codec import FILTERED, Decoded, Messages, Output
+from flows.codecs.decoding import Rejection, classifiers_behind, names_scores
 from flows.codecs.mapping.batches import Decode, decode_translated
 from flows.codecs.mapping.translator import Translation
 from flows.lineup.changes import swapped
@@ -26,7 +26,8 @@ from flows.state.warm import WarmStart, classifiers_in, is_shared, state_in
 from learners.arrays import Ints
 from learners.classifiers.scorer import Scorer
 from learners.engine.engine import Engine
-from learners.engine.inputs import Events, Labels, ScoredBatch, Timed
+from learners.engine.inputs import Event, Events, Label, Labels, ScoredBatch, Timed
+from learners.engine.scoring import score_row
 from learners.engine.snapshot import EngineSnapshot
 from learners.state.store import MemoryStore
 from producers.messages.times import now
@@ -140,17 +141,42 @@ class LocalPartition:
         return MicroBatch(events, labels, before, self._position.labels)
 
     def process(self, batch: MicroBatch, scored: ScoredBatch) -> Output:
-        output, engine = self.processor.process(batch, scored), self.processor.engine
+        output = self.processor.process(batch, scored)
         self._reviewer.note_events(len(scored.events.ids))
-        self._position.events += len(batch.events.values)
-        self._position.labels += len(batch.labels.values)
-        if (end := engine.logs["records"].end) > self._released_at + self.store.slack:
-            self._released_at = end
-            engine.release_records()
-        if (seconds := time.monotonic()) >= self._next_report:
-            self._next_report = seconds + _REPORT_SECONDS
-            self.processor.report_losses()
+        self._advance(len(batch.events.values), len(batch.labels.values))
         return output
+
+    def decide(
+        self, name: str, key: str, time: int | None, features: object
+    ) -> tuple[bytes, Messages] | None:
+        """The decision and any outcomes, without the detour through a message, if it can tell."""
+        processor, at = self.processor, self._position
+        setup = processor.setup
+        if not (setup.needs_only_features and processor.has_short_path):
+            return None
+        if (row := processor.codec.decode_row(features)) is None:
+            return None
+        assert setup.scorers
+        if not (scores := score_row(setup.scorers, setup.problem, row)):
+            return None
+        written = now()
+        event = Event(name, key, written if time is None else time, written, setup.no_context)
+        made = processor.process_event(event, scores, at.events, at.labels)
+        self._reviewer.note_events(1)
+        self._advance(1, 0)
+        return made
+
+    def learn(self, name: str, key: str, time: int | None, label: object) -> Messages | None:
+        """Likewise, the outcomes of a label without a cost or a source."""
+        processor, setup = self.processor, self.processor.setup
+        value = setup.vocabulary.label_index(label) if type(label) in (str, int, bool) else None
+        if value is None or not processor.has_short_path:
+            return None
+        written = now()
+        one = Label(name, key, written if time is None else time, written, value, setup.no_source)
+        outcomes = processor.process_label(one)
+        self._advance(0, 1)
+        return outcomes
 
     def checkpoint(self) -> Checkpoint:
         """Until the next batch, `store` holds it as its manifest, and all that it points to."""
@@ -158,6 +184,17 @@ class LocalPartition:
         self.store.commit(msgspec.json.encode(checkpoint))
         self.processor.engine.release(checkpoint.engine)
         return checkpoint
+
+    def _advance(self, events: int, labels: int) -> None:
+        engine = self.processor.engine
+        self._position.events += events
+        self._position.labels += labels
+        if (end := engine.logs["records"].end) > self._released_at + self.store.slack:
+            self._released_at = end
+            engine.release_records()
+        if (seconds := time.monotonic()) >= self._next_report:
+            self._next_report = seconds + _REPORT_SECONDS
+            self.processor.report_losses()
 
     @property
     def _is_unsettled(self) -> bool:
@@ -170,7 +207,9 @@ class LocalPartition:
         self._reviewer = LocalReviewer(setup, [engine], waits=False)
 
     def _look_for_scores(self, events: Sequence[bytes]) -> None:
-        if events and (self._is_unsettled or self.setup.infers_outside):
+        if not events:
+            return
+        if self._is_unsettled or (self.setup.infers_outside and any(map(names_scores, events))):
             self.expect_scores(classifiers_behind(events, self.setup))
 
     def _decoded(
@@ -194,5 +233,6 @@ class LocalPartition:
         columns: Timed,
         rejections: dict[int, Rejection] | None = None,
     ) -> Decoded[Timed]:
-        offsets = np.arange(len(values)) + self._position.offsets[topic]
+        first = getattr(self._position, topic)
+        offsets = np.arange(first, first + len(values))
         return Decoded(topic, offsets, values, lambda row: None, columns, rejections or {})

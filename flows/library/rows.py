@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from learners.features import FeatureSet
 from producers.errors import InputError
 from producers.messages.formats import comparable_name
@@ -13,7 +15,9 @@ def by_name(features: Any, needed: FeatureSet | None, fields: Sequence[str]) -> 
 
     Read by position, a row in another order, or with categories, would score wrongly in silence.
     """
-    if not (needed and needed.names) or (row := _named(features)) is None:
+    if type(features) is np.ndarray or not (needed and needed.names):
+        return features
+    if (row := _named(features)) is None:
         return features
     names = (*needed.names, *fields)
     if all(name in row for name in names):

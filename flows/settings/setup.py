@@ -183,11 +183,26 @@ class Setup:
     def with_others(self, events: Events, scores: Scores) -> Scores:
         return with_others(self.scorers, self.engine, events, scores) if self.scorers else scores
 
+    @cached_property
+    def needs_only_features(self) -> bool:
+        """The deployed models' scores are all that an engine needs of an event's features."""
+        problem, others = self.problem, not self.scorers or self.scorers.others
+        return not (others or self.needs_reviews or problem.outside or problem.costs.fields)
+
+    @cached_property
+    def no_context(self) -> int:
+        return self.context_indices([None]).item()
+
+    @cached_property
+    def no_source(self) -> int:
+        """The rank of a label that names none."""
+        return self.source_ranks([None]).item()
+
     def context_indices(self, values: Sequence[str | int | None]) -> Ints:
         """Values that the settings do not list share the last context."""
-        known = {value: index for index, value in enumerate(self.engine.policy.contexts)}
-        if not known:
+        if not (contexts := self.engine.policy.contexts):
             return np.zeros(len(values), np.int64)
+        known = {value: index for index, value in enumerate(contexts)}
         return np.array([known.get(str(value), len(known)) for value in values], np.int64)
 
     def probabilities(self, scores: Floats) -> Floats:
@@ -206,7 +221,8 @@ class Setup:
 
     def source_ranks(self, sources: Sequence[object]) -> Ints:
         """Zero for a source that is not listed. With chargebacks, a label without one is one."""
-        given = self.settings.feedback
+        if not (given := self.settings.feedback).precedence:
+            return np.zeros(len(sources), np.int64)
         ranks = {comparable_name(name): n for n, name in enumerate(given.precedence[::-1], 1)}
         unnamed = "chargeback" if given.kind == "chargeback" else ""
         texts = [unnamed if source in (None, "") else str(source) for source in sources]

@@ -91,7 +91,7 @@ class Contest:
             np.empty((len(rows.slot), heads, _INPUTS)),
             np.zeros((events, heads, WIDTH)),
         )
-        batch = ExpertBatch(weighted.for_experts, inputs, shifts)
+        batch = ExpertBatch(weighted.for_experts(), inputs, shifts)
         _write_inputs(batch, rows.belief, sides, saved[own + "inputs"])
         coefficients, weights = np.zeros((2, events, WIDTH))
         stack = self._stack._replace(used=coefficients)
@@ -101,7 +101,7 @@ class Contest:
             saved[own + baselines.CONTEXT_NAME],
         )
         baselines.mark_rows(updates, rows.belief, rows.costs, rows.baseline, marks)
-        self.mixer.run(batch._replace(updates=updates), state, rows, saved, weighted, weights)
+        self.mixer.run(batch._replace(updates=updates), state, rows, saved, weighted, used=weights)
         decided = updates["row"][updates["label"] == NO_LABEL]
         saved[own + "share"][decided] = _share(weights[decided], coefficients[decided])
         saved[own + "actions"][decided] = np.column_stack([rows.baseline, rows.action])[decided]

@@ -11,13 +11,14 @@ from learners.adaptive.contest import PARTS, Contest, Sides, Standing, parts_of
 from learners.adaptive.member import Member
 from learners.adaptive.mixer import Mixer
 from learners.adaptive.odds import head_count
-from learners.adaptive.updates import Weighted, plan_updates
+from learners.adaptive.updates import Weighted, blank_updates, plan_updates
 from learners.arrays import Array, Bools, Floats
 from learners.batch import NO_LABEL, WRITTEN, Batch, Rows
 from learners.costs import CostModel
 from learners.keyed_state import COUNT, KeyedState
 from learners.learner import Learner, LearnerOptions
 from learners.problem import OUTSIDE_SCORES, Problem, mean_scores
+from learners.recordings import ONCE, Calls
 
 LINEUP_EXPERTS = _EARLIER, _NEW, _CHALLENGER = "earlier-models", "new-models", "challenger"
 CHALLENGERS = "challenger/"
@@ -62,26 +63,80 @@ class Adaptive(Learner):
         self.context_fields = fields
 
     def process(self, batch: Batch) -> None:
-        self.take(batch, plan_updates(batch, self.state["learned"]))
+        recordings, reuse = self.state.recordings, batch.reuse
+        room = recordings.run(reuse, blank_updates, batch)
+        updates = plan_updates(batch, self.state["learned"], room)
+        recordings.run(reuse and (reuse, len(updates)), self.take, batch, updates)
 
-    def take(self, batch: Batch, updates: Array) -> Weighted:
+    def take(self, batch: Batch, updates: Array, call: Calls) -> Weighted:
         """Decide and learn by these updates, in place of the batch's steps."""
         rows, saved, weights = batch.rows, batch.decision_context, None
         if self.problem.feedback == "chargeback":
             flow = self.state[chargebacks.STATE_NAME]
-            weights = chargebacks.balanced_weights(updates, rows, self.problem.costs, flow)
+            weights = call.array(
+                chargebacks.balanced_weights, updates, rows, self.problem.costs, flow
+            )
         weighted = Weighted(updates, weights, None)
         if self.problem.costs.fields:
             typical, units = self.state[regrets.STATE_NAME], saved[regrets.CONTEXT_NAME]
-            scaled = regrets.scaled_regrets(updates, rows.costs, typical, units)
+            scaled = call.array(regrets.scaled_regrets, updates, rows.costs, typical, units)
             weighted = weighted._replace(regrets=scaled)
-        self.run(rows, saved, batch.events, weighted)
+        self.run(rows, saved, batch.events, weighted, call)
         return weighted
 
-    def run(self, rows: Rows, saved: Mapping[str, Array], events: int, weighted: Weighted) -> None:
+    def run(
+        self,
+        rows: Rows,
+        saved: Mapping[str, Array],
+        events: int,
+        weighted: Weighted,
+        call: Calls = ONCE,
+    ) -> None:
+        if self._contests:
+            call(self._run_lineup, rows, saved, events, weighted)
+        else:
+            self.deployed.run(self.state, rows, saved, events, weighted, call)
+
+    def first_seen(
+        self, rows: Rows, saved: Mapping[str, Array], call: Calls = ONCE
+    ) -> tuple[Floats, Array]:
+        """By row, the scores of the oldest models that have any, and what their experts said.
+        Unlike the deployed ones, these have proved themselves."""
         if not self._contests:
-            self.deployed.run(self.state, rows, saved, events, weighted)
-            return
+            return rows.scores, saved["said"]
+        scores = call.zeros((len(rows.slot), 1, self.problem.labels))
+        call(self._write_first_seen, rows, saved, scores, said := call.copy(saved["said"]))
+        return scores, said
+
+    def join(self, known: set[str]) -> None:
+        """After a swap: start each mixture whose state is not among the `known` arrays."""
+        new = [mixer for mixer in self.mixers if not known >= mixer.initial_state.keys()]
+        for mixer in new if len(new) < len(self.mixers) else ():
+            veteran = next(one for one in self.mixers if one not in new)
+            mixer.join(self.state, veteran.arrays(self.state))
+
+    def standings(self) -> list[Standing]:
+        return [contest.standing(self.state) for contest in self._contests]
+
+    def model_weights(self, saved: Mapping[str, Array]) -> Floats:
+        return weights_from([saved[contest.prefix + "share"] for contest in self._contests])
+
+    def expert_weights(self, slot: int) -> Floats:
+        own = self.deployed.mixer.weights(self.state, slot)
+        if not self._contests:
+            return own
+        shares = [contest.shares(self.state, slice(slot, slot + 1)) for contest in self._contests]
+        weights, at = weights_from(shares)[0], len(self.problem.lineup.earlier)
+        return np.append(own * weights[at], [weights[:at].sum(), 0.0, weights[at + 1 :].sum()])
+
+    def describe(self, slot: int) -> dict[str, Any]:
+        described = self._members[0].mixer.describe(self.state, slot)
+        described["acts_as_threshold"] = bool(self.expert_weights(slot)[THRESHOLD] == 1)
+        return {"labels_learned": int(self.state["learned"][slot])} | described
+
+    def _run_lineup(
+        self, rows: Rows, saved: Mapping[str, Array], events: int, weighted: Weighted
+    ) -> None:
         # A batch may be taken in parts, so only this part's events are written.
         is_due = np.zeros(len(rows.slot), bool)
         is_due[weighted.updates["row"][weighted.updates["label"] == NO_LABEL]] = True
@@ -111,43 +166,13 @@ class Adaptive(Learner):
             is_open[alone] = False
             incumbents += share[:, None, None] * (sides.newcomer - incumbents)
 
-    def first_seen(self, rows: Rows, saved: Mapping[str, Array]) -> tuple[Floats, Array]:
-        """By row, the scores of the oldest models that have any, and what their experts said.
-        Unlike the deployed ones, these have proved themselves."""
-        if not self._contests:
-            return rows.scores, saved["said"]
-        scores, said = np.zeros((len(rows.slot), 1, self.problem.labels)), saved["said"].copy()
+    def _write_first_seen(
+        self, rows: Rows, saved: Mapping[str, Array], scores: Floats, said: Array
+    ) -> None:
         for member in self._members[::-1]:
             mean = mean_scores(saved[member.prefix + "scores"] if member.prefix else rows.scores)
             scored = mean.any(axis=1)
             scores[scored, 0], said[scored] = mean[scored], saved[member.prefix + "said"][scored]
-        return scores, said
-
-    def join(self, known: set[str]) -> None:
-        """After a swap: start each mixture whose state is not among the `known` arrays."""
-        new = [mixer for mixer in self.mixers if not known >= mixer.initial_state.keys()]
-        for mixer in new if len(new) < len(self.mixers) else ():
-            veteran = next(one for one in self.mixers if one not in new)
-            mixer.join(self.state, veteran.arrays(self.state))
-
-    def standings(self) -> list[Standing]:
-        return [contest.standing(self.state) for contest in self._contests]
-
-    def model_weights(self, saved: Mapping[str, Array]) -> Floats:
-        return weights_from([saved[contest.prefix + "share"] for contest in self._contests])
-
-    def expert_weights(self, slot: int) -> Floats:
-        own = self.deployed.mixer.weights(self.state, slot)
-        if not self._contests:
-            return own
-        shares = [contest.shares(self.state, slice(slot, slot + 1)) for contest in self._contests]
-        weights, at = weights_from(shares)[0], len(self.problem.lineup.earlier)
-        return np.append(own * weights[at], [weights[:at].sum(), 0.0, weights[at + 1 :].sum()])
-
-    def describe(self, slot: int) -> dict[str, Any]:
-        described = self._members[0].mixer.describe(self.state, slot)
-        described["acts_as_threshold"] = bool(self.expert_weights(slot)[THRESHOLD] == 1)
-        return {"labels_learned": int(self.state["learned"][slot])} | described
 
     def _keyed_state(self, parts: list[Member | Contest]) -> KeyedState:
         initial: dict[str, Array] = {"learned": np.array(0.0)}

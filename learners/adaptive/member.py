@@ -1,6 +1,7 @@
 """The experts on one set of models, their stored state, and the order in which they run."""
 
 from collections.abc import Mapping
+from operator import iadd, imod
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from learners.arrays import Array
 from learners.batch import Rows
 from learners.keyed_state import KeyedState
 from learners.problem import LeafLayout, Problem
+from learners.recordings import ONCE, Calls
 
 STATE_BYTES = 300_000
 """For a key. Leaves get what the rest leaves over, and share cells if that is too few."""
@@ -77,12 +79,13 @@ class Member:
         saved: Mapping[str, Array],
         events: int,
         weighted: Weighted,
+        call: Calls = ONCE,
     ) -> ExpertBatch:
         """Returns what the experts said of the events."""
         updates, marks = weighted.updates, saved[self.prefix + baselines.CONTEXT_NAME]
-        baselines.mark_rows(updates, rows.belief, rows.costs, rows.baseline, marks)
-        work = self._run_experts(state, rows, saved, events, weighted.for_experts)
-        self.mixer.run(work._replace(updates=updates), state, rows, saved, weighted)
+        call(baselines.mark_rows, updates, rows.belief, rows.costs, rows.baseline, marks)
+        work = self._run_experts(state, rows, saved, events, weighted.for_experts(call), call)
+        self.mixer.run(work._replace(updates=updates), state, rows, saved, weighted, call)
         return work
 
     def _initial_state(self, heads: int) -> dict[str, Array]:
@@ -101,37 +104,43 @@ class Member:
         return initial | {self.prefix + "leaves": leaves.initial_cells(cells)}
 
     def _run_experts(
-        self, state: KeyedState, rows: Rows, saved: Mapping[str, Array], events: int, updates: Array
+        self,
+        state: KeyedState,
+        rows: Rows,
+        saved: Mapping[str, Array],
+        events: int,
+        updates: Array,
+        call: Calls,
     ) -> ExpertBatch:
         """Each expert learns from the batch and writes its shifts. The threshold's stay zero."""
         own, index = self.prefix, self.experts.index
-        inputs = odds.score_inputs(rows.scores)
-        shifts = np.zeros((events, inputs.shape[1], odds.WIDTH))
+        inputs = odds.score_inputs(rows.scores, call)
+        shifts = call.zeros((events, inputs.shape[1], odds.WIDTH))
         work = plain = ExpertBatch(updates, inputs, shifts)
         if self._outside:
-            moved = self._outside.run(state, saved, plain)
-            work = plain._replace(inputs=inputs.copy())
-            work.inputs[:, :, odds.BASE] += moved
-        bins.process(work, state[own + "bins"], THRESHOLD + 1)
+            moved = call.array(self._outside.run, state, saved, plain)
+            work = plain._replace(inputs=call.copy(inputs))
+            call(iadd, work.inputs[:, :, odds.BASE], moved)
+        call(bins.process, work, state[own + "bins"], THRESHOLD + 1)
         filters, no_logits = state[own + "scores"], regression.NO_LOGITS
-        regression.process(work, self._scores, filters, no_logits, index("scores-slow"))
-        found = tiles.find_tiles(inputs, rows.context, saved[own + baselines.CONTEXT_NAME])
+        call(regression.process, work, self._scores, filters, no_logits, index("scores-slow"))
+        found = tiles.find_tiles(inputs, rows.context, saved[own + baselines.CONTEXT_NAME], call)
         cells = {"tiles": (found, np.ones(len(inputs), bool))}
         if self._has_leaves:
-            cells["leaves"] = self._leaf_cells(rows, state[own + "leaves"]), rows.has_leaves
+            cells["leaves"] = self._leaf_cells(rows, state[own + "leaves"], call), rows.has_leaves
         for name, (active, has_cells) in cells.items():
             table = leaves.Table(state[own + name], active, has_cells, self._scratch)
-            leaves.process(work, table, index(f"{name}-slow"))
+            call(leaves.process, work, table, index(f"{name}-slow"))
         filters, logits = state[own + "stack"], saved[own + "said"]
-        regression.process(work, self._stack, filters, logits, index("stack"))
+        call(regression.process, work, self._stack, filters, logits, index("stack"))
         if self._outside:
-            shifts[:, :, THRESHOLD + 1 : len(self.experts)] += moved[:events, :, None]
+            call(iadd, shifts[:, :, THRESHOLD + 1 : len(self.experts)], moved[:events, :, None])
         return plain
 
-    def _leaf_cells(self, rows: Rows, weights: Array) -> Array:
-        found: Array = rows.leaves + self._first_leaves
-        cells = weights.shape[1]
+    def _leaf_cells(self, rows: Rows, weights: Array, call: Calls) -> Array:
+        found, cells = np.empty_like(rows.leaves), weights.shape[1]
+        call(np.add, rows.leaves, self._first_leaves, found)
         # A leaf that its tree does not have must not lead out of the cells.
-        if cells < self._leaf_count or found.max(initial=0) >= cells:
-            found %= cells
+        if call.records or cells < self._leaf_count or found.max(initial=0) >= cells:
+            call(imod, found, cells)
         return found

@@ -14,6 +14,7 @@ from learners.arrays import Array, Floats
 from learners.batch import Rows
 from learners.keyed_state import KeyedState
 from learners.problem import Problem
+from learners.recordings import ONCE, Calls
 
 _DECISION_COLUMNS = attrgetter(*mixture.Decisions._fields)
 
@@ -49,13 +50,14 @@ class Mixer:
         rows: Rows,
         saved: Mapping[str, Array],
         weighted: Weighted,
+        call: Calls = ONCE,
         used: Floats | None = None,
     ) -> None:
         constants = self.constants if used is None else self.constants._replace(used=used)
         if weighted.regrets is not None:
             constants = constants._replace(regrets=weighted.regrets, by_event=True)
         context = losses.DecisionContext._make(map(saved.__getitem__, self.context_fields))
-        mixture.process(work, constants, self.arrays(state), context, decisions_in(rows))
+        call(mixture.process, work, constants, self.arrays(state), context, decisions_in(rows))
 
     def arrays(self, state: KeyedState) -> mixture.State:
         return mixture.State._make(map(state.__getitem__, self.initial_state))

@@ -9,6 +9,7 @@ import numpy as np
 
 from learners.arrays import Floats
 from learners.compiled import stage, step
+from learners.recordings import ONCE, Calls
 
 BIAS, BASE, FIRST_MODEL = range(3)
 """The columns of `score_inputs`."""
@@ -47,11 +48,11 @@ def log_odds(probability: float) -> float:
     return math.copysign(_TRUSTED + math.log(1.0 + abs(odds) - _TRUSTED), odds)
 
 
-def score_inputs(scores: Floats) -> Floats:
+def score_inputs(scores: Floats, call: Calls = ONCE) -> Floats:
     """[row, head, column]: one, the mean score's log-odds, and each model's departure from it."""
     rows, models, labels = scores.shape
     inputs = np.empty((rows, head_count(labels), input_count(models)))
-    _fill(scores, inputs)
+    call(_fill, scores, inputs)
     return inputs
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from learners.adaptive.odds import BASE
 from learners.arrays import Array, Floats, Ints
 from learners.compiled import stage
+from learners.recordings import ONCE, Calls
 
 _BITS = 12
 CELLS = 1 << _BITS
@@ -20,10 +21,10 @@ _GOLDEN = 0.6180339887498949
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)
 
 
-def find_tiles(inputs: Floats, contexts: Ints, own_baseline: Array) -> Array:
+def find_tiles(inputs: Floats, contexts: Ints, own_baseline: Array, call: Calls = ONCE) -> Array:
     """tiles[row, column], in which column c belongs to head c mod heads, as trees do."""
     tiles = np.empty((len(inputs), len(_LINES_PER_LOGIT) * inputs.shape[1]), np.uint16)
-    _fill(inputs, contexts, own_baseline, tiles)
+    call(_fill, inputs, contexts, own_baseline, tiles)
     return tiles
 
 

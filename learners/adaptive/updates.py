@@ -8,6 +8,7 @@ from learners.adaptive.odds import label_of, sigmoid
 from learners.arrays import Array, Bools, Floats, Ints
 from learners.batch import NO_LABEL, Batch, Feedback
 from learners.compiled import stage, step
+from learners.recordings import ONCE, Calls
 
 UPDATE = np.dtype(
     [
@@ -34,12 +35,11 @@ class Weighted(NamedTuple):
     regrets: Floats | None
     """[row, label, action], where each event has its own costs."""
 
-    @property
-    def for_experts(self) -> Array:
+    def for_experts(self, call: Calls = ONCE) -> Array:
         if self.expert_weights is None:
             return self.updates
-        balanced = self.updates.copy()
-        balanced["weight"] = self.expert_weights
+        balanced = call.copy(self.updates)
+        call.assign(balanced["weight"], self.expert_weights)
         return balanced
 
     def among(self, rows: Bools) -> "Weighted":
@@ -78,13 +78,17 @@ def target(update: Array, head: int, heads: int, base: float) -> float:
     return 1.0 if update["label"] == label_of(head, heads) else 0.0
 
 
-def plan_updates(batch: Batch, learned: Floats) -> Array:
+def blank_updates(batch: Batch, call: Calls = ONCE) -> Array:
+    """With room for every label to revise another."""
+    return call.zeros(len(batch.steps) + len(batch.feedback.row), UPDATE)
+
+
+def plan_updates(batch: Batch, learned: Floats, updates: Array) -> Array:
     """Key by key, so that a key's state is fetched from memory once. Advances `learned[slot]`."""
     steps, rows, feedback = batch.steps, batch.rows, batch.feedback
-    if len(learned) > 1:
+    if len(learned) > 1 and len(steps) > 1:
         slots = np.concatenate([rows.slot, rows.slot[feedback.row[::-1]]])[steps]
         steps = steps[np.argsort(slots, kind="stable")]
-    updates = np.zeros(len(steps) + len(feedback.row), UPDATE)
     return updates[: _fill(updates, steps, feedback, rows.slot, rows.learned_at, learned)]
 
 

@@ -7,22 +7,22 @@ import numpy as np
 from learners.arrays import Array, Floats, Ints
 from learners.costs import cheapest_actions
 from learners.engine.config import EngineConfig
-from learners.engine.inputs import Events
 from learners.problem import mean_scores
 
 
-def baseline_actions(config: EngineConfig, events: Events, belief: Floats, costs: Floats) -> Ints:
+def baseline_actions(
+    config: EngineConfig, named: Ints | None, belief: Floats, costs: Floats
+) -> Ints:
     """The action that the event names, or else the user's threshold's, or else the cheapest."""
     if config.baseline_threshold is None:
         actions = cheapest_actions(belief, costs)
     else:
         actions = config.problem.costs.threshold_actions(belief, costs, config.baseline_threshold)
-    named = events.baselines
     return actions if named is None else np.where(named >= 0, named, actions)
 
 
 def others_actions(
-    config: EngineConfig, events: Events, others: Mapping[str, Array], costs: Floats
+    config: EngineConfig, named: Ints | None, others: Mapping[str, Array], costs: Floats
 ) -> dict[str, Ints]:
     """What each of a lineup's other models starts as. No threshold was tuned for a challenger."""
     lineup, actions = config.problem.lineup, {}
@@ -31,6 +31,6 @@ def others_actions(
         actions[f"{one.version}/threshold_action"] = (
             cheapest_actions(belief, costs)
             if one == lineup.challenger
-            else baseline_actions(config, events, belief, costs)
+            else baseline_actions(config, named, belief, costs)
         )
     return actions

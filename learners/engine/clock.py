@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from learners.arrays import Array, Ints
-from learners.compiled import compiled, inlined
+from learners.compiled import inlined, stage, step
 from learners.engine import liveness
 from learners.engine.inputs import NO_TIMESTAMP, Events, Labels, ScoredBatch
 from learners.engine.liveness import LIVENESS, MODERN, TOLERANCE
+from learners.recordings import ONCE, Calls
 
 EARLIEST = -62_135_596_800_000
 """The year 1."""
@@ -81,8 +82,21 @@ class StreamClock:
     def advance(self, batch: ScoredBatch) -> Ints:
         """The clock's reading at each step."""
         events, labels = batch.events, batch.labels
-        times = _Times(events.times, _timestamps(events), labels.times, _timestamps(labels))
-        return _advance(self._state, self._jumps, batch.steps, times, self._max_jump)
+        times = (events.times, _timestamps(events)), (labels.times, _timestamps(labels))
+        self.advance_into(readings := np.empty(len(batch.steps), np.int64), batch.steps, *times)
+        return readings
+
+    def advance_into(
+        self,
+        readings: Ints,
+        steps: Ints,
+        events: tuple[Ints, Ints],
+        labels: tuple[Ints, Ints],
+        call: Calls = ONCE,
+    ) -> None:
+        """Given the messages' own times, and their records' timestamps."""
+        times = _Times(*events, *labels)
+        call(_advance, self._state, self._jumps, steps, times, self._max_jump, readings)
 
     @property
     def watermark(self) -> int:
@@ -135,11 +149,12 @@ def _start_at(clock: Any, time: int) -> None:
     clock.jumps = 0
 
 
-@compiled
+@step
 def _note_jump(clock: Any, jumps: Array, watermark: int) -> None:
     if clock.jumps == len(jumps):
         clock.jumps = len(jumps) // 2
-        jumps[: clock.jumps] = jumps[clock.jumps :]
+        for number in range(clock.jumps):
+            jumps[number] = jumps[clock.jumps + number]
     jump = jumps[clock.jumps]
     jump.anchor, jump.watermark, jump.seen, jump.elapsed = (
         clock.anchor,
@@ -150,7 +165,7 @@ def _note_jump(clock: Any, jumps: Array, watermark: int) -> None:
     clock.jumps += 1
 
 
-@compiled
+@step
 def _return_from_excursion(clock: Any, jumps: Array, time: int, max_jump: int) -> None:
     """Takes back the jump over this stray's time once the strays outnumber what followed it."""
     for number in range(clock.jumps - 1, -1, -1):
@@ -212,13 +227,15 @@ def _on_current_time(clock: Any, jumps: Array, time: int, timestamp: int, max_ju
     return confirmed
 
 
-@compiled
-def _advance(state: Array, jumps: Array, steps: Ints, times: _Times, max_jump: int) -> Ints:
-    clock, readings = state[0], np.empty(len(steps), np.int64)
-    for at, step in enumerate(steps):
-        is_event = step >= 0
-        timestamp = times.event_records[step] if is_event else times.label_records[~step]
-        own = times.events[step] if is_event else times.labels[~step]
+@stage
+def _advance(
+    state: Array, jumps: Array, steps: Ints, times: _Times, max_jump: int, readings: Ints
+) -> None:
+    clock = state[0]
+    for at, row in enumerate(steps):
+        is_event = row >= 0
+        timestamp = times.event_records[row] if is_event else times.label_records[~row]
+        own = times.events[row] if is_event else times.labels[~row]
         own = _in_milliseconds(clock, own, timestamp)
         time = liveness.counted_time(clock, own, timestamp, is_event)
         if clock.seen == 0:
@@ -237,4 +254,3 @@ def _advance(state: Array, jumps: Array, steps: Ints, times: _Times, max_jump: i
             clock.events_clock_waited += waited
             clock.events_dated_elsewhere += time != own
         readings[at] = clock.now
-    return readings

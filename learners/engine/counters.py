@@ -7,8 +7,9 @@ import numpy as np
 from learners.arrays import Bools, Floats, Ints
 from learners.costs import CostModel, RoleIndices
 from learners.engine.counts import COUNTS
+from learners.engine.inputs import NO_SUCH_ACTION
 from learners.engine.pricing import Reported, earlier_costs, outcome_costs
-from learners.engine.results import OutcomeCosts
+from learners.engine.results import Labelled, OutcomeCosts
 from learners.engine.snapshot import EngineSnapshot
 from learners.engine.updates import PolicyBatch
 
@@ -17,6 +18,9 @@ TOTALS = (
     *("negatives", "false_positives"),
 )
 """Further sums over outcomes. These names are stored, and exported as metrics."""
+
+
+_PLACES = {name: place for place, name in enumerate(COUNTS)}
 
 
 class Counters:
@@ -43,14 +47,41 @@ class Counters:
         self.matrix = self._costs.matrix
 
     def add(self, name: str, more: int) -> None:
-        self.counts[COUNTS.index(name)] += more
+        self.counts[_PLACES[name]] += more
+
+    def __getitem__(self, name: str) -> int:
+        return self.counts.item(_PLACES[name])
 
     def by_name(self) -> dict[str, int]:
         return dict(zip(COUNTS, self.counts.tolist(), strict=True))
 
+    def add_baselines(self, named: Ints) -> None:
+        self.add("events_with_baseline", int(np.count_nonzero(named >= 0)))
+        self.add("events_unknown_baseline", int(np.count_nonzero(named == NO_SUCH_ACTION)))
+
     def add_decisions(self, actions: Ints) -> None:
         self.add("events_decided", len(actions))
         self.actions += np.bincount(actions, minlength=len(self.actions))
+
+    def add_decision(self, action: int, held_out: bool) -> None:
+        self.add("events_decided", 1)
+        self.actions[action] += 1
+        if held_out:
+            self.add("events_held_out", 1)
+
+    def add_outcome(self, one: Labelled) -> None:
+        costs, weight, totals = one.matrix[one.label], one.weight, self.totals
+        self.outcomes += 1
+        self.cost += costs[one.action] * weight
+        self.baseline_cost += costs[one.baseline] * weight
+        if not weight:
+            self.add("labels_unsolicited", 1)
+        if one.label == self._costs.harmless:
+            totals["negatives"] += weight
+            totals["false_positives"] += weight * self._costs.flags.item(one.proposed)
+        if one.shadow:
+            totals["proposed_cost"] += costs[one.proposed] * weight
+            totals["proposed_baseline_cost"] += costs[one.proposed_baseline] * weight
 
     def add_outcomes(self, batch: PolicyBatch) -> tuple[OutcomeCosts, OutcomeCosts | None]:
         """Returns their costs and, if any is a revision, the costs that they take back."""

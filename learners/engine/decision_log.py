@@ -81,6 +81,28 @@ class DecisionLog:
         """Its position and its size."""
         return self._records.end, self._types[-1].itemsize
 
+    @property
+    def record_type(self) -> np.dtype[Any]:
+        """That of the next."""
+        return self._types[-1]
+
+    def append_name(self, name: bytes) -> int:
+        return self._names.append(name)
+
+    def append_record(self, record: bytes) -> None:
+        self._records.append(record)
+
+    def current_record(self, position: int) -> bytes | None:
+        """Unless it has another layout or policy version than the next."""
+        if position < self.schemas[-1].start:
+            return None
+        return self._records.read(position, self._types[-1].itemsize)
+
+    def identity(self, row: Table) -> tuple[str, str, bytes]:
+        """`identities` for a table of one row."""
+        position = row["name_position"].item()
+        return self._parts_of([self._names.read(position, row["name_length"].item())], position)[0]
+
     def append(self, table: Table, names: Names, rows: Ints) -> None:
         """Keep these rows of a table whose first rows have these names."""
         count, lengths, text = len(names.lengths), names.lengths, names.text
@@ -155,10 +177,7 @@ class DecisionLog:
         """Each row's key, id and attachment."""
         positions, lengths = table["name_position"][rows], table["name_length"][rows]
         stored = self._names.read_many(positions, lengths)
-        try:
-            return [*map(parts_of, stored)]
-        except ValueError:
-            raise self._names.damage(int(positions[0]), "a key and id cannot be read") from None
+        return self._parts_of(stored, int(positions[0])) if stored else []
 
     def first_value(self, position: int, column: str) -> int | None:
         """In the first record from this position on that has this column, if any has."""
@@ -183,6 +202,12 @@ class DecisionLog:
 
     def out_of_range(self, position: int, column: str) -> DamageError:
         return self._records.damage(position, f"a record's {column} is out of range")
+
+    def _parts_of(self, names: list[bytes], position: int) -> list[tuple[str, str, bytes]]:
+        try:
+            return [*map(parts_of, names)]
+        except ValueError:
+            raise self._names.damage(position, "a key and id cannot be read") from None
 
     def _columns_at(self, positions: Ints, *names: str) -> Table:
         table: Table = {name: np.zeros(len(positions), np.int64) for name in names}

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from learners.arrays import Ints
+from learners.arrays import Array, Ints
 from learners.batch import NO_LABEL
 from learners.engine.baseline import baseline_actions, others_actions
 from learners.engine.clock import StreamClock
@@ -23,7 +24,7 @@ from learners.engine.hashing import (
     name_of,
     names_of,
 )
-from learners.engine.inputs import NO_SUCH_ACTION, Labels, ScoredBatch
+from learners.engine.inputs import Label, Labels, ScoredBatch
 from learners.engine.kept_features import keep_labels, open_features
 from learners.engine.keys import NEVER, Admitted, SavedKeyTable
 from learners.engine.ledger import Ledger, Matched
@@ -49,6 +50,14 @@ from learners.state.store import MANIFEST, StateStore
 logger = logging.getLogger(__name__)
 
 
+class _LabelNames(NamedTuple):
+    """The keys and ids that a batch's labels give, and the names by which they are matched."""
+
+    keys: list[str]
+    ids: list[str]
+    names: Names
+
+
 class Engine:
     """Takes one partition's events and labels in order, and gives decisions and outcomes.
 
@@ -65,8 +74,8 @@ class Engine:
         saved, problem = saved or EngineSnapshot(), config.problem
         check_snapshot(store, saved, problem.labels, problem.actions)
         self.config, self.store = config, store
-        self._seed = hash_key(f"draws {secrets.seed if config.seed is None else config.seed}")
-        self._salt = hash_key(f"fingerprints {secrets.salt}")
+        self.seed = hash_key(f"draws {secrets.seed if config.seed is None else config.seed}")
+        self.salt = hash_key(f"fingerprints {secrets.salt}")
         self.logs = logs = {name: saved.open_log(store, name) for name in LOGS}
         self.clock = StreamClock(saved.clock, config.max_clock_jump)
         self.keys = saved.open_keys(logs["learners"])
@@ -77,19 +86,19 @@ class Engine:
             self._shared.restore(0, saved.shared_capacity)
         except LearnerError as error:
             raise store.damage(MANIFEST, str(error)) from None
-        self._decision_log = records = DecisionLog(logs["records"], logs["names"], saved.schemas)
+        self.decision_log = records = DecisionLog(logs["records"], logs["names"], saved.schemas)
         self.policies = Policies(config, logs["learners"], saved.policies, self._shared, records)
         self.policy = self.policies.current
         self.features: FeatureStore | None = None
         if config.retention.features or saved.features:
             logs |= {name: saved.open_log(store, name) for name in FEATURE_LOGS}
             self.features = open_features(logs, saved.features, config)
-        self._rules = Rules(config.ledger, not config.freeze, self.counters.matrix_in_force)
+        self.rules = Rules(config.ledger, not config.freeze, self.counters.matrix_in_force)
         self.ledger = Ledger(logs["journal"], logs["early"], saved.ledger)
-        self.ledger.check(problem.labels, len(saved.cost_matrices), self._decision_log.are_records)
+        self.ledger.check(problem.labels, len(saved.cost_matrices), self.decision_log.are_records)
         anew = self.counters.earlier_roles.allow != problem.costs.allow
         if config.ledger.assumes_only_allowed or anew:
-            self.ledger.complete_silence(self._decision_log.actions_at, problem.costs.allow, anew)
+            self.ledger.complete_silence(self.decision_log.actions_at, problem.costs.allow, anew)
         if saved.ledger and saved.matches_by_id != config.matches_by_id:
             self._rename_entries()
         self.exchange: Exchange | None = None
@@ -108,6 +117,35 @@ class Engine:
             self.exchange.note_time(int(batch.step_times.max()))
             decisions = decisions._replace(control=self.exchange.seen)
         return decisions, [group for _, groups in parts for group in groups]
+
+    def admit_one(self, key: str, now: int) -> tuple[int, Ints | None]:
+        """For the short path: an event's slot, and any slot to `free` once it is decided."""
+        if (slot := self.keys.admit_known(key, now)) is not None:
+            return slot, None
+        slots, _, dropped = self._admit([key], np.array([now]))
+        return slots.item(), np.fromiter(dropped, np.int64) if dropped else None
+
+    def free(self, slots: Ints) -> None:
+        """Only after the batch, since the steps before a key was dropped still use its slot."""
+        self.counters.add("keys_dropped", len(slots))
+        self.policies.reset(slots)
+        self.keys.free(slots, self.decision_log.next_record[0])
+
+    def settle(self, matches: Array, label: Label | None) -> list[Outcomes]:
+        """For the short path: matches of one message, whose decisions are all in the log."""
+        matches, none = matches.copy(), np.zeros(0, np.int64)
+        matches["row"] = -1
+        matched, admitted = Matched(~np.arange(len(matches)), matches, none), Admitted(none, 0, {})
+        keys, ids = ([label.key], [label.id]) if label else ([], [])
+        named, outcomes = _LabelNames(keys, ids, self._matched_names(keys, ids)), []
+        for policy_id, numbers in self.decision_log.by_policy(matched.positions):
+            if len(numbers):
+                known = self.keys.slots, matches["clock"]
+                part = self._recall(policy_id, matched, numbers, admitted, *known)
+                self._update(policy_id, part)
+                outcomes.append(self._outcomes(part, named, self.counters.outcomes + numbers))
+        self.counters.outcomes += len(matches)
+        return outcomes
 
     def swap(self, config: EngineConfig) -> None:
         """To other models under the same settings. Link it again, if it has peers."""
@@ -142,7 +180,7 @@ class Engine:
         self._reset([slot], alone)
         if self.features:
             name = next(name_of(key, "") for key, own in self.keys.items() if own == slot)
-            self.features.reset(name, self._decision_log.next_record[0], self.clock.now)
+            self.features.reset(name, self.decision_log.next_record[0], self.clock.now)
         return self.policy.learner in alone or self.policy.learner not in sharing
 
     def reset_all(self) -> None:
@@ -152,11 +190,11 @@ class Engine:
 
     def records_of(self, slot: int) -> tuple[DecisionLog, int]:
         """For reading: the log, and the position from which the slot's records count."""
-        return self._decision_log, self.keys.first_record(slot)
+        return self.decision_log, self.keys.first_record(slot)
 
     def label_prints(self, labels: Labels) -> Words:
         """The fingerprints by which the ledger knows them."""
-        return fingerprints(self._matched_names(labels.keys, labels.ids), self._salt)
+        return fingerprints(self._matched_names(labels.keys, labels.ids), self.salt)
 
     def examples(self, most_labels: int = 2**40) -> ExampleReader:
         """Valid until the next batch. It must be keeping features."""
@@ -176,7 +214,7 @@ class Engine:
             clock=self.clock.save(),
             key_table=key_table,
             ledger=ledger,
-            schemas=list(self._decision_log.schemas),
+            schemas=list(self.decision_log.schemas),
             policies=policies,
             cost_matrices=[matrix for matrix, _ in counters.pricings],
             cost_roles=[roles for _, roles in counters.pricings],
@@ -218,8 +256,8 @@ class Engine:
 
     def _rename_entries(self) -> None:
         def prints_at(positions: Ints) -> Words:
-            keys, ids, _ = map(list, zip(*self._decision_log.identities_at(positions), strict=True))
-            return fingerprints(self._matched_names(keys, ids), self._salt)
+            keys, ids, _ = map(list, zip(*self.decision_log.identities_at(positions), strict=True))
+            return fingerprints(self._matched_names(keys, ids), self.salt)
 
         self.ledger.rename(prints_at)
         logger.info(
@@ -233,9 +271,9 @@ class Engine:
         return names_of([""] * len(ids) if self.config.matches_by_id else keys, ids)
 
     def _release_expired(self) -> None:
-        self._decision_log.release_before(self.ledger.oldest_position())
+        self.decision_log.release_before(self.ledger.oldest_position())
         if self.features:
-            first = self._decision_log.first_value(self.logs["records"].start, "features_position")
+            first = self.decision_log.first_value(self.logs["records"].start, "features_position")
             self.features.release(first, self.clock.now)
 
     def _sharing_learners(self) -> list[SharedAdaptive]:
@@ -243,7 +281,7 @@ class Engine:
         return [one for one in learners if isinstance(one, SharedAdaptive)]
 
     def _reset(self, slots: list[int], shared: list[SharedAdaptive]) -> None:
-        self.keys.note_reset(np.array(slots, np.int64), self._decision_log.next_record[0])
+        self.keys.note_reset(np.array(slots, np.int64), self.decision_log.next_record[0])
         self.policies.reset(np.array(slots, np.int64))
         for learner in shared:
             learner.forget_shared()
@@ -277,25 +315,25 @@ class Engine:
         names = names_of(events.keys, events.ids)
         by_id = self.config.matches_by_id
         event_names = self._matched_names(events.keys, events.ids) if by_id else names
-        label_names = self._matched_names(labels.keys, labels.ids)
+        named = _LabelNames(labels.keys, labels.ids, self._matched_names(labels.keys, labels.ids))
         matched = self.ledger.match(
             batch,
             clock,
-            (fingerprints(event_names, self._salt), fingerprints(label_names, self._salt)),
+            (fingerprints(event_names, self.salt), fingerprints(named.names, self.salt)),
             priced_by,
-            self._decision_log.next_record,
-            self._rules,
+            self.decision_log.next_record,
+            self.rules,
             self.counters.counts,
         )
         outcomes, now = [], clock[batch.steps >= 0]
         # Slots that this batch adds cannot be those of earlier decisions.
         known_slots = self.keys.slots
-        admitted = self.keys.admit(events.keys, now, self.config.max_keys, self._min_key_idle)
-        self.counters.add("events_over_key_limit", admitted.pooled)
-        for policy_id, numbers in self._decision_log.by_policy(matched.positions):
+        admitted = self._admit(events.keys, now)
+        for policy_id, numbers in self.decision_log.by_policy(matched.positions):
             part = self._recall(policy_id, matched, numbers, admitted, known_slots, clock)
             if policy_id == self.policy.id:
-                self._add_events(part, batch, names, now)
+                if part.events:
+                    self._add_events(part, batch, names, now)
                 decisions = self._decisions(part, self._update(policy_id, part))
                 if self.features and (features := batch.scores.features) is not None:
                     wanted = batch.scores.has_leaves & (decisions.table["weight"] > 0)
@@ -304,7 +342,7 @@ class Engine:
                     self.counters.add("events_features_not_kept", lost)
                 if events.attachments:
                     names = attached(events.keys, events.ids, events.attachments)
-                self._decision_log.append(part.table, names, matched.opened)
+                self.decision_log.append(part.table, names, matched.opened)
                 allowed = decisions.table["action"] == self.config.problem.costs.allow
                 silence = np.where(allowed, ALLOWED, STOPPED)
                 if events.unreported is not None:
@@ -314,20 +352,19 @@ class Engine:
                 self._update(policy_id, part)
             if len(numbers):
                 sequence = self.counters.outcomes + numbers
-                outcomes.append(self._outcomes(part, batch.labels, label_names, sequence))
+                outcomes.append(self._outcomes(part, named, sequence))
                 if self.features:
                     counted = part.learnable | part.orphaned
                     keep_labels(self.features, outcomes[-1], counted, matched.positions[numbers])
         self.counters.outcomes += len(matched.matches)
         if admitted.dropped:
-            self._free(np.fromiter(admitted.dropped, np.int64))
+            self.free(np.fromiter(admitted.dropped, np.int64))
         return decisions, outcomes
 
-    def _free(self, slots: Ints) -> None:
-        """Only after the batch, since the steps before a key was dropped still use its slot."""
-        self.counters.add("keys_dropped", len(slots))
-        self.policies.reset(slots)
-        self.keys.free(slots, self._decision_log.next_record[0])
+    def _admit(self, keys: list[str], now: Ints) -> Admitted:
+        admitted = self.keys.admit(keys, now, self.config.max_keys, self._min_key_idle)
+        self.counters.add("events_over_key_limit", admitted.pooled)
+        return admitted
 
     def _recall(
         self,
@@ -348,7 +385,7 @@ class Engine:
         recalled, places = np.unique(positions[earlier], return_inverse=True)
         rows[earlier] = events + places
         table = policy.blank_table(events + len(recalled)) if policy else {}
-        published = self._decision_log.recall_into(table, events, recalled)
+        published = self.decision_log.recall_into(table, events, recalled)
         if events:
             table["slot"][:events] = admitted.slots
         learned_at = np.zeros(events + len(recalled))
@@ -359,7 +396,7 @@ class Engine:
             limits = policy.limits if policy else RecordLimits(table, self.config.problem.actions)
             outside, has_nan = limits.check(table, events, known_slots, int(clock[0]))
             if outside:
-                raise self._decision_log.out_of_range(int(recalled[outside[0]]), outside[1])
+                raise self.decision_log.out_of_range(int(recalled[outside[0]]), outside[1])
             if has_nan is not None:
                 learnable[earlier] = ~has_nan[places]
             was_reset, orphaned = self.keys.disowned(table["slot"][rows], positions)
@@ -378,13 +415,11 @@ class Engine:
     def _add_events(self, part: PolicyBatch, batch: ScoredBatch, names: Names, now: Ints) -> None:
         """Fill the table's first rows."""
         events, scores = batch.events, batch.scores
-        uniform, belief = draws(names, self._seed), mean_scores(scores.classes)
+        uniform, belief = draws(names, self.seed), mean_scores(scores.classes)
         part.audit_draws[:] = uniform[:, 1]
         config, costs = self.config, self.config.problem.costs.matrices(events.amounts)
         if events.baselines is not None:
-            self.counters.add("events_with_baseline", int(np.count_nonzero(events.baselines >= 0)))
-            unknown = np.count_nonzero(events.baselines == NO_SUCH_ACTION)
-            self.counters.add("events_unknown_baseline", int(unknown))
+            self.counters.add_baselines(events.baselines)
         chances = sampling_chances(config.sampling, events.amounts)
         columns: dict[str, object] = {
             "time": now,
@@ -393,7 +428,7 @@ class Engine:
             "scores": scores.classes,
             "belief": belief,
             "risk": config.problem.costs.risk(belief),
-            "baseline": baseline_actions(config, events, belief, costs),
+            "baseline": baseline_actions(config, events.baselines, belief, costs),
             "label_chance": chances if config.problem.is_sampled else 1.0,
             "draw": uniform[:, 0],
             "weight": 1.0,
@@ -401,10 +436,12 @@ class Engine:
         }
         if config.problem.costs.fields:
             columns |= {"costs": costs, "has_costs": True}
-        if part.table["leaves"].shape[1]:
+        if self.policy.uses_leaves:
             columns |= {"leaves": scores.leaves, "has_leaves": scores.has_leaves}
         if scores.others:
-            columns |= scores.others | others_actions(config, events, scores.others, costs)
+            columns |= scores.others | others_actions(
+                config, events.baselines, scores.others, costs
+            )
         for name, column in columns.items():
             part.table[name][: part.events] = column
 
@@ -428,18 +465,16 @@ class Engine:
         self.counters.add("events_held_out", int(np.count_nonzero(table["held_back"])))
         return Decisions(table, self.policy.decided_by(table["member"], guard))
 
-    def _outcomes(
-        self, part: PolicyBatch, labels: Labels, names: Names, sequence: Ints
-    ) -> Outcomes:
+    def _outcomes(self, part: PolicyBatch, labels: _LabelNames, sequence: Ints) -> Outcomes:
         """A record's key and id are read only where its label does not tell all that it has."""
         table, rows, messages = part.table, part.rows, part.matches["message"]
         told = (messages >= 0) & ~part.matches["assumed"]
-        told[told] = names.lengths[messages[told]] == table["name_length"][rows[told]]
+        told[told] = labels.names.lengths[messages[told]] == table["name_length"][rows[told]]
         if told.all():
             places, attachments = messages.tolist(), None
             keys, ids = [labels.keys[at] for at in places], [labels.ids[at] for at in places]
         else:
-            found = self._decision_log.identities(table, rows)
+            found = self.decision_log.identities(table, rows)
             keys, ids, attachments = map(list, zip(*found, strict=True))
         costs = self.counters.add_outcomes(part)
         columns = part.matches, table, rows, *costs, part.published

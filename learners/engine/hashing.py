@@ -1,13 +1,13 @@
 """Fingerprints and draws: SipHash-2-4 of key and id, so that senders can predict neither."""
 
 import hashlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from learners.arrays import Floats, Ints
-from learners.compiled import compiled, inlined
+from learners.compiled import inlined, stage, step
 
 Words = NDArray[np.uint64]
 Word = np.uint64
@@ -31,10 +31,13 @@ def names_of(keys: list[str], ids: list[str]) -> Names:
     return _joined(list(map(name_of, keys, ids)))
 
 
+def stored_name(name: bytes, attachment: bytes) -> bytes:
+    return name + _ATTACHED + attachment if attachment else name
+
+
 def attached(keys: list[str], ids: list[str], attachments: list[bytes]) -> Names:
     """As the decision log stores them."""
-    parts = zip(map(name_of, keys, ids), attachments, strict=True)
-    return _joined([name + _ATTACHED + more if more else name for name, more in parts])
+    return _joined(list(map(stored_name, map(name_of, keys, ids), attachments)))
 
 
 def _joined(names: list[bytes]) -> Names:
@@ -58,12 +61,19 @@ def hash_key(secret: str) -> Words:
 
 def fingerprints(names: Names, key: Words) -> Words:
     """[name, 2]: the 128-bit hash."""
-    return _siphash(np.frombuffer(names.text, np.uint8), names.lengths, key)
+    hashes = np.empty((len(names.lengths), 2), np.uint64)
+    siphash(np.frombuffer(bytearray(names.text), np.uint8), names.lengths, key, hashes)
+    return hashes
 
 
 def draws(names: Names, key: Words) -> Floats:
     """[name, 2]: independent uniform numbers, for the action and for the audit."""
-    return np.asarray((fingerprints(names, key) >> Word(11)) * 2.0**-53)
+    return np.asarray(uniform(fingerprints(names, key)))
+
+
+def uniform(words: Any) -> Any:
+    """Numbers in [0, 1) from an array of words, or one from an int."""
+    return (words >> 11) * 2.0**-53
 
 
 @inlined
@@ -71,7 +81,7 @@ def _rotated(word: Word, bits: int) -> Word:
     return (word << Word(bits)) | (word >> Word(64 - bits))
 
 
-@compiled
+@step
 def _rounds(a: Word, b: Word, c: Word, d: Word, count: np.int64) -> tuple[Word, Word, Word, Word]:
     for _ in range(count):
         a, c = a + b, c + d
@@ -82,9 +92,8 @@ def _rounds(a: Word, b: Word, c: Word, d: Word, count: np.int64) -> tuple[Word, 
     return a, b, c, d
 
 
-@compiled
-def _siphash(text: NDArray[np.uint8], lengths: Ints, key: Words) -> Words:
-    hashes = np.empty((len(lengths), 2), np.uint64)
+@stage
+def siphash(text: NDArray[np.uint8], lengths: Ints, key: Words, hashes: Words) -> None:
     start, compress, finish = 0, np.int64(2), np.int64(4)
     for row, length in enumerate(lengths):
         a, b = key[0] ^ Word(0x736F6D6570736575), key[1] ^ Word(0x646F72616E646F6D ^ 0xEE)
@@ -100,4 +109,3 @@ def _siphash(text: NDArray[np.uint8], lengths: Ints, key: Words) -> Words:
         a, b, c, d = _rounds(a, b ^ Word(0xDD), c, d, finish)
         hashes[row, 1] = a ^ b ^ c ^ d
         start += length
-    return hashes

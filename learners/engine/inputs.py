@@ -58,6 +58,65 @@ class Labels(NamedTuple):
     """Every partition gets this label, so that most will not have its event."""
 
 
+class Event(NamedTuple):
+    """One row of `Events`, without its features and scores."""
+
+    id: str
+    key: str
+    time: int
+    timestamp: int
+    context: int
+    amounts: Floats | None = None
+    """[1, field]."""
+    baseline: int = NO_BASELINE
+    attachment: bytes = b""
+
+    @classmethod
+    def at(cls, events: Events, row: int) -> "Event":
+        return cls(
+            events.ids[row],
+            events.keys[row],
+            events.times.item(row),
+            _item(events.timestamps, row, NO_TIMESTAMP),
+            events.contexts.item(row),
+            None if events.amounts is None else events.amounts[row : row + 1],
+            _item(events.baselines, row, NO_BASELINE),
+            events.attachments[row] if events.attachments else b"",
+        )
+
+
+class Label(NamedTuple):
+    """One row of `Labels`, with its cost as `label_prices` leaves it."""
+
+    id: str
+    key: str
+    time: int
+    timestamp: int
+    value: int
+    rank: int
+    cost: float = 0.0
+    priced_by: int = 0
+    broadcast: bool = False
+
+    @classmethod
+    def at(cls, labels: Labels, row: int, priced_by: Ints) -> "Label":
+        return cls(
+            labels.ids[row],
+            labels.keys[row],
+            labels.times.item(row),
+            _item(labels.timestamps, row, NO_TIMESTAMP),
+            labels.values.item(row),
+            _item(labels.ranks, row, 0),
+            labels.costs.item(row),
+            priced_by.item(row),
+            _item(labels.broadcast, row, False),
+        )
+
+
+def _item(column: Array | None, row: int, otherwise: Any) -> Any:
+    return otherwise if column is None else column.item(row)
+
+
 class Scores(NamedTuple):
     """What the models say of each event."""
 

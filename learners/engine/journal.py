@@ -51,13 +51,22 @@ class JournaledQueue:
 
     @property
     def held(self) -> int:
-        return int(self.cursors[NEXT] - self.cursors[BASE])
+        return self.cursors.item(NEXT) - self.cursors.item(BASE)  # type: ignore[no-any-return]
 
-    def with_room(self, more: int) -> Queue:
-        """For the compiled loop, which may add this many entries."""
-        if len(self._index) == 1 or self.held + more >= len(self.entries):
-            self._make_room(more)
+    @property
+    def queue(self) -> Queue:
+        """For the compiled loop."""
         return Queue(self.entries, self._index, self.cursors)
+
+    def make_room(self, more: int) -> bool:
+        """For so many entries. Returns whether `queue` has other arrays now."""
+        if is_full := len(self._index) == 1 or self.held + more >= len(self.entries):
+            self._compact(more)
+        return is_full
+
+    def touch_one(self, number: int) -> None:
+        if number < self._saved_up_to:
+            self.touch(np.array([number]))
 
     def touch(self, numbers: Ints) -> None:
         if len(numbers) and len(older := numbers[numbers < self._saved_up_to]):
@@ -96,7 +105,7 @@ class JournaledQueue:
         cursors = dict(zip(CURSORS, self.cursors.tolist(), strict=True))
         return SavedQueue(cursors, list(self._milestones), self.fields)
 
-    def _make_room(self, wanted: int) -> None:
+    def _compact(self, wanted: int) -> None:
         """Drop what is forgotten, leave a quarter of headroom, and index what remains."""
         dropped = int(self.cursors[FORGOTTEN] - self.cursors[BASE])
         self.cursors[BASE] += dropped

@@ -125,6 +125,15 @@ class Keys:
         self._note_events(admitted.slots, now)
         return admitted
 
+    def admit_known(self, key: str, now: int) -> int | None:
+        """`admit` for one event, if its key has a slot."""
+        if (slot := self._recent.get(key)) is not None:
+            self._recent.move_to_end(key)
+            self._stored.touch_one(slot)
+            self._columns["seen"][slot], self._columns["turn"][slot] = now, self._turns
+            self._turns += 1
+        return slot
+
     def free(self, slots: Ints, position: int) -> None:
         """Hand on the slots of dropped keys, all of whose records are before this position."""
         self._stored.touch(slots)
@@ -147,7 +156,9 @@ class Keys:
 
     def first_record(self, slot: int) -> int:
         """The position from which the slot's records count for its key."""
-        return int(max(self._columns["owned_from"][slot], self._columns["reset_to"][slot]))
+        return int(
+            max(self._columns["owned_from"].item(slot), self._columns["reset_to"].item(slot))
+        )
 
     def disowned(self, slots: Ints, positions: Ints) -> tuple[Bools, Bools]:
         """By record: whether its key was reset after it, and whether that key's slot was freed."""

@@ -11,12 +11,13 @@ import msgspec
 import numpy as np
 
 from learners.arrays import Array, Bools, Ints
-from learners.batch import COST_ONLY
+from learners.batch import COST_ONLY, NO_LABEL
 from learners.engine import matching
 from learners.engine.hashing import Words
 from learners.engine.inputs import ScoredBatch
 from learners.engine.journal import JournaledQueue, SavedQueue, converted, read_entries
 from learners.engine.matching import ASSUMED, BASE, EXPIRED, FORGOTTEN, NEXT, WAITING, Rules
+from learners.recordings import ONCE, Calls, Recordings
 from learners.state.log import Log
 from learners.state.records import Count, Fields
 
@@ -60,10 +61,13 @@ class Matched(NamedTuple):
     """`i` stands for event i, and `~j` for match j."""
     matches: Array
     """Of `matching.MATCH`."""
-    positions: Ints
-    """By match, where its decision is in the decision log."""
     opened: Ints
     """The events that got an entry. The others repeat an event that still has one."""
+
+    @property
+    def positions(self) -> Ints:
+        """By match, where its decision is in the decision log."""
+        return self.matches["position"]
 
     @property
     def events_before(self) -> Ints:
@@ -89,6 +93,8 @@ class Ledger:
         mixed = queues.pop("journal") if len(queues) == 1 else None
         self._decisions = JournaledQueue(journal, matching.ENTRY, queues.get("journal"))
         self._early = JournaledQueue(early, matching.EARLY_ENTRY, queues.get("early"))
+        self.recordings = Recordings()
+        """Of calls on its arrays. They are forgotten when those are replaced."""
         if mixed:
             self._split(journal, mixed)
 
@@ -108,18 +114,47 @@ class Ledger:
     ) -> Matched:
         """`prints` are the events' and the labels' fingerprints, `priced_by` says what each label's
         cost is, and `next_record` is a position and a size in the decision log."""
-        labels, decisions = batch.labels, self._decisions.with_room(len(prints[0]))
-        state = matching.State(decisions, self._early.with_room(len(prints[1])), counts, rules)
+        labels, count, due = batch.labels, len(batch.steps), 0
+        self.make_room(*map(len, prints))
         ranks = np.zeros(len(labels.ids), np.int64) if labels.ranks is None else labels.ranks
         columns = *prints, labels.times, labels.values, labels.costs, priced_by, ranks
         broadcast = np.zeros(len(ranks), bool) if labels.broadcast is None else labels.broadcast
-        arrivals = matching.Arrivals(batch.steps, clock, *columns, broadcast, *next_record)
-        steps, matches, opened, changed = matching.match(state, arrivals)
-        self._decisions.touch(matches["entry"])
-        if len(changed):
+        arrivals = matching.Arrivals(batch.steps, clock, *columns, broadcast, np.array(next_record))
+        if rules.limits.assumed_label != NO_LABEL:
+            unassumed = self._decisions.cursors[NEXT] - self._decisions.cursors[ASSUMED]
+            due = min(matching.ASSUMED_PER_STEP * count, int(unassumed) + count)
+        self.match_into(out := matching.blank_output(count, due), arrivals, rules, counts)
+        steps, matches, opened, _ = self.note_changes(out)
+        return Matched(out.steps[:steps], out.matches[:matches], out.opened[:opened])
+
+    def make_room(self, events: int, labels: int) -> None:
+        if self._decisions.make_room(events) | self._early.make_room(labels):
+            self.recordings.clear()
+
+    def match_into(
+        self,
+        out: matching.Output,
+        arrivals: matching.Arrivals,
+        rules: Rules,
+        counts: Ints,
+        call: Calls = ONCE,
+    ) -> None:
+        """Between `make_room` and `note_changes`."""
+        state = matching.State(self._decisions.queue, self._early.queue, counts, rules)
+        call(matching.match, state, arrivals, out)
+
+    def note_changes(self, out: matching.Output) -> list[int]:
+        """For the next snapshot. Returns `out.used`."""
+        _, matches, _, changes = used = out.used.tolist()
+        if matches == 1:
+            self._decisions.touch_one(out.matches["entry"].item(0))
+        elif matches:
+            self._decisions.touch(out.matches["entry"][:matches])
+        if changes:
+            changed = out.changed[:changes]
             self._decisions.touch(~changed[changed < 0])
             self._early.touch(changed[changed >= 0])
-        return Matched(steps, matches, self.field("position", matches["entry"]), opened)
+        return used  # type: ignore[no-any-return]
 
     def field(self, name: str, numbers: Ints) -> Array:
         return np.asarray(self._decisions.entries[name][numbers - self._decisions.cursors[BASE]])
@@ -144,13 +179,16 @@ class Ledger:
             known[nearest[wanted[nearest] == block["fingerprint"]]] = True
         return known[places]
 
-    def note_learned(self, numbers: Ints, learned_at: Array) -> None:
+    def note_learned(self, numbers: Ints | int, learned_at: Array) -> None:
         self._decisions.entries["mark"][numbers - self._decisions.cursors[BASE]] = learned_at
 
     def note_silence(self, silence: Ints) -> None:
         """Of the newest entries, once their events are decided."""
         held = self._decisions.held
         self._decisions.entries["silence"][held - len(silence) : held] = silence
+
+    def note_last_silence(self, silence: int) -> None:
+        self._decisions.entries["silence"][self._decisions.held - 1] = silence
 
     def complete_silence(self, actions_at: Callable[[Ints], Ints], allow: int, anew: bool) -> None:
         """Note it from the records' actions: where an earlier version did not, or else `anew`."""

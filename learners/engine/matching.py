@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from learners.arrays import Array, Bools, Floats, Ints
 from learners.batch import NO_LABEL
-from learners.compiled import compiled, stage, step
+from learners.compiled import stage, step
 from learners.engine.config import LedgerLimits
 from learners.engine.counts import COUNTS
 from learners.engine.hashing import Words
@@ -59,6 +59,7 @@ BASE, NEXT, FORGOTTEN, EXPIRED, ASSUMED, WAITING = range(len(CURSORS))
 MATCH = np.dtype(
     [
         ("entry", "i8"),
+        ("position", "i8"),  # Of the decision's record.
         ("row", "i8"),  # The event's row if it is in this batch, else -1.
         ("message", "i8"),  # The label's row; ~row of the event for an early label.
         ("time", "i8"),  # Of the label; for an assumed one, how long after the event.
@@ -133,18 +134,21 @@ class Arrivals(NamedTuple):
     label_priced_by: Ints
     label_ranks: Ints
     label_broadcast: Bools
-    record_position: int
-    """Where the next decision's record goes."""
-    record_size: int
+    next_record: Ints
+    """Where the next decision's record goes, and its size."""
 
 
-class _Output(NamedTuple):
+class Output(NamedTuple):
     """Arrays with room for all that a batch can add, and how much of each is used."""
 
     steps: Ints
+    """The learner's."""
     matches: Array
+    """Those that the steps number."""
     opened: Ints
+    """The rows of the events that opened an entry."""
     changed: Ints
+    """The entries that changed without a match: `~n` for decision n, and `n` for early label n."""
     used: Ints
 
 
@@ -159,24 +163,28 @@ class _Label(NamedTuple):
     rank: Any
 
 
-@compiled
-def match(state: State, arrivals: Arrivals) -> tuple[Ints, Array, Ints, Ints]:
-    """Returns the learner's steps, the matches that those number, the rows of the events that
-    opened an entry, and the numbers of the entries that changed without a match: `~n` for
-    decision n, and `n` for early label n."""
-    cursors, count, due = state.decisions.cursors, len(arrivals.steps), 0
-    first = cursors[NEXT]
-    if state.rules.limits.assumed_label != NO_LABEL:
-        due = min(ASSUMED_PER_STEP * count, first - cursors[ASSUMED] + count)
-    steps, matches = np.empty(2 * count + due, np.int64), np.empty(count + due, MATCH)
-    opened, changed = np.empty(count, np.int64), np.empty(count, np.int64)
-    used = np.zeros(4, np.int64)
-    _on_batch(state, arrivals, _Output(steps, matches, opened, changed, used))
-    matches = matches[: used[_MATCHES]]
-    found: Any
-    for found in matches:
-        found.row = opened[found.entry - first] if found.entry >= first else -1
-    return steps[: used[_STEPS]], matches, opened[: used[_OPENED]], changed[: used[_CHANGED]]
+def blank_output(steps: int, due: int) -> Output:
+    """For so many messages, during which so many labels may be assumed."""
+    opened, changed = np.empty((2, steps), np.int64)
+    room = np.empty(2 * steps + due, np.int64), np.empty(steps + due, MATCH)
+    return Output(*room, opened, changed, np.empty(4, np.int64))
+
+
+@stage
+def match(state: State, arrivals: Arrivals, out: Output) -> None:
+    first = state.decisions.cursors[NEXT]
+    for which in range(len(out.used)):
+        out.used[which] = 0
+    for at in range(len(arrivals.steps)):
+        row, now = arrivals.steps[at], arrivals.clock[at]
+        _on_timer(state, out, now)
+        if row >= 0:
+            _on_event(state, arrivals, out, row, now)
+        else:
+            _on_label(state, arrivals, out, ~row, now)
+    for at in range(out.used[_MATCHES]):
+        found = out.matches[at]
+        found.row = out.opened[found.entry - first] if found.entry >= first else -1
 
 
 @stage
@@ -186,18 +194,7 @@ def fill_index(entries: Array, count: int, index: Index) -> None:
 
 
 @step
-def _on_batch(state: State, arrivals: Arrivals, out: _Output) -> None:
-    for at in range(len(arrivals.steps)):
-        row, now = arrivals.steps[at], arrivals.clock[at]
-        _on_timer(state, out, now)
-        if row >= 0:
-            _on_event(state, arrivals, out, row, now)
-        else:
-            _on_label(state, arrivals, out, ~row, now)
-
-
-@step
-def _on_timer(state: State, out: _Output, now: int) -> None:
+def _on_timer(state: State, out: Output, now: int) -> None:
     limits = state.rules.limits
     if limits.assumed_label != NO_LABEL:
         _assume_labels(state, out, now)
@@ -206,7 +203,7 @@ def _on_timer(state: State, out: _Output, now: int) -> None:
 
 
 @step
-def _on_event(state: State, arrivals: Arrivals, out: _Output, row: int, now: int) -> None:
+def _on_event(state: State, arrivals: Arrivals, out: Output, row: int, now: int) -> None:
     decisions, early, prints = state.decisions, state.early, arrivals.event_prints
     out.steps[_next(out, _STEPS)] = row
     bucket, number = _find(decisions, prints, row)
@@ -218,7 +215,7 @@ def _on_event(state: State, arrivals: Arrivals, out: _Output, row: int, now: int
     entry.mark, entry.outcomes, entry.taught, entry.pricing = 0.0, 0, NO_LABEL, 0
     entry.label, entry.cost = NO_LABEL, 0.0
     entry.priced_by, entry.rank, entry.silence = MATRIX, 0, UNNOTED
-    entry.position = arrivals.record_position + place * arrivals.record_size
+    entry.position = arrivals.next_record[0] + place * arrivals.next_record[1]
     out.opened[place] = row
     decisions.cursors[WAITING] += 1
 
@@ -235,7 +232,7 @@ def _on_event(state: State, arrivals: Arrivals, out: _Output, row: int, now: int
 
 
 @step
-def _on_label(state: State, arrivals: Arrivals, out: _Output, row: int, now: int) -> None:
+def _on_label(state: State, arrivals: Arrivals, out: Output, row: int, now: int) -> None:
     decisions, counts = state.decisions, state.counts
     value, cost, time = (
         arrivals.label_values[row],
@@ -263,7 +260,7 @@ def _on_label(state: State, arrivals: Arrivals, out: _Output, row: int, now: int
 
 @step
 def _on_early_label(
-    state: State, arrivals: Arrivals, out: _Output, label: _Label, row: int, now: int
+    state: State, arrivals: Arrivals, out: Output, label: _Label, row: int, now: int
 ) -> None:
     prints, broadcast = arrivals.label_prints, arrivals.label_broadcast[row]
     bucket, number = _find(state.early, prints, row)
@@ -327,13 +324,14 @@ def _held_label(held: Any) -> _Label:
 
 
 @step
-def _settle(state: State, out: _Output, number: int, label: _Label, message: int, now: int) -> Any:
+def _settle(state: State, out: Output, number: int, label: _Label, message: int, now: int) -> Any:
     """Give a decision its label. Returns the match."""
     entry, place = _entry(state.decisions, number), _next(out, _MATCHES)
     out.steps[_next(out, _STEPS)] = ~place
     found = out.matches[place]
     found.entry, found.message, found.clock, found.assumed = number, message, now, False
     found.label, found.cost, found.time, found.priced_by, _ = label
+    found.position = entry.position
     found.previous, found.previous_cost = entry.label, entry.cost
     found.revision, found.last_learned = entry.outcomes, entry.taught
     found.previous_matrix, found.previous_priced_by = entry.pricing, entry.priced_by
@@ -347,7 +345,7 @@ def _settle(state: State, out: _Output, number: int, label: _Label, message: int
 
 
 @step
-def _assume_labels(state: State, out: _Output, now: int) -> None:
+def _assume_labels(state: State, out: Output, now: int) -> None:
     decisions, early, limits = state.decisions, state.early, state.rules.limits
     for _ in range(ASSUMED_PER_STEP):
         number = decisions.cursors[ASSUMED]
@@ -460,7 +458,7 @@ def _bucket(entries: Array, index: Index, fingerprint: Any, check: Any) -> int:
 
 
 @step
-def _next(out: _Output, which: int) -> int:
+def _next(out: Output, which: int) -> int:
     """Takes the next free place in one of the output's arrays."""
     out.used[which] += 1
     return out.used[which] - 1  # type: ignore[no-any-return]

@@ -112,6 +112,7 @@ class PolicyVersion:
         if saved:
             self._load(config, log, saved)
         trees = len(spec.leaves.counts) if spec.leaves and self.learner.uses_leaves else 0
+        self.uses_leaves = trees > 0
         contexts = {**self.learner.context_fields, **self.guards.context_fields}
         types = record_types(problem, trees)
         types |= {_CONTEXT_PREFIX + name: (kind, kind) for name, kind in contexts.items()}
@@ -191,7 +192,13 @@ class PolicyVersion:
         }
 
     def batch(
-        self, table: Table, learned_at: Floats, steps: Ints, feedback: Feedback, events: int
+        self,
+        table: Table,
+        learned_at: Floats,
+        steps: Ints,
+        feedback: Feedback,
+        events: int,
+        reuse: object | None = None,
     ) -> Batch:
         """The table as the learner and the guards take it. They write into its columns."""
         costs = self.learner.problem.costs
@@ -200,11 +207,20 @@ class PolicyVersion:
             own[name] if name in own else table[_STORED_AS.get(name, name)] for name in Rows._fields
         )
         context = {name: table[column] for name, column in self._contexts.items()}
-        return Batch(steps, rows, feedback, context, events)
+        return Batch(steps, rows, feedback, context, events, reuse)
 
     def decided_by(self, expert: Ints, guard: Ints) -> Array:
         """The name of each decision's guard or, where that is -1, of its leading expert."""
         return self._deciders[np.where(guard < 0, expert, len(self.learner.experts) + guard)]
+
+    def decider(self, expert: int, guard: int) -> str:
+        """`decided_by` for one decision."""
+        return self.learner.experts[expert] if guard < 0 else self.guards.names[guard]
+
+    def touch_one(self, slot: int) -> None:
+        for stored in self.stored:
+            stored.state.grow(slot + 1)
+            stored.touch_one(slot)
 
     def touch(self, slots: set[int]) -> None:
         """Make room for these keys, and note that they are about to change."""

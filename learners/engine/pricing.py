@@ -39,7 +39,7 @@ def label_prices(config: EngineConfig, labels: Labels) -> tuple[Labels, Ints, in
 
     Under bandit feedback a cost is always the action's own, and may be a reward.
     """
-    if labels.losses is None or not (given := ~np.isnan(labels.losses)).any():
+    if labels.losses is None or not np.count_nonzero(given := ~np.isnan(labels.losses)):
         return labels, np.full(len(labels.ids), MATRIX), 0
     if config.problem.feedback == "bandit":
         kind, usable = ACTION_COST, abs(labels.losses) <= _MOST_COST

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from learners.arrays import Array, Bools, Ints
+from learners.arrays import Array, Bools, Floats, Ints
 from learners.problem import LeafLayout
 
 ACTION_COLUMNS = "baseline", "action", "proposed", "proposed_baseline", "held_back"
@@ -52,7 +52,7 @@ class RecordLimits:
         # The models of a policy version that is gone may have been retired before it.
         if "scores" not in table:
             del ranges["scores"]
-        self._columns = list(ranges)
+        self._columns, self._ranges = list(ranges), ranges
         widths = [int(np.prod(table[name].shape[1:])) for name in ranges]
         self._names = np.repeat(self._columns, widths)
         self._least, self._most = np.repeat(np.array([*ranges.values()]), widths, axis=0).T.copy()
@@ -60,6 +60,14 @@ class RecordLimits:
         self._last_leaves = (
             (np.array(leaves.counts) - 1).astype("u2") if leaves and uses_leaves else None
         )
+
+    def of(self, name: str, size: int) -> Floats:
+        """[least or most, cell] of any column, without the upper limits that `check` is given."""
+        least, most = self._ranges.get(name, (-np.inf, np.inf))
+        limits = np.repeat([[least], [np.inf if name in ("slot", "time") else most]], size, axis=1)
+        if name == "leaves" and self._last_leaves is not None:
+            limits[1] = self._last_leaves
+        return limits
 
     def check(
         self, table: dict[str, Array], first_row: int, keys: int, now: int

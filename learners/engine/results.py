@@ -1,4 +1,4 @@
-"""What an engine returns, as columns."""
+"""What an engine returns: columns, or from its short path plain values."""
 
 from typing import NamedTuple
 
@@ -79,3 +79,48 @@ class Outcomes(NamedTuple):
     published: Published
     attachments: list[bytes] | None = None
     """The events', if any has one."""
+
+
+class Decided(NamedTuple):
+    """One decision of the short path, as plain values. Actions are indices."""
+
+    action: int
+    probabilities: list[float]
+    scores: list[float]
+    """As they are published."""
+    baseline: int
+    decided_by: str
+    risk: float
+    proposed: int | None
+    """In shadow mode."""
+    audit: bool
+    label_chance: float
+    held_out: bool
+    proposed_baseline: int | None
+    """Where it is not `baseline`."""
+    model_weights: Floats | None
+    """[1, models], under a lineup."""
+
+
+class Labelled(NamedTuple):
+    """One outcome of the short path: a decision with its first label."""
+
+    key: str
+    id: str
+    attachment: bytes
+    sequence: int
+    time: int
+    label_time: int
+    assumed: bool
+    label: int
+    matrix: list[list[float]]
+    """The decision's costs, by label and action."""
+    action: int
+    baseline: int
+    proposed: int
+    proposed_baseline: int
+    shadow: bool
+    probabilities: list[float]
+    scores: list[float]
+    weight: float
+    risk: float

@@ -2,17 +2,20 @@
 
 import numpy as np
 
-from learners.arrays import Array, Bools, Floats
+from learners.arrays import Array, Bools, Floats, Reals
 from learners.classifiers.scorers import Scorers
 from learners.engine.config import EngineConfig
 from learners.engine.inputs import Events, Scores
 from learners.problem import OUTSIDE_SCORES, Problem, mean_scores
 
 NO_SCORE = "a model's score is not a number, as a linear tree's can be for an infinite feature"
+_SCORED = np.ones(1, bool)
 
 
 def with_others(scorers: Scorers, config: EngineConfig, events: Events, scores: Scores) -> Scores:
     """The deployed models' scores, and all else that an engine needs of these events' features."""
+    if not (scorers.others or config.retention.features or config.problem.outside):
+        return scores
     features = scorers.for_deployed(events.features) if config.retention.features else None
     others: dict[str, Array] = {}
     carried = ~scores.has_leaves
@@ -33,7 +36,7 @@ def with_others(scorers: Scorers, config: EngineConfig, events: Events, scores: 
 def score(scorers: Scorers | None, problem: Problem, events: Events) -> Scores:
     """By the deployed models."""
     count, unscored = len(events.ids), np.isnan(events.scores[:, 0])
-    if scorers and unscored.all():
+    if scorers and np.count_nonzero(unscored) == count:
         classes, leaves = scorers.score(events.features)
         return Scores(_padded(classes, problem.labels), leaves, unscored)
     classes = by_class(events.scores, problem.labels)
@@ -42,6 +45,14 @@ def score(scorers: Scorers | None, problem: Problem, events: Events) -> Scores:
         own, leaves[unscored] = scorers.score(events.features[unscored])
         classes[unscored] = _padded(own, problem.labels)
     return Scores(classes, leaves, unscored)
+
+
+def score_row(scorers: Scorers, problem: Problem, row: Reals) -> Scores | None:
+    """`score` for the features of one event. None if a score is not a number."""
+    classes, leaves = scorers.score(row)
+    if 0 in np.isfinite(classes).tobytes():
+        return None
+    return Scores(_padded(classes, problem.labels), leaves, _SCORED)
 
 
 def _padded(classes: Floats, labels: int) -> Floats:

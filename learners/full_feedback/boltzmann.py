@@ -69,7 +69,7 @@ class Boltzmann(Learner):
         self.state = KeyedState(dict(zip(self._names, initial, strict=True)))
 
     def process(self, batch: Batch) -> None:
-        steps, rows, feedback, saved, _ = batch
+        steps, rows, feedback, saved, *_ = batch
         work = loop.Workspace(finite_classes(self._context, rows), saved["said"], *self._scratch)
         tuning = self._tuning
         if self.problem.costs.fields:

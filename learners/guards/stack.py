@@ -86,6 +86,7 @@ class Guards:
         self.state = KeyedState(initial, _for_both_sides(limits))
         self._counts = bool(initial or options.shared_capacity_per_hour)
         self._bounded = options.allow_below is not None or options.block_above is not None
+        self.are_on = self._bounded or options.shadow or self._counts
 
     def apply(self, batch: Batch) -> Guarded:
         """Rewrite the actions, probabilities and baseline of a batch that the learner has had."""
@@ -95,7 +96,7 @@ class Guards:
             rows.action[:events],
             rows.baseline[:events],
         )
-        if not (self._bounded or self._options.shadow or self._counts):
+        if not self.are_on:
             return Guarded(guard, action.copy(), baseline.copy(), np.zeros(events, bool))
 
         chosen, forced = action.copy(), self._forced_actions(rows, events)

@@ -38,15 +38,19 @@ class Lessons:
         if problem.costs.fields:
             columns["regrets"] = "<f8", (problem.labels, problem.actions)
         self.layout = np.dtype(list(columns.items()))
+        self._none = np.zeros(0, self.layout)
 
     def write(self, batch: Batch, weighted: Weighted, notes: Array) -> Array:
         updates, counts = weighted.updates, self._model.state["local_counts"][0]
+        if not len(batch.feedback.row):
+            counts[UNREPORTED] += len(updates)
+            return self._none
         at = np.flatnonzero(updates["label"] != NO_LABEL)
         events = np.diff(at, prepend=-1 - counts[UNREPORTED], append=len(updates)) - 1
         lessons, rows = np.zeros(len(at), self.layout), updates["row"][at]
         lessons["events"], counts[UNREPORTED] = events[:-1], events[-1]
         lessons["update"], lessons["note"] = updates[at], notes[at]
-        lessons["expert_weight"] = weighted.for_experts["weight"][at]
+        lessons["expert_weight"] = weighted.for_experts()["weight"][at]
         for name in _ROW_COLUMNS:
             lessons[name] = getattr(batch.rows, name)[rows]
         for name, column in batch.decision_context.items():

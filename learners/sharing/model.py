@@ -15,12 +15,13 @@ from learners.adaptive.losses import DECIDED
 from learners.adaptive.mixer import Mixer, prefixed
 from learners.adaptive.odds import BASE, BIAS, WIDTH, label_of, log_odds, sigmoid
 from learners.adaptive.updates import ExpertBatch, Weighted
-from learners.arrays import Array, Floats
+from learners.arrays import Array, Floats, Ints
 from learners.batch import MAX_WEIGHT, NO_LABEL, Batch, Rows
 from learners.compiled import stage
 from learners.keyed_state import COUNT, KeyedState
 from learners.learner import LearnerOptions
 from learners.problem import Problem
+from learners.recordings import ONCE, Calls
 from learners.sharing import corrections, influence, routing
 from learners.sharing.routing import JUDGED, SHARED
 
@@ -38,7 +39,7 @@ _SCORE, _COMMON, _FIRST_SHIFT = range(BASE + 1, BASE + 4)
 """The further columns of the second stack's inputs."""
 _COMMON_STEP = 0.1
 
-Correct = Callable[[ExpertBatch, Floats], None]
+Correct = Callable[[ExpertBatch, Floats, Calls], None]
 """Writes the keys' shifts, given the common offset by update and head."""
 
 
@@ -78,16 +79,20 @@ class SharedModel:
     def labels(self) -> int:
         return int(self.state["learned"][0])
 
-    def decide(self, batch: Batch, updates: Array, notes: Array, correct: Correct) -> Weighted:
+    def decide(
+        self, batch: Batch, updates: Array, notes: Array, correct: Correct, call: Calls
+    ) -> Weighted:
         """Take a partition's own updates. Returns them as `learn` needs them."""
-        chosen, places = routing.select(updates, notes, SHARED, self.state["learned"])
-        taken = self.first.take(batch, chosen)
+        chosen, places = routing.select(updates, notes, SHARED, self.state["learned"], call)
+        taken = self.first.take(batch, chosen, call)
         weighted = Weighted(updates, None, taken.regrets)
         if taken.expert_weights is not None:
-            weighted = weighted._replace(expert_weights=updates["weight"].copy())
-            weighted.expert_weights[places] = taken.expert_weights  # type: ignore[index]
-            updates["early"][places] = chosen["early"]
-        self._correct(batch.rows, batch.decision_context, batch.events, weighted, notes, correct)
+            weighted = weighted._replace(expert_weights=(weights := call.copy(updates["weight"])))
+            call.assign(weights, taken.expert_weights, places)
+            call.assign(updates["early"], chosen["early"], places)
+        self._correct(
+            batch.rows, batch.decision_context, batch.events, weighted, notes, correct, call
+        )
         return weighted
 
     def learn(
@@ -95,8 +100,8 @@ class SharedModel:
     ) -> None:
         """From labels whose events were decided elsewhere."""
         routing.count_labels(notes, self.state["totals"][0])
-        self.first.run(rows, saved, 0, self._for_role(weighted, notes, SHARED, "learned"))
-        self._correct(rows, saved, 0, weighted, notes, None)
+        self.first.run(rows, saved, 0, self._for_role(weighted, notes, SHARED, "learned", ONCE))
+        self._correct(rows, saved, 0, weighted, notes, None, ONCE)
 
     @property
     def decided(self) -> float:
@@ -134,10 +139,13 @@ class SharedModel:
         own = means[:, BASE] - means[:, _SCORE]
         return np.column_stack([own, means[:, _FIRST_SHIFT : _FIRST_SHIFT + self.stacked]])
 
-    def _for_role(self, weighted: Weighted, notes: Array, role: int, clock: str) -> Weighted:
-        chosen, places = routing.select(weighted.updates, notes, role, self.state[clock])
-        weights = weighted.expert_weights
-        return Weighted(chosen, None if weights is None else weights[places], weighted.regrets)
+    def _for_role(
+        self, weighted: Weighted, notes: Array, role: int, clock: str, call: Calls
+    ) -> Weighted:
+        chosen, places = routing.select(weighted.updates, notes, role, self.state[clock], call)
+        if (weights := weighted.expert_weights) is not None:
+            weights = call.array(weights.take, places)
+        return Weighted(chosen, weights, weighted.regrets)
 
     def _correct(
         self,
@@ -147,30 +155,43 @@ class SharedModel:
         weighted: Weighted,
         notes: Array,
         correct: Correct | None,
+        call: Calls,
     ) -> None:
-        heads, updates = self._heads, weighted.for_experts
+        heads, updates = self._heads, weighted.for_experts(call)
         inputs = np.empty((len(rows.scores), heads, _FIRST_SHIFT + self.stacked))
-        work = ExpertBatch(updates, inputs, np.zeros((events, heads, WIDTH)))
+        work = ExpertBatch(updates, inputs, call.zeros((events, heads, WIDTH)))
         common, forecast = np.empty((len(updates), heads)), saved[_SECOND + "forecast"]
         state = self.state["common"][0]
-        scores, said = self.first.first_seen(rows, saved)
-        _write_inputs(work, notes, scores, rows.belief, said, forecast, state, common)
+        scores, said = self.first.first_seen(rows, saved, call)
+        call(_write_inputs, work, notes, scores, rows.belief, said, forecast, state, common)
         if correct:
-            correct(work._replace(updates=weighted.updates), common)
-        judged = self._for_role(weighted, notes, JUDGED, _SECOND + "learned")
+            correct(work._replace(updates=weighted.updates), common, call)
+        judged = self._for_role(weighted, notes, JUDGED, _SECOND + "learned", call)
         if not len(judged.updates):
             return
-        work = work._replace(updates=judged.for_experts)
+        work = work._replace(updates=judged.for_experts(call))
         stack, said = self.state[_SECOND + "stack"], saved[_SECOND + "said"]
-        regression.process(work, self._stack, stack, said, len(EXPERTS))
-        corrections.restrain(work, len(EXPERTS) + 1)
+        call(regression.process, work, self._stack, stack, said, len(EXPERTS))
+        call(corrections.restrain, work, len(EXPERTS) + 1)
         second = rows._replace(
-            scores=scores, baseline=rows.action.copy(), expert=np.zeros_like(rows.expert)
+            scores=scores,
+            baseline=call.copy(rows.action),
+            expert=call.zeros(len(rows.expert), np.int64),
         )
         marks = saved[_SECOND + baselines.CONTEXT_NAME]
-        baselines.mark_rows(judged.updates, rows.belief, rows.costs, second.baseline, marks)
-        self.mixer.run(work._replace(updates=judged.updates), self.state, second, saved, judged)
-        np.copyto(rows.expert, len(self.first.experts) - 1 + second.expert, where=second.expert > 0)
+        call(baselines.mark_rows, judged.updates, rows.belief, rows.costs, second.baseline, marks)
+        self.mixer.run(
+            work._replace(updates=judged.updates), self.state, second, saved, judged, call
+        )
+        if events:
+            call(_credit_corrections, rows.expert, second.expert, len(self.first.experts) - 1)
+
+
+@stage
+def _credit_corrections(leaders: Ints, second: Ints, skipped: int) -> None:
+    for row in range(len(leaders)):
+        if second[row] > 0:
+            leaders[row] = skipped + second[row]
 
 
 def _stack(experts: int) -> regression.Regressions:

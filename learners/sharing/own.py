@@ -18,6 +18,7 @@ from learners.compiled import stage
 from learners.keyed_state import COUNT, KeyedState
 from learners.learner import LearnerOptions
 from learners.problem import Problem
+from learners.recordings import Calls
 from learners.sharing import influence, routing
 from learners.sharing.influence import GRANTED, INHERITED, LABELS, NEXT_TRIAL
 from learners.sharing.model import SharedModel
@@ -56,6 +57,7 @@ class OwnLearners:
         self._keys, self._shared, self.state = keys, shared, adaptive.state
         initial = {"holder": np.array(_FREE), "contest": np.zeros(_IDLE + 1)}
         self.places = KeyedState(initial, {"holder": (_KEYLESS, COUNT[1])})
+        self.state.recordings = self.places.recordings = shared.state.recordings = keys.recordings
         self._limits = [
             max(n // problem.partitions, _FEWEST_PLACES) for n in (_BUSY_PLACES, _TRIALS)
         ]
@@ -75,6 +77,8 @@ class OwnLearners:
 
     def room(self) -> tuple[bool, bool, bool]:
         """Whether any key can get a learner, whether a busy one can, and whether one on trial."""
+        if not self.places.slots:
+            return self._most > 0, True, True
         contests = self.places["contest"][self.held()]
         trials, unproven = contests[:, _ON_TRIAL].sum(), len(contests) - contests[:, _PROVEN].sum()
         busy, most_trials = self._limits
@@ -88,17 +92,20 @@ class OwnLearners:
         place = self._keys["place"][slot]
         return bool(place != NO_PLACE and self.places["contest"][place, _LEADS])
 
-    def decide(self, batch: Batch, before: Rows, updates: Array, notes: Array) -> None:
+    def decide(self, batch: Batch, before: Rows, updates: Array, notes: Array, call: Calls) -> None:
         """`batch` has the shared model's decisions, and `before` the columns as they were."""
-        self._will_change(np.unique(notes["place"][notes["roles"] & OWN > 0]))
-        chosen, _ = routing.select(updates, notes, OWN, self.state["learned"])
-        # Key by key, so that a key's state is fetched from memory once.
-        chosen = chosen[np.argsort(chosen["slot"], kind="stable")]
-        costs = self.adaptive.take(batch._replace(rows=before), chosen).regrets
+        call(
+            self._will_change, call.array(notes["place"].take, np.flatnonzero(notes["roles"] & OWN))
+        )
+        chosen, _ = routing.select(updates, notes, OWN, self.state["learned"], call)
+        if len(chosen) > 1:
+            # Key by key, so that a key's state is fetched from memory once.
+            chosen = call.array(chosen.take, call.array(chosen["slot"].argsort, -1, "stable"))
+        costs = self.adaptive.take(batch._replace(rows=before), chosen, call).regrets
         costs = self.adaptive.deployed.mixer.constants.regrets if costs is None else costs
         rivals = _Rivals(decisions_in(batch.rows), decisions_in(before))
         actions = batch.decision_context[CONTEXT_NAME]
-        _choose(chosen, rivals, actions, costs, self.places["contest"])
+        call(_choose, chosen, rivals, actions, costs, self.places["contest"])
 
     def grant(self, slot: int) -> None:
         """A key that has taught the shared model nearly all it knows goes on from a copy."""

@@ -9,6 +9,7 @@ from learners.adaptive.updates import UPDATE
 from learners.arrays import Array, Bools, Floats, Ints
 from learners.batch import NO_LABEL, Feedback
 from learners.compiled import inlined, stage
+from learners.recordings import Calls
 from learners.sharing import influence
 from learners.sharing.influence import GRANTED, INHERITED, LABELS, NEXT_TRIAL, is_alone, share_of
 
@@ -40,12 +41,10 @@ class Keys(NamedTuple):
     standing: Floats
     places: Array
     totals: Floats
-    learned: float
-    """The shared model's clock."""
-    has_room: bool
-    has_place: bool
-    """For a busy key. One with _LARGE_SHARE needs only room."""
-    has_trial: bool
+    learned: Floats
+    """Holds the shared model's clock."""
+    room: Bools
+    """For any key, for a busy one, and for one on trial. One with _LARGE_SHARE needs the first."""
 
 
 class Decided(NamedTuple):
@@ -61,24 +60,12 @@ class Decided(NamedTuple):
     """The shared model made a forecast for it."""
 
 
-def plan(
-    steps: Ints, feedback: Feedback, rows: Decided, keys: Keys
-) -> tuple[Array, Array, int, int]:
-    """The updates and their notes, up to a label whose key is due to get its own learner.
-
-    Also returns how many steps that is, and that key's slot or NO_KEY. An update's slot is that of
-    the correction that takes it, and its clock counts the labels of all keys.
-    """
-    size = len(steps) + int(np.count_nonzero(feedback.previous >= 0))
-    updates, notes = np.zeros(size, UPDATE), np.zeros(size, NOTE)
-    count, taken, due = _plan(steps, feedback, rows, keys, updates, notes)
-    return updates[:count], notes[:count], taken, due
-
-
-def select(updates: Array, notes: Array, role: int, clocks: Floats) -> tuple[Array, Ints]:
+def select(
+    updates: Array, notes: Array, role: int, clocks: Floats, call: Calls
+) -> tuple[Array, Ints]:
     """The updates for one role, on its own clocks, and their places among all."""
     chosen, places = np.empty(len(updates), UPDATE), np.empty(len(updates), np.int64)
-    count = _select(updates, notes, role, clocks, chosen, places)
+    count = call(_select, updates, notes, role, clocks, chosen, places)
     return chosen[:count], places[:count]
 
 
@@ -90,11 +77,25 @@ def count_labels(notes: Array, totals: Floats) -> None:
 
 
 @stage
-def _plan(
-    steps: Ints, feedback: Feedback, rows: Decided, keys: Keys, updates: Array, notes: Array
-) -> tuple[int, int, int]:
-    count, learned, totals = 0, keys.learned, keys.totals
-    for taken, at in enumerate(steps):
+def plan(
+    steps: Ints,
+    feedback: Feedback,
+    rows: Decided,
+    keys: Keys,
+    updates: Array,
+    notes: Array,
+    done: Ints,
+) -> None:
+    """Fill in blank updates and notes, up to a label whose key is due to get its own learner.
+
+    `done` gets how many it filled, how many steps and labels those are, and that key's slot or
+    NO_KEY. An update's slot is that of the correction that takes it, and its clock counts the
+    labels of all keys.
+    """
+    count, learned, totals = 0, float(int(keys.learned[0])), keys.totals
+    taken, labels, due = 0, 0, NO_KEY
+    for at in steps:
+        taken, labels = taken + 1, labels + (at < 0)
         row = at if at >= 0 else feedback.row[~at]
         slot = NO_KEY if at < 0 and feedback.orphaned[~at] else rows.slot[row]
         standing, place = keys.standing[max(slot, 0)], keys.places[slot] if slot >= 0 else NO_PLACE
@@ -134,8 +135,9 @@ def _plan(
         note["mass"], note["delay"] = mass, feedback.time[~at] - rows.time[row]
         count += 1
         if slot != NO_KEY and not own and _is_due(standing, keys):
-            return count, taken + 1, slot
-    return count, len(steps), NO_KEY
+            due = slot
+            break
+    done[0], done[1], done[2], done[3] = count, taken, labels, due
 
 
 @inlined
@@ -154,10 +156,10 @@ def _earlier_roles(
 
 @inlined
 def _is_due(standing: Floats, keys: Keys) -> bool:
-    if not keys.has_room or standing[LABELS] < _BUSY_LABELS or is_alone(standing, keys.totals):
+    if not keys.room[0] or standing[LABELS] < _BUSY_LABELS or is_alone(standing, keys.totals):
         return False
-    least = BUSY_SHARE if keys.has_place else _LARGE_SHARE
-    on_trial = keys.has_trial and standing[LABELS] >= standing[NEXT_TRIAL]
+    least = BUSY_SHARE if keys.room[1] else _LARGE_SHARE
+    on_trial = keys.room[2] and standing[LABELS] >= standing[NEXT_TRIAL]
     return bool(on_trial or share_of(standing, keys.totals) >= least)
 
 

@@ -69,15 +69,14 @@ class StoredState:
 
     def touch(self, slots: set[int] | Ints) -> None:
         """Call it before these slots change: a patch has only what differs from now."""
-        if not self._chain.slots:
-            return
-        stored = np.fromiter(slots, np.int64, len(slots)) if isinstance(slots, set) else slots
-        stored = stored[stored < self._chain.slots]
-        if self._size > _LARGE_ROW_BYTES:
-            room = _MOST_COPIED_BYTES // self._size - len(self._copies)
-            for slot in [*dict.fromkeys(stored[~self._changed[stored]].tolist())][:room]:
-                self._copies[slot] = self._row(slot)
-        self._changed[stored] = True
+        if len(slots) == 1 and not isinstance(slots, set):
+            self.touch_one(slots.item())
+        elif self._chain.slots:
+            self._touch(slots)
+
+    def touch_one(self, slot: int) -> None:
+        if slot < len(self._changed) and not self._changed[slot] and slot < self._chain.slots:
+            self._touch({slot})
 
     def reshaped(self, saved: SavedKeys) -> list[str]:
         """The arrays that were saved in another shape."""
@@ -138,6 +137,15 @@ class StoredState:
     def oldest(self) -> int | None:
         """After `save`, the first position that it needs of its log."""
         return self._chain.oldest
+
+    def _touch(self, slots: set[int] | Ints) -> None:
+        stored = np.fromiter(slots, np.int64, len(slots)) if isinstance(slots, set) else slots
+        stored = stored[stored < self._chain.slots]
+        if self._size > _LARGE_ROW_BYTES:
+            room = _MOST_COPIED_BYTES // self._size - len(self._copies)
+            for slot in [*dict.fromkeys(stored[~self._changed[stored]].tolist())][:room]:
+                self._copies[slot] = self._row(slot)
+        self._changed[stored] = True
 
     def _row(self, slot: int) -> bytes:
         return b"".join([self.state[name][slot : slot + 1].data for name, _, _ in self.fields])

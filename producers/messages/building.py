@@ -27,6 +27,7 @@ from producers.messages.formats import (
 from producers.messages.times import Time, milliseconds
 
 Features = ArrayLike | Sequence[float | None] | Mapping[str, Any]
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 class Message(NamedTuple):
@@ -106,13 +107,17 @@ class MessageBuilder:
             raise InputError(f"event {id}: a cost must be finite, not {cost!r}")
         return self._feedback(id, key, time, cost=float(cost))
 
+    def identity(
+        self, id: str | int, key: str | int, time: Time | None
+    ) -> tuple[str, str, int | None]:
+        """The id, the shard's key and the time, as a message would have them."""
+        name, own = _name("id", id), _name("key", key)
+        if self._shards > 1:
+            own = _name("key", sharded_key(own, name, self._shards))
+        return name, own, None if time is None else milliseconds(plain(time))
+
     def _fields(self, id: str | int, key: str | int, time: Time | None) -> dict[str, Any]:
-        name = _name("id", id)
-        return {
-            "id": name,
-            "key": _name("key", sharded_key(_name("key", key), name, self._shards)),
-            "time": None if time is None else milliseconds(plain(time)),
-        }
+        return dict(zip(("id", "key", "time"), self.identity(id, key, time), strict=True))
 
     def _feedback(
         self, id: str | int, key: str | int, time: Time | None, **content: Any
@@ -134,6 +139,8 @@ def _message(fields: dict[str, Any], value: bytes) -> Message:
 
 
 def _name(what: str, value: object) -> str:
+    if type(value) is str and value.isascii() and 0 < len(value) <= MAX_NAME_LENGTH:
+        return value
     if isinstance(value, UUID):
         value = str(value)
     elif isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
@@ -185,7 +192,7 @@ def _loss(id: str | int, given: object) -> float | None:
 
 
 def _source(id: str | int, given: object) -> str | None:
-    value = _cell(given)
+    value = None if given is None else _cell(given)
     if value is None or (isinstance(value, str) and len(value) <= MAX_NAME_LENGTH):
         return value
     raise InputError(
@@ -205,6 +212,8 @@ def _cell(given: object) -> Any:
 
 def plain(value: Any) -> Any:
     """The values of NumPy and pandas as Python's, with None for their missing ones."""
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, list | tuple):
         return [plain(each) for each in value]
     if isinstance(value, np.datetime64):

@@ -7,14 +7,14 @@ from types import SimpleNamespace
 import msgspec
 import numpy as np
 
-from flows.codecs.decoding import Decoder
-from flows.codecs.encoding import Encoder
+from flows.processor import Processor
 from flows.settings.setup import load_setup
 from flows.settings.tree import Settings
 from flows.state.store import FolderStore
 from learners.engine.config import Secrets
 from learners.engine.engine import Engine
 from learners.engine.inputs import ScoredBatch, steps_from
+from learners.engine.short_path import MOST_STEPS
 from learners.engine.snapshot import EngineSnapshot
 
 HOUR, DAY = 3_600_000, 86_400_000
@@ -64,8 +64,12 @@ class Harness:
         }
 
     def play(self, messages, cuts=()):
+        """As in the job, the small parts of a stream that is cut take the short path."""
         for start, end in pairwise([0, *sorted(cuts), len(messages)]):
-            self._play_batch(messages[start:end])
+            self._play_batch(
+                messages[start:end],
+                len(cuts) > 0 and end - start <= MOST_STEPS,
+            )
         return self
 
     def restart(self, **tables):
@@ -101,18 +105,22 @@ class Harness:
 
     def _use(self, setup):
         self.setup = setup
-        self._decoder, self._encoder = Decoder(setup), Encoder(setup, "job", 0)
+        self._processor = Processor(setup, self.engine, "job", 0)
 
-    def _play_batch(self, messages):
+    def _play_batch(self, messages, is_short):
+        processor, codec = self._processor, self._processor.codec
         kinds = np.array([is_event(message) for message in messages], bool)
         texts = np.array([json.dumps(message).encode() for message in messages], object)
-        events, bad_events = self._decoder.events(list(texts[kinds]), lambda row: 0)
-        labels, bad_labels = self._decoder.labels(list(texts[~kinds]), lambda row: 0)
+        events, bad_events = codec.decode_events(list(texts[kinds]), lambda row: 0)
+        labels, bad_labels = codec.decode_labels(list(texts[~kinds]), lambda row: 0)
         assert not bad_events | bad_labels, bad_events | bad_labels
         labels = labels._replace(broadcast=np.full(len(labels.ids), self.broadcast))
         steps = steps_from((~kinds).cumsum()[kinds], len(labels.ids))
         batch = ScoredBatch(events, self.setup.score(events), labels, steps)
-        made, outcomes = self.engine.process(batch)
+        path = (
+            processor.one_by_one if is_short and processor.has_short_path else processor.as_columns
+        )
         offsets = np.zeros(len(events.ids), np.int64)
-        self.decisions += map(json.loads, self._encoder.decisions(events, made, offsets, offsets))
-        self.outcomes += map(json.loads, self._encoder.outcomes(outcomes)[1])
+        decisions, outcomes = path(batch, offsets, offsets)
+        self.decisions += map(json.loads, decisions)
+        self.outcomes += map(json.loads, outcomes.values)

@@ -112,7 +112,7 @@ def event_findings(setup: Setup, events: Sample[Events]) -> Iterator[Finding]:
         rows = np.setdiff1d(np.arange(len(columns.ids)), list(refused))
         columns, belief = selected(columns, rows), mean_scores(scores.classes[rows])
         costs = setup.problem.costs.matrices(columns.amounts)
-        chosen = baseline_actions(setup.engine, columns, belief, costs).tolist()
+        chosen = baseline_actions(setup.engine, columns.baselines, belief, costs).tolist()
         if columns.baselines is not None and (
             unknown := int((columns.baselines == NO_SUCH_ACTION).sum())
         ):

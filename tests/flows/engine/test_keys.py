@@ -35,7 +35,7 @@ class Dropping(Harness):
     def _open(self, setup, saved):
         super()._open(replace(setup, engine=replace(setup.engine, **self._changes)), saved)
 
-    def _play_batch(self, messages):
+    def _play_batch(self, messages, is_short):
         update = engine.decide_and_update
 
         def watched(config, policy, part):
@@ -45,7 +45,7 @@ class Dropping(Harness):
 
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(engine, "decide_and_update", watched)
-            super()._play_batch(messages)
+            super()._play_batch(messages, is_short)
 
     def reset(self, key):
         if key in self.engine.keys:
@@ -80,7 +80,7 @@ def test_batches_and_restarts_change_nothing(idle, tables, seed, places):
         with tempfile.TemporaryDirectory() as folder:
             job = Dropping(Path(folder), idle, ledger={"max_keys": 3}, **tables)
             for start, end in pairwise(sorted({0, 60, 120, *cuts, len(messages)})):
-                job.play(messages[start:end])
+                job.play(messages[start:end], range(1, end - start) if cuts and start % 2 else ())
                 if end in (60, 120):
                     job.reset("k1").reset("k2")
                 if end in restarts:

@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 
 from learners.adaptive import bins, odds
 from learners.adaptive.boundaries import decision_boundaries
-from learners.adaptive.updates import ExpertBatch, plan_updates
+from learners.adaptive.updates import ExpertBatch, blank_updates, plan_updates
 from learners.batch import NO_LABEL
 from learners.costs import CostModel
 from learners.problem import LeafLayout, Problem, mean_scores
@@ -116,7 +116,7 @@ def test_the_boltzmann_experts_act_as_the_papers_energies_would():
     learner, scores = adaptive(), binary_scores(np.full(2000, 0.5))
     batch = stream_batch(learner, scores, (np.random.default_rng(0).random(2000) < 0.5).astype(int))
     shifts = np.zeros((2000, 1, len(bins.HALF_LIVES)))
-    updates = plan_updates(batch, learner.state["learned"])
+    updates = plan_updates(batch, learner.state["learned"], blank_updates(batch))
     bins.process(ExpertBatch(updates, odds.score_inputs(scores), shifts), learner.state["bins"], 0)
     for expert, half_life in enumerate(bins.HALF_LIVES):
         energy = np.zeros(2)
