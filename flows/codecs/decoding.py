@@ -36,6 +36,7 @@ _MAX_REASON = 500
 _SURELY_FITTING = {np.dtype(np.float32): 200_000, np.dtype(np.float64): 3000}
 """So many features have room in a message."""
 _PLAIN = {float, int, bool, str, type(None)}
+_WIDE_BYTES = 1024
 _BINARY_START = bytes([BINARY_MARK])
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InputError)
 _STRING_OR_NONFINITE = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity', re.DOTALL)
@@ -233,7 +234,9 @@ class Decoder:
             for version, _ in forms:
                 _check_version(version)
             order, *others = {self._features.order(size // 4, layout) for _, layout in forms}
-            numbers = bytearray().join([message[-size:] for message in messages])
+            # A view costs more than a copy of a short row.
+            whole = map(memoryview, messages) if size > _WIDE_BYTES else messages
+            numbers = bytearray().join([message[-size:] for message in whole])
             rows = np.frombuffer(numbers, "<f4").reshape(len(messages), size // 4)
             features = formats.with_float64(rows, [header.float64 for header in headers])
         except (Unusable, ValueError, *_UNREADABLE):

@@ -22,7 +22,7 @@ from learners.engine.scoring import published_scores
 from learners.guards.loop import NONE
 from learners.recordings import Calls, Recordings
 
-MOST_STEPS = 12
+MOST_STEPS = 16
 """More messages, or more matches of one, are cheaper as columns."""
 Settled = list[Labelled | list[Outcomes]]
 """Outcomes in sequence."""
