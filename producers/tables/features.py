@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -37,7 +38,7 @@ from producers.tables.scan import Page, pages
 from producers.tables.sources import Source
 
 MAX_CATEGORIES = 100_000
-_TRANSPOSED_ROWS = 256
+_TRANSPOSED_ROWS = 128
 log = logging.getLogger(__name__)
 
 
@@ -93,6 +94,8 @@ class MatrixReader:
             for place, name in enumerate(self.columns)
         )
         self.dtype = np.dtype(np.float32 if narrow else np.float64)
+        schema = pa.schema(map(source.schema.field, self.columns))
+        self._alike = schema if not self.categories and _are_alike(schema.types) else None
 
     def read(self, page: Page) -> NDArray[Any]:
         """A row per event."""
@@ -106,14 +109,22 @@ class MatrixReader:
         return matrix
 
     def _from_columns(self, page: Page) -> NDArray[Any]:
-        arrays = map(page.read, self.columns, self._converters)
-        by_column = np.stack([_plain(array) for array in arrays])
+        by_column = self._stacked(page)
         matrix = np.empty((len(page), self.width), self.dtype)
         # In strips that stay in the processor's cache.
         for start in range(0, len(page), _TRANSPOSED_ROWS):
             strip = slice(start, start + _TRANSPOSED_ROWS)
             matrix[strip] = by_column[:, strip].copy().T
         return matrix
+
+    def _stacked(self, page: Page) -> NDArray[Any]:
+        """[column, row]. Numbers of one type take one call, however many columns they fill."""
+        if self._alike and (own := page.batch.select(self.columns)).schema == self._alike:
+            # Asking for NaN would widen integers, even where nothing is missing.
+            with suppress(pa.ArrowTypeError):
+                return np.asarray(own.to_tensor(row_major=False)).T
+        arrays = map(page.read, self.columns, self._converters)
+        return np.stack([_plain(array) for array in arrays])
 
     def _for_models(self, values: pa.Array) -> pa.Array:
         try:
@@ -217,6 +228,12 @@ class _Codes:
     def _code(self, value: str) -> int | None:
         code = self._exact.get(value, self._folded.get(folded(value)))
         return self._exact.get(self._stand_in(value)) if code is None and self._stand_in else code
+
+
+def _are_alike(kinds: list[pa.DataType]) -> bool:
+    """Whether all are the same type of number, and one that a tensor can hold."""
+    first, *others = set(kinds)
+    return not others and (pa.types.is_integer(first) or first in (pa.float32(), pa.float64()))
 
 
 def _plain(numbers: pa.Array) -> NDArray[Any]:

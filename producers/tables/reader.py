@@ -3,9 +3,9 @@
 import dataclasses
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import islice
+from itertools import islice, starmap
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,9 @@ CLASSES_KEY = b"boltzflow.classes"
 """In an export's metadata: the job's labels in their order, as JSON."""
 MAX_SPARE_FIELDS = 32
 log = logging.getLogger(__name__)
+
+Matrices = dict[str, NDArray[Any]]
+"""Some rows' `features` and `scores`, if they have them."""
 
 
 @contextmanager
@@ -154,11 +157,9 @@ class Table:
         """Rows of equal time keep the file's order. Each call starts again."""
         size = rows_per_page(self._matrix.width)
         needed = [*self._fields.needed, *self._matrix.columns, *self._outside.columns]
-        batches = map(self._converted, pages(self._source, needed, size))
+        parts = map(self._converted, pages(self._source, needed, size))
         with blaming(self.path):
-            for batch in batches if self._in_order else sorted_by_time(batches):
-                for start in range(0, len(batch), size):
-                    yield self._chunk(batch.slice(start, size))
+            yield from starmap(self._chunk, parts if self._in_order else _sorted(parts, size))
 
     def _survey(self) -> Survey:
         """Also finds most mistakes early."""
@@ -207,11 +208,11 @@ class Table:
         fields = self._fields.read(page)
         return fields | self._labels.fields(page.start, fields["time"]) if self._labels else fields
 
-    def _converted(self, page: Page) -> pa.RecordBatch:
-        columns = {"features" if self.width else "scores": _as_lists(self._matrix.read(page))}
+    def _converted(self, page: Page) -> tuple[pa.RecordBatch, Matrices]:
+        matrices = {"features" if self.width else "scores": self._matrix.read(page)}
         if self._outside.width:
-            columns["scores"] = _as_lists(self._outside.read(page))
-        return pa.record_batch(self._read_fields(page) | columns)
+            matrices["scores"] = self._outside.read(page)
+        return pa.record_batch(self._read_fields(page)), matrices
 
     def _labelled(self, batch: pa.RecordBatch) -> EventChunk:
         """The events' identities and labels alone."""
@@ -224,12 +225,14 @@ class Table:
             sources=texts_of(batch, "label_source"),
         )
 
-    def _chunk(self, batch: pa.RecordBatch) -> EventChunk:
+    def _chunk(self, batch: pa.RecordBatch, matrices: Matrices) -> EventChunk:
+        # Writable, because numba compiles a second version of a kernel for read-only arrays.
+        own = {name: np.require(matrix, None, ["C", "W"]) for name, matrix in matrices.items()}
         return dataclasses.replace(
             self._labelled(batch),
             contexts=texts_of(batch, "context"),
-            features=_as_matrix(batch["features"]) if self.width else None,
-            scores=_as_matrix(batch["scores"]) if self.score_width else None,
+            features=own.get("features"),
+            scores=own.get("scores"),
             baselines=_respelled(batch["baseline"], self._baseline_spellings)
             if self.has_baselines
             else None,
@@ -242,7 +245,7 @@ class Table:
         if not self._labels:
             return None
         places, labels = self._labels.superseded(batch["row"])
-        events = batch.drop_columns({"features", "scores"} & {*batch.schema.names}).take(places)
+        events = batch.take(places)
         for role in self._labels.roles:
             events = events.drop_columns(role).append_column(role, labels[role])
         return self._labelled(events)
@@ -269,13 +272,26 @@ def _columns(
     return columns
 
 
-def _as_lists(matrix: NDArray[Any]) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(pa.array(matrix.reshape(-1)), matrix.shape[1])
+def _sorted(
+    parts: Iterable[tuple[pa.RecordBatch, Matrices]], size: int
+) -> Iterator[tuple[pa.RecordBatch, Matrices]]:
+    """By time, and in parts of at most `size` rows."""
+    for batch in sorted_by_time(starmap(_with_lists, parts)):
+        names = {"features", "scores"}.intersection(batch.schema.names)
+        for start in range(0, len(batch), size):
+            part = batch.slice(start, size)
+            yield part.drop_columns(names), {name: _as_matrix(part[name]) for name in names}
+
+
+def _with_lists(batch: pa.RecordBatch, matrices: Matrices) -> pa.RecordBatch:
+    for name, matrix in matrices.items():
+        lists = pa.FixedSizeListArray.from_arrays(pa.array(matrix.reshape(-1)), matrix.shape[1])
+        batch = batch.append_column(name, lists)
+    return batch
 
 
 def _as_matrix(lists: pa.Array) -> NDArray[Any]:
-    # Writable, because numba compiles a second version of a kernel for read-only arrays.
-    numbers: NDArray[Any] = lists.flatten().to_numpy(zero_copy_only=False, writable=True)
+    numbers: NDArray[Any] = lists.flatten().to_numpy(zero_copy_only=False)
     return numbers.reshape(len(lists), -1)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from producers.errors import InputError
 from producers.messages.formats import sharded_key
+from producers.tables import scan
 from producers.tables.frames import frame_events
 from producers.tables.reader import FeatureSpec, open_table
 from producers.tables.settings import TableSettings
@@ -209,3 +210,19 @@ def test_scores_beside_the_models_features_are_read_if_they_can_be(table, caplog
 def test_a_category_may_be_listed_under_a_stand_in(table):
     wanted = FeatureSpec(1, ("kind",), {0: ("#exe", "#dll")}, {0: lambda value: f"#{value}"})
     assert numbers(table(kind=["dll", "new"]), wanted) == [[1], [None]]
+
+
+@pytest.mark.parametrize("kind", ["uint8", "int16", "int64", "uint64", "float32", "float64"])
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_columns_of_one_type_keep_their_places_and_their_gaps(
+    kind, as_frame, tmp_path, monkeypatch
+):
+    """Only the third page has a gap. A frame's pages are slices of its columns."""
+    monkeypatch.setattr(scan, "_MAX_ROWS", 4)
+    numbers = [[3 * row + place for place in range(3)] for row in range(14)]
+    numbers[9][1] = None
+    columns = {name: pa.array([row[at] for row in numbers], kind) for at, name in enumerate("abc")}
+    columns["label"] = [0] * len(numbers)
+    table = pa.table(columns) if as_frame else parquet(tmp_path / "t", **columns)
+    rows = rows_of(table, FeatureSpec(3, ("c", "b", "a")))
+    assert [row.numbers[::-1] for row in rows] == numbers
