@@ -40,7 +40,7 @@ class SwapSchedule:
         for folder in dict.fromkeys(folder for _, folder in self._waiting):
             if not first or not self.features:
                 raise JobError("--swap needs --models, which decide until the first swap")
-            features, classes = read_features(folder, settings.models.categories)
+            features, classes, _ = read_features(folder, settings.models.categories)
             if classes != first.classes:
                 raise JobError(f"{folder} has {classes} classes, but --models has {first.classes}")
             self.features, read[folder] = union([self.features, features]), features

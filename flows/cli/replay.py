@@ -1,6 +1,7 @@
 """`boltzflow replay`."""
 
 import logging
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import msgspec
@@ -15,7 +16,7 @@ from flows.text import counted
 
 if TYPE_CHECKING:
     from flows.settings.vocabulary import Vocabulary
-    from learners.classifiers.scorer import Scorer
+    from learners.classifiers.scorer import Outline
     from producers.tables.reader import Table
 
 _HARMLESS = "absent_features", "pass_through", "headers", "topic"
@@ -68,15 +69,15 @@ def replay(
     settings = load_settings(config, flags | {"table.label_file": labels})
     _check_own_format(settings)
     pace = Pace(speed_up, rate)
-    scorer = wanted = None
+    outline = wanted = None
     if settings.models.path:
-        from flows.settings.models import load_with
         from flows.settings.setup import wanted_features
+        from learners.classifiers.scorer import read_features
 
-        scorer = load_with(settings.models, settings.models.path)
-        wanted = wanted_features(scorer.features)
-    fields = _cost_fields(settings, scorer) if scorer else []
-    labelled = labelling(settings, scorer.class_names if scorer else None)
+        outline = read_features(Path(settings.models.path), settings.models.categories)
+        wanted = wanted_features(outline.features)
+    fields = _cost_fields(settings, outline) if outline else []
+    labelled = labelling(settings, outline.class_names if outline else None)
     with open_table(
         table, settings.table, wanted, fields, settings.models.score_range, labelled
     ) as source:
@@ -93,9 +94,9 @@ def replay(
         chargeback = settings.feedback.kind == "chargeback"
         if feedback and settings.feedback.kind in ("selective", "bandit"):
             log.warning("Replay cannot see the job's actions, so it sends every label")
-        withheld = _negative_labels(source, settings, scorer) if chargeback else set()
+        withheld = _negative_labels(source, settings, outline) if chargeback else set()
         if chargeback:
-            for caveat in chargeback_caveats(source, _vocabulary(settings, scorer), withheld):
+            for caveat in chargeback_caveats(source, _vocabulary(settings, outline), withheld):
                 log.warning("%s", caveat)
         batches = timeline(
             source,
@@ -151,25 +152,25 @@ def _check_own_format(settings: Settings) -> None:
             )
 
 
-def _vocabulary(settings: Settings, scorer: "Scorer | None") -> "Vocabulary":
+def _vocabulary(settings: Settings, outline: "Outline | None") -> "Vocabulary":
     from flows.settings.vocabulary import load_vocabulary
 
-    classes = scorer.class_names or tuple(map(str, range(scorer.classes))) if scorer else None
+    classes = outline.class_names or tuple(map(str, range(outline.classes))) if outline else None
     return load_vocabulary(settings, classes)
 
 
-def _cost_fields(settings: Settings, scorer: "Scorer") -> list[str]:
+def _cost_fields(settings: Settings, outline: "Outline") -> list[str]:
     """Of the costs in the settings, if any. Models without feature names leave no spare columns."""
     from flows.amounts import other_fields
     from producers.messages.formats import EVENT_FIELDS
 
-    fields = other_fields(_vocabulary(settings, scorer).costs, scorer.features)
+    fields = other_fields(_vocabulary(settings, outline).costs, outline.features)
     return [field for field in fields if field not in EVENT_FIELDS]
 
 
-def _negative_labels(table: "Table", settings: Settings, scorer: "Scorer | None") -> set[str]:
+def _negative_labels(table: "Table", settings: Settings, outline: "Outline | None") -> set[str]:
     """The ways in which the table writes the harmless label."""
-    vocabulary = _vocabulary(settings, scorer)
+    vocabulary = _vocabulary(settings, outline)
     indices = {label: vocabulary.label_index(label) for label in table.label_values}
     harmless = vocabulary.costs.harmless
     negative = {label for label, index in indices.items() if index == harmless}

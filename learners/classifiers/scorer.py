@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -98,12 +99,21 @@ def load_scorer(
     return Scorer(folder, read_folder(folder, categories), leaf_model, threads, compiled)
 
 
-def read_features(folder: Path, categories: Sequence[str] = ()) -> tuple[FeatureSet, int]:
-    """With the number of classes. It checks the files as loading would, in less time."""
+class Outline(NamedTuple):
+    """What a folder's models take and give, as their `Scorer` has it."""
+
+    features: FeatureSet
+    classes: int
+    class_names: tuple[str, ...] | None
+
+
+def read_features(folder: Path, categories: Sequence[str] = ()) -> Outline:
+    """With the classes. It checks the files as loading would, in less time."""
     files = read_folder(folder, categories)
     models = [parse_file(folder, files, name) for name in models_among(files)]
     layout = FeatureLayout(models)
-    return FeatureSet(layout.width, layout.names, layout.categories), _shared_classes(models)
+    features = FeatureSet(layout.width, layout.names, layout.categories)
+    return Outline(features, _shared_classes(models), class_names(folder, files, models))
 
 
 def _shared_classes(models: Sequence[ModelFile]) -> int:

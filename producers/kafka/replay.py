@@ -7,20 +7,24 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import repeat
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from producers.errors import InputError
-from producers.kafka.sender import Record, Sender
+from producers.kafka.bulk import Batch, BulkSender
 from producers.kafka.settings import KafkaSettings, TopicSettings
-from producers.kafka.topics import batch_bytes, ensure_topics, partition_counts, partition_of
+from producers.kafka.topics import ensure_topics, partition_counts, partition_of
 from producers.messages.formats import (
     MAX_MESSAGE_BYTES,
+    VERSION,
     BinaryHeader,
     Event,
     Label,
+    Reals,
     event_json,
     layout_digest,
     row_event,
@@ -31,8 +35,13 @@ _BATCH_MESSAGES = 1000
 _BATCH_BYTES = 2 << 20
 _LONGEST_SLEEP = 60.0
 
-Message = tuple[str, str, bytes]
-"""An id, a key and a value."""
+
+class Messages(NamedTuple):
+    """Events or labels as they travel, as columns."""
+
+    ids: list[str]
+    keys: list[str]
+    values: list[bytes]
 
 
 @dataclass
@@ -51,18 +60,28 @@ class Pace:
         for name, value in (("speed-up", self.speed_up), ("rate", self.rate)):
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"the {name} must be a number above 0, not {value:g}")
-        self._origin: tuple[float, int] | None = None
+        self._first_time: int | None = None
+        self._has_begun = False
+        self._started: float | None = None
 
     def due(self, times: NDArray[np.int64], events: NDArray[np.int64]) -> NDArray[np.float64]:
-        """When each message is due on the clock, from its time and the count of events so far."""
-        self._origin = started, first = self._origin or (self.clock(), int(times[0]))
+        """In seconds after the first message, from each one's time and the events so far."""
+        if self._first_time is None:
+            self._first_time = int(times[0])
         if self.speed_up:
-            return started + (times - first) / (1000 * self.speed_up)
-        return started + (events - 1) / (self.rate or math.inf)
+            return (times - self._first_time) / (1000 * self.speed_up)
+        return (events - 1) / (self.rate or math.inf)
 
     def wait_for_first(self, due: NDArray[np.float64]) -> int:
         """Sleep until the first message is due, and return how many are due by then."""
-        while (now := self.clock()) < due[0]:
+        # The clock starts at the second call. A producer takes half a second over its first
+        # messages, and the next would make up for that in a burst.
+        if not self._has_begun:
+            self._has_begun = True
+            return int(np.searchsorted(due, due[0], "right"))
+        if self._started is None:
+            self._started = self.clock()
+        while (now := self.clock() - self._started) < due[0]:
             self.sleep(min(due[0] - now, _LONGEST_SLEEP))
         return int(np.searchsorted(due, now, "right"))
 
@@ -87,19 +106,14 @@ def replay(
     partition = lru_cache(1 << 16)(partition_of)
     layout = layout_digest(feature_names) if feature_names else None
     events_sent = labels_sent = 0
-    size = batch_bytes(kafka, (topics.events, topics.labels))
-    with closing(Sender(kafka, size, linger_ms=20)) as sender:
+    with closing(BulkSender(kafka, (topics.events, topics.labels))) as sender:
 
-        def deliver(topic: str, messages: list[Message]) -> int:
+        def deliver(topic: str, messages: Messages) -> int:
+            ids, keys, values = messages
+            places = list(map(partition, keys, repeat(partitions[topic])))
             # Records are stamped now: retention would delete one stamped with its event's time.
-            sender.deliver(
-                [
-                    Record(name, topic, key.encode(), value, partition(key, partitions[topic]))
-                    for name, key, value in messages
-                ]
-            )
-            sender.flush()
-            return len(messages)
+            sender.deliver(Batch(topic, ids, list(map(str.encode, keys)), values, places))
+            return len(values)
 
         for events, labels in _paced(batches, layout, field_names, pace or Pace()):
             # In this order, so that no label reaches a running job ahead of an earlier event.
@@ -111,7 +125,7 @@ def replay(
 
 def _paced(
     batches: Iterable[StreamBatch], layout: int | None, field_names: Sequence[str], pace: Pace
-) -> Iterator[tuple[list[Message], list[Message]]]:
+) -> Iterator[tuple[Messages, Messages]]:
     """The events and the labels among consecutive messages that are due."""
     earlier_events = 0
     for batch in batches:
@@ -123,60 +137,78 @@ def _paced(
         events_before = np.cumulative_sum(is_event, include_initial=True)
         due = pace.due(times, earlier_events + events_before[1:])
         row_bytes = 1 if events.features is None else events.features[:1].nbytes + 1
-        most = min(_BATCH_MESSAGES, _BATCH_BYTES // row_bytes + 1)
+        most_events = _BATCH_BYTES // row_bytes + 1
         start = 0
         while start < len(due):
-            stop = start + pace.wait_for_first(due[start : start + most])
+            full = int(events_before.searchsorted(events_before[start] + most_events))
+            stop = start + pace.wait_for_first(due[start : min(start + _BATCH_MESSAGES, full)])
             first, last = events_before[[start, stop]].tolist()
-            fields = _fields(events, field_names, first, last)
             yield (
-                [_event(events, row, layout, own) for row, own in enumerate(fields, first)],
-                [_label(labels, row) for row in range(start - first, stop - last)],
+                _events(events, slice(first, last), layout, field_names),
+                _labels(labels, slice(start - first, stop - last)),
             )
             start = stop
         earlier_events += len(events)
 
 
 def _fields(
-    events: EventChunk, names: Sequence[str], first: int, last: int
-) -> Sequence[dict[str, float] | None]:
+    events: EventChunk, names: Sequence[str], rows: slice
+) -> Iterable[dict[str, float] | None]:
     if events.amounts is None:
-        return [None] * (last - first)
+        return repeat(None)
     # JSON would turn an infinity into null, which means missing.
-    rows = events.amounts[first:last].clip(-sys.float_info.max, sys.float_info.max).tolist()
+    amounts = events.amounts[rows].clip(-sys.float_info.max, sys.float_info.max).tolist()
     return [
         {name: value for name, value in zip(names, row, strict=True) if value == value}
-        for row in rows
+        for row in amounts
     ]
 
 
-def _event(
-    events: EventChunk, row: int, layout: int | None, fields: dict[str, float] | None
-) -> Message:
-    name, key, moment = events.ids[row], events.keys[row], int(events.times[row])
-    context = events.contexts[row] if events.contexts else None
-    baseline = events.baselines[row] if events.baselines else None
-    if events.features is not None:
-        header = BinaryHeader(name, key, moment, context, layout, baseline=baseline)
-        if events.scores is not None and not np.isnan(outside := events.scores[row]).all():
-            header.scores = msgspec.Raw(msgspec.json.encode(outside.tolist()))
-        value = row_event(header, events.features[row], fields)
-    else:
+def _events(
+    events: EventChunk, rows: slice, layout: int | None, field_names: Sequence[str]
+) -> Messages:
+    ids, keys, fields = events.ids[rows], events.keys[rows], _fields(events, field_names, rows)
+    contexts = events.contexts[rows] if events.contexts else repeat(None)
+    baselines = events.baselines[rows] if events.baselines else repeat(None)
+    layouts = repeat(None if events.features is None else layout)
+    # In the order of a `Header`'s fields.
+    columns = ids, keys, events.times[rows].tolist(), contexts, layouts, repeat(VERSION), baselines
+    if events.features is None:
         assert events.scores is not None
-        scores = events.scores[row].tolist()
-        event = Event(name, key, moment, context, baseline=baseline, scores=scores)
-        value = event_json(event, fields)
-    if len(value) > MAX_MESSAGE_BYTES:
-        raise InputError(
-            f"event {name}: {len(value):,} bytes, but the limit is {MAX_MESSAGE_BYTES:,}"
+        scored = list(map(Event, *columns))
+        for event, scores in zip(scored, events.scores[rows].tolist(), strict=True):
+            event.scores = scores
+        values = list(map(event_json, scored, fields))
+    else:
+        headers = list(map(BinaryHeader, *columns))
+        if events.scores is not None:
+            outside = events.scores[rows]
+            for row in np.flatnonzero(~np.isnan(outside).all(axis=1)):
+                headers[row].scores = msgspec.Raw(msgspec.json.encode(outside[row].tolist()))
+        values = list(map(row_event, headers, _narrowed(events.features[rows]), fields))
+    if max(map(len, values), default=0) > MAX_MESSAGE_BYTES:
+        name, size = next(
+            pair for pair in zip(ids, map(len, values), strict=True) if pair[1] > MAX_MESSAGE_BYTES
         )
-    return name, key, value
+        raise InputError(f"event {name}: {size:,} bytes, but the limit is {MAX_MESSAGE_BYTES:,}")
+    return Messages(ids, keys, values)
 
 
-def _label(labels: LabelChunk, row: int) -> Message:
-    label = Label(labels.ids[row], labels.keys[row], int(labels.times[row]), labels.values[row])
-    if labels.losses is not None and not math.isnan(loss := float(labels.losses[row])):
-        label.cost = loss
-    if labels.sources:
-        label.source = labels.sources[row]
-    return labels.ids[row], labels.keys[row], msgspec.json.encode(label)
+def _narrowed(features: Reals) -> Reals:
+    """As float32 if that loses nothing, which spares a check of each row."""
+    with np.errstate(over="ignore"):
+        rounded = features.astype(np.float32, copy=False)
+    is_exact = rounded is features or np.array_equal(rounded, features, equal_nan=True)
+    return rounded if is_exact else features
+
+
+def _labels(chunk: LabelChunk, rows: slice) -> Messages:
+    ids, keys = chunk.ids[rows], chunk.keys[rows]
+    labels = list(map(Label, ids, keys, chunk.times[rows].tolist(), chunk.values[rows]))
+    if chunk.losses is not None:
+        for label, loss in zip(labels, chunk.losses[rows].tolist(), strict=True):
+            label.cost = None if math.isnan(loss) else loss
+    if chunk.sources:
+        for label, source in zip(labels, chunk.sources[rows], strict=True):
+            label.source = source
+    return Messages(ids, keys, list(map(msgspec.json.encode, labels)))

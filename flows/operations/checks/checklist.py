@@ -104,7 +104,7 @@ def _broker(kafka: KafkaSettings) -> Finding:
             exposed = "token" if kafka.uses_tokens else "password"
             return Finding("warning", "broker", f"{reached}: the {exposed} travels unencrypted")
     if partly := ", ".join(librdkafka_only(kafka.properties)):
-        reached += f"; only librdkafka, and so not the client, replay or resend, follows {partly}"
+        reached += f"; only librdkafka, and so not the client or resend, follows {partly}"
     return Finding("ok", "broker", reached)
 
 

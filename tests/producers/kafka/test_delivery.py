@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from kafka import errors
 from kafka.record import MemoryRecords
+from msgspec.structs import replace
 
 from producers import InputError
+from producers.kafka import bulk
 from producers.kafka.replay import replay
 from producers.messages.formats import BINARY_PREFIX
 from producers.tables.reader import open_table
@@ -127,3 +129,34 @@ def test_a_broker_that_restarts_does_not_stop_the_connecting(api, proxy, kafka, 
         client.event(0, [1])
     assert not proxy.pending
     assert arrived(kafka, topics) == [0]
+
+
+def test_replay_fills_each_request_whatever_the_properties_say(proxy, kafka, topics, tmp_path):
+    """A second request for a partition could pass a first that is retried."""
+    create_topics(kafka, topics, events=limited(20_000))
+    eager = replace(proxy.kafka, properties={"linger.ms": "0", "batch.num.messages": "1"})
+    proxy.fail("Produce", errors.NotLeaderForPartitionError)
+    by_replay(eager, topics, tmp_path, [250] * 30)
+    assert arrived(kafka, topics) == list(range(30))
+    # The events' first half twice, their second half, and the labels.
+    assert len(batches(proxy)) == 5
+
+
+def test_replay_compresses_without_another_package(proxy, kafka, topics, tmp_path):
+    create_topics(kafka, topics)
+    packing = replace(proxy.kafka, properties={"compression.type": "lz4"})
+    by_replay(packing, topics, tmp_path, [250] * 30)
+    first = MemoryRecords(batches(proxy)[0]).next_batch()
+    assert first.compression_type == first.CODEC_LZ4
+
+
+def test_replay_gives_up_on_a_broker_that_takes_nothing(
+    proxy, kafka, topics, tmp_path, monkeypatch
+):
+    create_topics(kafka, topics)
+    monkeypatch.setattr(bulk, "_RETRY_MS", 300)
+    for _ in range(100):
+        proxy.fail("Produce", errors.NotEnoughReplicasError)
+    with pytest.raises(InputError, match=r"^3 message.* the first was 0 to .*timed out"):
+        by_replay(proxy.kafka, topics, tmp_path, [1] * 3)
+    assert not read_topic(kafka, topics.labels)

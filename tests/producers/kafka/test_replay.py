@@ -7,8 +7,8 @@ from kafka import TopicPartition
 from msgspec.structs import replace
 
 from producers.errors import InputError
+from producers.kafka import bulk
 from producers.kafka import replay as replaying
-from producers.kafka import sender
 from producers.kafka.replay import Pace, replay
 from producers.kafka.topics import partition_counts, partition_of
 from producers.messages.formats import BINARY_PREFIX, layout_digest
@@ -93,22 +93,15 @@ def test_no_label_is_handed_over_before_the_broker_has_every_earlier_event(
     topics, seen = replace(topics, partitions=4), []
     event_times = np.arange(ROWS) // 2 * 1000
     events = [TopicPartition(topics.events, number) for number in range(4)]
-    open_producer = sender.open_producer
 
-    def watched_producer(*arguments, **options):
-        producer = open_producer(*arguments, **options)
-        unwatched = producer.send
-
-        def watched(topic, value, *rest):
+    class WatchedProducer(bulk.Producer):
+        def produce(self, topic, value, *rest):
             if topic == topics.labels:
                 stored = sum(consumer.end_offsets(events).values())
                 seen.append(stored >= (event_times <= json.loads(value)["time"]).sum())
-            return unwatched(topic, value, *rest)
+            super().produce(topic, value, *rest)
 
-        producer.send = watched
-        return producer
-
-    monkeypatch.setattr(sender, "open_producer", watched_producer)
+    monkeypatch.setattr(bulk, "Producer", WatchedProducer)
     monkeypatch.setattr(replaying, "_BATCH_MESSAGES", 7)
     with closing(open_consumer(kafka)) as consumer:
         send(table, kafka, topics, "0s..2s")
@@ -136,6 +129,17 @@ def test_pacing(table, kafka, topics, pacing, expected):
     pace = Pace(**pacing, clock=clock, sleep=clock.sleep)
     send(table, kafka, topics, "3s", pace=pace, after_batch=note)
     assert list(totals.values()) == expected
+
+
+def test_a_slow_first_delivery_causes_no_burst(table, kafka, topics):
+    clock, times = Clock(), []
+
+    def note(events, labels):
+        clock.sleep(5 * (not times))
+        times.append(clock())
+
+    send(table, kafka, topics, "3s", pace=Pace(None, 4, clock, clock.sleep), after_batch=note)
+    assert times[:3] == [5, 5.25, 5.5]
 
 
 @pytest.mark.parametrize(
