@@ -187,7 +187,10 @@ class _Replay:
 
 def _write(path: Path, batches: Iterator[pa.RecordBatch]) -> None:
     group = [next(batches)]
-    with pq.ParquetWriter(path, group[0].schema, compression="zstd") as writer:
+    schema = group[0].schema
+    # Ids and numbers seldom repeat, and make a smaller file without a dictionary.
+    names = [field.name for field in schema if field.type == pa.string() and field.name != "id"]
+    with pq.ParquetWriter(path, schema, compression="zstd", use_dictionary=names) as writer:
         for batch in batches:
             if sum(map(len, group)) >= _GROUP_ROWS:
                 writer.write_table(pa.Table.from_batches(group))

@@ -7,6 +7,7 @@ import sys
 import typer
 
 from flows.cli.installing import for_this_installation, missing_package
+from flows.cli.process import TABLE_COMMANDS, tune_for_tables
 from flows.errors import JobError
 from flows.text import printable
 from learners.errors import LearnerError
@@ -52,6 +53,8 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    if sys.argv[1:] and sys.argv[1] in TABLE_COMMANDS:
+        tune_for_tables()
     logging.basicConfig(level=logging.WARNING, format="%(message)s")
     for package in ("flows", "learners", "producers"):
         logging.getLogger(package).setLevel(logging.INFO)

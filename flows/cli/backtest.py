@@ -7,6 +7,7 @@ from typer import Option
 
 from flows.cli import options
 from flows.cli.console import err, progress_bar, say
+from flows.cli.process import allow_all_imports
 from flows.settings.loading import flag_settings, load_settings
 from flows.text import printable
 
@@ -58,6 +59,7 @@ def backtest(
     from flows.report.evaluation import evaluate
     from flows.report.page import write_results
     from flows.report.terminal import terminal_lines
+    from learners.registry import LEARNERS
 
     flags = flag_settings(
         models=models,
@@ -81,9 +83,13 @@ def backtest(
         shards=shards,
         partitions=partitions,
     )
+    settings = load_settings(config, flags | {"table.label_file": labels})
+    names = learner or [str(settings.learner.get("name"))]
+    if any(".refitted:" in LEARNERS.get(name.lower(), "") for name in names):
+        allow_all_imports()
     record = run_backtest(
         table,
-        load_settings(config, flags | {"table.label_file": labels}),
+        settings,
         out,
         progress_bar,
         learners=learner or (),

@@ -40,8 +40,11 @@ class CalibrationTally:
     def add(self, chances: Floats, positive: Bools) -> None:
         of_the_label = np.where(positive, chances, 1 - chances).clip(_SUREST, 1)
         errors = (chances - positive) ** 2, -np.log(of_the_label)
-        columns = np.column_stack([np.ones(len(chances)), chances, positive, *errors])
-        np.add.at(self._sums, _EDGES.searchsorted(chances), columns)
+        bins = _EDGES.searchsorted(chances)
+        columns = np.ones(len(chances)), chances, 1.0 * positive, *errors
+        # `add.at` is quick only along one axis, and on values of the sums' own type.
+        for sums, column in zip(self._sums.T, columns, strict=True):
+            np.add.at(sums, bins, column)
 
     def calibration(self) -> Calibration | None:
         """None unless there are labels of both kinds."""

@@ -21,7 +21,7 @@ from flows.report.timeline import Timeline
 from flows.report.unknown import SavingRange, UnknownTally
 from flows.saving import FEWEST_LABELS, Interval, Saving, saving, too_few_labels
 from flows.text import amount
-from learners.arrays import Floats, Ints
+from learners.arrays import Bools, Floats, Ints
 
 BINS = 1200
 
@@ -285,13 +285,13 @@ class Evaluation:
         labels, times, prices = labelled.labels(), labelled.times(), labelled.prices()
         each, least = np.arange(len(labels)), prices.min(axis=1)
         bins = (int(self.bin_events.sum()) + each) * len(self.bin_events) // self.survey.labelled
-        np.add.at(self.bin_events, bins, 1)
+        self.bin_events += np.bincount(bins, minlength=len(self.bin_events))
         np.maximum.at(self.bin_times, bins, times)
         costs = {column: prices[each, taken] for column, taken in actions.items()}
         for policy in self.policies:
             taken, paid = actions[policy.column], costs[policy.column]
             np.add.at(policy.bin_costs, bins, paid)
-            np.add.at(policy.outcomes, (labels, taken), 1)
+            _count(policy.outcomes, labels, taken)
             policy.hits += np.bincount(labels[paid == least], minlength=len(policy.hits))
             if labelled.has_own_prices:
                 policy.largest.add(labelled, paid, costs[self.static.column])
@@ -308,11 +308,12 @@ class Evaluation:
     def _add_mistakes(self, labelled: Decisions, slots: Ints, actions: dict[str, Ints]) -> None:
         roles = self.record.roles
         positive = labelled.labels() != roles.harmless
-        cells = self.periods.of(labelled.times()), 1 * positive
+        periods = self.periods.of(labelled.times())
         flags = np.isin(range(len(self.record.actions)), roles.flagging)
-        np.add.at(self.period_labels, cells, 1)
+        _count(self.period_labels, periods, positive)
         for policy in self.policies:
-            np.add.at(policy.flagged, cells, flags[actions[policy.column]])
+            flagged = flags[actions[policy.column]]
+            _count(policy.flagged, periods[flagged], positive[flagged])
         ours, theirs = (flags[actions[side.column]] for side in (self.main, self.static))
         self.keys.add(
             slots,
@@ -335,6 +336,12 @@ def evaluate(record: BacktestRecord) -> Evaluation:
     for decisions in read_decisions(record, columns):
         evaluation.add(decisions)
     return evaluation
+
+
+def _count(counts: Ints, rows: Ints, columns: Ints | Bools) -> None:
+    """Adds one at each of these cells."""
+    cells = rows * counts.shape[1] + columns
+    counts += np.bincount(cells, minlength=counts.size).reshape(counts.shape)
 
 
 def _shares(counts: Ints, totals: Ints) -> Floats:
