@@ -26,7 +26,7 @@ def command(python, workload, topics):
 
 def quix_cpu(python, workload, inputs):
     run = command(python, workload, workload.new_topics(inputs=inputs))
-    run += ["--messages", str(2 * QUIX_EVENTS), "--linger", "1"]
+    run += ["--messages", str(2 * QUIX_EVENTS)]
     with cores.on(cores.FLOW):
         return float(subprocess.check_output(run, env=clean_environment()).split()[-1])
 
@@ -48,7 +48,7 @@ def main():
         print(f"CPU µs an event: job {np.median(own):,.1f}, Quix Streams {np.median(quix):,.1f}")
         show("Events per CPU second, over Quix Streams'", np.median(quix / own), quix / own)
         topics = workload.new_topics()
-        stage.add("quix", topics, command(python, workload, topics), as_json=True)
+        stage.add("quix", topics, [*command(python, workload, topics), "--prompt"], as_json=True)
         times = latency.round_trips(stage, ("job", "quix", "bare"))
         show("One event's round trip, over Quix Streams'", *latency.compare(*times[:2], 50))
 

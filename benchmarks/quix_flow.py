@@ -38,7 +38,9 @@ def build(arguments):
         auto_offset_reset="earliest",
         state_dir=arguments.state,
         consumer_extra_config={"fetch.queue.backoff.ms": 5, "fetch.wait.max.ms": 100},
-        producer_extra_config={"linger.ms": arguments.linger},
+        producer_extra_config={"linger.ms": 0 if arguments.prompt else 1},
+        # To merge two topics it fills a buffer for this long, even if a message is there.
+        consumer_poll_timeout=0.001 if arguments.prompt else 1.0,
         loglevel="WARNING",
     )
     events, labels, decisions, outcomes, dead_letters = (
@@ -59,7 +61,7 @@ def main():
         parser.add_argument(name)
     parser.add_argument("models", nargs="+")
     parser.add_argument("--messages", type=int, default=0)
-    parser.add_argument("--linger", type=int, default=0, help="in milliseconds")
+    parser.add_argument("--prompt", action="store_true", help="for latency, at some cost in CPU")
     arguments = parser.parse_args()
     app = build(arguments)
     start = time.process_time()

@@ -72,7 +72,7 @@ class Side:
         for _ in range(2):
             for _ in range(LABEL_DELAY):
                 self._send(self._workload.producer)
-            self._await(LABEL_DELAY)
+            self.wait_for(LABEL_DELAY)
         self.one_by_one(self._workload.producer, rate=200, events=5)
 
     def one_by_one(self, producer, rate, events):
@@ -81,7 +81,7 @@ class Side:
         for moment in due:
             time.sleep(max(0, moment - time.perf_counter()))
             self._send(producer, labelled=False)
-            self._await(1)
+            self.wait_for(1)
             answered.append(time.perf_counter())
         return 1000 * (np.array(answered) - due)
 
@@ -106,7 +106,7 @@ class Side:
             self._workload.send_label(self.topics, earlier, keys, start)
         self.last_sent = time.monotonic()
 
-    def _await(self, decisions):
+    def wait_for(self, decisions):
         since = time.perf_counter()
         while decisions := decisions - self._read(decisions, 0.1):
             self._check(since)

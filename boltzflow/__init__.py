@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from boltzflow import operators
+    from flows.client.calls import Fallback
+    from flows.client.client import Client
     from flows.library.backtest import BacktestResult, backtest
     from flows.library.engine import Engine
     from flows.messages import DeadLetter, Decision, Outcome
     from producers.errors import InputError
-    from producers.kafka.client import Client
 
 __all__ = [
     "BacktestResult",
@@ -17,6 +18,7 @@ __all__ = [
     "DeadLetter",
     "Decision",
     "Engine",
+    "Fallback",
     "InputError",
     "Outcome",
     "backtest",
@@ -26,10 +28,11 @@ __all__ = [
 # Each name is imported on first use, so that a service that sends events loads no numba.
 _HOMES = {
     "BacktestResult": "flows.library.backtest:BacktestResult",
-    "Client": "producers.kafka.client:Client",
+    "Client": "flows.client.client:Client",
     "DeadLetter": "flows.messages:DeadLetter",
     "Decision": "flows.messages:Decision",
     "Engine": "flows.library.engine:Engine",
+    "Fallback": "flows.client.calls:Fallback",
     "InputError": "producers.errors:InputError",
     "Outcome": "flows.messages:Outcome",
     "backtest": "flows.library.backtest:backtest",

@@ -11,7 +11,7 @@ from typing import Any, Self
 from numpy.typing import ArrayLike
 
 from producers.errors import InputError
-from producers.kafka.sender import Record, Sender
+from producers.kafka.sender import BACKLOG_BYTES, Record, Sender
 from producers.kafka.settings import KafkaSettings, TopicSettings
 from producers.kafka.topics import batch_bytes, partition_counts
 from producers.messages.building import Message, MessageBuilder
@@ -21,7 +21,6 @@ from producers.messages.formats import (
 from producers.messages.times import Time, duration
 
 _TOPICS = TopicSettings()
-_BACKLOG_BYTES = 32 * 2**20
 
 log = logging.getLogger(__name__)
 
@@ -29,13 +28,7 @@ log = logging.getLogger(__name__)
 class Client:
     """Sends in the background; a failed delivery raises InputError from a later call.
 
-        with Client("localhost:9092") as client:
-            client.event("file-1", [0.3, 12.0, 7.5])
-            client.label("file-1", 1)
-
-    `kafka` takes the settings of the `[kafka]` table, such as `security_protocol` or `properties`.
-    An event and its label need the same `key` and the same number of `shards`.
-    Threads may share a client. After a fork, each process sends only its own messages.
+    `boltzflow.Client` adds what needs the job's own messages: waiting for a decision.
     """
 
     def __init__(
@@ -142,8 +135,8 @@ class Client:
                     seconds = duration(self._kafka.connect_timeout) / 1000
                     # Unlike atexit, this also runs when a child of multiprocessing ends. Its
                     # threads may go on sending, so only the client's own end closes the sender.
-                    Finalize(self, _finish, (sender.flush, seconds, process), exitpriority=0)
-                    weakref.finalize(self, _finish, sender.close, seconds, process).atexit = False
+                    Finalize(self, finish, (sender.flush, seconds, process), exitpriority=0)
+                    weakref.finalize(self, finish, sender.close, seconds, process).atexit = False
                     self._senders[process], self._backlog = sender, 0
         return self._senders[process]
 
@@ -151,11 +144,11 @@ class Client:
         self._sender().send(Record(message.id, topic, message.key.encode(), message.value))
         # kafka-python's buffer has no bound of its own.
         self._backlog += len(message.value)
-        if self._backlog > _BACKLOG_BYTES:
+        if self._backlog > BACKLOG_BYTES:
             self.flush()
 
 
-def _finish(ending: Callable[[float], None], seconds: float, process: int) -> None:
+def finish(ending: Callable[[float], None], seconds: float, process: int) -> None:
     """No call is left that could raise a failure."""
     try:
         if process == os.getpid():

@@ -15,8 +15,11 @@ from producers.kafka.settings import KafkaSettings
 
 _LARGEST_BATCH = 1 << 19
 _RECORD_OVERHEAD = 100
-_FLUSH_SECONDS = 150
-"""Longer than the two minutes for which the producer retries."""
+RETRY_SECONDS = 120
+"""For which kafka-python retries a message."""
+FLUSH_SECONDS = RETRY_SECONDS + 30
+BACKLOG_BYTES = 32 * 2**20
+"""The most that a client keeps for the broker."""
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +38,13 @@ class Record(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.value) + len(self.key or b"")
+
+
+def too_large(size: int) -> str:
+    return (
+        f"{size:,} bytes are too many; raise the topic's max.message.bytes to "
+        f"{size + _RECORD_OVERHEAD} or more"
+    )
 
 
 class Sender:
@@ -69,20 +79,20 @@ class Sender:
                 deliveries.append(delivery := self._submit(record))
                 if delivery.exception:
                     break
-            self._producer.flush(_FLUSH_SECONDS)
+            self._producer.flush(FLUSH_SECONDS)
         for record, delivery in zip(records, deliveries, strict=False):
             if delivery.exception:
                 self._failed(record.name, record.topic, record.size, delivery.exception)
         unsent = len(records) - len(deliveries)
         return [not delivery.exception for delivery in deliveries] + [False] * unsent
 
-    def flush(self, seconds: float = _FLUSH_SECONDS) -> None:
+    def flush(self, seconds: float = FLUSH_SECONDS) -> None:
         """Wait until the broker has everything sent so far."""
         with kafka_errors("deliver"):
             self._producer.flush(seconds)
         self._raise_failures()
 
-    def close(self, seconds: float = _FLUSH_SECONDS) -> None:
+    def close(self, seconds: float = FLUSH_SECONDS) -> None:
         try:
             self.flush(seconds)
         finally:
@@ -96,10 +106,10 @@ class Sender:
             return self._producer.send(topic, value, key, None, partition, timestamp)
         # A large record gets its own producer: a refusal would leave a gap in the shared one's
         # sequence numbers, and fail its next batch too.
-        self._producer.flush(_FLUSH_SECONDS)
+        self._producer.flush(FLUSH_SECONDS)
         with closing(open_producer(self._kafka)) as alone:
             delivery = alone.send(topic, value, key, None, partition, timestamp)
-            alone.flush(_FLUSH_SECONDS)
+            alone.flush(FLUSH_SECONDS)
         if delivery.succeeded():
             self._largest_accepted[topic] = record.size
         return delivery
@@ -107,10 +117,7 @@ class Sender:
     def _failed(self, name: str, topic: str, size: int, error: Exception) -> None:
         cause = str(error)
         if isinstance(error, MessageSizeTooLargeError | RecordListTooLargeError):
-            cause = (
-                f"{size:,} bytes are too many; raise the topic's max.message.bytes to "
-                f"{size + _RECORD_OVERHEAD} or more"
-            )
+            cause = too_large(size)
         self._failures.append(f"{name} to {topic}: {cause}")
 
     def _raise_failures(self) -> None:

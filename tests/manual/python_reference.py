@@ -4,9 +4,12 @@ import inspect
 import re
 import typing
 
+import msgspec
+
 import boltzflow.operators
 from flows.library.options import Options
 from tests.manual.pages import DOCS
+from tests.support.installation import PACKAGES
 
 PAGE = DOCS / "python.md"
 
@@ -16,14 +19,14 @@ _INTRODUCTION = """\
 <!-- Written by `python -m tests.manual.reference` from the docstrings. Change those instead. -->
 
 These are all the public names; anything else may change. [The library](library.md) shows them in \
-use. `producers.Client` and `producers.InputError` are the same as those here, and \
-`flows.graph.dataflow` is the job for `python -m bytewax.run`.
+use. `producers.InputError` is the same as the one here, `producers.Client` is a `Client` that \
+only sends, and `flows.graph.dataflow` is the job for `python -m bytewax.run`.
 
 `**options` stands for {options}. Each means the same as the [flag](commands.md#run) of that name, \
 and errors may call it by the flag's name.
 """
 _MESSAGES = {"Decision": "decision", "Outcome": "outcome", "DeadLetter": "dead-letter"}
-_ORDER = ("Engine", "backtest", "BacktestResult", "operators", "Client")
+_ORDER = ("Engine", "backtest", "BacktestResult", "operators", "Client", "Fallback")
 
 
 def reference():
@@ -47,13 +50,20 @@ def _section(name, value):
     if fields:
         link = f" See [Messages](messages.md#{_MESSAGES[name]})." if name in _MESSAGES else ""
         yield f"Attributes: {', '.join(f'`{field}`' for field in fields)}.{link}\n"
-    for method in vars(value) if inspect.isclass(value) and name not in _MESSAGES else ():
+    for method in _members(value) if inspect.isclass(value) else ():
         if not method.startswith("_"):
             member = getattr(value, method)
             yield f"### {name}.{method}\n"
             if callable(member):
                 yield _signature(method, member)
             yield f"{_text(member)}\n"
+
+
+def _members(kind):
+    """Also those that it inherits from our own classes. A message has only its fields."""
+    ours = [one for one in kind.__mro__ if one.__module__.startswith(PACKAGES)]
+    names = dict.fromkeys(name for one in ours for name in vars(one))
+    return () if issubclass(kind, msgspec.Struct) else names
 
 
 def _signature(name, function):

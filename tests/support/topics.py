@@ -9,7 +9,7 @@ from confluent_kafka import Producer
 from kafka import KafkaConsumer
 from kafka.admin import ConfigResource
 
-from producers import Client
+from boltzflow import Client
 from producers.kafka.connection import librdkafka_config, open_admin
 from producers.kafka.topics import topic_configs
 
@@ -18,6 +18,7 @@ _ROLES = ("events", "labels", "decisions", "outcomes", "dead_letters")
 
 def connect(kafka, topics, **options):
     names = {"events_topic": topics.events, "labels_topic": topics.labels}
+    names |= {"decisions_topic": topics.decisions, "dead_letters_topic": topics.dead_letters}
     own = {"embedded": kafka.embedded, "connect_timeout": kafka.connect_timeout}
     return Client(kafka.bootstrap_servers, **own | names | options)
 

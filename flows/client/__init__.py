@@ -1,0 +1,1 @@
+"""`boltzflow.Client`, which can also wait for an event's decision from the running job."""
