@@ -8,11 +8,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.extending import register_jitable
 
 from learners.code_cache import CodeCache, warn_uncached
+from learners.compiler.helpers import register_helper
+from learners.compiler.pipeline import HelperPipeline, Pipeline, ScalarPipeline
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 KERNELS: dict[str, Any] = {}
 """numba's dispatchers of those imported so far, by MODULE:NAME."""
@@ -38,13 +41,19 @@ def stage(function: Function) -> Function:
     return _cached(function, _nrt=False)
 
 
+def scalar_stage(function: Function) -> Function:
+    """As `stage`, for loops so short that unrolling and vectorising them only cost time."""
+    return _cached(function, ScalarPipeline, _nrt=False)
+
+
 def step(function: Function) -> Function:
     """Compiled into its callers, and still a plain function for Python. It cannot allocate."""
-    return cast(Function, register_jitable(error_model="numpy", _nrt=False)(function))
+    register_helper(numba.njit(function, _nrt=False, pipeline_class=HelperPipeline, **_OPTIONS))
+    return function
 
 
-def _cached(function: Function, **options: bool) -> Function:
-    kernel: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
+def _cached(function: Function, pipeline: type = Pipeline, **options: bool) -> Function:
+    kernel: Any = numba.njit(function, nogil=True, pipeline_class=pipeline, **_OPTIONS, **options)
     KERNELS[f"{function.__module__}:{function.__qualname__}"] = kernel
     try:
         kernel._cache = CodeCache(function)

@@ -13,7 +13,7 @@ from learners.adaptive.odds import BASE, label_of, log_odds, sigmoid
 from learners.adaptive.updates import ExpertBatch, discounted
 from learners.arrays import Floats
 from learners.batch import NO_LABEL
-from learners.compiled import stage, step
+from learners.compiled import scalar_stage, step
 
 HALF_LIVES = (16, 512, 16384)
 """In labels."""
@@ -42,7 +42,7 @@ def _cell(inputs: Floats) -> int:
     return likeliest % _CELLS
 
 
-@stage
+@scalar_stage
 def process(batch: ExpertBatch, state: Floats, first_expert: int) -> None:
     updates, inputs, shifts = batch
     heads = inputs.shape[1]

@@ -20,7 +20,7 @@ from learners.adaptive.odds import BASE, WIDTH, sigmoid
 from learners.adaptive.updates import ExpertBatch
 from learners.arrays import Array, Floats, Ints
 from learners.batch import NO_LABEL, cheapest_action, costs_of
-from learners.compiled import inlined, stage, step
+from learners.compiled import inlined, scalar_stage, step
 from learners.simd import load, store, total
 
 _REWEIGH_EVERY = 16
@@ -113,7 +113,7 @@ def context_fields(labels: int, experts: int) -> dict[str, np.dtype[np.generic]]
     return dict(zip(CONTEXT_NAMES, kinds, strict=True))
 
 
-@stage
+@scalar_stage
 def process(
     batch: ExpertBatch, mixture: Mixture, state: State, saved: DecisionContext, rows: Decisions
 ) -> None:

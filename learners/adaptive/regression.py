@@ -12,7 +12,7 @@ from learners.adaptive.odds import BASE, WIDTH, sigmoid
 from learners.adaptive.updates import ExpertBatch, target
 from learners.arrays import Array, Floats
 from learners.batch import MAX_WEIGHT, NO_LABEL
-from learners.compiled import inlined, stage
+from learners.compiled import inlined, scalar_stage
 from learners.simd import load, store, total
 
 PACES = ("slow", "fast")
@@ -56,7 +56,7 @@ def stack(inputs: int, experts: int) -> Regressions:
     return Regressions(prior, drift, np.zeros((2, WIDTH)))
 
 
-@stage
+@scalar_stage
 def process(
     batch: ExpertBatch, model: Regressions, filters: Floats, logits: Array, first_expert: int
 ) -> None:
