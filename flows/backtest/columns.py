@@ -74,6 +74,8 @@ def mean_beliefs(scores: pa.Array | pa.ChunkedArray, labels: int) -> Floats:
 
 
 def _names(names: Sequence[str], places: Ints, missing: Bools | None = None) -> pa.Array:
+    if missing is not None and missing.all():
+        return pa.nulls(len(places), pa.string())
     return pa.array(names, pa.string()).take(pa.array(places, mask=missing))
 
 

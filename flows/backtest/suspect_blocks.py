@@ -40,8 +40,14 @@ class BlockTally:
         """`named`: a column says what was blocked."""
         self._setup, self._named = setup, named
         self._rows, self._assumed, self._blocks = RowsByScore(setup), RowsByScore(setup), 0
+        engine = setup.engine
+        self._theirs = named or engine.baseline_threshold is not None
+        # Nothing else suggests that any row was blocked: the scores may just point the wrong way.
+        self._applies = self._theirs or engine.ledger.assumed_label == engine.problem.costs.harmless
 
     def add(self, batch: TableBatch) -> None:
+        if not self._applies:
+            return
         blocked = baseline_blocks(self._setup, batch.scored)
         risks = risks_of(self._setup, batch.scored)
         if self._named:
@@ -54,16 +60,14 @@ class BlockTally:
             tally.add(blocked[rows], risks[rows], batch.truth[rows])
 
     def finish(self) -> SuspectBlocks | None:
-        engine, rows = self._setup.engine, self._rows
-        theirs = self._named or engine.baseline_threshold is not None
-        # Nothing else suggests that any row was blocked: the scores may just point the wrong way.
-        if not theirs and engine.ledger.assumed_label != engine.problem.costs.harmless:
+        if not self._applies:
             return None
+        rows = self._rows
         allowed = rows.allowed + self._assumed.allowed
         events, positives = int(rows.blocked.sum()), int(rows.blocked[:, 1].sum())
         if events >= max(LEAST_BLOCKS, _LEAST_LABELLED * self._blocks):
             expected = expected_positives(allowed, rows.blocked)
-            if (theirs and not positives) or _is_too_few(positives, expected):
+            if (self._theirs and not positives) or _is_too_few(positives, expected):
                 return SuspectBlocks(events, positives)
         if self._named or self._assumed.allowed.any():
             return None

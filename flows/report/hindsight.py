@@ -20,7 +20,7 @@ class ThresholdSearch:
         # Even steps in the log-odds too, since a good classifier's scores crowd at both ends.
         log_spaced = 1 / (1 + np.exp(np.linspace(-30, 30, _STEPS)))
         even = np.linspace(0, 1, _STEPS)
-        self._candidates = np.unique([-1e-9, static, own_cut or 0, *even, *log_spaced])
+        self._candidates = np.unique(np.r_[-1e-9, static, own_cut or 0, even, log_spaced])
         self._extra = np.zeros(len(self._candidates))
 
     def add(self, scores: Floats, prices: Floats) -> None:

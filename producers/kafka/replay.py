@@ -4,6 +4,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import lru_cache
@@ -25,6 +26,7 @@ from producers.messages.formats import (
     Event,
     Label,
     Reals,
+    binary_event,
     event_json,
     layout_digest,
     row_event,
@@ -106,7 +108,10 @@ def replay(
     partition = lru_cache(1 << 16)(partition_of)
     layout = layout_digest(feature_names) if feature_names else None
     events_sent = labels_sent = 0
-    with closing(BulkSender(kafka, (topics.events, topics.labels))) as sender:
+    with (
+        closing(BulkSender(kafka, (topics.events, topics.labels))) as sender,
+        ThreadPoolExecutor(1) as reader,
+    ):
 
         def deliver(topic: str, messages: Messages) -> int:
             ids, keys, values = messages
@@ -115,12 +120,21 @@ def replay(
             sender.deliver(Batch(topic, ids, list(map(str.encode, keys)), values, places))
             return len(values)
 
-        for events, labels in _paced(batches, layout, field_names, pace or Pace()):
+        ahead = _read_ahead(iter(batches), reader)
+        for events, labels in _paced(ahead, layout, field_names, pace or Pace()):
             # In this order, so that no label reaches a running job ahead of an earlier event.
             events_sent += deliver(topics.events, events)
             labels_sent += deliver(topics.labels, labels)
             after_batch(events_sent, labels_sent)
     return events_sent, labels_sent
+
+
+def _read_ahead(batches: Iterator[StreamBatch], reader: Executor) -> Iterator[StreamBatch]:
+    """The next batch is read while this one waits for the broker."""
+    coming = reader.submit(next, batches, None)
+    while batch := coming.result():
+        coming = reader.submit(next, batches, None)
+        yield batch
 
 
 def _paced(
@@ -185,7 +199,7 @@ def _events(
             outside = events.scores[rows]
             for row in np.flatnonzero(~np.isnan(outside).all(axis=1)):
                 headers[row].scores = msgspec.Raw(msgspec.json.encode(outside[row].tolist()))
-        values = list(map(row_event, headers, _narrowed(events.features[rows]), fields))
+        values = _binary_events(headers, events.features[rows], fields)
     if max(map(len, values), default=0) > MAX_MESSAGE_BYTES:
         name, size = next(
             pair for pair in zip(ids, map(len, values), strict=True) if pair[1] > MAX_MESSAGE_BYTES
@@ -194,12 +208,15 @@ def _events(
     return Messages(ids, keys, values)
 
 
-def _narrowed(features: Reals) -> Reals:
-    """As float32 if that loses nothing, which spares a check of each row."""
+def _binary_events(
+    headers: list[BinaryHeader], features: Reals, fields: Iterable[dict[str, float] | None]
+) -> list[bytes]:
+    """Where float32 holds all the features, no row needs a check of its own."""
     with np.errstate(over="ignore"):
-        rounded = features.astype(np.float32, copy=False)
-    is_exact = rounded is features or np.array_equal(rounded, features, equal_nan=True)
-    return rounded if is_exact else features
+        rounded = np.ascontiguousarray(features, "<f4")
+    if features.dtype == rounded.dtype or np.array_equal(rounded, features, equal_nan=True):
+        return list(map(binary_event, headers, rounded, fields))
+    return list(map(row_event, headers, features, fields))
 
 
 def _labels(chunk: LabelChunk, rows: slice) -> Messages:

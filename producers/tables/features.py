@@ -119,10 +119,13 @@ class MatrixReader:
 
     def _stacked(self, page: Page) -> NDArray[Any]:
         """[column, row]. Numbers of one type take one call, however many columns they fill."""
-        if self._alike and (own := page.batch.select(self.columns)).schema == self._alike:
-            # Asking for NaN would widen integers, even where nothing is missing.
-            with suppress(pa.ArrowTypeError):
-                return np.asarray(own.to_tensor(row_major=False)).T
+        if self._alike:
+            # By name, each column would be searched for.
+            own = page.batch.select(list(map(page.batch.schema.get_field_index, self.columns)))
+            if own.schema == self._alike:
+                # It refuses gaps. Asking for NaN would widen integers, even where there are none.
+                with suppress(pa.ArrowTypeError):
+                    return np.asarray(own.to_tensor(row_major=False)).T
         arrays = map(page.read, self.columns, self._converters)
         return np.stack([_plain(array) for array in arrays])
 

@@ -13,6 +13,7 @@ from producers.kafka.replay import Pace, replay
 from producers.kafka.topics import partition_counts, partition_of
 from producers.messages.formats import BINARY_PREFIX, layout_digest
 from producers.messages.times import now
+from producers.tables import scan
 from producers.tables.reader import open_table
 from producers.tables.settings import TableSettings
 from producers.tables.timeline import timeline
@@ -154,3 +155,12 @@ def test_an_event_too_large_for_a_message_is_named(tmp_path, kafka, topics):
     path = parquet(tmp_path / "t", id=["wide"], label=[0], features=[np.zeros(250_001)])
     with pytest.raises(InputError, match=r"event wide: 1,000,0\d\d bytes, but the limit is"):
         send(path, kafka, topics)
+
+
+def test_the_rows_before_a_bad_one_are_sent(tmp_path, kafka, topics, monkeypatch):
+    """Although the table is read ahead of the sending."""
+    monkeypatch.setattr(scan, "_MAX_ROWS", 2)
+    path = parquet(tmp_path / "t", label=[None] * 5, scores=[0.1, 0.2, 0.3, 0.4, 7.0])
+    with pytest.raises(InputError, match="row 5, column scores"):
+        send(path, kafka, topics)
+    assert len(read_topic(kafka, topics.events)) == 4
