@@ -29,7 +29,7 @@ lint: .venv/installed-dev
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks $(FLAGS)
 
-bench-quix: .venv/installed-bench build/quix/installed
+bench-quix: .venv/installed build/quix/installed
 	$(BIN)/python -m benchmarks.quix --python build/quix/bin/python $(FLAGS)
 
 chaos: .venv/installed-dev
