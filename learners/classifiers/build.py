@@ -54,9 +54,10 @@ def compiled_models(
         compiled, wrong = [model for model in references if model.place not in reasons], []
         for rows in probe_rows(files, layout.columns, layout.extended_width, _PROBE_ROWS):
             shape = len(rows), len(files), files[0].classes, leaves
-            expected, *results = (blank_outputs(*shape) for _ in range(3))
-            for result, walked in zip(results, (0, len(rows)), strict=True):
-                forests[0].run_kernels(rows, result, walked)
+            all_cuts = forests[0].pure_cuts(len(rows))
+            expected, *results = (blank_outputs(*shape) for _ in range(1 + len(all_cuts)))
+            for result, cuts in zip(results, all_cuts, strict=True):
+                forests[0].run_kernels(rows, result, cuts)
             for model in compiled:
                 model.score(rows, expected)
             wrong += [m.place for m in compiled if not all(_agree(m, r, expected) for r in results)]

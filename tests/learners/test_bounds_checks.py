@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 from learners import simd
-from learners.classifiers.kernel import rowsets
+from learners.classifiers.kernel import lanes
 from learners.compiled import compiled, inlined, stage, step
 
 # Asks the environment, so that a suite that sets it too late for numba fails here.
 pytestmark = pytest.mark.skipif(
     os.environ.get("NUMBA_BOUNDSCHECK") != "1", reason="needs NUMBA_BOUNDSCHECK=1"
 )
+PLACES = np.arange(16)
 
 
 @inlined
@@ -56,13 +57,18 @@ def in_a_store_of_lanes(values, index):
 
 
 @compiled
-def in_a_load_of_a_row_set(values, index):
-    rowsets.store(values, 0, rowsets.load(values, index))
+def in_a_load_of_16_lanes(values, index):
+    lanes.load(values, index)
 
 
 @compiled
-def in_a_store_of_a_row_set(values, index):
-    rowsets.store(values, index, rowsets.filled(0))
+def in_a_store_of_16_lanes(values, index):
+    lanes.store(values, index, lanes.filled(0.0))
+
+
+@stage
+def in_a_gather(values, index):
+    lanes.gather(values, index * 32, PLACES, 0)
 
 
 @pytest.mark.parametrize(
@@ -74,13 +80,14 @@ def in_a_store_of_a_row_set(values, index):
         in_a_step,
         in_a_load_of_lanes,
         in_a_store_of_lanes,
-        in_a_load_of_a_row_set,
-        in_a_store_of_a_row_set,
+        in_a_load_of_16_lanes,
+        in_a_store_of_16_lanes,
+        in_a_gather,
     ],
     ids=lambda kernel: kernel.__name__,
 )
 def test_an_index_past_the_end_raises(kernel):
-    values = np.zeros((4, 4))[:3]
+    values = np.zeros((4, 16))[:3]
     kernel(values, 2)
     with pytest.raises(IndexError):
         kernel(values, 3)

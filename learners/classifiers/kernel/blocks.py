@@ -1,149 +1,187 @@
 """The kernel for many rows: sets of 256 rows, a bit for each, flow down each tree together.
 
 Each distinct test is made once per block. A split then costs two bitwise operations for all 256
-rows, however long and uneven their paths are. What is left is to turn "the rows in each leaf" into
-"the leaf of each row": a union of leaves for each bit of the leaf number, and a bit transposition.
+rows, however long and uneven their paths are. What is left is to turn "the rows in each slot" into
+"the slot of each row": a union of slots for each bit of their numbers, and a bit transposition.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numba import uint64
 
-from learners.arrays import Array, Floats32
-from learners.classifiers.kernel import rowsets
-from learners.classifiers.kernel.keys import category_key, numerical_key
-from learners.classifiers.kernel.rowsets import LANES, ROWS, filled, load, prefetch, store
-from learners.classifiers.kernel.tables import LOOK_AHEAD, Channels, Leaves, Splits, Sums
-from learners.compiled import compiled, inlined
+from learners.arrays import Array, Floats, Floats32
+from learners.classifiers.kernel.keys import keys_of
+from learners.classifiers.kernel.lanes import (
+    LANES,
+    at_most,
+    equal,
+    filled,
+    gather,
+    load,
+    narrowed,
+    prefetch_far,
+    store,
+    where,
+)
+from learners.classifiers.kernel.memory import aligned_zeros
+from learners.classifiers.kernel.tables import (
+    LOOK_AHEAD,
+    QUAD,
+    Channels,
+    Leaves,
+    Splits,
+    Tables,
+    Tests,
+)
+from learners.compiled import stage
 
-_SET_BYTES = ROWS // 8
-_LINE_BYTES = 64
-_STRIP = 16
-"""Channels that are read together: a cache line of each row."""
+ROWS = 256
+"""A set of rows is a vector of uint16, in which row 16 * i + j has bit i of lane j."""
+_NONE, _ALL = np.uint16(0), np.uint16(0xFFFF)
+_COLUMNS_AHEAD = 32
+_TWICE = 0x10001
+"""A bit in both halves of a lane. With one, LLVM narrows each step, which is half as slow again."""
 
 
-@compiled
+class BlockScratch(NamedTuple):
+    """What `blocks` works in."""
+
+    offsets: Array
+    """By row, where it begins."""
+    keys: Array
+    """By row, in one channel."""
+    passing: Array
+    """By test, the rows that it sends left."""
+    held: Array
+    """By slot of one tree, its rows."""
+    found: Array
+    """[tree of a quad, row]: the slot."""
+    totals: Floats
+
+
+def block_scratch(tables: Tables) -> BlockScratch:
+    tests = len(tables.tests.bounds) + len(tables.tests.member_starts)
+    return BlockScratch(
+        offsets=np.zeros(ROWS, np.intp),
+        keys=aligned_zeros(ROWS, np.int32),
+        passing=aligned_zeros(tests * LANES, np.uint16),
+        held=aligned_zeros((int(tables.leaves.trees["quads"].max()) + 1) * QUAD * LANES, np.uint16),
+        found=aligned_zeros(QUAD * ROWS, np.uint16),
+        totals=aligned_zeros(ROWS, float),
+    )
+
+
 def blocks(
-    channels: Channels, splits: Splits, leaves: Leaves, features: Floats32, out: Sums
+    tables: Tables, scratch: BlockScratch, features: Floats32, sums: Floats, reported: Array
 ) -> None:
-    starts, values, outputs = leaves
-    tests, targets, (raw, reported, first_tree) = splits.tests, splits.targets, out
-    passing = np.empty((len(splits.bounds) + len(splits.member_starts), LANES), np.uint16)
-    held = np.empty((splits.most_leaves + 4, LANES), np.uint16)
-    numbers, totals = np.empty(ROWS, np.uint16), np.empty((raw.shape[1], ROWS))
-    for first in range(0, len(features), ROWS):
-        rows = min(ROWS, len(features) - first)
-        _test_bounds(channels, splits, features[first : first + rows], passing)
-        _test_category_sets(splits, passing)
-        totals[:] = 0.0
-        for tree in range(len(outputs)):
-            start, end, own = starts[tree], starts[tree + 1], uint64(outputs[tree])
-            for byte in range(start * values.itemsize, end * values.itemsize, _LINE_BYTES):
-                prefetch(values, byte)
-            _split_rows(tests, targets, start - tree, end - tree - 1, passing, held)
-            _gather_bits(held, end - start, numbers)
-            _transpose_bits(numbers)
-            for row in range(rows):
-                totals[own, row] += values[uint64(start + numbers[row])]
-            if 0 <= tree - first_tree < reported.shape[1]:
-                for row in range(rows):
-                    reported[first + row, tree - first_tree] = numbers[row]
-        for row in range(rows):
-            for output in range(len(totals)):
-                raw[first + row, output] = totals[output, row]
+    channels, _, tests, splits, leaves = tables
+    offsets, keys, passing, held, found, totals = scratch
+    for part in (slice(first, first + ROWS) for first in range(0, len(features), ROWS)):
+        make_tests(channels, tests, features[part], offsets, keys, passing)
+        follow_splits(splits, leaves, passing, held, found, totals, sums[part], reported[part])
 
 
-@inlined
-def _test_bounds(channels: Channels, splits: Splits, block: Floats32, passing: Array) -> None:
-    """passing[test] becomes the rows that it sends left."""
-    bounds, bound_starts = splits.bounds, splits.bound_starts
+@stage
+def make_tests(
+    channels: Channels, tests: Tests, block: Floats32, offsets: Array, keys: Array, passing: Array
+) -> None:
     columns, nan_keys, zero_keys, zeros, numerical = channels
-    keys, strip = np.empty(ROWS, np.int32), np.empty((_STRIP, ROWS), np.float32)
-    for channel in range(len(columns)):
-        line, first, last = channel % _STRIP, bound_starts[channel], bound_starts[channel + 1]
-        if line == 0:
-            _read_strip(block, columns, channel, strip)
-        nan_key, zero_key, zero = nan_keys[channel], zero_keys[channel], zeros[channel]
-        if channel < numerical:
-            for row in range(ROWS):
-                keys[row] = numerical_key(strip[line, row], nan_key, zero_key, zero)
-            for test in range(first, last):
-                rowsets.store_at_most(passing, test, keys, bounds[uint64(test)])
-        else:
-            for row in range(ROWS):
-                keys[row] = category_key(strip[line, row], nan_key)
-            for test in range(first, last):
-                rowsets.store_equal(passing, test, keys, bounds[uint64(test)])
+    bound_starts, bounds, member_starts, members = tests
+    for row in range(ROWS):
+        offsets[row] = row * (row < len(block)) * block.shape[1]
+    for at in range(len(columns)):
+        column = columns[at]
+        nan_key, zero_key, zero = filled(nan_keys[at]), filled(zero_keys[at]), filled(zeros[at])
+        for bit in range((len(block) + LANES - 1) // LANES):
+            prefetch_far(block, offsets[uint64(bit * LANES + at % LANES)] + column + _COLUMNS_AHEAD)
+            store(keys, bit, keys_of(gather(block, column, offsets, bit), nan_key, zero_key, zero))
+        for test in range(bound_starts[at], bound_starts[at + 1]):
+            bound, bits = bounds[uint64(test)], filled(np.int32(0))
+            if at < numerical:
+                for bit in range(LANES):
+                    bits = where(at_most(load(keys, bit), bound), bits | _TWICE << bit, bits)
+            else:
+                for bit in range(LANES):
+                    bits = where(equal(load(keys, bit), bound), bits | _TWICE << bit, bits)
+            store(passing, test, narrowed(bits & bits >> 16))
+    # A row is in a set of categories if it passed the test for any member.
+    for number in range(len(member_starts) - 1):
+        rows = filled(_NONE)
+        for member in range(member_starts[number], member_starts[number + 1]):
+            rows = rows | load(passing, members[uint64(member)])
+        store(passing, len(bounds) + number, rows)
+    store(passing, len(bounds) + len(member_starts) - 1, filled(_ALL))
 
 
-@inlined
-def _read_strip(block: Floats32, columns: Array, first: int, strip: Floats32) -> None:
-    """strip[channel - first, row] becomes the row's value, for the next few channels."""
-    ahead = columns[min(first + 2 * _STRIP, len(columns)) - 1]
-    for row in range(len(block)):
-        prefetch(block, (row * block.shape[1] + ahead) * block.itemsize)
-        # Rows take their bits in transposed order, so `_transpose_bits` puts them right.
-        bit = uint64(row % LANES * LANES + row // LANES)
-        for each in range(min(_STRIP, len(columns) - first)):
-            strip[each, bit] = block[row, columns[uint64(first + each)]]
-
-
-@inlined
-def _test_category_sets(splits: Splits, passing: Array) -> None:
-    """A row is in a set of categories if it passed the test for any member."""
-    for number in range(len(splits.member_starts) - 1):
-        rows = filled(0)
-        for member in range(splits.member_starts[number], splits.member_starts[number + 1]):
-            rows = rows | load(passing, splits.members[uint64(member)])
-        store(passing, len(splits.bounds) + number, rows)
-
-
-@inlined
-def _split_rows(
-    tests: Array, targets: Array, start: int, end: int, passing: Array, held: Array
+@stage
+def follow_splits(
+    splits: Splits,
+    leaves: Leaves,
+    passing: Array,
+    held: Array,
+    found: Array,
+    totals: Floats,
+    sums: Floats,
+    reported: Array,
 ) -> None:
-    """held[leaf] becomes its rows. On the way down, a split's rows wait at its leftmost leaf."""
-    target, second = targets[start], targets[start + 1]
-    third, fourth = targets[start + 2], targets[start + 3]
-    store(held, target & 0xFFFF if end > start else 0, filled(0xFFFF))
-    for split in range(start, end):
-        prefetch(passing, tests[uint64(split + LOOK_AHEAD)] * _SET_BYTES)
-        left, right = target & 0xFFFF, target >> 16
-        # Read early: a load may have to wait until all earlier stores know their addresses.
-        target, second, third, fourth = second, third, fourth, targets[uint64(split + 4)]
-        rows = load(held, left)
-        staying = rows & load(passing, tests[uint64(split)])
-        store(held, left, staying)
-        store(held, right, rows ^ staying)
-
-
-@inlined
-def _gather_bits(held: Array, count: int, planes: Array) -> None:
-    """planes[b] becomes the rows whose leaf number has bit b. Two bits a round; uses up `held`."""
-    nothing = filled(0)
-    for bit in range(0, LANES, 2):
-        low = high = nothing
-        if count > 1:
-            for spare in range(3):
-                store(held, count + spare, nothing)
-            count = (count + 3) // 4
-            for group in range(count):
-                one, three = load(held, 4 * group + 1), load(held, 4 * group + 3)
-                upper = load(held, 4 * group + 2) | three
-                low, high = low | (one | three), high | upper
-                store(held, group, load(held, 4 * group) | one | upper)
-        store(planes, bit, low)
-        store(planes, bit + 1, high)
-
-
-@inlined
-def _transpose_bits(planes: Array) -> None:
-    """In each lane, transpose the 16 by 16 bits by swapping ever smaller off-diagonal blocks."""
-    for stage in range(4):
-        size = 8 >> stage
-        mask = 0xFFFF // ((1 << size) + 1)
-        for pair in range(LANES // 2):
-            low = pair + (pair & -size)
-            first, second = load(planes, low), load(planes, low + size)
-            swap = ((first >> size) ^ second) & mask
-            store(planes, low, first ^ (swap << size))
-            store(planes, low + size, second ^ swap)
+    tests, sources = splits
+    trees, tree_starts, values, numbers = leaves
+    rows, nothing = len(sums), filled(_NONE)
+    for output in range(sums.shape[1]):
+        for row in range(rows):
+            totals[row] = 0.0
+        for first in range(tree_starts[output], tree_starts[output + 1], QUAD):
+            for each in range(QUAD):
+                tree = trees[first + each]
+                start, quads, planes = np.int64(tree.start), np.int64(tree.quads), each * LANES
+                store(held, 0, filled(_ALL))
+                for quad in range(quads):
+                    prefetch_far(values, start + quad * QUAD)
+                    prefetch_far(tests, start + quad * QUAD + 8 * LOOK_AHEAD)
+                    prefetch_far(sources, (start >> 2) + quad + 2 * LOOK_AHEAD)
+                    # Read at once: a load may wait until all earlier stores know their addresses.
+                    four = sources[uint64((start >> 2) + quad)]
+                    for part in range(QUAD):
+                        slot, source = quad * QUAD + part, four >> 16 * part & 0xFFFF
+                        prefetch_far(passing, tests[uint64(start + slot + LOOK_AHEAD)] * LANES)
+                        arriving = load(held, source)
+                        staying = arriving & load(passing, tests[uint64(start + slot)])
+                        store(held, slot, arriving ^ staying)
+                        store(held, source, staying)
+                # Plane b becomes the rows whose slot has bit b. Two bits a round.
+                for bit in range(0, LANES, 2):
+                    low = high = nothing
+                    for quad in range(quads):
+                        one, three = load(held, 4 * quad + 1), load(held, 4 * quad + 3)
+                        upper = load(held, 4 * quad + 2) | three
+                        low, high = low | (one | three), high | upper
+                        store(held, quad, load(held, 4 * quad) | one | upper)
+                    for spare in range(3):
+                        store(held, quads + spare, nothing)
+                    quads = (quads + 3 >> 2) * (quads > 1)
+                    store(found, planes + bit, low)
+                    store(found, planes + bit + 1, high)
+                # In each lane, transpose 16 by 16 bits by swapping ever smaller corners.
+                for halvings in range(4):
+                    size = 8 >> halvings
+                    mask = 0xFFFF // ((1 << size) + 1)
+                    for pair in range(LANES // 2):
+                        plane = planes + pair + (pair & -size)
+                        low, high = load(found, plane), load(found, plane + size)
+                        swap = ((low >> size) ^ high) & mask
+                        store(found, plane, low ^ (swap << size))
+                        store(found, plane + size, high ^ swap)
+                column = tree.column
+                if column >= 0:
+                    for row in range(rows):
+                        slot = start + found[uint64(each * ROWS + row)]
+                        reported[row, column] = numbers[uint64(slot)]
+            a, b = trees[first].start, trees[first + 1].start
+            c, d = trees[first + 2].start, trees[first + 3].start
+            for row in range(rows):
+                total = totals[row] + values[a + found[row]] + values[b + found[uint64(ROWS + row)]]
+                total += values[c + found[uint64(2 * ROWS + row)]]
+                totals[row] = total + values[d + found[uint64(3 * ROWS + row)]]
+        for row in range(rows):
+            sums[row, output] = totals[row]

@@ -1,29 +1,32 @@
 """Several models scored in one pass, by whichever kernel suits the batch."""
 
 import math
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
 from learners.arrays import Array, Floats, Ints
-from learners.classifiers.kernel.blocks import blocks
+from learners.classifiers.kernel.blocks import ROWS, block_scratch, blocks
+from learners.classifiers.kernel.bundles import bundle_scratch, bundles
+from learners.classifiers.kernel.lanes import LANES
 from learners.classifiers.kernel.ranks import rank_rows
-from learners.classifiers.kernel.rowsets import ROWS
-from learners.classifiers.kernel.tables import (
-    MOST_CATEGORIES,
-    MOST_LEAVES,
-    Sums,
-    Tables,
-    build_tables,
-)
-from learners.classifiers.kernel.walk import walk
+from learners.classifiers.kernel.tables import MOST_CATEGORIES, MOST_LEAVES, Tables, build_tables
+from learners.classifiers.kernel.walk import walk, walk_scratch
 from learners.classifiers.model import Outputs
 from learners.classifiers.model_file import ModelFile
-from learners.compiled import compiled
+from learners.compiled import stage
 from learners.problem import LeafLayout
 
 _TINY = np.finfo(np.float64).tiny
+_FEWEST_BUNDLED = 5
+_LINK = np.dtype([("place", int), ("outputs", int), ("divisor", float), ("slope", float)])
+"""How a model's sums become its scores."""
+
+Cuts = tuple[int, int]
+"""`blocks` takes the rows before the first, `bundles` those up to the second, `walk` the rest."""
 
 
 def unsupported(model: ModelFile) -> str | None:
@@ -36,10 +39,18 @@ def unsupported(model: ModelFile) -> str | None:
     return None
 
 
+class _Scratch(threading.local):
+    """Each thread's memory for the kernels. It is kept, as new pages are slow to come by."""
+
+    def __init__(self, tables: Tables) -> None:
+        self.walk, self.bundles = _plain(walk_scratch(tables), bundle_scratch(tables))
+        self.blocks = block_scratch(tables)
+
+
 class Forest:
     """A `Model` that runs several files through the compiled kernels.
 
-    Both kernels add a model's trees in the file's order, as LightGBM does, so the bits agree.
+    All kernels add a model's trees in the file's order, as LightGBM does, so the bits agree.
     """
 
     def __init__(
@@ -52,46 +63,75 @@ class Forest:
     ) -> None:
         """Takes the models at `places`, and leaves the others' scores and leaves untouched."""
         own = [models[place] for place in places]
-        self._tables, self._ranked, self._edges = build_tables(own, [columns[n] for n in places])
-        trees = [len(model.trees.leaf_counts) for model in own]
-        outputs = np.array([model.outputs for model in own], np.int64)
-        divisors = np.where([model.averaged for model in own], trees // outputs, 1.0)
-        sigmoids = np.array([model.sigmoid for model in own])
-        self._links = np.array(places, np.int64), outputs, divisors, sigmoids
-        self._sums = int(outputs.sum())
-        self._first_reported = -1
+        trees, reported = [len(model.trees.leaf_counts) for model in own], range(0)
         if leaves and leaves.model in places:
-            self._first_reported = sum(trees[: places.index(leaves.model)])
-        self._fewest_block_rows = _break_even(self._tables)
+            first = sum(trees[: places.index(leaves.model)])
+            reported = range(first, first + len(leaves.counts))
+        self._tables, self._ranked, self._edges = build_tables(
+            own, [columns[place] for place in places], reported
+        )
+        links = [
+            (place, model.outputs, count // model.outputs if model.averaged else 1, model.sigmoid)
+            for place, model, count in zip(places, own, trees, strict=True)
+        ]
+        self._links, self._sums = np.array(links, _LINK), sum(model.outputs for model in own)
+        self._has_sets = any(model.trees.categorical.any() for model in own)
+        self._fewest_block_rows = _break_even(self._tables, self._has_sets)
+        self._given, self._given_ranked = (
+            _plain(each.channels, each.branches, each.leaves)
+            for each in (self._tables, self._ranked)
+        )
+        self._scratch = _Scratch(self._tables)
         self._threads, self._pool = threads, ThreadPoolExecutor(threads, "scorer")
 
     def score(self, features: Array, out: Outputs) -> None:
         """Threads take whole blocks, since half a block costs nearly as much as a whole one."""
-        size = math.ceil(len(features) / (ROWS * self._threads)) * ROWS
-        if size >= len(features):
+        if self._threads == 1 or len(features) <= ROWS:
             return self.run_kernels(features, out)
+        size = math.ceil(len(features) / (ROWS * self._threads)) * ROWS
         parts = [slice(first, first + size) for first in range(0, len(features), size)]
         outs = (Outputs(out.scores[part], out.leaves[part]) for part in parts)
         list(self._pool.map(self.run_kernels, (features[part] for part in parts), outs))
 
-    def run_kernels(self, features: Array, out: Outputs, walked: int | None = None) -> None:
-        """The last `walked` rows go through `walk`, by default if faster, and the rest `blocks`."""
-        if walked is None:
-            rest = len(features) % ROWS
-            walked = rest if rest < self._fewest_block_rows else 0
-        cut = len(features) - walked
-        tables, features = self._tables, _read_only(features)
-        if features.dtype == np.float64:
-            ranks = rank_rows(self._edges, tables.channels.columns, tables.channels.zeros, features)
-            tables, features = self._ranked, _read_only(ranks)
-        leaves = out.leaves if self._first_reported >= 0 else np.empty((0, 0), np.uint16)
-        sums = Sums(np.zeros((len(features), self._sums)), leaves, self._first_reported)
-        channels, branches, splits, values, _ = tables
-        if cut:
-            blocks(channels, splits, values, features[:cut], sums)
-        if walked:
-            walk(channels, branches, values, features, cut, sums)
-        _probabilities(sums.raw, *self._links, out.scores)
+    def run_kernels(self, features: Array, out: Outputs, cuts: Cuts | None = None) -> None:
+        """`cuts` say which kernel takes which rows, by default the fastest."""
+        count, tables, scratch = len(features), self._tables, self._scratch
+        given, rows = self._given, _read_only(features)
+        if rows.itemsize == 8:
+            tables, given = self._ranked, self._given_ranked
+            ranks = np.empty((count, len(tables.channels.columns)), np.float32)
+            rank_rows(*self._edges, rows, ranks)
+            rows = _read_only(ranks)
+        (scores, leaves), sums = out, np.empty((count, self._sums))
+        channels, branches, values = given
+        first, second = cuts or self._fastest_cuts(count)
+        if first:
+            blocks(tables, scratch.blocks, rows[:first], sums[:first], leaves)
+        if second > first:
+            part = rows[first:second], sums[first:], leaves[first:]
+            bundles(channels, branches, values, scratch.bundles, *part)
+        if count > second:
+            part = (
+                (rows[second:], sums[second:], leaves[second:]) if second else (rows, sums, leaves)
+            )
+            walk(channels, branches, values, scratch.walk, *part)
+        _probabilities(sums, self._links, scores)
+
+    def pure_cuts(self, count: int) -> list[Cuts]:
+        """For each kernel that these models can use, the cuts that give it all rows."""
+        return [(count, count), (0, 0), *([] if self._has_sets else [(0, count)])]
+
+    def _fastest_cuts(self, count: int) -> Cuts:
+        rest = count % ROWS
+        if rest >= self._fewest_block_rows:
+            return count, count
+        walked = rest if self._has_sets else rest % LANES * (rest % LANES < _FEWEST_BUNDLED)
+        return count - rest, count - walked
+
+
+def _plain(*named: tuple[Any, ...]) -> tuple[Any, ...]:
+    """numba takes a microsecond at each call to tell the type of a named tuple."""
+    return tuple(map(tuple, named))
 
 
 def _read_only(rows: Array) -> Array:
@@ -101,23 +141,21 @@ def _read_only(rows: Array) -> Array:
     return rows
 
 
-def _break_even(tables: Tables) -> int:
-    """The rows from which a block is cheaper than a walk, by rough costs in nanoseconds."""
-    channels, splits = len(tables.channels.columns), tables.splits
-    block = 6 * len(splits.tests) + 25 * len(splits.bounds) + len(splits.members)
-    block += 100 * (channels + len(tables.leaves.outputs))
-    step = 16 if len(splits.members) else 4
-    return math.ceil(block / (step * tables.steps + 4 * channels + 1))
+def _break_even(tables: Tables, has_sets: bool) -> int:
+    """The rows from which a block is cheaper than the other kernels, by rough nanoseconds."""
+    channels, tests, trees = len(tables.channels.columns), tables.tests, tables.leaves.trees
+    block = 2 * len(tables.splits.tests) + 12 * len(tests.bounds) + len(tests.members)
+    block += 200 * channels + 80 * len(trees)
+    step = 6 if has_sets else 1.2
+    return math.ceil(block / (step * int(trees["depth"].sum()) + channels + len(trees)))
 
 
-@compiled
-def _probabilities(
-    sums: Floats, places: Ints, outputs: Ints, divisors: Floats, sigmoids: Floats, scores: Floats
-) -> None:
+@stage
+def _probabilities(sums: Floats, links: Array, scores: Floats) -> None:
     for row in range(len(sums)):
         first = 0
-        for model, place in enumerate(places):
-            count, divisor, slope = outputs[model], divisors[model], sigmoids[model]
+        for link in links:
+            place, count, divisor, slope = link.place, link.outputs, link.divisor, link.slope
             if count == 1:
                 positive = 1 / (1 + math.exp(-slope * (sums[row, first] / divisor)))
                 scores[row, place, 0], scores[row, place, 1] = 1 - positive, positive

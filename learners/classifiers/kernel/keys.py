@@ -1,24 +1,24 @@
-"""From a feature's value to its key in a channel, by the channel's rules for odd values."""
+"""From features' values to their keys in a channel, by the channel's rules for odd values."""
+
+from typing import Any
 
 import numpy as np
 
+from learners.classifiers.kernel.lanes import above, filled, truncated, where
 from learners.classifiers.kernel.tables import HIGHEST_KEY
-from learners.compiled import inlined
+from learners.compiled import step
 
-_INFINITY = int(np.float32(np.inf).view(np.int32))
-
-
-@inlined
-def numerical_key(value: float, nan_key: int, zero_key: int, zero: float) -> np.int32:
-    bits = np.float32(value).view(np.int32)
-    size = np.int32(bits & HIGHEST_KEY)
-    key = np.int32(~size if bits < 0 else size)
-    key = np.int32(zero_key) if size <= np.float32(zero).view(np.int32) else key
-    return np.int32(nan_key) if size > _INFINITY else key
+_INFINITY, _TOO_LARGE = np.array([np.inf, 2**31], np.float32).view(np.int32)
 
 
-@inlined
-def category_key(value: float, nan_key: int) -> np.int32:
-    """Rounded towards zero. Negative values get a key that is in no set."""
-    key = np.int32(value) if -1 < value < HIGHEST_KEY else np.int32(-1)
-    return np.int32(nan_key) if np.isnan(value) else key
+@step
+def keys_of(bits: Any, nan_keys: Any, zero_keys: Any, zeros: Any) -> Any:
+    """All are lanes: the bits of float32 values, and the rules of their `Channels`.
+
+    A category is rounded towards zero. No set has a negative one, which stands in for a huge one.
+    """
+    sizes = bits & HIGHEST_KEY
+    numbers = where(above(bits, -1), sizes, sizes ^ -1)
+    numbers = where(above(sizes, zeros), numbers, zero_keys)
+    categories = where(above(filled(_TOO_LARGE), sizes), truncated(bits), -1)
+    return where(above(sizes, _INFINITY), nan_keys, where(above(zeros, -1), numbers, categories))

@@ -11,61 +11,66 @@ import numpy as np
 from numba import uint64
 
 from learners.arrays import Array, Floats, Floats32, Ints
+from learners.classifiers.kernel.lanes import LANES, above, count, filled, load
+from learners.classifiers.kernel.memory import aligned_zeros
 from learners.classifiers.trees import starts
-from learners.compiled import compiled, step
+from learners.compiled import stage
 
-_ROWS = 32
+_CHANNEL = np.dtype(
+    [(name, np.uint32) for name in ("column", "pivots", "edges", "negatives")]
+    + [("zero", np.float32)]
+)
+"""Where its pivots and its edges begin, in vectors, and how many edges are below zero."""
+_ROWS = 16
+"""Ranked together, so that a channel's edges are fetched once for all of them."""
 
 
 class Edges(NamedTuple):
-    """By numerical channel, its distinct thresholds in order."""
+    """Each channel's distinct thresholds in order, in vectors that are filled up with infinity.
 
-    starts: Ints
+    Before them come its *pivots*: the last edge of each full vector.
+    """
+
+    channels: Array
     values: Floats
-    negatives: Ints
-    """How many are below zero."""
 
 
-def rank_thresholds(channel: Ints, thresholds: Floats, channels: int) -> tuple[Edges, Ints]:
-    """Also returns each threshold's rank."""
+def rank_thresholds(
+    channel: Ints, thresholds: Floats, columns: Ints, zeros: Floats32
+) -> tuple[Edges, Floats, Ints, Ints]:
+    """Also returns the edges alone, the rank of each, and which of them each threshold is."""
     values, value = np.unique(thresholds, return_inverse=True)
     distinct, edge = np.unique((channel << 32) + value, return_inverse=True)
     owners, values = distinct >> 32, values[distinct % 2**32]
-    first = starts(np.bincount(owners, minlength=channels))
-    negatives = np.bincount(owners[values < 0], minlength=channels)
-    return Edges(first, values, negatives), edge - (first[:-1] + negatives)[channel]
+    counts = np.bincount(owners, minlength=len(columns))
+    places, full = np.arange(len(values)) - starts(counts)[owners], counts // LANES
+    first = starts(np.column_stack([-(-full // LANES), full + 1]).ravel())
+    channels = np.zeros(len(columns), _CHANNEL)
+    channels["column"], channels["zero"] = columns, zeros
+    channels["pivots"], channels["edges"] = first[:-1:2], first[1::2]
+    channels["negatives"] = negatives = np.bincount(owners[values < 0], minlength=len(columns))
+    padded, last = aligned_zeros(first[-1] * LANES, float), places % LANES == LANES - 1
+    padded[:] = np.inf
+    padded[first[2 * owners + 1] * LANES + places] = values
+    padded[first[2 * owners[last]] * LANES + places[last] // LANES] = values[last]
+    return Edges(channels, padded), values, places - negatives[owners], edge
 
 
-@compiled
-def rank_rows(edges: Edges, columns: Array, zeros: Floats32, features: Floats) -> Floats32:
-    """[row, channel]. A category is only rounded towards zero."""
-    ranks = np.empty((len(features), len(columns)), np.float32)
-    values, below = np.empty(_ROWS), np.empty(_ROWS, np.int64)
+@stage
+def rank_rows(channels: Array, values: Floats, features: Floats, ranks: Floats32) -> None:
+    """Fills in ranks[row, channel], from the `Edges`. A category is only rounded towards zero."""
     for top in range(0, len(features), _ROWS):
-        rows = min(_ROWS, len(features) - top)
-        for channel in range(len(columns)):
-            for row in range(rows):
-                values[row] = features[top + row, columns[channel]]
-            if channel >= len(edges.negatives):
-                for row in range(rows):
-                    ranks[top + row, channel] = np.trunc(values[row])
-                continue
-            first, end = edges.starts[channel], edges.starts[channel + 1]
-            _search(edges.values, first, end - first, values, rows, below)
-            for row in range(rows):
-                rank = below[row] - first - edges.negatives[channel] - 0.5
-                rank = 0.0 if abs(values[row]) <= zeros[channel] else rank
-                ranks[top + row, channel] = np.nan if np.isnan(values[row]) else rank
-    return ranks
-
-
-@step
-def _search(edges: Floats, first: int, size: int, values: Floats, rows: int, below: Ints) -> None:
-    """Binary searches in lockstep and without branches, so that the processor overlaps them."""
-    for row in range(rows):
-        below[row] = first
-    while size:
-        half = max(size >> 1, 1)
-        for row in range(rows):
-            below[row] += half * (edges[uint64(below[row] + half - 1)] < values[row])
-        size -= half
+        end = top + _ROWS if top + _ROWS < len(features) else len(features)
+        for number in range(len(channels)):
+            channel = channels[uint64(number)]
+            column, zero, negatives = channel.column, channel.zero, channel.negatives
+            pivots, first = np.int64(channel.pivots), np.int64(channel.edges)
+            for row in range(top, end):
+                value, full = features[uint64(row), column], 0
+                for vector in range(pivots, first):
+                    full += count(above(filled(value), load(values, vector)))
+                below = LANES * full + count(above(filled(value), load(values, first + full)))
+                # A product, since a branch on zero could not be predicted.
+                rank = (below - negatives - 0.5) * (abs(value) > zero)
+                rank = value if value != value else rank
+                ranks[uint64(row), uint64(number)] = np.trunc(value) if zero < 0 else rank

@@ -3,6 +3,9 @@
 A *channel* is a column together with one rule for its missing values. A row's value in a channel
 becomes an integer *key* that sorts as the float does, with missing values at the end to which they
 are sent. Every numerical split is then the same test: left if key <= bound.
+
+Leaves are listed by their *slots*, as `Shape` numbers them. Each tree's slots, and the trees of
+each output, are filled up to whole *quads* with ones that no row reaches or that add nothing.
 """
 
 from collections.abc import Sequence
@@ -11,6 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from learners.arrays import Array, Floats, Floats32, Ints
+from learners.classifiers.kernel.lanes import LANES
+from learners.classifiers.kernel.memory import aligned_zeros
 from learners.classifiers.kernel.ranks import Edges, rank_thresholds
 from learners.classifiers.kernel.shape import Shape, tree_shape
 from learners.classifiers.model_file import ModelFile
@@ -25,16 +30,38 @@ from learners.classifiers.trees import (
 )
 
 LOWEST_KEY, HIGHEST_KEY = -(2**31), 2**31 - 1
-NODE = np.dtype([("key", np.uint16), ("left", np.uint16), ("bound", np.int32)], align=True)
-"""A split: its channel plus 1, the distance to its left child, which the right one follows, and its
-bound or set. A leaf has key 0, which exceeds no bound, distance 0, and its number as the bound."""
+NODE = np.dtype([("channel", np.uint16), ("left", np.uint16), ("bound", np.uint32)], align=True)
+"""A split: its channel, the distance to its left child, which the right one follows, and its bound
+or set. A leaf has channel 0, whose key exceeds no bound, distance 0, and its slot as the bound.
+
+Bounds and keys count from the lowest key here, since unsigned numbers compare in fewer steps."""
+TREE = np.dtype(
+    [(name, np.uint32) for name in ("root", "start")]
+    + [(name, np.uint16) for name in ("quads", "depth")]
+    + [("column", np.int32)],
+    align=True,
+)
+"""Its first node and slot, its quads of slots, and its column among the reported leaves, or -1."""
 MOST_CHANNELS, MOST_LEAVES = 2**16 - 1, 2**15
 """What fits the fields of a node."""
 MOST_CATEGORIES = 2**24
 """Float32 holds every code below it."""
 _RULES = 8
-LOOK_AHEAD = 64
-"""`Splits.tests` and `targets` run on this far, so that reading ahead needs no check."""
+QUAD = 4
+LOOK_AHEAD = 128
+"""`Splits.tests` runs on this far, so that reading ahead needs no check."""
+_NO_SPLITS = np.zeros(0, np.int64)
+_IDLE_TREE = Trees(
+    leaf_counts=np.ones(1, np.int64),
+    leaf_values=np.zeros(1),
+    columns=_NO_SPLITS,
+    thresholds=np.zeros(0),
+    decision_types=_NO_SPLITS,
+    children=_NO_SPLITS.reshape(0, 2),
+    set_starts=np.zeros(1, np.int64),
+    set_words=np.zeros(0, np.uint32),
+    linear=False,
+)
 
 
 class TooWideError(Exception):
@@ -42,105 +69,109 @@ class TooWideError(Exception):
 
 
 class Channels(NamedTuple):
-    """By channel, its column and the keys of its missing values."""
+    """By channel, its column and the keys of its missing values.
 
-    columns: Array
+    The first, and those that fill up the last vector, give every value the lowest key.
+    """
+
+    columns: Ints
     nan_keys: Array
     zero_keys: Array
-    zeros: Floats32
-    """Anything up to this size is read as zero."""
+    zeros: Array
+    """The bits of the float32 size up to which a value is read as zero. Negative for categories."""
     numerical: int
     """This many come first. In the others, the key is the category."""
 
 
 class Branches(NamedTuple):
-    """The trees as `walk` follows them."""
+    """The trees as `walk` and `bundles` follow them."""
 
-    roots: Array
     nodes: Array
     set_starts: Array
     set_words: Array
 
 
-class Splits(NamedTuple):
-    """The trees as `blocks` follows them. Tests that several splits share are listed once."""
+class Tests(NamedTuple):
+    """What the splits ask of a row. A test that several share is listed once."""
 
     bound_starts: Array
     bounds: Array
     """By channel: a test of key <= bound or, for categories, of key == bound."""
     member_starts: Array
     members: Array
-    """By set: the tests of which any must hold. Sets are tests too, numbered after the bounds."""
+    """By set: the tests of which any must hold. Sets are tests too, numbered after the bounds.
+    After them comes one that every row passes."""
+
+
+class Splits(NamedTuple):
+    """The trees as `blocks` follows them: by slot, the split that opens it."""
+
     tests: Array
-    """By split, the test that sends a row left."""
-    targets: Array
-    """By split, the leftmost leaf of its left side, and 16 bits up, that of its right side."""
-    most_leaves: int
+    """The rows that fail it move to this slot."""
+    sources: Array
+    """The slot that they come from, in 16 bits. An item is a quad."""
 
 
 class Leaves(NamedTuple):
-    """The values of all leaves, and where each tree's begin."""
+    """What the trees add to each output."""
 
-    starts: Array
+    trees: Array
+    tree_starts: Ints
+    """By output. Its trees are in the order of their file."""
     values: Floats
-    outputs: Array
-    """By tree, the sum that it adds to."""
+    numbers: Array
+    """By slot, the leaf's value and its number in the file."""
 
 
 class Tables(NamedTuple):
-    """All that the two kernels read of the models."""
+    """All that the kernels read of the models."""
 
     channels: Channels
     branches: Branches
+    tests: Tests
     splits: Splits
     leaves: Leaves
-    steps: int
-    """The sum of the trees' depths."""
-
-
-class Sums(NamedTuple):
-    """What a kernel writes: raw scores, and the leaves of the trees from `first_tree` on."""
-
-    raw: Floats
-    """[row, output], zero at the start."""
-    leaves: Array
-    first_tree: int
 
 
 def build_tables(
-    models: Sequence[ModelFile], columns: Sequence[Ints]
+    models: Sequence[ModelFile], columns: Sequence[Ints], reported: range
 ) -> tuple[Tables, Tables, Edges]:
-    """The tables for float32 rows, and those for the ranks of float64 rows among the edges."""
-    trees = _joined(models, columns)
+    """The tables for float32 rows, and those for the ranks of float64 rows among the edges.
+
+    `reported` are the trees whose leaves are wanted, numbered through all models.
+    """
+    trees = _joined([*(model.trees for model in models), _IDLE_TREE], [*columns, _NO_SPLITS])
     channels, channel = _channels(trees)
-    if len(channels.columns) > MOST_CHANNELS:
-        raise TooWideError
-    numerical = ~trees.categorical
-    thresholds = trees.thresholds[numerical]
-    edges, ranks = rank_thresholds(channel[numerical], thresholds, channels.numerical)
-    bound = np.where(numerical, 0, trees.thresholds).astype(np.int32)
-    bound[numerical] = _keys(ranks.astype(np.float32))
-    first_outputs = starts(np.array([model.outputs for model in models]))
-    outputs = [
-        first + np.arange(len(model.trees.leaf_counts)) % model.outputs
-        for first, model in zip(first_outputs, models, strict=False)
-    ]
+    numerical, zeros = ~trees.categorical, channels.zeros.view(np.float32)
+    edges, thresholds, ranks, edge = rank_thresholds(
+        channel[numerical], trees.thresholds[numerical], channels.columns, zeros
+    )
+    tests, test = _tests(trees, channels, channel, edge)
+    ranked_tests = tests._replace(bounds=tests.bounds.copy())
+    tests.bounds[: len(ranks)] = _keys(floor32(thresholds))
+    ranked_tests.bounds[: len(ranks)] = _keys(ranks.astype(np.float32))
     shape = tree_shape(trees)
-    ranked = Tables(
-        channels._replace(columns=np.arange(len(channels.columns), dtype=np.uint32)),
-        _branches(trees, shape, channel, bound),
-        _splits(trees, shape, channel, bound, channels),
-        Leaves(starts(trees.leaf_counts), trees.leaf_values, np.concatenate(outputs)),
-        int(shape.depths.sum()),
+    roots = starts(2 * trees.leaf_counts)[:-1] + 1  # Odd, so that no pair spans two cache lines.
+    first_slots = starts(-(-trees.leaf_counts // QUAD) * QUAD)
+    branches, places = _branches(trees, shape, channel, roots, first_slots)
+    ranked_branches = branches._replace(nodes=aligned_zeros(len(branches.nodes), NODE))
+    branches.nodes["bound"][places[numerical]] = (tests.bounds ^ LOWEST_KEY)[edge]
+    ranked_branches.nodes.view(np.int64)[:] = branches.nodes.view(np.int64)
+    ranked_branches.nodes["bound"][places[numerical]] = (ranked_tests.bounds ^ LOWEST_KEY)[edge]
+    listed = np.zeros(len(roots), TREE)
+    listed["root"], listed["depth"], listed["column"] = roots, shape.depths, -1
+    listed["start"], listed["quads"] = first_slots[:-1], np.diff(first_slots) // QUAD
+    listed["column"][reported] = range(len(reported))
+    order, tree_starts = _by_output(models)
+    leaves = Leaves(listed[order], tree_starts, *_by_slot(trees, shape, first_slots))
+    always = len(tests.bounds) + len(tests.member_starts) - 1
+    splits = _splits(trees, shape, test, always, first_slots)
+    ranked_channels = channels._replace(columns=np.arange(len(channels.columns)))
+    return (
+        Tables(channels, branches, tests, splits, leaves),
+        Tables(ranked_channels, ranked_branches, ranked_tests, splits, leaves),
+        edges,
     )
-    bound[numerical], bounds = _keys(floor32(thresholds)), ranked.splits.bounds.copy()
-    bounds[: len(edges.values)] = _keys(floor32(edges.values))
-    direct = ranked._replace(
-        channels=channels,
-        branches=_branches(trees, shape, channel, bound),
-        splits=ranked.splits._replace(bounds=bounds),
-    )
-    return direct, ranked, edges
 
 
 def _keys(values: Floats32) -> Array:
@@ -148,8 +179,7 @@ def _keys(values: Floats32) -> Array:
     return np.where(bits < 0, bits ^ HIGHEST_KEY, bits)
 
 
-def _joined(models: Sequence[ModelFile], columns: Sequence[Ints]) -> Trees:
-    parts = [model.trees for model in models]
+def _joined(parts: Sequence[Trees], columns: Sequence[Ints]) -> Trees:
     first_sets = starts(np.array([len(part.set_starts) - 1 for part in parts]))
     thresholds = [
         part.thresholds + first * part.categorical
@@ -177,65 +207,104 @@ def _channels(trees: Trees) -> tuple[Channels, Ints]:
     codes = trees.columns * _RULES + rule + span * trees.categorical
     used = np.bincount(codes) > 0
     found = np.flatnonzero(used)
+    if len(found) > MOST_CHANNELS:
+        raise TooWideError
     missing, goes_left = np.divmod(found % _RULES, 2)
     end = np.where(goes_left, LOWEST_KEY, HIGHEST_KEY)
+    zeros = np.where(found < span, np.where(missing == PLAIN, 0, ZERO), -1)
+
+    def padded(own: Array, filler: float, kind: type = np.int32) -> Array:
+        return np.pad(own.astype(kind), (1, ~len(found) % LANES), constant_values=filler)
+
     channels = Channels(
-        columns=(found % span // _RULES).astype(np.uint32),
-        nan_keys=np.where((missing == NEVER_MISSING) & (found < span), 0, end).astype(np.int32),
-        zero_keys=np.where(missing == ZERO_IS_MISSING, end, 0).astype(np.int32),
-        zeros=np.where(missing == PLAIN, 0, ZERO).astype(np.float32),
-        numerical=int((found < span).sum()),
+        columns=padded(found % span // _RULES, 0, np.intp),
+        nan_keys=padded(np.where((missing == NEVER_MISSING) & (found < span), 0, end), LOWEST_KEY),
+        zero_keys=padded(np.where(missing == ZERO_IS_MISSING, end, 0), LOWEST_KEY),
+        zeros=padded(zeros, np.inf, np.float32).view(np.int32),
+        numerical=1 + int((found < span).sum()),
     )
-    return channels, (used.cumsum() - 1)[codes]
+    return channels, used.cumsum()[codes]
 
 
-def _branches(trees: Trees, shape: Shape, channel: Ints, bound: Array) -> Branches:
-    """Pairs of children lie in depth-first order, which keeps a path within few cache lines."""
-    tree, first_leaf = trees.tree_of_split, starts(trees.leaf_counts)
-    roots = starts(2 * trees.leaf_counts - 1)
-    nodes = np.zeros(roots[-1], NODE)
-    nodes["bound"][roots[:-1]] = first_leaf[:-1]
-    lefts, places = roots[tree] + 1 + 2 * shape.ranks, roots[tree]
-    for side, children in enumerate(shape.children.T):
-        is_leaf = children < 0
-        places[children[~is_leaf]] = lefts[~is_leaf] + side
-        nodes["bound"][lefts[is_leaf] + side] = first_leaf[tree[is_leaf]] + ~children[is_leaf]
-    nodes["key"][places] = channel + 1
-    nodes["left"][places] = lefts - places
-    nodes["bound"][places] = bound
-    return Branches(
-        roots=roots[:-1].astype(np.uint32),
-        nodes=nodes,
-        # One more set, of one word, which numerical splits may read in vain.
-        set_starts=np.append(trees.set_starts, trees.set_starts[-1] + 1),
-        set_words=np.append(trees.set_words, np.uint32(0)),
-    )
-
-
-def _splits(trees: Trees, shape: Shape, channel: Ints, bound: Array, channels: Channels) -> Splits:
+def _tests(trees: Trees, channels: Channels, channel: Ints, edge: Ints) -> tuple[Tests, Ints]:
+    """Also returns each split's test. The first are the edges, whose bounds are left at zero."""
     categorical = trees.categorical
-    sets, categories = set_members(trees, bound[categorical])
+    sets, categories = set_members(trees, trees.thresholds[categorical].astype(np.int64))
     # Where missing values go left, their key is a member too.
     places = np.flatnonzero(channels.nan_keys[channel[categorical]] == LOWEST_KEY)
     before = sets.searchsorted(places)
     sets, categories = np.insert(sets, before, places), np.insert(categories, before, LOWEST_KEY)
-    owners = np.concatenate([channel[~categorical], channel[categorical][sets]])
-    keys = np.concatenate([bound[~categorical], categories])
-    distinct, test = np.unique((owners << 32) + (keys - LOWEST_KEY), return_inverse=True)
-    numerical, set_count = int((~categorical).sum()), int(categorical.sum())
-    tests = np.empty(len(channel), np.uint32)
-    tests[~categorical] = test[:numerical]
-    tests[categorical] = len(distinct) + np.arange(set_count)
-    targets = shape.leftmost[:, 0] | shape.leftmost[:, 1] << 16
-    return Splits(
-        bound_starts=starts(np.bincount(distinct >> 32, minlength=len(channels.columns))),
-        bounds=(distinct % 2**32 + LOWEST_KEY).astype(np.int32),
+    codes = (channel[categorical][sets] << 32) + (categories - LOWEST_KEY)
+    distinct, member = np.unique(codes, return_inverse=True)
+    edges, set_count = edge.max(initial=-1) + 1, int(categorical.sum())
+    owners = np.concatenate([np.zeros(edges, np.int64), distinct >> 32])
+    owners[edge] = channel[~categorical]
+    test = np.empty(len(channel), np.int64)
+    test[~categorical], test[categorical] = edge, len(owners) + np.arange(set_count)
+    tests = Tests(
+        bound_starts=starts(np.bincount(owners, minlength=len(channels.columns))),
+        bounds=np.pad((distinct % 2**32 + LOWEST_KEY).astype(np.int32), (edges, 0)),
         member_starts=starts(np.bincount(sets, minlength=set_count)),
-        members=test[numerical:].astype(np.uint32),
-        tests=np.pad(tests, (0, LOOK_AHEAD)),
-        targets=np.pad(targets.astype(np.uint32), (0, LOOK_AHEAD)),
-        most_leaves=int(trees.leaf_counts.max()),
+        members=(edges + member).astype(np.uint32),
     )
+    return tests, test
+
+
+def _branches(
+    trees: Trees, shape: Shape, channel: Ints, roots: Ints, first_slots: Ints
+) -> tuple[Branches, Ints]:
+    """Also returns each split's node. Numerical ones still lack their bounds.
+
+    Pairs of children lie in the order of `Shape.ranks`, which keeps a path within few cache lines.
+    """
+    tree, categorical = trees.tree_of_split, trees.categorical
+    # One to spare, since `bundles` may look at the node after a leaf.
+    nodes = aligned_zeros(2 * len(trees.leaf_values) + 1, NODE)
+    lefts, places = roots[tree] + 1 + 2 * shape.ranks, roots[tree]
+    nodes["bound"][roots] = first_slots[:-1]
+    for side, children in enumerate(shape.children.T):
+        is_split = children >= 0
+        places[children[is_split]] = lefts[is_split] + side
+        nodes["bound"][lefts + side] = first_slots[tree] + shape.slots[:, side]
+    nodes["channel"][places] = channel
+    nodes["left"][places] = lefts - places
+    nodes["bound"][places[categorical]] = trees.thresholds[categorical]
+    # One more set, of one word, which numerical splits may read in vain.
+    set_starts = np.append(trees.set_starts, trees.set_starts[-1] + 1)
+    return Branches(nodes, set_starts, np.append(trees.set_words, np.uint32(0))), places
+
+
+def _splits(trees: Trees, shape: Shape, test: Ints, always: int, first_slots: Ints) -> Splits:
+    """Where no split opens a slot, the rows of slot 0 take the test that all pass."""
+    opened = first_slots[trees.tree_of_split] + shape.slots[:, 1]
+    tests = aligned_zeros(first_slots[-1] + LOOK_AHEAD, np.uint32)
+    sources = aligned_zeros(first_slots[-1], np.uint16)
+    tests[:] = always
+    tests[opened], sources[opened] = test, shape.slots[:, 0]
+    return Splits(tests, sources.view(np.int64))
+
+
+def _by_slot(trees: Trees, shape: Shape, first_slots: Ints) -> tuple[Floats, Array]:
+    """The leaves' values and numbers."""
+    first_leaves, sides = starts(trees.leaf_counts), np.flatnonzero(shape.children < 0)
+    tree, number = trees.tree_of_split[sides >> 1], ~shape.children.take(sides)
+    slots = first_slots[tree] + shape.slots.take(sides)
+    values, numbers = aligned_zeros(first_slots[-1], float), np.zeros(first_slots[-1], np.uint16)
+    values[first_slots[:-1]] = trees.leaf_values[first_leaves[:-1]]  # For trees of one leaf.
+    values[slots], numbers[slots] = trees.leaf_values[first_leaves[tree] + number], number
+    return values, numbers
+
+
+def _by_output(models: Sequence[ModelFile]) -> tuple[Ints, Ints]:
+    """The trees' order, and where each output's begin. The idle tree follows the models'."""
+    first = starts(np.array([len(model.trees.leaf_counts) for model in models]))
+    parts = [
+        np.arange(first[place] + output, first[place + 1], model.outputs)
+        for place, model in enumerate(models)
+        for output in range(model.outputs)
+    ]
+    parts = [np.pad(part, (0, -len(part) % QUAD), constant_values=first[-1]) for part in parts]
+    return np.concatenate(parts), starts(np.array([len(part) for part in parts]))
 
 
 def set_members(trees: Trees, sets: Array) -> tuple[Ints, Ints]:

@@ -1,96 +1,97 @@
-"""The kernel for a few rows: one row at a time, a group of trees together, a level in each round.
+"""The kernel for single rows: a group of trees together, a level in each round.
 
 One tree's path is a chain of loads that wait for each other and of branches that cannot be
 predicted. Stepping through several trees in turn, with no branch, lets the processor overlap them.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 from numba import uint64
 
 from learners.arrays import Array, Floats, Floats32
-from learners.classifiers.kernel.keys import category_key, numerical_key
-from learners.classifiers.kernel.rowsets import prefetch
-from learners.classifiers.kernel.tables import LOWEST_KEY, NODE, Branches, Channels, Leaves, Sums
-from learners.compiled import compiled, step
+from learners.classifiers.kernel.keys import keys_of
+from learners.classifiers.kernel.lanes import LANES, gather, load, prefetch, store
+from learners.classifiers.kernel.memory import aligned_zeros
+from learners.classifiers.kernel.tables import LOWEST_KEY, QUAD, Branches, Channels, Leaves, Tables
+from learners.compiled import stage, step
 
 _GROUP = 64
 """Enough trees to hide a fetch from memory, and few enough for their nodes to stay in the cache."""
-_NODE_BYTES = NODE.itemsize
 
 
-@compiled
+class WalkScratch(NamedTuple):
+    """What `walk` works in."""
+
+    keys: Array
+    """By channel."""
+    places: Array
+    """By tree of a group, the node that the row has reached."""
+
+
+def walk_scratch(tables: Tables) -> WalkScratch:
+    keys = aligned_zeros(len(tables.channels.columns), np.uint32)
+    return WalkScratch(keys, aligned_zeros(_GROUP, np.uint32))
+
+
+@stage
 def walk(
-    channels: Channels, trees: Branches, leaves: Leaves, features: Floats32, start: int, out: Sums
+    channels: Channels,
+    branches: Branches,
+    leaves: Leaves,
+    scratch: WalkScratch,
+    features: Floats32,
+    sums: Floats,
+    reported: Array,
 ) -> None:
-    """Score the rows from `start` on."""
-    keys = np.empty(len(channels.columns) + 1, np.int32)
-    keys[0] = LOWEST_KEY
-    places = np.empty(len(trees.roots), np.uint32)
-    for row in range(start, len(features)):
-        _write_keys(channels, features, row, keys)
-        for tree in range(len(places)):
-            places[tree] = trees.roots[tree]
-        for first in range(0, len(places), _GROUP):
-            last = min(first + _GROUP, len(places))
-            _descend(trees, keys, channels.numerical, places, first, last)
-            for tree in range(first, last):
-                places[uint64(tree)] = leaf = trees.nodes[places[uint64(tree)]].bound
-                prefetch(leaves.values, leaf * leaves.values.itemsize)
-        _add_leaves(leaves, places, out.raw, row)
-        for column in range(out.leaves.shape[1]):
-            tree = uint64(out.first_tree + column)
-            out.leaves[row, column] = places[tree] - leaves.starts[tree]
-
-
-@step
-def _write_keys(channels: Channels, features: Floats32, row: int, keys: Array) -> None:
     columns, nan_keys, zero_keys, zeros, numerical = channels
-    for channel in range(len(columns)):
-        value, nan_key = features[row, columns[channel]], nan_keys[channel]
-        if channel < numerical:
-            keys[channel + 1] = numerical_key(value, nan_key, zero_keys[channel], zeros[channel])
-        else:
-            keys[channel + 1] = category_key(value, nan_key)
+    nodes, set_starts, set_words = branches
+    trees, tree_starts, values, numbers = leaves
+    keys, places = scratch
+    has_sets = len(set_starts) > 2
+    for row in range(len(features)):
+        for at in range(len(columns) // LANES):
+            bits = gather(features, row * features.shape[1], columns, at)
+            own = keys_of(bits, load(nan_keys, at), load(zero_keys, at), load(zeros, at))
+            store(keys, at, own ^ LOWEST_KEY)
+        for output in range(sums.shape[1]):
+            total, end = 0.0, tree_starts[output + 1]
+            for first in range(tree_starts[output], end, _GROUP):
+                size, levels = uint64(_GROUP if first + _GROUP < end else end - first), 0
+                for each in range(size):
+                    tree = trees[uint64(first) + each]
+                    places[each] = tree.root
+                    prefetch(nodes, tree.root)
+                    levels = tree.depth if tree.depth > levels else levels
+                while levels:
+                    moved = uint64(0)
+                    for quad in range(np.int64(size) // QUAD):
+                        for part in range(QUAD):
+                            each = uint64(quad * QUAD + part)
+                            place = places[each]
+                            node = nodes[place]
+                            key = keys[node.channel]
+                            right = uint64(key > node.bound)
+                            if has_sets:
+                                is_set = uint64(node.channel >= numerical)
+                                member = _is_member(key, node.bound * is_set, set_starts, set_words)
+                                right = right & ~is_set | is_set & ~member
+                            moved |= node.left
+                            places[each] = child = place + node.left + right
+                            prefetch(nodes, child)
+                    levels = levels - 1 if moved else 0
+                for each in range(size):
+                    slot = nodes[places[each]].bound
+                    total += values[slot]
+                    column = trees[uint64(first) + each].column
+                    if column >= 0:
+                        reported[row, column] = numbers[slot]
+            sums[row, output] = total
 
 
 @step
-def _descend(
-    trees: Branches, keys: Array, numerical: int, places: Array, first: int, last: int
-) -> None:
-    """Move these trees' places down, a level in each round, until all are at leaves."""
-    _, nodes, set_starts, set_words = trees
-    moved = np.int64(1)
-    while moved:
-        moved = np.int64(0)
-        for tree in range(first, last):
-            place = np.int64(places[uint64(tree)])
-            node = nodes[uint64(place)]
-            key = keys[node.key]
-            right = np.int64(key > node.bound)
-            if numerical < len(keys) - 1:
-                # Both answers are worked out, since a branch on the kind could not be predicted.
-                is_set = np.int64(node.key > numerical)
-                number = np.uint32(node.bound * is_set)
-                word = set_starts[number] + np.int64(np.uint32(key) >> 5)
-                within = np.int64(word < set_starts[number + 1])
-                member = np.int64(set_words[uint64(word * within)]) >> (key & 31) & within
-                member |= np.int64(key == LOWEST_KEY)
-                right = (right & ~is_set) | (is_set & ~member)
-            moved |= np.int64(node.left)
-            place += np.int64(node.left) + right
-            places[uint64(tree)] = place
-            prefetch(nodes, place * _NODE_BYTES)
-
-
-@step
-def _add_leaves(leaves: Leaves, reached: Array, raw: Floats, row: int) -> None:
-    """The running sum stays in a register for as long as trees add to the same output."""
-    _, values, outputs = leaves
-    output, total = uint64(outputs[0]), 0.0
-    for tree in range(len(reached)):
-        if uint64(outputs[tree]) != output:
-            raw[row, output] = total
-            output = uint64(outputs[tree])
-            total = raw[row, output]
-        total += values[reached[tree]]
-    raw[row, output] = total
+def _is_member(key: int, number: int, set_starts: Array, set_words: Array) -> Any:
+    """In the lowest bit. Numerical splits ask too, since a branch could not be predicted."""
+    word = set_starts[number] + np.int64(np.uint32(key ^ LOWEST_KEY) >> 5)
+    within = np.int64(word < set_starts[number + 1])
+    return uint64(np.int64(set_words[uint64(word * within)]) >> (key & 31) & within | (key == 0))

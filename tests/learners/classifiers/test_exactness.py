@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from learners.classifiers.kernel import forest, tables
-from learners.classifiers.kernel.blocks import blocks
+from learners.classifiers.kernel.blocks import blocks, follow_splits, make_tests
+from learners.classifiers.kernel.bundles import bundles
 from learners.classifiers.kernel.walk import walk
 from learners.classifiers.scorer import load_scorer
 from tests.support.models import CATEGORY_COLUMNS, WIDTH, examples, probabilities, saved, trained
@@ -25,6 +26,7 @@ from tests.support.real_data import real_file
 ODD = [np.nan, np.inf, -np.inf, 0, -0.0, 1e-45, 1e-35, -1e-35, 1.1e-35, -1.1e-35, 3.4e38, -3.4e38]
 UNSEEN_CATEGORIES = [-1, -0.5, 0.9, 7, 32.5, 201, 223, 224, 256, 2**31 - 128, 2**31, 2**32]
 
+KERNELS = [make_tests, follow_splits, bundles, walk]
 BOOSTINGS = [
     {},
     {"boosting": "dart"},
@@ -66,16 +68,17 @@ def hard_rows(models, count, dtype=np.float32):
 
 
 def assert_exact(scorer, models, rows):
-    """In whole blocks and row by row, which are different kernels."""
+    """In whole blocks, in bundles and row by row, which are different kernels."""
     scores, leaves = scorer.score(rows)
     for place, model in enumerate(models):
         np.testing.assert_allclose(scores[:, place], probabilities(model, rows), rtol=0, atol=1e-9)
     expected = models[scorer.leaves.model].predict(rows, pred_leaf=True, num_threads=1)
     np.testing.assert_array_equal(leaves, expected.reshape(len(rows), -1)[:, : leaves.shape[1]])
     with mock.patch.object(scorer._models[0], "_fewest_block_rows", 256, create=True):
-        alone = [scorer.score(rows[at : at + 1]) for at in range(len(rows))]
-    assert np.concatenate([each for each, _ in alone]).tobytes() == scores.tobytes()
-    assert np.concatenate([each for _, each in alone]).tobytes() == leaves.tobytes()
+        for size in (1, 19, 27):
+            parts = [scorer.score(rows[at : at + size]) for at in range(0, len(rows), size)]
+            assert np.concatenate([each for each, _ in parts]).tobytes() == scores.tobytes()
+            assert np.concatenate([each for _, each in parts]).tobytes() == leaves.tobytes()
 
 
 @pytest.fixture(scope="module")
@@ -160,20 +163,40 @@ def test_a_large_batch_is_scored_by_several_threads_at_once(mixed, monkeypatch):
     monkeypatch.setattr(forest, "blocks", lambda *given: (together.wait(), blocks(*given)))
     rows = examples(rows=512)[0]
     np.testing.assert_allclose(scorer.score(rows)[0][:, 0], probabilities(mixed[1][0], rows))
-    assert blocks.targetoptions["nogil"]
-    assert walk.targetoptions["nogil"]
+    assert all(kernel.targetoptions["nogil"] for kernel in KERNELS)
 
 
-def test_any_array_layout_uses_the_same_compiled_code(mixed):
-    scorer = load_scorer(mixed[0])
-    rows = examples(rows=258)[0]
+@pytest.mark.usefixtures("no_fallback")
+def test_many_trees_in_batches_that_mix_the_kernels_from_several_threads(tmp_path):
+    """More trees than a kernel takes in a group, and more thresholds than one vector of pivots."""
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(3000, 2))
+    model = trained(rows, random.integers(0, 2, len(rows)), rounds=131, num_leaves=20, max_bin=2000)
+    splits = model.trees_to_dataframe().groupby("split_feature").threshold
+    assert splits.nunique().max() > 256
+    scorer = load_scorer(saved(tmp_path, model=model))
+    assert_exact(scorer, [model], rows[:256])
+    scorer._models[0]._fewest_block_rows = 100
+    whole = scorer.score(rows[:512])
+    sizes = [4, 5, 16, 20, 21, 99, 100, 256 + 35] * 5
+    with ThreadPoolExecutor(3) as callers:
+        for size, part in zip(
+            sizes, callers.map(lambda n: scorer.score(rows[:n]), sizes), strict=True
+        ):
+            assert [each.tobytes() for each in part] == [each[:size].tobytes() for each in whole]
+
+
+def test_any_array_layout_uses_the_same_compiled_code(tmp_path):
+    scorer = load_scorer(saved(tmp_path, model=trained(*examples())))
+    scorer._models[0]._fewest_block_rows = 256
+    rows = examples(rows=256 + 16 + 2)[0]
     expected = scorer.score(rows)[0]
     unaligned = np.frombuffer(b"\0" + rows.tobytes(), np.float32, offset=1).reshape(rows.shape)
     read_only = np.frombuffer(rows.tobytes(), np.float32).reshape(rows.shape)
     for given_rows in (np.asfortranarray(rows), rows.astype(np.float64), unaligned, read_only):
         np.testing.assert_array_equal(scorer.score(given_rows)[0], expected)
-    assert scorer.score(rows[:0])[0].shape == (0, 2, 2)
-    assert len(blocks.signatures) == len(walk.signatures) == 1
+    assert scorer.score(rows[:0])[0].shape == (0, 1, 2)
+    assert [len(kernel.signatures) for kernel in KERNELS] == [1] * len(KERNELS)
 
 
 @pytest.mark.parametrize("leaf_model", ["linear", "plain"])
