@@ -62,9 +62,7 @@ class _Tasks(StatelessSourcePartition[tuple[PartitionTask, MicroBatch]]):
                     self._end()
                 self._open(after=self._job)
                 return []
-            ends = self._may_end and all(task.finished for task in owned.tasks.values())
-            batches = owned.next_batches(0 if ends else _LISTEN_SECONDS)
-            if ends and all(task.finished for task in owned.tasks.values()):
+            if not (batches := owned.next_batches(_LISTEN_SECONDS)) and owned.have_finished:
                 owned.close()
                 self._owned = None
                 self._runtime.leave()
@@ -75,10 +73,6 @@ class _Tasks(StatelessSourcePartition[tuple[PartitionTask, MicroBatch]]):
     def next_awake(self) -> datetime:
         """The source waits by itself, as no message could wake Bytewax."""
         return _AT_ONCE
-
-    @property
-    def _may_end(self) -> bool:
-        return self._job.is_ending or self._job.setup.settings.job.until_end
 
     def _open(self, after: Job | None = None) -> None:
         if not (job := self._runtime.join(after)):

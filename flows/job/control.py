@@ -25,6 +25,8 @@ Record = tuple[int, Report | None]
 
 _FETCHED, _KEPT_BYTES, _RECORD_BYTES = 256, 32 << 20, 512
 _UNUSED_SECONDS = 10.0
+_FETCH_MILLISECONDS = 500
+"""A record ends the wait at once, and nobody needs to hear of this topic's end."""
 _HEADER_BYTES, _MOST_LESSON_BYTES, _USUAL_LIMIT = 1024, 512 << 10, 1 << 20
 
 log = logging.getLogger(__name__)
@@ -83,7 +85,8 @@ class ControlTopic:
         with self._lock:
             covering = (one for one in self._tails if one.start <= offset <= one.reader.next)
             if not (tail := max(covering, key=lambda one: one.reader.next, default=None)):
-                self._tails.append(tail := _Tail(Reader(self._kafka, self.name, 0, offset)))
+                reader = Reader(self._kafka, self.name, 0, offset, wait=_FETCH_MILLISECONDS)
+                self._tails.append(tail := _Tail(reader))
             try:
                 records = tail.read(offset, seconds)
             except JobError as error:

@@ -1,13 +1,18 @@
-"""The limit on open files, of which each partition's Kafka clients take a few dozen."""
+"""The limit on open files, which Kafka's clients and each partition's state take up."""
 
 import os
 import resource
 from contextlib import suppress
 
 from flows.errors import JobError
+from flows.kafka.inbox import MOST_OWN_CLIENTS
 
 _SPARE = 24
 """Kept free for connections that come later, since a client that gets none only falls silent."""
+_LOG_FILES = 4
+"""That a partition keeps open while it has traffic."""
+_CLIENT = 8
+"""With one broker. Each further one adds two or three."""
 
 
 def raise_soft_limit() -> None:
@@ -18,6 +23,11 @@ def raise_soft_limit() -> None:
 
 def open_count() -> int:
     return len(os.listdir("/dev/fd"))
+
+
+def under_load(partitions: int) -> int:
+    """About how many more a worker needs on a backlog than while it is idle."""
+    return _LOG_FILES * partitions + _CLIENT * min(2 * partitions, MOST_OWN_CLIENTS)
 
 
 def check_room(more: int = 0) -> None:

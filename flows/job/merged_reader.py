@@ -15,6 +15,7 @@ from flows.kafka.relayed import RelayReader
 from flows.processor import MicroBatch, Processor
 from flows.state.position import Position
 from learners.arrays import Ints
+from learners.sharing.rounds import NOT_AWAITED
 
 _BATCH_MESSAGES = 4096
 _BATCH_BYTES = 8 << 20
@@ -35,7 +36,8 @@ class MergedReader:
 
     @property
     def exhausted(self) -> bool:
-        return all(not len(one) and one.reader.at_end for one in (self.events, self.labels))
+        events, labels = self.events, self.labels
+        return not len(events) and not len(labels) and events.reader.at_end and labels.reader.at_end
 
     def take(self, labels_before: Ints, label_count: int) -> MicroBatch | None:
         if not len(labels_before) and not label_count:
@@ -95,10 +97,14 @@ class TimeOrder:
         """`limit` takes the next message's time and its record's, and gives the time to stop at."""
         events, labels = self._merged.events, self._merged.labels
         events_at_end, labels_at_end = events.catch_up(), labels.catch_up()
-        if not len(events) and not len(labels):
-            return None
+        if not len(labels):
+            self._labels_held_since = None
+            if not len(events):
+                return None
         no_more_labels = self._grace_is_over() and labels_at_end
         free_labels = self._free_labels() if events_at_end else 0
+        if not len(events) and not free_labels:
+            return None
         times = (
             events.times(events_at_end, labels.present),
             labels.times(labels_at_end, events.present),
@@ -107,7 +113,8 @@ class TimeOrder:
         if limit and (len(before) or count):
             first = 0 if len(before) and not before[0] else 1
             end = limit(int(times[first][0]), (events, labels)[first].next_timestamp)
-            before, count = before_time(*times, before, count, end)
+            if end != NOT_AWAITED:
+                before, count = before_time(*times, before, count, end)
         return self._merged.take(before, count)
 
     def _grace_is_over(self) -> bool:
@@ -126,7 +133,6 @@ class TimeOrder:
             return len(labels)
         if len(events) or not len(labels):
             # The usual case: the next event takes the labels along, and nobody need ask.
-            self._labels_held_since = None if not len(labels) else self._labels_held_since
             return 0
         if self._fence is None:
             self._labels_held_since = self._labels_held_since or time.monotonic()

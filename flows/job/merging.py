@@ -1,5 +1,8 @@
 """The order in which a partition's events and labels are processed. Each topic keeps its own."""
 
+from bisect import bisect_left
+from itertools import accumulate
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -10,6 +13,9 @@ from producers.messages.times import MODERN
 LOOKAHEAD = 16
 """How many later messages can show that a time is wild."""
 
+HANDFUL = 12
+"""Up to so many times, Python's lists are quicker than NumPy's calls."""
+
 AT_ONCE = np.iinfo(np.int64).min
 
 
@@ -17,6 +23,11 @@ def are_live(times: Ints, timestamps: Ints) -> Bools:
     """Dated about when their records were written."""
     close: Bools = np.abs(times - timestamps) <= TOLERANCE
     return close & (timestamps >= MODERN)
+
+
+def are_all_live(times: list[int], timestamps: list[int]) -> bool:
+    pairs = zip(times, timestamps, strict=True)
+    return all(abs(time - stamp) <= TOLERANCE and stamp >= MODERN for time, stamp in pairs)
 
 
 def beside_live_traffic(times: Ints, timestamps: Ints, present: int) -> Ints:
@@ -49,7 +60,12 @@ def by_time(events: Ints, labels: Ints, no_more_labels: bool, free_labels: int) 
     Events win ties. A message passes the other topic's last only if nothing more is to come
     there: for events that is `no_more_labels`, and for labels it holds for the first `free_labels`.
     """
-    before = np.maximum.accumulate(labels).searchsorted(np.maximum.accumulate(events), "left")
+    if len(events) + len(labels) <= HANDFUL:
+        latest = list(accumulate(labels.tolist(), max))
+        places = [bisect_left(latest, time) for time in accumulate(events.tolist(), max)]
+        before = np.array(places, np.int64)
+    else:
+        before = np.maximum.accumulate(labels).searchsorted(np.maximum.accumulate(events), "left")
     if not no_more_labels and len(events) and before[-1] == len(labels):
         return before[: before.searchsorted(len(labels))], len(labels)
     return before, max(int(before[-1]) if len(events) else 0, min(free_labels, len(labels)))

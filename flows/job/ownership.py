@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import math
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -40,23 +39,38 @@ class OwnedTasks:
             taken = max(0, descriptors.open_count() - before)
             fewest = taken if fewest is None else min(fewest, taken)
             self._clients.broker.send_commits()
-            descriptors.check_room(fewest * (len(numbers) - count) if count > 2 else 0)
+            unopened = fewest * (len(numbers) - count) if count > 2 else 0
+            descriptors.check_room(unopened + descriptors.under_load(len(numbers)))
         if 0 in self._claims:
             self._job.lineups.lead(self._claims[0])
 
     def next_batches(self, seconds: float) -> list[tuple[PartitionTask, MicroBatch]]:
-        """Waits up to `seconds` until a task has a message or is due, and turns only to those."""
-        inbox, tasks = self._clients.inbox, self.tasks
+        """Turns to the tasks that have a message or are due, until one has a batch. Without any,
+        it returns after `seconds`, or as soon as all have finished."""
+        inbox, tasks, now = self._clients.inbox, self.tasks, time.monotonic()
+        deadline = now + seconds
         if (news := self._latest_news()) != self._news:
             self._news = news
             inbox.woken.update(tasks)
-        due_at = min((task.due_at for task in tasks.values()), default=math.inf)
-        inbox.collect(0 if inbox.woken else min(due_at - time.monotonic(), seconds))
-        now, woken, inbox.woken = time.monotonic(), inbox.woken, set()
-        due = [number for number, task in tasks.items() if number in woken or task.due_at <= now]
-        batches = self._each(PartitionTask.next_batch, due)
-        self._clients.broker.send_commits()
-        return batches
+        if len(tasks) > 1:
+            # Or those with a backlog would keep the others from being woken.
+            inbox.refresh()
+        while True:
+            woken, inbox.woken = inbox.woken, set()
+            due = [number for number, one in tasks.items() if number in woken or one.due_at <= now]
+            batches = self._each(PartitionTask.next_batch, due)
+            self._clients.broker.send_commits()
+            due_at = min([one.due_at for one in tasks.values()], default=deadline)
+            # One that is due at once has a batch in flight, or has been opened anew.
+            if not due_at or now >= deadline or self.have_finished:
+                return batches
+            inbox.collect(0 if inbox.woken else min(due_at, deadline) - time.monotonic())
+            now = time.monotonic()
+
+    @property
+    def have_finished(self) -> bool:
+        may_end = self._job.is_ending or self._job.setup.settings.job.until_end
+        return may_end and all(task.finished for task in self.tasks.values())
 
     def close(self) -> None:
         while self.tasks:

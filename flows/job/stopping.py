@@ -6,8 +6,6 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NoReturn
 
 from flows.errors import JobError
@@ -63,20 +61,24 @@ class Stop:
         _exit(128 + os.read(pipe, 1)[0])
 
 
-@contextmanager
-def fatal_errors() -> Iterator[None]:
+class fatal_errors:
     """Bytewax would bury the message under a Rust panic. A failure is a crash like any other, so
     there is nothing to save."""
-    try:
-        yield
-    except FencedError as error:
-        _exit(REPLACED, f"{error}, so this one ends")
-    except (JobError, InputError, LearnerError) as error:
-        _exit(1, str(error))
-    except OSError as error:
-        if error.errno == errno.EMFILE:
-            _exit(1, too_few())
-        _exit(1, f"cannot use the state folder: {error}; fix that and start the job again")
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return
+        if isinstance(error, FencedError):
+            _exit(REPLACED, f"{error}, so this one ends")
+        if isinstance(error, JobError | InputError | LearnerError):
+            _exit(1, str(error))
+        if isinstance(error, OSError):
+            if error.errno == errno.EMFILE:
+                _exit(1, too_few())
+            _exit(1, f"cannot use the state folder: {error}; fix that and start the job again")
 
 
 def _exit(status: int, message: str | None = None) -> NoReturn:

@@ -31,7 +31,9 @@ from learners.engine.snapshot import EngineSnapshot
 from learners.sharing.exchange import Exchange
 from producers.messages.times import duration
 
-_REPORT_SECONDS = 1.0
+_REPORT_SECONDS, _IDLE_REPORT_SECONDS = 1.0, 30.0
+_MOST_UNSAVED_REPORTS = 1000
+"""Of other partitions, which an idle one would read again after a crash."""
 _SHORT_PAUSE, _LONGER_PAUSE, _SHORT_FOR_SECONDS = 0.001, 0.005, 1.0
 """For what wakes nobody and holds up messages, such as a peer or a client of its own."""
 _CHORE_PAUSE = 0.025
@@ -56,7 +58,8 @@ class PartitionTask:
         self._progress, self._lags = ProgressReporter(job.identity.job), (0, 0)
         self.in_flight, self.due_at = False, 0.0
         """When `next_batch` should be called again, if no message comes before."""
-        self._next_report = self._next_resets = 0.0
+        self._reported_at, self._next_resets = -math.inf, 0.0
+        self._was_reachable, self._is_reported = True, False
         self._worked_at, self._saved_at, self._has_sent = -math.inf, 0.0, True
         checkpoint = claim.checkpoint()
         setup, control = job.lineups.at_least(checkpoint.lineup if checkpoint else 0)
@@ -105,10 +108,10 @@ class PartitionTask:
         if self.in_flight:
             return None
         now, has_sent, self._has_sent = time.monotonic(), self._has_sent, False
-        self._prepare(now)
         # A message that has woken the partition does not wait for the chores.
         if has_sent:
             self._do_chores(now)
+        self._prepare(now)
         if batch := self._take():
             self.in_flight, self.due_at, self._worked_at = True, 0.0, now
             return batch
@@ -234,7 +237,6 @@ class PartitionTask:
 
     def _prepare(self, now: float) -> None:
         """What the next decision depends on."""
-        self._sink.poll()
         if self._relay:
             self._relay.forward(self.processor)
         if now >= self._next_resets:
@@ -245,8 +247,9 @@ class PartitionTask:
             self._swap(setup, control)
 
     def _do_chores(self, now: float) -> None:
-        if now >= self._next_report:
-            self._next_report = now + _REPORT_SECONDS
+        self._sink.poll()
+        if now >= self._report_at or self._was_reachable != self._source.reachable:
+            self._reported_at = now
             self._report()
         if self._job.ends:
             self._await_training()
@@ -265,7 +268,11 @@ class PartitionTask:
     def _next_turn(self, now: float) -> float:
         """An idle partition has only its progress to commit."""
         checkpoints, mailbox, relay = self._checkpoints, self._source.mailbox, self._relay
-        times = [self._progress.due_at, self._peers.due_at if self._peers else math.inf]
+        times = [
+            self._progress.due_at,
+            self._report_at,
+            self._peers.due_at if self._peers else math.inf,
+        ]
         if not self._merged.exhausted:
             times.append(self._order.rests_until or now)
         if (mailbox and mailbox.misses_some) or (relay and not relay.is_idle):
@@ -276,15 +283,19 @@ class PartitionTask:
             self._worked_at >= self._saved_at or not checkpoints.may_rest
         ):
             times.append(checkpoints.due_at)
-        if relay or self._next_report < self._worked_at + 2 * _REPORT_SECONDS:
-            times.append(self._next_report)
         pause = _SHORT_PAUSE if now < self._worked_at + _SHORT_FOR_SECONDS else _LONGER_PAUSE
         return max(min(times), now + pause)
 
     @property
+    def _report_at(self) -> float:
+        is_idle = self._is_reported and self._worked_at < self._reported_at
+        return self._reported_at + (_IDLE_REPORT_SECONDS if is_idle else _REPORT_SECONDS)
+
+    @property
     def _is_saved(self) -> bool:
         saved, exchange = self._saved, self.processor.engine.exchange
-        if exchange and saved.engine.exchange and exchange.offset != saved.engine.exchange.offset:
+        earlier = saved.engine.exchange
+        if exchange and earlier and exchange.offset > earlier.offset + _MOST_UNSAVED_REPORTS:
             return False
         return self._worked_at < self._saved_at and self._position() == saved.position
 
@@ -362,10 +373,15 @@ class PartitionTask:
         engine, metrics = self.processor.engine, self._job.metrics
         counters, relay_lag = engine.counters, self._relay.lag if self._relay else 0
         self._lags = self._merged.events.lag, self._merged.labels.lag + relay_lag
-        metrics.broker_reachable(self.partition, self._source.reachable)
+        counts, self._was_reachable = counters.by_name(), self._source.reachable
+        # Whether only a message can change what there is to report.
+        self._is_reported = (
+            not self._relay and self._merged.exhausted and not counts["labels_early_waiting"]
+        )
+        metrics.broker_reachable(self.partition, self._was_reachable)
         metrics.observe(
             self.partition,
-            counters.by_name(),
+            counts,
             dict(zip(self._job.setup.vocabulary.actions, counters.actions.tolist(), strict=True)),
             counters.cost,
             counters.baseline_cost,

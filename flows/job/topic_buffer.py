@@ -10,7 +10,14 @@ from flows.codecs.decoding import Rejection
 from flows.codecs.mapping.batches import Decode, decode_translated
 from flows.codecs.mapping.translator import Translator
 from flows.codecs.schemas import RegistryUnavailable
-from flows.job.merging import LOOKAHEAD, are_live, beside_live_traffic, merge_times
+from flows.job.merging import (
+    HANDFUL,
+    LOOKAHEAD,
+    are_all_live,
+    are_live,
+    beside_live_traffic,
+    merge_times,
+)
 from flows.job.outage import RegistryOutage
 from flows.kafka.consumer import offset_of
 from flows.kafka.reader import Reader
@@ -32,7 +39,9 @@ class TopicBuffer(Generic[Timed]):
     _columns: Timed
     _rejections: dict[int, Rejection]
     _offsets: Ints
-    _usable: Bools
+    _usable: Bools | None
+    """None if all are, and their times are in order."""
+    _nothing: Decoded[Timed]
     _times: Ints | None
     """For the merge, once it has asked."""
     _doubted: Ints | None
@@ -52,7 +61,7 @@ class TopicBuffer(Generic[Timed]):
         self.present = EARLIEST
         """The latest timestamp of a live record, among those fetched."""
         self._latest = EARLIEST
-        self._load([])
+        self._clear()
 
     def __len__(self) -> int:
         return len(self._messages) - self._head
@@ -81,7 +90,10 @@ class TopicBuffer(Generic[Timed]):
             times = self._columns.times
             if self._doubted is not None and present > EARLIEST:
                 times = beside_live_traffic(times, self._doubted, present)
-            self._times, self._judged_at = merge_times(times, self._usable), present
+            if self._usable is not None or times is not self._columns.times:
+                usable = np.ones(len(times), bool) if self._usable is None else self._usable
+                times = merge_times(times, usable)
+            self._times, self._judged_at = times, present
         return self._times[self._head : None if at_end else -LOOKAHEAD]
 
     def refill(self, seconds: float = 0) -> None:
@@ -100,7 +112,7 @@ class TopicBuffer(Generic[Timed]):
         """Also the messages that wait."""
         self._decode, self._translator = decode, translator
         self.reader.unread(self._messages[self._head :])
-        self._load([])
+        self._clear()
 
     def catch_up(self) -> bool:
         """Refill, and say whether that reached the end as it was before. Under steady traffic
@@ -110,23 +122,34 @@ class TopicBuffer(Generic[Timed]):
         return self.reader.has_reached(high)
 
     def take(self, count: int) -> Decoded[Timed]:
+        return self._take(count) if count else self._nothing
+
+    def _take(self, count: int) -> Decoded[Timed]:
         first, self._head = self._head, self._head + count
         rows, messages = slice(first, self._head), self._messages
-        columns, usable = selected(self._columns, rows), self._usable[rows]
-        rejections, out_of_order = {}, 0
-        if self._rejections:
-            rejected = np.flatnonzero(~usable).tolist()
+        columns = self._columns if count == len(messages) else selected(self._columns, rows)
+        rejections, times, out_of_order = {}, columns.times, 0
+        if self._usable is not None:
+            usable = self._usable[rows]
+            rejected, times = np.flatnonzero(~usable).tolist(), times[usable]
             rejections = {row: self._rejections[first + row] for row in rejected}
-        if len(times := columns.times[usable]):
-            out_of_order = np.count_nonzero(times[1:] < times[:-1]) + (times[0] < self._latest)
-            self._latest = times[-1]
+            out_of_order = int(np.count_nonzero(times[1:] < times[:-1]))
+        if len(times):
+            out_of_order, self._latest = (
+                out_of_order + (times.item(0) < self._latest),
+                times.item(-1),
+            )
         if count:
-            self.position = int(self._offsets[self._head - 1]) + 1
-            epoch = self._messages[self._head - 1].leader_epoch()
+            last = messages[self._head - 1]
+            self.position, epoch = offset_of(last) + 1, last.leader_epoch()
             self.last_read = None if epoch is None else (self.position - 1, epoch)
         records = self._offsets[rows], self._values[rows], lambda row: messages[first + row].key()
-        more = int(out_of_order), self.reader.partition, self._translated[rows]
+        more = out_of_order, self.reader.partition, self._translated[rows]
         return Decoded(self.reader.topic, *records, columns, rejections, *more)
+
+    def _clear(self) -> None:
+        self._load([])
+        self._nothing = self._take(0)
 
     def _load(self, messages: list[Message]) -> None:
         def timestamp(row: int) -> int:
@@ -145,14 +168,25 @@ class TopicBuffer(Generic[Timed]):
         self._messages, self._head, self._values = messages, 0, values
         self._translated, (self._columns, self._rejections) = translated, decoded
         self._offsets = _offsets(messages)
-        self._usable = np.ones(len(messages), bool)
-        if self._rejections:
-            self._usable[list(self._rejections)] = False
-        self._times, timestamps = None, self._columns.timestamps
+        self._times = self._usable = self._doubted = None
+        self._judge_times()
+
+    def _judge_times(self) -> None:
+        times, timestamps = self._columns.times, self._columns.timestamps
         assert timestamps is not None
-        live = are_live(self._columns.times, timestamps)
+        if len(times) <= HANDFUL and not self._rejections:
+            own: list[int] = times.tolist()
+            stamps: list[int] = timestamps.tolist()
+            if own == sorted(own) and are_all_live(own, stamps):
+                self.present = max([self.present, *stamps])
+                return
+        usable, live = np.ones(len(times), bool), are_live(times, timestamps)
+        if self._rejections:
+            usable[list(self._rejections)] = False
+        if self._rejections or (times[1:] < times[:-1]).any():
+            self._usable = usable
         self._doubted = None if live.all() else timestamps
-        self.present = int(timestamps[live & self._usable].max(initial=self.present))
+        self.present = int(timestamps[live & usable].max(initial=self.present))
 
 
 def _offsets(messages: list[Message]) -> Ints:

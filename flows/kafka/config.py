@@ -6,6 +6,8 @@ from producers.kafka.connection import librdkafka_config
 from producers.kafka.settings import KafkaSettings
 
 _QUEUE_KILOBYTES = 16_384
+FETCH_WAIT = 100
+"""Milliseconds that a fetch waits for a message, and so before a partition's end is reported."""
 
 
 def _with_connection(kafka: KafkaSettings, ours: dict[str, Any]) -> dict[str, Any]:
@@ -13,7 +15,7 @@ def _with_connection(kafka: KafkaSettings, ours: dict[str, Any]) -> dict[str, An
     return ours | {"allow.auto.create.topics": kafka.embedded} | librdkafka_config(kafka)
 
 
-def consumer_config(kafka: KafkaSettings) -> dict[str, Any]:
+def consumer_config(kafka: KafkaSettings, wait: int = FETCH_WAIT) -> dict[str, Any]:
     ours = {
         "group.id": kafka.group,
         "enable.auto.commit": False,
@@ -28,7 +30,7 @@ def consumer_config(kafka: KafkaSettings) -> dict[str, Any]:
         # By default a full queue pauses fetching for a second.
         "fetch.queue.backoff.ms": 5,
         # The embedded broker always waits this out, even when messages arrive meanwhile.
-        "fetch.wait.max.ms": 5 if kafka.embedded else 100,
+        "fetch.wait.max.ms": 5 if kafka.embedded else wait,
     }
     return _with_connection(kafka, ours)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from flows.errors import JobError
-from flows.kafka.config import consumer_config
+from flows.kafka.config import FETCH_WAIT, consumer_config
 from producers.kafka.settings import KafkaSettings
 
 REQUEST_SECONDS = 3
@@ -105,9 +105,11 @@ class AssignedConsumer(Cursor):
     """A consumer that is assigned its partitions, and so never joins its group. With one
     partition, it is also the cursor of that."""
 
-    def __init__(self, kafka: KafkaSettings, overrides: Mapping[str, Any]) -> None:
+    def __init__(
+        self, kafka: KafkaSettings, overrides: Mapping[str, Any], wait: int = FETCH_WAIT
+    ) -> None:
         super().__init__()
-        self.client = Consumer({**consumer_config(kafka), **overrides})
+        self.client = Consumer({**consumer_config(kafka, wait), **overrides})
 
     def assign(self, starts: Mapping[Partition, int]) -> None:
         self.next, self.has_heard, self.reported_end = min(starts.values()), False, False

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 from confluent_kafka import Message, TopicPartition
 
+from flows.kafka.config import FETCH_WAIT
 from flows.kafka.consumer import AssignedConsumer, Partition
 from flows.kafka.fetch_size import FetchSize
 from producers.kafka.settings import KafkaSettings
@@ -44,7 +45,10 @@ class Feed(ABC):
 class OwnFeed(Feed):
     """A client for one partition. It fetches as much as suits that, and only as it is read."""
 
-    def __init__(self, kafka: KafkaSettings, where: Partition, start: int) -> None:
+    def __init__(
+        self, kafka: KafkaSettings, where: Partition, start: int, wait: int = FETCH_WAIT
+    ) -> None:
+        self._wait = wait
         self._kafka, self._where, self._asked = kafka, where, TopicPartition(*where)
         self._last_high: int | None = None
         self.is_light = False
@@ -89,5 +93,5 @@ class OwnFeed(Feed):
             "stats_cb": size.on_statistics,
             "statistics.interval.ms": _SIZING_MILLISECONDS,
         }
-        self.size, self._consumer = size, AssignedConsumer(self._kafka, sizing)
+        self.size, self._consumer = size, AssignedConsumer(self._kafka, sizing, self._wait)
         self._consumer.assign({self._where: start})

@@ -19,6 +19,8 @@ from flows.kafka.fetch_size import SMALLEST
 from producers.kafka.settings import KafkaSettings
 
 _COLLECTED = 4096
+_FETCH_MILLISECONDS = 250
+"""Each fetch names every partition. A new one waits for the fetch in flight."""
 _MOST_UNREAD_BYTES, _MESSAGE_BYTES = 16 << 20, 256
 """For each feed, and what a message takes beside its value."""
 _MOST_LAG_SECONDS = 0.5
@@ -32,12 +34,14 @@ class Inbox:
 
     def __init__(self, kafka: KafkaSettings) -> None:
         self.kafka = kafka
-        self.consumer = AssignedConsumer(kafka, {"max.partition.fetch.bytes": SMALLEST})
+        self.consumer = AssignedConsumer(
+            kafka, {"max.partition.fetch.bytes": SMALLEST}, _FETCH_MILLISECONDS
+        )
         self.woken: set[int] = set()
         """The owners of the feeds that have had news. Whoever acts on that clears it."""
         self.apart: list[int] = []
         """The owner of each feed that has left for a client of its own, and so wakes nobody."""
-        self._feeds: dict[Partition, list[SharedFeed]] = {}
+        self._feeds: dict[tuple[str | None, int | None], list[SharedFeed]] = {}
         self._collected_at = 0.0
 
     @property
@@ -97,9 +101,11 @@ class Inbox:
         for feed in ended:
             feed.close()
 
-    def _concerned(self, topic: str, number: int) -> list["SharedFeed"]:
+    def _concerned(self, topic: str | None, number: int | None) -> list["SharedFeed"]:
         """By an error of a whole topic, or of the client."""
-        places = (where for where in self._feeds if number < 0 and topic in ("", where.topic))
+        if number is not None and number >= 0:
+            return []
+        places = (where for where in self._feeds if not topic or topic == where[0])
         return [feed for where in places for feed in self._feeds[where]]
 
     def _go_to(self, where: Partition, start: int) -> None:
@@ -143,8 +149,6 @@ class SharedFeed(Feed):
 
     @property
     def high(self) -> int:
-        if self.is_current:
-            self._high = self._inbox.consumer.known_end(self._asked)
         return self._high
 
     @property
@@ -184,7 +188,7 @@ class SharedFeed(Feed):
     def close(self) -> None:
         """What it has received can still be read."""
         if not self._is_closed:
-            self._high, self._is_closed = self.high, True
+            self._is_closed = True
             self._inbox.unsubscribe(self)
 
     def receive(self, fetched: list[Message]) -> bool:
@@ -195,7 +199,8 @@ class SharedFeed(Feed):
         except FetchError as failure:
             self._failure = failure
             return False
-        if self._cursor.reported_end:
+        self._high = self._inbox.consumer.known_end(self._asked)
+        if self._cursor.has_reached(self._high):
             self._goal = None
         if not records:
             return True
@@ -214,7 +219,7 @@ class SharedFeed(Feed):
         """Learn of the partition's end from one at the same offset: it is reported only once."""
         for other in others:
             if other.received == self.received and other.is_current:
-                self._cursor.has_heard = True
+                self._cursor.has_heard, self._high = True, other.high
                 self._cursor.reported_end = other._cursor.reported_end
 
     def interrupt(self) -> None:
@@ -224,15 +229,13 @@ class SharedFeed(Feed):
     def _keeps_up(self) -> bool:
         if self._goal and self.received < self._goal[0]:
             return time.monotonic() < self._goal[1]
-        high = self.high
-        is_behind = not self._cursor.has_reached(high)
-        self._goal = (high, time.monotonic() + _MOST_LAG_SECONDS) if is_behind else None
+        if not self._cursor.has_reached(self._high):
+            self._goal = self._high, time.monotonic() + _MOST_LAG_SECONDS
         return True
 
 
-def _place(message: Message) -> Partition:
-    number = message.partition()
-    return Partition(message.topic() or "", -1 if number is None else number)
+def _place(message: Message) -> tuple[str | None, int | None]:
+    return message.topic(), message.partition()
 
 
 def _size(messages: list[Message]) -> int:

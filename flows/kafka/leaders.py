@@ -4,6 +4,7 @@ import uuid
 from typing import Any, NamedTuple
 
 from kafka import errors
+from kafka.protocol.admin import DescribeTopicPartitionsRequest
 from kafka.protocol.consumer import OffsetForLeaderEpochRequest
 from kafka.protocol.metadata import MetadataRequest
 
@@ -11,6 +12,7 @@ from producers.kafka.connection import open_admin
 from producers.kafka.settings import KafkaSettings
 
 _ASK_MILLISECONDS = 3000
+_UNSUPPORTED = errors.IncompatibleBrokerVersion, errors.UnsupportedVersionError
 _BEYOND_HIGH_WATERMARK = -2
 """The protocol's replica id for a client that may see unreplicated offsets."""
 
@@ -31,7 +33,10 @@ class Leaders:
         self._connections = self._admin._manager
 
     def topic_ids(self, topics: list[str]) -> dict[str, str]:
-        found = self._connections.run(self._metadata, topics)
+        try:
+            found = self._connections.run(self._briefly, topics)
+        except _UNSUPPORTED:
+            found = self._connections.run(self._metadata, topics)
         return {
             one.name: str(one.topic_id)
             for one in found
@@ -42,12 +47,25 @@ class Leaders:
         """With `epoch`, where the records of that leader epoch end."""
         try:
             found: LogEnd | None = self._connections.run(self._log_end, topic, partition, epoch)
-        except (errors.IncompatibleBrokerVersion, errors.UnsupportedVersionError):
+        except _UNSUPPORTED:
             return None
         return found
 
     def close(self) -> None:
         self._admin.close()
+
+    async def _briefly(self, topics: list[str]) -> Any:
+        """With one partition each, as kafka-python takes milliseconds to decode a hundred."""
+        described = []
+        for topic in topics:
+            named = [DescribeTopicPartitionsRequest.TopicRequest(name=topic)]
+            request = DescribeTopicPartitionsRequest(
+                topics=named, response_partition_limit=1, cursor=None
+            )
+            described += (await self._answer(self._send(request))).topics
+        for one in described:
+            _raise_for(one.error_code)
+        return described
 
     async def _metadata(self, topics: list[str]) -> Any:
         named = [MetadataRequest.MetadataRequestTopic(name=topic) for topic in topics]

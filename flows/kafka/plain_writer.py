@@ -13,7 +13,7 @@ from flows.kafka.writer import Writer, produce_all
 from flows.settings.tree import Settings
 from producers.kafka.settings import KafkaSettings
 
-_GATHER_SECONDS = 0.02
+_GATHER_SECONDS = 0.1
 """Between a partition's outcomes, as each request costs the job and the broker CPU."""
 
 

@@ -3,6 +3,7 @@
 from confluent_kafka import KafkaError, Message
 
 from flows.errors import JobError
+from flows.kafka.config import FETCH_WAIT
 from flows.kafka.consumer import FetchError, Partition, offset_of
 from flows.kafka.feeds import Feed, OwnFeed
 from flows.kafka.inbox import Mailbox
@@ -27,13 +28,16 @@ class Reader:
         start: int,
         end: int | None = None,
         mailbox: Mailbox | None = None,
+        wait: int = FETCH_WAIT,
     ) -> None:
-        """Without a `mailbox`, it has a client of its own."""
+        """Without a `mailbox`, it has a client of its own, whose fetches `wait`."""
         self.topic, self.partition, self.end = topic, partition, end
         self._unread: list[Message] = []
         where = Partition(topic, partition)
         self._feed: Feed = (
-            SwitchingFeed(mailbox, where, start, end) if mailbox else OwnFeed(kafka, where, start)
+            SwitchingFeed(mailbox, where, start, end)
+            if mailbox
+            else OwnFeed(kafka, where, start, wait)
         )
 
     @property

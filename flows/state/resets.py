@@ -28,7 +28,10 @@ def request(partition: Path, key: str) -> None:
 def pending(partition: Path) -> list[Reset]:
     requests = []
     # Each partition looks every few seconds, and a glob costs several times as much.
-    names = os.listdir(partition) if partition.is_dir() else ()
+    try:
+        names = os.listdir(partition)
+    except FileNotFoundError:
+        return []
     for path in sorted(partition / name for name in names if name.startswith("reset-")):
         # A running job may have taken it up meanwhile.
         with suppress(FileNotFoundError):

@@ -1,6 +1,7 @@
 """The job's reader and writer, at the limits of a broker and of the process."""
 
 import json
+import os
 import re
 import shlex
 import signal
@@ -12,10 +13,12 @@ from confluent_kafka import Producer
 from kafka.errors import NotLeaderForPartitionError, RequestTimedOutError
 
 from flows.codecs.codec import Messages, Output
+from flows.errors import JobError
 from flows.kafka.fetch_size import LARGEST, SMALLEST, FetchSize
 from flows.kafka.plain_writer import PlainWriter, Producers
 from flows.kafka.reader import Reader
 from flows.settings.tree import Settings
+from flows.state.folder import StateFolder
 from producers.kafka.connection import librdkafka_config
 from producers.kafka.topics import ensure_topics
 from tests.support.brokers import free_ports, read_topic
@@ -116,6 +119,40 @@ def test_the_fetch_size_follows_how_far_messages_unpack(size, packed, unpacked, 
     fetch = FetchSize(size)
     fetch.on_statistics(json.dumps({"rx_bytes": packed, "rxmsg_bytes": unpacked}))
     assert fetch.better(behind) == better
+
+
+def test_partitions_that_share_producers_keep_their_own_accounts(apache_kafka, deploy):
+    job, none = deploy(2), Messages([], [])
+    settings, one = Settings(kafka=job.kafka, topics=job.topics), Messages(["k"], [b"{}"])
+    ends = {job.topics.decisions: 0, job.topics.outcomes: 0}
+    job.produce(job.topics.decisions, b"{}", partition=1)
+    assert not job.producer.flush(PATIENCE)
+    with closing(Producers(job.kafka, 1000)) as producers:
+        first, second = (PlainWriter(settings, number, ends, producers) for number in range(2))
+        second.send(Output(one, one, none))
+        first.send(Output(one, one, none))
+        first.flush()
+        with pytest.raises(JobError, match="something else writes to partition 1"):
+            second.flush()
+    assert job.ends("outcomes") == [1, 0]
+
+
+@pytest.mark.slow
+def test_idle_partitions_take_no_clients_and_write_no_checkpoints(deploy):
+    job = deploy(16, job_checkpoint_interval="100ms")
+    started = job.started()
+    assert len(os.listdir(f"/proc/{started.pid}/task")) < 40
+    assert len(os.listdir(f"/proc/{started.pid}/fd")) < 16 + 64
+    saved = StateFolder(job.state).checkpoints()
+    job.send([event("a", key="pe")])
+    job.wait_for("decisions", 1, started)
+    # Past a round of progress, in which each partition has its turn.
+    time.sleep(6)
+    later = StateFolder(job.state).checkpoints()
+    changed = [
+        one.position.events for number, one in later.items() if one.time > saved[number].time
+    ]
+    assert changed == [1]
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ def test_what_arrives_during_decoding_holds_back_nothing_older(kafka, topics, mo
     ensure_topics(kafka, topics)
     # Under steady traffic no fetch comes back empty, so the end is never reported.
     steady = consumer_config(kafka) | {"enable.partition.eof": False}
-    monkeypatch.setattr("flows.kafka.consumer.consumer_config", lambda _: steady)
+    monkeypatch.setattr("flows.kafka.consumer.consumer_config", lambda *_: steady)
     reader, decode = Reader(kafka, topics.events, 0, 0), Decoder.events
 
     def arrive(numbers):
