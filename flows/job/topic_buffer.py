@@ -39,6 +39,7 @@ class TopicBuffer(Generic[Timed]):
     _columns: Timed
     _rejections: dict[int, Rejection]
     _offsets: Ints
+    _timestamps: list[int]
     _usable: Bools | None
     """None if all are, and their times are in order."""
     _nothing: Decoded[Timed]
@@ -72,7 +73,7 @@ class TopicBuffer(Generic[Timed]):
 
     @property
     def next_timestamp(self) -> int:
-        return self.reader.timestamp_of(self._messages[self._head])
+        return self._timestamps[self._head]
 
     @property
     def lag(self) -> int:
@@ -152,9 +153,8 @@ class TopicBuffer(Generic[Timed]):
         self._nothing = self._take(0)
 
     def _load(self, messages: list[Message]) -> None:
-        def timestamp(row: int) -> int:
-            return self.reader.timestamp_of(messages[row])
-
+        timestamps = self.reader.timestamps_of(messages)
+        timestamp = timestamps.__getitem__
         values: list[bytes] = [message.value() or b"" for message in messages]
         translated = values
         if self._translator:
@@ -167,7 +167,7 @@ class TopicBuffer(Generic[Timed]):
             decoded = self._decode(values, timestamp)
         self._messages, self._head, self._values = messages, 0, values
         self._translated, (self._columns, self._rejections) = translated, decoded
-        self._offsets = _offsets(messages)
+        self._offsets, self._timestamps = _offsets(messages), timestamps
         self._times = self._usable = self._doubted = None
         self._judge_times()
 

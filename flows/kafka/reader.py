@@ -71,8 +71,8 @@ class Reader:
         """Take back the last that it returned."""
         self._unread = messages + self._unread
 
-    def timestamp_of(self, message: Message) -> int:
-        return message.timestamp()[1]
+    def timestamps_of(self, messages: list[Message]) -> list[int]:
+        return [message.timestamp()[1] for message in messages]
 
     def passed(self) -> int:
         """The offset to resume from: past all that was returned, and any transaction markers."""

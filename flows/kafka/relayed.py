@@ -99,9 +99,9 @@ class RelayReader(Reader):
     def has_reached(self, high: int) -> bool:
         return self.caught_up and super().has_reached(high)
 
-    def timestamp_of(self, message: Message) -> int:
+    def timestamps_of(self, messages: list[Message]) -> list[int]:
         try:
-            return int((message.key() or b"").rpartition(b":")[2])
+            return [int((one.key() or b"").rpartition(b":")[2]) for one in messages]
         except ValueError:
             raise JobError(_FOREIGN) from None
 

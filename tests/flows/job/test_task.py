@@ -35,8 +35,8 @@ class ListReader:
 
     partition = 0
 
-    def timestamp_of(self, record):
-        return -1
+    def timestamps_of(self, records):
+        return [-1] * len(records)
 
     def has_reached(self, high):
         return self.at_end
