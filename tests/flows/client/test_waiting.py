@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from confluent_kafka import Producer
 from kafka.errors import OutOfOrderSequenceNumberError, TopicAuthorizationFailedError
+from msgspec.structs import replace
 
 from boltzflow import Decision, InputError
 from flows.client import outbox
@@ -17,9 +18,12 @@ from flows.client.calls import Call
 from flows.messages import Offsets, Versions
 from producers.kafka.connection import librdkafka_config
 from producers.kafka.embedded import embedded_broker
+from producers.kafka.settings import KafkaSettings
+from producers.kafka.tokens import TokenProvider
 from producers.kafka.topics import ensure_topics
 from tests.support.brokers import read_topic
 from tests.support.jobs import PATIENCE, wait_until
+from tests.support.token_endpoint import TokenEndpoint
 from tests.support.topics import Transactions, connect, create_topics, limited, reconfigure
 
 pytestmark = pytest.mark.usefixtures("apache_kafka")
@@ -237,3 +241,20 @@ def test_on_the_embedded_broker(topics):
         answer.offsets.partition = read_topic(kafka, topics.events)[0].partition
         producer.produce(topics.decisions, msgspec.json.encode(answer), "default")
         assert waiting.result() == answer
+
+
+@slow
+@pytest.mark.parametrize("login", ["password", "token", "token through a callback"])
+def test_behind_tls_and_a_login(secured_kafka, topics, login, monkeypatch):
+    monkeypatch.setattr(TokenProvider, "gives_jwts", login == "token")
+    plain = KafkaSettings(bootstrap_servers=secured_kafka.address, connect_timeout="30s")
+    create_topics(plain, topics)
+    producer = Producer(librdkafka_config(plain))
+    with TokenEndpoint(secured_kafka) as endpoint, ThreadPoolExecutor() as pool:
+        table = secured_kafka.security() if login == "password" else endpoint.login()
+        secured = replace(plain, bootstrap_servers=table.pop("bootstrap_servers"))
+        with connect(secured, topics, **table) as client:
+            waiting = pool.submit(ask, client)
+            arrived(plain, topics, 1)
+            publish(producer, topics, "a", 0, "block")
+            assert waiting.result().action == "block"
