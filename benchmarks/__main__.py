@@ -38,7 +38,7 @@ def main():
     with cores.on(cores.FLOW):
         run_apart("scoring", *given)
         run_apart("calls", *given)
-    run_apart("start")
+    run_apart("start", *given)
     for name in ON_A_TABLE:
         if given:
             run_apart(name, *given)
