@@ -235,7 +235,7 @@ class Decoder:
                 _check_version(version)
             order, *others = {self._features.order(size // 4, layout) for _, layout in forms}
             # A view costs more than a copy of a short row.
-            whole = map(memoryview, messages) if size > _WIDE_BYTES else messages
+            whole: Iterable[Any] = map(memoryview, messages) if size > _WIDE_BYTES else messages
             numbers = bytearray().join([message[-size:] for message in whole])
             rows = np.frombuffer(numbers, "<f4").reshape(len(messages), size // 4)
             features = formats.with_float64(rows, [header.float64 for header in headers])
