@@ -7,6 +7,7 @@ from bytewax.dataflow import Dataflow
 
 from flows.codecs.codec import Output
 from flows.job import descriptors
+from flows.job.compiling import Compilation
 from flows.job.connectors import MergedTopics, OutputTopics
 from flows.job.logs import use_log_format
 from flows.job.placement import ALONE, Placement
@@ -30,12 +31,17 @@ def dataflow() -> Dataflow:
 
 def start_job(settings: Settings, placement: Placement = ALONE) -> Runtime:
     """For a process that runs nothing else: the job takes over its signals."""
+    compilation = Compilation()
     with fatal_errors():
         descriptors.raise_soft_limit()
         runtime = Runtime(settings, load_models(settings), placement)
+    job = runtime.job
+    job.stop.on_signals()
+    with fatal_errors():
+        if compilation.prepare(job.setup, runtime.stored_policies, job.metrics.excuse):
+            gc.collect()
     # A full collection would otherwise walk all of numba, and hold decisions for about 100 ms.
     gc.freeze()
-    runtime.job.stop.on_signals()
     return runtime
 
 

@@ -39,7 +39,7 @@ class Job:
     relay: RelayPlan | None = None
     on_progress: Callable[[int], None] = lambda events: None
     has_decided: bool = False
-    """Whether any task is through its first batch, which may have to compile."""
+    """Whether any task is through its first batch."""
     is_outgrown: bool = False
     """The topics have gained partitions, so all tasks are to close and open again."""
 

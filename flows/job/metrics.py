@@ -94,6 +94,10 @@ class JobMetrics:
         """The calling worker has made progress, if only in its start."""
         self._worked_at[threading.get_ident()] = math.inf if has_ended else self._clock()
 
+    def excuse(self) -> None:
+        """The time so far went into work that a restart would only begin again."""
+        self._excused_at = self._clock()
+
     def given_up(self, partition: int) -> None:
         self._given_up.add(partition)
         self._latest.pop(partition, None)

@@ -109,6 +109,9 @@ class Runtime:
             setup = setup.keeping(any(one.engine.sharing for one in checkpoints.values()))
         elif settings.job.warm_start:
             setup = setup.keeping(is_shared(state_in(settings.job, settings.job.warm_start)))
+        self.stored_policies = [
+            policy.spec for one in checkpoints.values() for policy in one.engine.policies
+        ]
         stored = self._state.identity() if self._state.exists() else None
         self._found = self._partitions = events_partitions(settings, stored)
         # Before any partition is converted.

@@ -185,8 +185,7 @@ class JobWatch:
         since = last.at if last else None
         if last and last.progress.phase == "starting" and self._age(last) < _LONGEST_START:
             detail = (
-                "Recovery, and compiling for a first event, can take a minute or two. If it "
-                "has failed instead, its log says why."
+                "Recovery can take a minute or two. If it has failed instead, its log says why."
             )
             yield "starting", Concern("The job is starting", detail, since=since)
         elif alive:

@@ -1,7 +1,4 @@
-"""A little invented traffic, which calls the kernels as a job would.
-
-A kernel is compiled for the types of its arguments, and only a run tells what those are.
-"""
+"""The usual settings, each run as a job, the library or a backtest would call its kernels."""
 
 import logging
 import tempfile
@@ -13,6 +10,9 @@ import pyarrow as pa
 
 from flows.library.backtest import backtest
 from flows.library.engine import Engine
+from flows.rehearsal import rehearse
+from flows.settings.loading import load_settings
+from flows.settings.setup import load_setup
 from learners.adaptive import contest
 from learners.classifiers.training import Examples, train_classifiers
 
@@ -33,7 +33,7 @@ _SETTINGS: tuple[dict[str, Any], ...] = (
 )
 
 
-def rehearse() -> None:
+def rehearse_all() -> None:
     # What the engine advises on this traffic concerns nobody.
     logging.disable(logging.WARNING)
     contest.compile_now()
@@ -43,6 +43,7 @@ def rehearse() -> None:
             _train(folder, classes, seed)
         _stream(Engine(several), 0)
         for settings in _SETTINGS:
+            rehearse(load_setup(load_settings(settings, {"models.path": str(first)}, {})))
             _stream(engine := Engine(first, config=settings), 0)
             engine.swap(second)
             _stream(engine, 1)

@@ -41,10 +41,10 @@ def _aim_at(target: Target) -> None:
 
 def _signatures_in_use() -> bytes:
     """By kernel. Pickled, since reading them imports kernels."""
-    from flows.precompile.rehearsal import rehearse
+    from flows.precompile.rehearsal import rehearse_all
     from learners.compiled import KERNELS
 
-    rehearse()
+    rehearse_all()
     return pickle.dumps({name: kernel.signatures for name, kernel in KERNELS.items()})
 
 

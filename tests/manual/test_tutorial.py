@@ -15,6 +15,7 @@ PATIENCE = 120
 """Seconds, in case the job has yet to compile."""
 _VARYING = {
     r"(?m)^\d{4}-\S+Z ": "",  # A log line's time.
+    r"(?m)^info: Compil.*\n": "",  # Only a first start does.
     r"\b[0-9a-f]{12}\b": "DIGEST",
     r"\b[0-9a-f]{10}-(?=events|labels)": "",  # The prefix of this test's topics.
     r"(?<=a second) +[\d,.–]+": " RATE",

@@ -56,6 +56,9 @@ def test_live_tells_starting_and_waiting_from_stuck(job):
     job.bucket.reachable = True
     assert is_live(job, STUCK_SECONDS)
     assert not is_live(job, 1)
+    job.metrics.excuse()
+    assert is_live(job, STUCK_SECONDS)
+    assert not is_live(job, 1)
     job.metrics.working()
     assert is_live(job, 1)
 
