@@ -13,10 +13,11 @@ import numpy as np
 
 import boltzflow
 from benchmarks.ember_size import ember_size
-from benchmarks.plain_flows import load_boosters
+from benchmarks.obvious import load_boosters
 from benchmarks.scoring import ROWS, table_rows
 from benchmarks.targets import show
 from benchmarks.workload import LABEL_DELAY, add_arguments
+from learners.classifiers.folder import model_paths
 from learners.classifiers.scorer import load_scorer
 
 CALLS = 300
@@ -35,8 +36,9 @@ def main():
     parser.add_argument("--turns", type=int, default=5)
     arguments = parser.parse_args()
     models, rows = (arguments.models, None) if arguments.models else ember_size(ROWS)
-    rows = table_rows(arguments.table, load_scorer(models)) if rows is None else rows
-    engine, boosters = boltzflow.Engine(models), load_boosters(models)
+    scorer = load_scorer(models)
+    rows = table_rows(arguments.table, scorer) if rows is None else rows
+    engine, boosters = boltzflow.Engine(models), load_boosters(model_paths(models))
     random, labels = np.random.default_rng(0), {}
 
     def ours(number):
@@ -49,15 +51,17 @@ def main():
         for booster in boosters:
             booster.predict(rows[number % ROWS][None], num_threads=1)
 
+    def score(number):
+        scorer.score(rows[number % ROWS][None])
+
     microseconds(ours, range(start := 2 * LABEL_DELAY))
     ends = range(start, start + CALLS * (arguments.turns + 1), CALLS)
     turns = itertools.starmap(range, itertools.pairwise(ends))
-    own, theirs = np.array([[microseconds(f, turn) for f in (ours, predict)] for turn in turns]).T
-    ratios = theirs / own
-    print(
-        f"CPU µs an event: decide and learn {np.median(own):,.0f}, predict {np.median(theirs):,.0f}"
-    )
-    show("Times as fast as predict", np.median(ratios), ratios, at_least=4)
+    times = np.array([[microseconds(f, turn) for f in (ours, score, predict)] for turn in turns])
+    own, scoring, theirs = np.median(times, axis=0)
+    print(f"CPU µs: both calls {own:,.0f}, scoring alone {scoring:,.0f}, predict {theirs:,.0f}")
+    ratios = times[:, 2] / times[:, 0]
+    show("Engine.decide and learn, times as fast as predict", np.median(ratios), ratios, at_least=4)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,8 @@ class ShortPath:
         self._label = policy.batch(table, self._learned_at, ~_FIRST, self._feedback, 0, object())
         self._learns = policy.can_learn and not engine.config.freeze
         self._takes_labels = problem.feedback != "bandit" and not policy.spec.lineup.challenger
-        self._is_guarded = policy.guards.are_on or problem.is_sampled
+        self._is_sampled = problem.is_sampled
+        self._is_guarded = policy.guards.are_on or self._is_sampled
 
     def event(self, event: Event, scores: Scores) -> tuple[Decided, Settled]:
         """`scores` has one row."""
@@ -98,7 +99,7 @@ class ShortPath:
         if event.amounts is not None:
             table["costs"][...] = config.problem.costs.matrices(event.amounts)
             table["has_costs"][0] = True
-        if config.problem.is_sampled:
+        if self._is_sampled:
             table["label_chance"][:] = sampling_chances(config.sampling, event.amounts)
         if (length := len(name)) > len(self._name):
             self._name = np.zeros(2 * length, np.uint8)
@@ -160,7 +161,7 @@ class ShortPath:
         table, guarded = self._table, self._policy.guards.apply(self._event)
         table["proposed"][:] = guarded.proposed
         table["proposed_baseline"][:] = guarded.proposed_baseline
-        if self._config.problem.is_sampled:
+        if self._is_sampled:
             draw_sample(self._config, table, self._audit_draw, guarded)
         return int(guarded.guard[0])
 
