@@ -23,10 +23,10 @@ _FETCH_MILLISECONDS = 250
 """Each fetch names every partition. A new one waits for the fetch in flight."""
 _MOST_UNREAD_BYTES, _MESSAGE_BYTES = 16 << 20, 256
 """For each feed, and what a message takes beside its value."""
-_MOST_LAG_SECONDS = 0.5
-_FRESH_SECONDS = 0.001
-MOST_OWN_CLIENTS = 16
-"""Further partitions with a backlog stay in the inbox, where together they make large fetches."""
+_MOST_LAG_SECONDS = 0.1
+_FRESH_SECONDS, _DOUBT_SECONDS = 0.001, 0.02
+MOST_OWN_CLIENTS = 64
+"""Further partitions with a backlog stay in the inbox, which is slower."""
 
 
 class Inbox:
@@ -90,16 +90,16 @@ class Inbox:
         self.consumer.close()
 
     def _deal(self, fetched: list[Message]) -> None:
-        # All of it first: once the client has gone elsewhere, the rest would be out of place.
-        ended = set[SharedFeed]()
+        reached = set[SharedFeed]()
         for place, run in groupby(fetched, _place):
             messages = list(run)
             for feed in self._feeds.get(place) or self._concerned(*place):
-                self.woken.add(feed.owner)
-                if not feed.receive(messages):
-                    ended.add(feed)
-        for feed in ended:
-            feed.close()
+                feed.receive(messages)
+                reached.add(feed)
+        # Only now: once the client has gone elsewhere, the rest would be out of place.
+        for feed in reached:
+            self.woken.add(feed.owner)
+            feed.take_stock()
 
     def _concerned(self, topic: str | None, number: int | None) -> list["SharedFeed"]:
         """By an error of a whole topic, or of the client."""
@@ -116,7 +116,7 @@ class Inbox:
 
 
 class Mailbox(NamedTuple):
-    """A partition of the job's address in its worker's inbox."""
+    """A worker's inbox, and the partition of the job that a reader's messages are to wake."""
 
     inbox: Inbox
     owner: int
@@ -136,6 +136,8 @@ class SharedFeed(Feed):
         self._unread: list[Message] = []
         self._bytes, self._high, self._is_closed = 0, -1, False
         self._failure: FetchError | None = None
+        self._doubt = -1, 0.0
+        """It had received up to this offset when the end moved on, and waits until then."""
         self._goal: tuple[int, float] | None = None
         """An end that the partition has had, and by when the fetches should reach it."""
 
@@ -164,6 +166,8 @@ class SharedFeed(Feed):
     def has_reached(self, high: int) -> bool:
         if self._unread or not self.is_current:
             return False
+        if self._doubt[0] == self._cursor.next and time.monotonic() < self._doubt[1]:
+            return False
         return self._cursor.has_reached(high) or 0 <= high <= self.passed()
 
     def poll(self, most: int, seconds: float) -> list[Message]:
@@ -173,6 +177,8 @@ class SharedFeed(Feed):
             self._inbox.refresh()
         if self._failure:
             raise self._failure
+        if not self._unread and self.is_current:
+            self._look_at_end()
         if len(messages := self._unread) <= most:
             self._unread, self._bytes = [], 0
         else:
@@ -191,24 +197,24 @@ class SharedFeed(Feed):
             self._is_closed = True
             self._inbox.unsubscribe(self)
 
-    def receive(self, fetched: list[Message]) -> bool:
-        """Returns whether it can go on: it is being read, and small fetches keep up."""
+    def receive(self, fetched: list[Message]) -> None:
         start = self._cursor.next
         try:
             records = self._cursor.records(fetched)
         except FetchError as failure:
-            self._failure = failure
-            return False
-        self._high = self._inbox.consumer.known_end(self._asked)
-        if self._cursor.has_reached(self._high):
-            self._goal = None
-        if not records:
-            return True
-        if offset_of(records[0]) < start:
+            self._failure = self._failure or failure
+            return
+        if records and offset_of(records[0]) < start:
             records = records[bisect_left(records, start, key=offset_of) :]
         self._unread += records
         self._bytes += _size(records)
-        return self._bytes <= _MOST_UNREAD_BYTES and (not self._inbox.has_room or self._keeps_up())
+
+    def take_stock(self) -> None:
+        """After `receive`. It goes on only while it is read, and small fetches keep up."""
+        self._high = self._inbox.consumer.known_end(self._asked)
+        is_left_behind = not self._keeps_up() and self._inbox.has_room
+        if self._failure or is_left_behind or self._bytes > _MOST_UNREAD_BYTES:
+            self.close()
 
     def skip_to(self, offset: int) -> None:
         """Another feed has returned everything below it."""
@@ -226,12 +232,20 @@ class SharedFeed(Feed):
         """The client starts over, and knows nothing of the end until it has fetched again."""
         self._cursor.has_heard = self._cursor.reported_end = False
 
+    def _look_at_end(self) -> None:
+        """If it has moved and nothing came, a large batch waits for its turn in the next fetches.
+        Or else a transaction is open, which looks the same and must not be waited for."""
+        before, self._high = self._high, self._inbox.consumer.known_end(self._asked)
+        if self._high > before and self._doubt[0] != self.received:
+            self._doubt = self.received, time.monotonic() + _DOUBT_SECONDS
+
     def _keeps_up(self) -> bool:
-        if self._goal and self.received < self._goal[0]:
-            return time.monotonic() < self._goal[1]
-        if not self._cursor.has_reached(self._high):
+        if self._cursor.has_reached(self._high):
+            self._goal = None
+        elif not self._goal or self.received >= self._goal[0]:
             self._goal = self._high, time.monotonic() + _MOST_LAG_SECONDS
-        return True
+            return True
+        return not self._goal or time.monotonic() < self._goal[1]
 
 
 def _place(message: Message) -> tuple[str | None, int | None]:

@@ -12,6 +12,7 @@ from flows.kafka.reader import Reader
 from producers.kafka.connection import librdkafka_config
 from producers.kafka.topics import ensure_topics
 from tests.support.jobs import PATIENCE
+from tests.support.kafka_proxy import KafkaProxy
 from tests.support.topics import Transactions
 
 
@@ -39,12 +40,12 @@ class Worker:
             self.inbox.collect(0.01)
 
     def read(self, reader, count):
-        """The offsets of the next so many. It must not be at its end before the last."""
-        found = []
+        """The offsets of the next so many. It must not be at its end before a known one."""
+        found, known = [], reader.high
 
         def has_all():
             found.extend(one.offset() for one in reader.fetch(100))
-            assert len(found) >= count or not found or not reader.at_end
+            assert reader.next >= known or not reader.at_end
             return len(found) >= count
 
         self.wait_until(has_all)
@@ -119,6 +120,32 @@ def test_readers_of_one_partition_each_get_all_from_their_own_start(worker, topi
     assert worker.read(first, 2) == worker.read(level, 2) == [10, 11]
 
 
+def test_a_large_batch_that_waits_for_its_turn_is_not_taken_for_the_end(
+    apache_kafka, kafka, topics, monkeypatch
+):
+    ensure_topics(kafka, topics)
+    monkeypatch.setattr("flows.kafka.inbox._DOUBT_SECONDS", PATIENCE)
+
+    def without_records(answer):
+        for topic in answer.responses:
+            for partition in topic.partitions:
+                partition.records = b""
+
+    with ExitStack() as stack:
+        proxy = stack.enter_context(closing(KafkaProxy(kafka)))
+        worker = Worker(proxy.kafka, stack)
+        reader = worker.open(topics.labels)
+        worker.wait_until(lambda: reader.at_end)
+        proxy.edit("Fetch", without_records)
+        # Past the fetch in flight.
+        worker.inbox.collect(0.3)
+        worker.send(topics.labels, 1)
+        worker.wait_until(lambda: reader.fetch(10) or reader.high == 1)
+        assert (reader.next, reader.at_end) == (0, False)
+        proxy.heal()
+        assert (worker.read(reader, 1), reader.at_end) == ([0], True)
+
+
 def test_a_lost_offset_fails_only_its_own_reader(worker, topics):
     worker.send(topics.events, 2)
     events, labels = worker.open(topics.events), worker.open(topics.labels, 5)
@@ -134,8 +161,7 @@ def test_the_end_lies_past_markers_and_before_an_open_transaction(worker, kafka,
     worker.wait_until(lambda: reader.fetch(10))
     worker.wait_until(lambda: reader.at_end and reader.passed() == 2)
     transactions.begin({topics.events: [b"b"]})
-    worker.inbox.collect(0.5)
-    assert (reader.fetch(10), reader.at_end) == ([], True)
+    worker.wait_until(lambda: not reader.fetch(10) and reader.high == 3 and reader.at_end)
     transactions.abort()
-    worker.wait_until(lambda: reader.passed() == 4)
-    assert (reader.fetch(10), reader.at_end) == ([], True)
+    worker.wait_until(lambda: reader.passed() == 4 and reader.at_end)
+    assert reader.fetch(10) == []
