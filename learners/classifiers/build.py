@@ -53,14 +53,15 @@ def compiled_models(
     if forests := build():
         compiled, wrong = [model for model in references if model.place not in reasons], []
         for rows in probe_rows(files, layout.columns, layout.extended_width, _PROBE_ROWS):
-            shape = len(rows), len(files), files[0].classes, leaves
-            all_cuts = forests[0].pure_cuts(len(rows))
-            expected, *results = (blank_outputs(*shape) for _ in range(1 + len(all_cuts)))
-            for result, cuts in zip(results, all_cuts, strict=True):
-                forests[0].run_kernels(rows, result, cuts)
+            shape = len(files), files[0].classes, leaves
+            known = blank_outputs(len(rows), *shape)
             for model in compiled:
-                model.score(rows, expected)
-            wrong += [m.place for m in compiled if not all(_agree(m, r, expected) for r in results)]
+                model.score(rows, known)
+            for picks, cuts in forests[0].trials(len(rows)):
+                found = blank_outputs(len(picks), *shape)
+                forests[0].run_kernels(rows[picks], found, cuts)
+                expected = Outputs(known.scores[picks], known.leaves[picks])
+                wrong += [model.place for model in compiled if not _agree(model, found, expected)]
         if wrong:
             reasons |= dict.fromkeys(wrong, "the compiled scorer failed its check on it")
             forests = build()

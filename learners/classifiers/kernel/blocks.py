@@ -3,6 +3,9 @@
 Each distinct test is made once per block. A split then costs two bitwise operations for all 256
 rows, however long and uneven their paths are. What is left is to turn "the rows in each slot" into
 "the slot of each row": a union of slots for each bit of their numbers, and a bit transposition.
+
+A set is a vector of uint16. A *wide* block has up to 512 rows in sets of uint32, the even ones in
+the low halves. A split then fetches a whole cache line, which takes no longer than half of one.
 """
 
 from typing import NamedTuple
@@ -37,11 +40,10 @@ from learners.classifiers.kernel.tables import (
 from learners.compiled import stage
 
 ROWS = 256
-"""A set of rows is a vector of uint16, in which row 16 * i + j has bit i of lane j."""
+"""In a set, row 16 * i + j has bit i of lane j."""
+_WIDE = 2 * ROWS
 _NONE, _ALL = np.uint16(0), np.uint16(0xFFFF)
-_COLUMNS_AHEAD = 32
-_TWICE = 0x10001
-"""A bit in both halves of a lane. With one, LLVM narrows each step, which is half as slow again."""
+_COLUMNS_AHEAD = _TESTS_AHEAD = 32
 
 
 class BlockScratch(NamedTuple):
@@ -62,13 +64,14 @@ class BlockScratch(NamedTuple):
 
 def block_scratch(tables: Tables) -> BlockScratch:
     tests = len(tables.tests.bounds) + len(tables.tests.member_starts)
+    slots = (int(tables.leaves.trees["quads"].max()) + 1) * QUAD
     return BlockScratch(
-        offsets=np.zeros(ROWS, np.intp),
-        keys=aligned_zeros(ROWS, np.int32),
-        passing=aligned_zeros(tests * LANES, np.uint16),
-        held=aligned_zeros((int(tables.leaves.trees["quads"].max()) + 1) * QUAD * LANES, np.uint16),
-        found=aligned_zeros(QUAD * ROWS, np.uint16),
-        totals=aligned_zeros(ROWS, float),
+        offsets=np.zeros(_WIDE, np.intp),
+        keys=aligned_zeros(_WIDE, np.int32),
+        passing=aligned_zeros(tests * LANES, np.uint32),
+        held=aligned_zeros(slots * LANES, np.uint32),
+        found=aligned_zeros(QUAD * _WIDE, np.uint16),
+        totals=aligned_zeros(_WIDE, float),
     )
 
 
@@ -77,41 +80,60 @@ def blocks(
 ) -> None:
     channels, _, tests, splits, leaves = tables
     offsets, keys, passing, held, found, totals = scratch
-    for part in (slice(first, first + ROWS) for first in range(0, len(features), ROWS)):
-        make_tests(channels, tests, features[part], offsets, keys, passing)
-        follow_splits(splits, leaves, passing, held, found, totals, sums[part], reported[part])
+    for part in (slice(first, first + _WIDE) for first in range(0, len(features), _WIDE)):
+        block = features[part]
+        kind = np.uint32 if len(block) > ROWS else np.uint16
+        sets = passing.view(kind), held.view(kind), found.view(kind)
+        make_tests(channels, tests, block, offsets, keys, passing.view(np.uint16))
+        follow_splits(splits, leaves, *sets, found, totals, sums[part], reported[part])
 
 
 @stage
 def make_tests(
     channels: Channels, tests: Tests, block: Floats32, offsets: Array, keys: Array, passing: Array
 ) -> None:
+    """`passing` comes as uint16 also for a wide block, which spares compiling this twice."""
     columns, nan_keys, zero_keys, zeros, numerical = channels
     bound_starts, bounds, member_starts, members = tests
-    for row in range(ROWS):
-        offsets[row] = row * (row < len(block)) * block.shape[1]
+    halves = 1 + (len(block) > ROWS)
+    for place in range(halves * ROWS):
+        row = place % ROWS * halves + place // ROWS
+        offsets[place] = row * (row < len(block)) * block.shape[1]
     for at in range(len(columns)):
         column = columns[at]
         nan_key, zero_key, zero = filled(nan_keys[at]), filled(zero_keys[at]), filled(zeros[at])
-        for bit in range((len(block) + LANES - 1) // LANES):
-            prefetch_far(block, offsets[uint64(bit * LANES + at % LANES)] + column + _COLUMNS_AHEAD)
-            store(keys, bit, keys_of(gather(block, column, offsets, bit), nan_key, zero_key, zero))
+        for half in range(0, halves * LANES, LANES):
+            for bit in range(half, half + (len(block) - 1) // (halves * LANES) + 1):
+                prefetch_far(
+                    block, offsets[uint64(bit * LANES + at % LANES)] + column + _COLUMNS_AHEAD
+                )
+                store(
+                    keys, bit, keys_of(gather(block, column, offsets, bit), nan_key, zero_key, zero)
+                )
         for test in range(bound_starts[at], bound_starts[at + 1]):
-            bound, bits = bounds[uint64(test)], filled(np.int32(0))
-            if at < numerical:
-                for bit in range(LANES):
-                    bits = where(at_most(load(keys, bit), bound), bits | _TWICE << bit, bits)
+            bound, both = bounds[uint64(test)], filled(np.int32(0))
+            for half in range(0, halves * LANES, LANES):
+                bits = filled(np.int32(0))
+                if at < numerical:
+                    for bit in range(LANES):
+                        bits = where(at_most(load(keys, half + bit), bound), bits | 1 << bit, bits)
+                else:
+                    for bit in range(LANES):
+                        bits = where(equal(load(keys, half + bit), bound), bits | 1 << bit, bits)
+                both = both | bits << half
+            prefetch_far(passing, (test + _TESTS_AHEAD) * halves * LANES)
+            if halves == 1:
+                store(passing, test, narrowed(both))
             else:
-                for bit in range(LANES):
-                    bits = where(equal(load(keys, bit), bound), bits | _TWICE << bit, bits)
-            store(passing, test, narrowed(bits & bits >> 16))
+                store(passing, test, both)
     # A row is in a set of categories if it passed the test for any member.
-    for number in range(len(member_starts) - 1):
-        rows = filled(_NONE)
-        for member in range(member_starts[number], member_starts[number + 1]):
-            rows = rows | load(passing, members[uint64(member)])
-        store(passing, len(bounds) + number, rows)
-    store(passing, len(bounds) + len(member_starts) - 1, filled(_ALL))
+    for half in range(halves):
+        for number in range(len(member_starts) - 1):
+            rows = filled(_NONE)
+            for member in range(member_starts[number], member_starts[number + 1]):
+                rows = rows | load(passing, members[uint64(member)] * halves + half)
+            store(passing, (len(bounds) + number) * halves + half, rows)
+        store(passing, (len(bounds) + len(member_starts) - 1) * halves + half, filled(_ALL))
 
 
 @stage
@@ -120,22 +142,26 @@ def follow_splits(
     leaves: Leaves,
     passing: Array,
     held: Array,
+    planes: Array,
     found: Array,
     totals: Floats,
     sums: Floats,
     reported: Array,
 ) -> None:
+    """`planes` is `found`, seen as sets."""
     tests, sources = splits
     trees, tree_starts, values, numbers = leaves
-    rows, nothing = len(sums), filled(_NONE)
+    rows, everything = len(sums), load(passing, tests[0])
+    nothing = everything & 0
     for output in range(sums.shape[1]):
         for row in range(rows):
             totals[row] = 0.0
         for first in range(tree_starts[output], tree_starts[output + 1], QUAD):
             for each in range(QUAD):
                 tree = trees[first + each]
-                start, quads, planes = np.int64(tree.start), np.int64(tree.quads), each * LANES
-                store(held, 0, filled(_ALL))
+                start, quads = np.int64(tree.start), np.int64(tree.quads)
+                top = each * LANES * 4 // planes.itemsize
+                store(held, 0, everything)
                 for quad in range(quads):
                     prefetch_far(values, start + quad * QUAD)
                     prefetch_far(tests, start + quad * QUAD + 8 * LOOK_AHEAD)
@@ -160,28 +186,30 @@ def follow_splits(
                     for spare in range(3):
                         store(held, quads + spare, nothing)
                     quads = (quads + 3 >> 2) * (quads > 1)
-                    store(found, planes + bit, low)
-                    store(found, planes + bit + 1, high)
+                    store(planes, top + bit, low)
+                    store(planes, top + bit + 1, high)
                 # In each lane, transpose 16 by 16 bits by swapping ever smaller corners.
                 for halvings in range(4):
                     size = 8 >> halvings
-                    mask = 0xFFFF // ((1 << size) + 1)
+                    mask = 0xFFFFFFFF // ((1 << size) + 1)
                     for pair in range(LANES // 2):
-                        plane = planes + pair + (pair & -size)
-                        low, high = load(found, plane), load(found, plane + size)
+                        plane = top + pair + (pair & -size)
+                        low, high = load(planes, plane), load(planes, plane + size)
                         swap = ((low >> size) ^ high) & mask
-                        store(found, plane, low ^ (swap << size))
-                        store(found, plane + size, high ^ swap)
+                        store(planes, plane, low ^ (swap << size))
+                        store(planes, plane + size, high ^ swap)
                 column = tree.column
                 if column >= 0:
                     for row in range(rows):
-                        slot = start + found[uint64(each * ROWS + row)]
+                        slot = start + found[uint64(each * _WIDE + row)]
                         reported[row, column] = numbers[uint64(slot)]
             a, b = trees[first].start, trees[first + 1].start
             c, d = trees[first + 2].start, trees[first + 3].start
             for row in range(rows):
-                total = totals[row] + values[a + found[row]] + values[b + found[uint64(ROWS + row)]]
-                total += values[c + found[uint64(2 * ROWS + row)]]
-                totals[row] = total + values[d + found[uint64(3 * ROWS + row)]]
+                total = (
+                    totals[row] + values[a + found[row]] + values[b + found[uint64(_WIDE + row)]]
+                )
+                total += values[c + found[uint64(2 * _WIDE + row)]]
+                totals[row] = total + values[d + found[uint64(3 * _WIDE + row)]]
         for row in range(rows):
             sums[row, output] = totals[row]

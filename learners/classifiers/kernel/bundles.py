@@ -25,7 +25,7 @@ from learners.classifiers.kernel.lanes import (
 )
 from learners.classifiers.kernel.memory import aligned_zeros
 from learners.classifiers.kernel.tables import LOWEST_KEY, Branches, Channels, Leaves, Tables
-from learners.compiled import stage
+from learners.compiled import scalar_stage
 
 _GROUP = 128
 """Trees whose bundles advance together, a level in each round."""
@@ -54,7 +54,7 @@ def bundle_scratch(tables: Tables) -> BundleScratch:
     return BundleScratch(np.zeros(LANES, np.intp), keys, levels[0], levels[1], np.zeros(LANES))
 
 
-@stage
+@scalar_stage
 def bundles(
     channels: Channels,
     branches: Branches,
@@ -66,7 +66,8 @@ def bundles(
 ) -> None:
     columns, nan_keys, zero_keys, zeros, _ = channels
     trees, tree_starts, values, numbers = leaves
-    nodes, (offsets, keys, level, next_level, totals) = branches[0], scratch
+    nodes, _, _ = branches
+    offsets, keys, level, next_level, totals = scratch
     for top in range(0, len(features), LANES):
         rows = LANES if top + LANES < len(features) else len(features) - top
         for lane in range(LANES):

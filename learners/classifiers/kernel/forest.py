@@ -4,20 +4,21 @@ import math
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from learners.arrays import Array, Floats, Ints
-from learners.classifiers.kernel.blocks import ROWS, block_scratch, blocks
-from learners.classifiers.kernel.bundles import bundle_scratch, bundles
+from learners.classifiers.kernel.blocks import ROWS, BlockScratch, block_scratch, blocks
+from learners.classifiers.kernel.bundles import BundleScratch, bundle_scratch, bundles
 from learners.classifiers.kernel.lanes import LANES
 from learners.classifiers.kernel.ranks import rank_rows
 from learners.classifiers.kernel.tables import MOST_CATEGORIES, MOST_LEAVES, Tables, build_tables
 from learners.classifiers.kernel.walk import walk, walk_scratch
 from learners.classifiers.model import Outputs
 from learners.classifiers.model_file import ModelFile
-from learners.compiled import stage
+from learners.compiled import scalar_stage
 from learners.problem import LeafLayout
 
 _TINY = np.finfo(np.float64).tiny
@@ -43,8 +44,15 @@ class _Scratch(threading.local):
     """Each thread's memory for the kernels. It is kept, as new pages are slow to come by."""
 
     def __init__(self, tables: Tables) -> None:
-        self.walk, self.bundles = _plain(walk_scratch(tables), bundle_scratch(tables))
-        self.blocks = block_scratch(tables)
+        self._tables, (self.walk,) = tables, _plain(walk_scratch(tables))
+
+    @cached_property
+    def bundles(self) -> BundleScratch:
+        return bundle_scratch(self._tables)
+
+    @cached_property
+    def blocks(self) -> BlockScratch:
+        return block_scratch(self._tables)
 
 
 class Forest:
@@ -117,13 +125,16 @@ class Forest:
             walk(channels, branches, values, scratch.walk, *part)
         _probabilities(sums, self._links, scores)
 
-    def pure_cuts(self, count: int) -> list[Cuts]:
-        """For each kernel that these models can use, the cuts that give it all rows."""
-        return [(count, count), (0, 0), *([] if self._has_sets else [(0, count)])]
+    def trials(self, count: int) -> list[tuple[Ints, Cuts]]:
+        """Picks among a few rows, with cuts, that try each kernel that these models can use."""
+        rows, wide = np.arange(count), np.arange(ROWS + count) % count
+        trials = [(rows, (count, count)), (wide, (len(wide), len(wide))), (rows, (0, 0))]
+        return trials if self._has_sets else [*trials, (rows, (0, count))]
 
     def _fastest_cuts(self, count: int) -> Cuts:
         rest = count % ROWS
-        if rest >= self._fewest_block_rows:
+        # Making a block wide costs about half as much as another block.
+        if rest * (1 + count // ROWS % 2) >= self._fewest_block_rows:
             return count, count
         walked = rest if self._has_sets else rest % LANES * (rest % LANES < _FEWEST_BUNDLED)
         return count - rest, count - walked
@@ -150,7 +161,7 @@ def _break_even(tables: Tables, has_sets: bool) -> int:
     return math.ceil(block / (step * int(trees["depth"].sum()) + channels + len(trees)))
 
 
-@stage
+@scalar_stage
 def _probabilities(sums: Floats, links: Array, scores: Floats) -> None:
     for row in range(len(sums)):
         first = 0

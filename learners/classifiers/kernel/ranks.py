@@ -14,7 +14,7 @@ from learners.arrays import Array, Floats, Floats32, Ints
 from learners.classifiers.kernel.lanes import LANES, above, count, filled, load
 from learners.classifiers.kernel.memory import aligned_zeros
 from learners.classifiers.trees import starts
-from learners.compiled import stage
+from learners.compiled import scalar_stage
 
 _CHANNEL = np.dtype(
     [(name, np.uint32) for name in ("column", "pivots", "edges", "negatives")]
@@ -56,7 +56,7 @@ def rank_thresholds(
     return Edges(channels, padded), values, places - negatives[owners], edge
 
 
-@stage
+@scalar_stage
 def rank_rows(channels: Array, values: Floats, features: Floats, ranks: Floats32) -> None:
     """Fills in ranks[row, channel], from the `Edges`. A category is only rounded towards zero."""
     for top in range(0, len(features), _ROWS):
@@ -67,10 +67,13 @@ def rank_rows(channels: Array, values: Floats, features: Floats, ranks: Floats32
             pivots, first = np.int64(channel.pivots), np.int64(channel.edges)
             for row in range(top, end):
                 value, full = features[uint64(row), column], 0
-                for vector in range(pivots, first):
-                    full += count(above(filled(value), load(values, vector)))
-                below = LANES * full + count(above(filled(value), load(values, first + full)))
-                # A product, since a branch on zero could not be predicted.
-                rank = (below - negatives - 0.5) * (abs(value) > zero)
-                rank = value if value != value else rank
-                ranks[uint64(row), uint64(number)] = np.trunc(value) if zero < 0 else rank
+                if abs(value) <= zero:
+                    value = 0.0
+                elif zero < 0:
+                    value = np.trunc(value)
+                elif value == value:
+                    for vector in range(pivots, first):
+                        full += count(above(filled(value), load(values, vector)))
+                    below = count(above(filled(value), load(values, first + full)))
+                    value = LANES * full + below - negatives - 0.5
+                ranks[uint64(row), uint64(number)] = value

@@ -68,13 +68,15 @@ def hard_rows(models, count, dtype=np.float32):
 
 
 def assert_exact(scorer, models, rows):
-    """In whole blocks, in bundles and row by row, which are different kernels."""
+    """In blocks of both widths, in bundles and row by row, which are different kernels."""
     scores, leaves = scorer.score(rows)
     for place, model in enumerate(models):
         np.testing.assert_allclose(scores[:, place], probabilities(model, rows), rtol=0, atol=1e-9)
     expected = models[scorer.leaves.model].predict(rows, pred_leaf=True, num_threads=1)
     np.testing.assert_array_equal(leaves, expected.reshape(len(rows), -1)[:, : leaves.shape[1]])
     with mock.patch.object(scorer._models[0], "_fewest_block_rows", 256, create=True):
+        twice = scorer.score(np.tile(rows, (2, 1)))
+        assert [each.tobytes() for each in twice] == [2 * scores.tobytes(), 2 * leaves.tobytes()]
         for size in (1, 19, 27):
             parts = [scorer.score(rows[at : at + size]) for at in range(0, len(rows), size)]
             assert np.concatenate([each for each, _ in parts]).tobytes() == scores.tobytes()
@@ -178,7 +180,7 @@ def test_many_trees_in_batches_that_mix_the_kernels_from_several_threads(tmp_pat
     assert_exact(scorer, [model], rows[:256])
     scorer._models[0]._fewest_block_rows = 100
     whole = scorer.score(rows[:512])
-    sizes = [4, 5, 16, 20, 21, 99, 100, 256 + 35] * 5
+    sizes = [4, 5, 16, 20, 21, 99, 100, 256 + 35, 256 + 51] * 5
     with ThreadPoolExecutor(3) as callers:
         for size, part in zip(
             sizes, callers.map(lambda n: scorer.score(rows[:n]), sizes), strict=True
@@ -196,7 +198,7 @@ def test_any_array_layout_uses_the_same_compiled_code(tmp_path):
     for given_rows in (np.asfortranarray(rows), rows.astype(np.float64), unaligned, read_only):
         np.testing.assert_array_equal(scorer.score(given_rows)[0], expected)
     assert scorer.score(rows[:0])[0].shape == (0, 1, 2)
-    assert [len(kernel.signatures) for kernel in KERNELS] == [1] * len(KERNELS)
+    assert [len(kernel.signatures) for kernel in KERNELS] == [1, 2, 1, 1]  # Wide blocks too.
 
 
 @pytest.mark.parametrize("leaf_model", ["linear", "plain"])
