@@ -7,12 +7,17 @@ VENV = "$(PYTHON)" -m venv
 INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST = $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo install test test-all lint bench bench-quix chaos fuzz
+.PHONY: demo install wheel test test-all lint bench bench-quix chaos fuzz
 
 demo: install
 	@$(BIN)/boltzflow demo $(FLAGS)
 
 install: .venv/installed
+
+# With compiled kernels. They must not stay here, where they would replace this processor's own.
+wheel: .venv/installed-dev
+	trap 'find learners -name portable -prune -exec rm -r {} +' EXIT; trap exit INT TERM; \
+		$(BIN)/python -m flows.precompile && $(BIN)/python -m build --wheel
 
 test: .venv/installed-dev
 	$(PYTEST) -m 'not slow' $(FLAGS)

@@ -3,7 +3,8 @@
     python -m benchmarks.start [MODELS TABLE] [--turns N]
 
 Each start is a new process with a new state, and finds one event waiting. A first start has an
-empty NUMBA_CACHE_DIR, and the warm one that follows it has what that left there.
+empty NUMBA_CACHE_DIR, and the warm one that follows it has what that left there. Kernels that
+came with a wheel serve both.
 """
 
 import argparse

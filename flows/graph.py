@@ -37,10 +37,11 @@ def start_job(settings: Settings, placement: Placement = ALONE) -> Runtime:
         runtime = Runtime(settings, load_models(settings), placement)
     job = runtime.job
     job.stop.on_signals()
+    # A full collection would otherwise walk all of numba, and hold decisions for about 100 ms.
+    gc.freeze()
     with fatal_errors():
         if compilation.prepare(job.setup, runtime.stored_policies, job.metrics.excuse):
             gc.collect()
-    # A full collection would otherwise walk all of numba, and hold decisions for about 100 ms.
     gc.freeze()
     return runtime
 

@@ -4,8 +4,8 @@ numba's own cache notices a change only in the kernel's own file, and ignores bo
 index and its numbered files are written apart, so two processes can pair one's entry with the
 other's code. Here each build is one file, whose name says all that it was built from.
 
-Portable builds, which `flows.precompile` leaves beside the source, serve any processor that has
-their instructions, also where nothing can be written.
+Portable builds, which `flows.precompile` leaves in folders `portable` beside the source, serve any
+processor that has their instructions, also where nothing can be written.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ import numpy as np
 from numba.core import caching, config, serialize
 from numba.core.types.containers import BaseTuple
 
-from learners.instruction_sets import stand_ins
+from learners.instruction_sets import portable_targets, stand_ins
 from learners.source_digest import source_digest
 
 _CHECKSUM_BYTES = 4
@@ -66,7 +66,7 @@ class _Builds:
 
     def __init__(self, folder: Path, function: Callable[..., Any]) -> None:
         self._folder, self._kernel = folder, function.__name__
-        self._installed = Path(function.__code__.co_filename).with_name("__pycache__")
+        self._portable = Path(function.__code__.co_filename).with_name("portable")
         self._module = function.__module__.rpartition(".")[2]
         self._line = function.__code__.co_firstlineno
         # Read on import: by the first call, an upgrade may have replaced the files.
@@ -77,7 +77,7 @@ class _Builds:
         """None for a build that is missing or damaged, which is then compiled."""
         arguments, processor, closure = key
         portable = (self._name((arguments, each, closure)) for each in stand_ins(processor))
-        for path in (self._folder / self._name(key), *map(self._installed.joinpath, portable)):
+        for path in (self._folder / self._name(key), *map(self._portable.joinpath, portable)):
             with contextlib.suppress(OSError):
                 stored = path.read_bytes()
                 checksum, body = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
@@ -86,20 +86,22 @@ class _Builds:
         return None
 
     def save(self, key: Any, build: Any) -> None:
-        body = serialize.dumps(build)
-        partial = self._folder / f"{self._prefix}{uuid.uuid4().hex}.partial.nbc"
+        body, processor = serialize.dumps(build), key[1]
+        folder = self._portable if processor in portable_targets(processor[0]) else self._folder
+        partial = folder / f"{self._prefix}{uuid.uuid4().hex}.partial.nbc"
         try:
-            self._remove_stale()
+            folder.mkdir(exist_ok=True)
+            self._remove_stale(folder)
             partial.write_bytes(_checksum(body) + body)
-            partial.replace(self._folder / self._name(key))
+            partial.replace(folder / self._name(key))
         except OSError:
             with contextlib.suppress(OSError):
                 partial.unlink()
             raise
 
-    def _remove_stale(self) -> None:
+    def _remove_stale(self, folder: Path) -> None:
         """What was built from other sources of this module, also by numba's own cache."""
-        for path in self._folder.glob(f"{self._module}.*.nb[ic]"):
+        for path in folder.glob(f"{self._module}.*.nb[ic]"):
             if not path.name.startswith(self._prefix):
                 path.unlink(missing_ok=True)
 

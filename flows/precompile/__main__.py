@@ -1,4 +1,4 @@
-"""`python -m flows.precompile`, which the image runs when it is built."""
+"""`python -m flows.precompile`, for the image and `make wheel`."""
 
 from flows.precompile.targets import precompile
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from learners.adaptive.odds import BASE
 from learners.arrays import Array, Floats, Ints
-from learners.compiled import stage
+from learners.compiled import scalar_stage
 from learners.recordings import ONCE, Calls
 
 _BITS = 12
@@ -28,7 +28,7 @@ def find_tiles(inputs: Floats, contexts: Ints, own_baseline: Array, call: Calls 
     return tiles
 
 
-@stage
+@scalar_stage
 def _fill(inputs: Floats, contexts: Ints, own_baseline: Array, tiles: Array) -> None:
     rows, heads, columns = inputs.shape
     for row in range(rows):

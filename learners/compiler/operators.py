@@ -27,8 +27,18 @@ class Remembering:
                 return call_type(self._context, function, tuple(operands))
         return self._context.resolve_function_type(function, operands, keywords)
 
+    def resolve_static_getitem(self, value: Any, index: Any) -> Any:
+        if type(index) in (int, str):
+            return _constant_item_type(self._context, value, index)
+        return self._context.resolve_static_getitem(value, index)
+
     def resolve_setitem(self, *operands: Any) -> Any:
         return call_type(self._context, self.resolve_value_type(operator.setitem), operands)
+
+
+@functools.cache
+def _constant_item_type(context: Any, container: Any, index: int | str) -> Any:
+    return context.resolve_static_getitem(container, index)
 
 
 @functools.cache

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Callable
 from typing import Any
 
-from numba.core import compiler, ir_utils, typed_passes, untyped_passes
+from numba.core import compiler, ir_utils, ssa, typed_passes, untyped_passes
 from numba.core.compiler_machinery import PassManager, register_pass
 from numba.core.inline_closurecall import inline_closure_call
 
@@ -13,6 +13,7 @@ from learners.compiler.lowering import DirectLower
 from learners.compiler.operators import Remembering
 
 _FOR_ALLOCATION = (
+    untyped_passes.IRProcessing,
     untyped_passes.WithLifting,
     untyped_passes.InlineClosureLikes,
     typed_passes.NopythonRewrites,
@@ -41,14 +42,19 @@ class Pipeline(compiler.CompilerBase):  # type: ignore[misc]
         state = self.state
         state.typingctx = Remembering(state.typingctx)
         left_out = [typed_passes.AnnotateTypes, untyped_passes.InlineInlinables]
+        cheaper = {typed_passes.NativeLowering: _Lowering}
         if not state.flags.nrt:
             left_out += _FOR_ALLOCATION
+            cheaper |= {
+                untyped_passes.ReconstructSSA: _IntoSsa,
+                typed_passes.PreLowerStripPhis: _OutOfSsa,
+            }
             state.library = self.library(state.targetctx.codegen(), state.func_id.func_qualname)
             state.library.enable_object_caching()
         passes = PassManager("nopython")
         for each, purpose in compiler.DefaultPassBuilder.define_nopython_pipeline(state).passes:
             if each not in left_out:
-                passes.add_pass(_Lowering if each is typed_passes.NativeLowering else each, purpose)
+                passes.add_pass(cheaper.get(each, each), purpose)
             if each is untyped_passes.FixupArgs:
                 passes.add_pass(_Inlining)
         passes.finalize()
@@ -84,6 +90,31 @@ class _Inlining(untyped_passes.InlineInlinables):  # type: ignore[misc]
         added: list[Any] = []
         inline_closure_call(caller, {}, block, at, callee, work_list=added, replace_freevars=False)
         return None, None, None, added
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _IntoSsa(untyped_passes.ReconstructSSA):  # type: ignore[misc]
+    """Without the variables' lifetimes, which only reference counts need."""
+
+    _name = "boltzflow_into_ssa"
+
+    def run_pass(self, state: Any) -> bool:
+        return _go_on_with(state, ssa.reconstruct_ssa(state.func_ir))
+
+
+@register_pass(mutates_CFG=True, analysis_only=False)
+class _OutOfSsa(typed_passes.PreLowerStripPhis):  # type: ignore[misc]
+    """Likewise."""
+
+    _name = "boltzflow_out_of_ssa"
+
+    def run_pass(self, state: Any) -> bool:
+        return _go_on_with(state, self._strip_phi_nodes(state.func_ir))
+
+
+def _go_on_with(state: Any, function: Any) -> bool:
+    state.func_ir, function._definitions = function, ir_utils.build_definitions(function.blocks)
+    return True
 
 
 @register_pass(mutates_CFG=True, analysis_only=False)

@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 import time
+import zipfile
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 from urllib.request import urlopen
@@ -52,7 +53,7 @@ def contents(site_packages):
     return {
         file.relative_to(site_packages): file.read_bytes()
         for file in files
-        if file.is_file() and "__pycache__" not in file.parts
+        if file.is_file() and not {"__pycache__", "portable"} & {*file.parts}
     }
 
 
@@ -242,3 +243,15 @@ def test_the_advice_on_what_is_left_out_works(built, repository, tmp_path):
     for command in commands:
         larger.output(command)
     larger.output(["python", "-c", "import flows.codecs.schemas.protobuf, grpc_tools"])
+
+
+@pytest.mark.slow
+def test_a_wheel_takes_the_portable_builds_and_not_this_machines(tmp_path):
+    commit_working_tree(source := tmp_path / "source")
+    builds = [f"learners/engine/{folder}/clock.nbc" for folder in ("portable", "__pycache__")]
+    for name in builds:
+        (source / name).parent.mkdir()
+        (source / name).touch()
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", tmp_path, source], check=True)
+    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
+        assert [name for name in wheel.namelist() if name.endswith(".nbc")] == builds[:1]
