@@ -1,6 +1,7 @@
 """Fingerprints and draws: SipHash-2-4 of key and id, so that senders can predict neither."""
 
 import hashlib
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,9 @@ def name_of(key: str, name: str) -> bytes:
 
 
 def names_of(keys: list[str], ids: list[str]) -> Names:
-    return _joined(list(map(name_of, keys, ids)))
+    """As `name_of` gives them, with each key's part made once."""
+    starts = {key: name_of(key, "") for key in set(keys)}
+    return _joined(list(map(add, map(starts.__getitem__, keys), map(str.encode, ids))))
 
 
 def stored_name(name: bytes, attachment: bytes) -> bytes:
