@@ -50,9 +50,9 @@ class BlockScratch(NamedTuple):
     """What `blocks` works in."""
 
     offsets: Array
-    """By row, where it begins."""
+    """By row, where it begins. A wide block has its even rows first."""
     keys: Array
-    """By row, in one channel."""
+    """In the same order, in one channel."""
     passing: Array
     """By test, the rows that it sends left."""
     held: Array
@@ -104,12 +104,11 @@ def make_tests(
         nan_key, zero_key, zero = filled(nan_keys[at]), filled(zero_keys[at]), filled(zeros[at])
         for half in range(0, halves * LANES, LANES):
             for bit in range(half, half + (len(block) - 1) // (halves * LANES) + 1):
-                prefetch_far(
-                    block, offsets[uint64(bit * LANES + at % LANES)] + column + _COLUMNS_AHEAD
-                )
-                store(
-                    keys, bit, keys_of(gather(block, column, offsets, bit), nan_key, zero_key, zero)
-                )
+                # Each row has its turn once in a cache line of columns.
+                turn = offsets[uint64(bit * LANES + at % LANES)]
+                prefetch_far(block, turn + column + _COLUMNS_AHEAD)
+                values = gather(block, column, offsets, bit)
+                store(keys, bit, keys_of(values, nan_key, zero_key, zero))
         for test in range(bound_starts[at], bound_starts[at + 1]):
             bound, both = bounds[uint64(test)], filled(np.int32(0))
             for half in range(0, halves * LANES, LANES):

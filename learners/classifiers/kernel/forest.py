@@ -15,14 +15,15 @@ from learners.classifiers.kernel.bundles import BundleScratch, bundle_scratch, b
 from learners.classifiers.kernel.lanes import LANES
 from learners.classifiers.kernel.ranks import rank_rows
 from learners.classifiers.kernel.tables import MOST_CATEGORIES, MOST_LEAVES, Tables, build_tables
-from learners.classifiers.kernel.walk import walk, walk_scratch
+from learners.classifiers.kernel.walk import GROUP, walk, walk_scratch
 from learners.classifiers.model import Outputs
 from learners.classifiers.model_file import ModelFile
 from learners.compiled import scalar_stage
 from learners.problem import LeafLayout
 
 _TINY = np.finfo(np.float64).tiny
-_FEWEST_BUNDLED = 5
+_FEWEST_BUNDLED = 7
+"""Fewer rows share too little of their paths."""
 _LINK = np.dtype([("place", int), ("outputs", int), ("divisor", float), ("slope", float)])
 """How a model's sums become its scores."""
 
@@ -157,8 +158,10 @@ def _break_even(tables: Tables, has_sets: bool) -> int:
     channels, tests, trees = len(tables.channels.columns), tables.tests, tables.leaves.trees
     block = 2 * len(tables.splits.tests) + 12 * len(tests.bounds) + len(tests.members)
     block += 200 * channels + 80 * len(trees)
-    step = 6 if has_sets else 1.2
-    return math.ceil(block / (step * int(trees["depth"].sum()) + channels + len(trees)))
+    # Trees that go together all take as many steps as the deepest.
+    groups = np.split(trees["depth"], range(GROUP, len(trees), GROUP))
+    steps = sum(len(depths) * int(depths.max()) for depths in groups)
+    return math.ceil(block / ((5 if has_sets else 1.3) * steps + channels + len(trees)))
 
 
 @scalar_stage

@@ -16,7 +16,7 @@ from learners.classifiers.kernel.memory import aligned_zeros
 from learners.classifiers.kernel.tables import LOWEST_KEY, QUAD, Branches, Channels, Leaves, Tables
 from learners.compiled import stage, step
 
-_GROUP = 64
+GROUP = 64
 """Enough trees to hide a fetch from memory, and few enough for their nodes to stay in the cache."""
 
 
@@ -31,7 +31,7 @@ class WalkScratch(NamedTuple):
 
 def walk_scratch(tables: Tables) -> WalkScratch:
     keys = aligned_zeros(len(tables.channels.columns), np.uint32)
-    return WalkScratch(keys, aligned_zeros(_GROUP, np.uint32))
+    return WalkScratch(keys, aligned_zeros(GROUP, np.uint32))
 
 
 @stage
@@ -56,8 +56,8 @@ def walk(
             store(keys, at, own ^ LOWEST_KEY)
         for output in range(sums.shape[1]):
             total, end = 0.0, tree_starts[output + 1]
-            for first in range(tree_starts[output], end, _GROUP):
-                size, levels = uint64(_GROUP if first + _GROUP < end else end - first), 0
+            for first in range(tree_starts[output], end, GROUP):
+                size, levels = uint64(GROUP if first + GROUP < end else end - first), 0
                 for each in range(size):
                     tree = trees[uint64(first) + each]
                     places[each] = tree.root

@@ -180,7 +180,7 @@ def test_many_trees_in_batches_that_mix_the_kernels_from_several_threads(tmp_pat
     assert_exact(scorer, [model], rows[:256])
     scorer._models[0]._fewest_block_rows = 100
     whole = scorer.score(rows[:512])
-    sizes = [4, 5, 16, 20, 21, 99, 100, 256 + 35, 256 + 51] * 5
+    sizes = [6, 7, 16, 22, 23, 99, 100, 256 + 35, 256 + 51] * 5
     with ThreadPoolExecutor(3) as callers:
         for size, part in zip(
             sizes, callers.map(lambda n: scorer.score(rows[:n]), sizes), strict=True
