@@ -42,6 +42,7 @@ class ProgressReporter:
         """The counts, once a minute."""
         self._lagging: tuple[int, int] | None = None
         """Since when events have been waiting, and how many had been read by then."""
+        self._described: tuple[Setup, JobDescription] | None = None
         self.phase = "starting"
 
     @property
@@ -67,7 +68,7 @@ class ProgressReporter:
             engine.ledger.waiting,
             len(engine.keys),
             counts,
-            job=describe(self._job, setup),
+            job=self._description(setup),
             sent=now(),
             interval=interval,
             phase=self.phase,
@@ -78,6 +79,11 @@ class ProgressReporter:
             recent_labels=self._growth(counts, _LABEL_COUNTS, 60 * _MINUTE),
             starts=saved.starts,
         )
+
+    def _description(self, setup: Setup) -> JobDescription:
+        if not self._described or self._described[0] is not setup:
+            self._described = setup, describe(self._job, setup)
+        return self._described[1]
 
     def _now(self) -> int:
         return round(1000 * self._clock())

@@ -13,23 +13,25 @@ from flows.kafka.writer import Writer, produce_all
 from flows.settings.tree import Settings
 from producers.kafka.settings import KafkaSettings
 
+_FEW = 4
+"""Of more decisions, a prompt producer would send the first alone, and the rest a trip later."""
 _GATHER_SECONDS = 0.1
 """Between a partition's outcomes, as each request costs the job and the broker CPU."""
 
 
 class Producers:
-    """A worker's two. Each has one request in flight, and no decision should wait for outcomes.
+    """A worker's two. Each has one request in flight, and a lone decision should wait for nothing.
 
     Only one thread may use them, since polling one runs the reports of all its writers.
     """
 
     def __init__(self, kafka: KafkaSettings, batch_bytes: int) -> None:
         self.prompt = Producer(producer_config(kafka, batch_bytes, linger=0))
-        self.outcomes = Producer(producer_config(kafka, batch_bytes))
+        self.lingering = Producer(producer_config(kafka, batch_bytes))
 
     def close(self) -> None:
         self.prompt.close()
-        self.outcomes.close()
+        self.lingering.close()
 
 
 class PlainWriter(Writer):
@@ -41,8 +43,8 @@ class PlainWriter(Writer):
         super().__init__(settings, partition, ends)
         self._producers, self._delivered = producers, ends[self._topics.decisions]
         self._held: deque[tuple[int, Messages]] = deque()
-        self._next_outcomes = 0.0
-        self._awaited = {producers.prompt: 0, producers.outcomes: 0}
+        self._deciding, self._next_outcomes = producers.prompt, 0.0
+        self._awaited = {producers.prompt: 0, producers.lingering: 0}
         """How many reports each has yet to give."""
         self._failure: str | None = None
 
@@ -51,7 +53,13 @@ class PlainWriter(Writer):
         return bool(self._held) or any(self._awaited.values())
 
     def send(self, output: Output) -> None:
-        self.send_to(self._topics.decisions, output.decisions)
+        if count := len(output.decisions.values):
+            # Two producers could pass each other, so it changes only while none is under way.
+            if self._delivered == self.end(self._topics.decisions):
+                producers = self._producers
+                self._deciding = producers.prompt if count <= _FEW else producers.lingering
+            self._await_delivery(output.decisions.size)
+            self._produce(self._deciding, self._topics.decisions, output.decisions)
         self.send_to(self._topics.dead_letters, output.dead_letters)
         if output.outcomes.values:
             self._await_delivery(output.outcomes.size)
@@ -82,7 +90,7 @@ class PlainWriter(Writer):
             if not any(self._awaited.values()):
                 self._last_delivery = time.monotonic()
             self._next_outcomes = time.monotonic() + _GATHER_SECONDS
-            self._produce(self._producers.outcomes, self._topics.outcomes, self._held.popleft()[1])
+            self._produce(self._producers.lingering, self._topics.outcomes, self._held.popleft()[1])
 
     def _produce(
         self, producer: Producer, topic: str, messages: Messages, partition: int | None = None

@@ -24,7 +24,7 @@ from producers.kafka.topics import ensure_topics
 from tests.support.brokers import free_ports, read_topic
 from tests.support.command import command_line
 from tests.support.engine import event
-from tests.support.jobs import PATIENCE
+from tests.support.jobs import PATIENCE, wait_until
 from tests.support.kafka_proxy import KafkaProxy
 from tests.support.topics import reconfigure
 from tests.support.traffic import tidy_stream
@@ -119,6 +119,28 @@ def test_the_fetch_size_follows_how_far_messages_unpack(size, packed, unpacked, 
     fetch = FetchSize(size)
     fetch.on_statistics(json.dumps({"rx_bytes": packed, "rxmsg_bytes": unpacked}))
     assert fetch.better(behind) == better
+
+
+def test_a_lone_decision_does_not_pass_a_batch_that_must_be_retried(apache_kafka, kafka, topics):
+    ensure_topics(kafka, topics)
+    values, none = [b"%d" % number for number in range(21)], Messages([], [])
+    with closing(KafkaProxy(kafka)) as proxy, closing(Producers(proxy.kafka, 1000)) as producers:
+        settings = Settings(kafka=proxy.kafka, topics=topics)
+        writer = PlainWriter(settings, 0, {topics.decisions: 0}, producers)
+
+        def send(part):
+            writer.send(Output(Messages(["k"] * len(part), part), none, none))
+
+        # So that both producers are connected.
+        for part in (values[:1], values[1:10]):
+            send(part)
+            writer.flush()
+        proxy.fail("Produce", NotLeaderForPartitionError)
+        send(values[10:20])
+        wait_until(lambda: not proxy.pending)
+        send(values[20:])
+        writer.flush()
+    assert [one.value for one in read_topic(kafka, topics.decisions)] == values
 
 
 def test_partitions_that_share_producers_keep_their_own_accounts(apache_kafka, deploy):
