@@ -18,7 +18,7 @@ from producers.messages.times import duration
 _MOST_TIME = 0.04
 """The share of a task's time that checkpoints may take; past that they come less often."""
 _OVERDUE_SECONDS = 1.0
-_LONGEST_REST_SECONDS = 600.0
+LONGEST_REST_SECONDS = 600.0
 """For a partition that has not changed. Alerts take 15 minutes without one for a failure."""
 
 
@@ -63,7 +63,7 @@ class Checkpointer:
     def may_rest(self) -> bool:
         """Whether one that would change nothing can be left out. In a bucket, checkpoints also
         show that the partition has an owner."""
-        return not self._is_lease and time.monotonic() < self._started + _LONGEST_REST_SECONDS
+        return not self._is_lease and time.monotonic() < self._started + LONGEST_REST_SECONDS
 
     def rest(self) -> None:
         self._next_start = time.monotonic() + self._interval

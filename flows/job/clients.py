@@ -4,7 +4,7 @@ from functools import cached_property
 
 from flows.kafka.broker import Broker
 from flows.kafka.inbox import Inbox
-from flows.kafka.plain_writer import Producers
+from flows.kafka.producers import Producers
 
 
 class Clients:
@@ -18,6 +18,10 @@ class Clients:
     def producers(self) -> Producers:
         """Not for partitions that can be fenced, each of which needs its own."""
         return Producers(self.broker.settings.kafka, self.batch_bytes)
+
+    def shrink(self) -> None:
+        if "producers" in vars(self):
+            self.producers.shrink()
 
     def close(self) -> None:
         self.broker.send_commits()

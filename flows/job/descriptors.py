@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from flows.errors import JobError
 from flows.kafka.inbox import MOST_OWN_CLIENTS
+from flows.kafka.producers import MOST_PRODUCERS
 
 _SPARE = 24
 """Kept free for connections that come later, since a client that gets none only falls silent."""
@@ -27,7 +28,8 @@ def open_count() -> int:
 
 def under_load(partitions: int) -> int:
     """About how many more a worker needs on a backlog than while it is idle."""
-    return _LOG_FILES * partitions + _CLIENT * min(2 * partitions, MOST_OWN_CLIENTS)
+    clients = min(2 * partitions, MOST_OWN_CLIENTS) + 2 * min(partitions, MOST_PRODUCERS)
+    return _LOG_FILES * partitions + _CLIENT * clients
 
 
 def check_room(more: int = 0) -> None:

@@ -17,6 +17,8 @@ from flows.state.errors import FencedError
 from flows.state.state import Claim
 from learners.errors import DamageError
 
+_SHRINK_SECONDS = 1.0
+
 Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ class OwnedTasks:
         self.tasks: dict[int, PartitionTask] = {}
         self._claims: dict[int, Claim] = {}
         self._clients = runtime.open_clients()
-        self._news = self._latest_news()
+        self._news, self._next_shrink = self._latest_news(), 0.0
         fewest = None
         for count, number in enumerate(numbers, 1):
             before = descriptors.open_count()
@@ -49,6 +51,9 @@ class OwnedTasks:
         it returns after `seconds`, or as soon as all have finished."""
         inbox, tasks, now = self._clients.inbox, self.tasks, time.monotonic()
         deadline = now + seconds
+        if now >= self._next_shrink:
+            self._next_shrink = now + _SHRINK_SECONDS
+            self._clients.shrink()
         if (news := self._latest_news()) != self._news:
             self._news = news
             inbox.woken.update(tasks)

@@ -31,7 +31,7 @@ from learners.engine.snapshot import EngineSnapshot
 from learners.sharing.exchange import Exchange
 from producers.messages.times import duration
 
-_REPORT_SECONDS, _IDLE_REPORT_SECONDS = 1.0, 30.0
+_REPORT_SECONDS, _IDLE_REPORT_SECONDS = 1.0, 10.0
 _MOST_UNSAVED_REPORTS = 1000
 """Of other partitions, which an idle one would read again after a crash."""
 _SHORT_PAUSE, _LONGER_PAUSE, _SHORT_FOR_SECONDS = 0.001, 0.005, 1.0
@@ -289,6 +289,7 @@ class PartitionTask:
     @property
     def _report_at(self) -> float:
         is_idle = self._is_reported and self._worked_at < self._reported_at
+        is_idle = is_idle and not len(self._merged.events)
         return self._reported_at + (_IDLE_REPORT_SECONDS if is_idle else _REPORT_SECONDS)
 
     @property

@@ -98,8 +98,10 @@ class Inbox:
                 reached.add(feed)
         # Only now: once the client has gone elsewhere, the rest would be out of place.
         for feed in reached:
-            self.woken.add(feed.owner)
             feed.take_stock()
+            # A task that waits for a partition's end is due anyway.
+            if feed.has_news:
+                self.woken.add(feed.owner)
 
     def _concerned(self, topic: str | None, number: int | None) -> list["SharedFeed"]:
         """By an error of a whole topic, or of the client."""
@@ -162,6 +164,10 @@ class SharedFeed(Feed):
     def is_spent(self) -> bool:
         """Whether it is cut off, and has returned all that it had."""
         return self._is_closed and not self._unread
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._unread) or self._is_closed
 
     def has_reached(self, high: int) -> bool:
         if self._unread or not self.is_current:

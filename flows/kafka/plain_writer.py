@@ -1,37 +1,21 @@
 """Writes one partition's output without transactions, with producers that partitions share."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from functools import partial
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from flows.codecs.codec import Messages, Output
 from flows.errors import JobError
-from flows.kafka.config import producer_config
+from flows.kafka.producers import Pool, Producers
 from flows.kafka.writer import Writer, produce_all
 from flows.settings.tree import Settings
-from producers.kafka.settings import KafkaSettings
 
 _FEW = 4
 """Of more decisions, a prompt producer would send the first alone, and the rest a trip later."""
 _GATHER_SECONDS = 0.1
 """Between a partition's outcomes, as each request costs the job and the broker CPU."""
-
-
-class Producers:
-    """A worker's two. Each has one request in flight, and a lone decision should wait for nothing.
-
-    Only one thread may use them, since polling one runs the reports of all its writers.
-    """
-
-    def __init__(self, kafka: KafkaSettings, batch_bytes: int) -> None:
-        self.prompt = Producer(producer_config(kafka, batch_bytes, linger=0))
-        self.lingering = Producer(producer_config(kafka, batch_bytes))
-
-    def close(self) -> None:
-        self.prompt.close()
-        self.lingering.close()
 
 
 class PlainWriter(Writer):
@@ -43,23 +27,22 @@ class PlainWriter(Writer):
         super().__init__(settings, partition, ends)
         self._producers, self._delivered = producers, ends[self._topics.decisions]
         self._held: deque[tuple[int, Messages]] = deque()
-        self._deciding, self._next_outcomes = producers.prompt, 0.0
-        self._awaited = {producers.prompt: 0, producers.lingering: 0}
-        """How many reports each has yet to give."""
+        self._next_outcomes = 0.0
+        self._carriers: dict[str, Producer] = {}
+        """By topic with undelivered messages, their producer. Another could pass it."""
+        self._awaited = Counter[str]()
+        """By topic, how many reports have yet to come."""
         self._failure: str | None = None
 
     @property
     def busy(self) -> bool:
-        return bool(self._held) or any(self._awaited.values())
+        return bool(self._held or self._carriers)
 
     def send(self, output: Output) -> None:
         if count := len(output.decisions.values):
-            # Two producers could pass each other, so it changes only while none is under way.
-            if self._delivered == self.end(self._topics.decisions):
-                producers = self._producers
-                self._deciding = producers.prompt if count <= _FEW else producers.lingering
+            pool = self._producers.prompt if count <= _FEW else self._producers.lingering
             self._await_delivery(output.decisions.size)
-            self._produce(self._deciding, self._topics.decisions, output.decisions)
+            self._produce(pool, self._topics.decisions, output.decisions)
         self.send_to(self._topics.dead_letters, output.dead_letters)
         if output.outcomes.values:
             self._await_delivery(output.outcomes.size)
@@ -74,8 +57,8 @@ class PlainWriter(Writer):
         if seconds:
             self._release_outcomes()
         try:
-            for producer, awaited in self._awaited.items():
-                if awaited:
+            for topic in list(self._carriers):
+                if (producer := self._carriers.get(topic)) is not None:
                     producer.poll(seconds)
         except KafkaException as error:
             self._fail("the output topics", error.args[0])
@@ -87,21 +70,23 @@ class PlainWriter(Writer):
 
     def _release_outcomes(self) -> None:
         while self._held and self._held[0][0] <= self._delivered:
-            if not any(self._awaited.values()):
+            if not self._carriers:
                 self._last_delivery = time.monotonic()
             self._next_outcomes = time.monotonic() + _GATHER_SECONDS
             self._produce(self._producers.lingering, self._topics.outcomes, self._held.popleft()[1])
 
     def _produce(
-        self, producer: Producer, topic: str, messages: Messages, partition: int | None = None
+        self, pool: Pool, topic: str, messages: Messages, partition: int | None = None
     ) -> None:
         last, partition = None, self._partition if partition is None else partition
         if topic in self._ends:
             self._ends[topic] += len(messages.values)
             last = self._ends[topic] - 1
-        report = partial(self._on_delivery, producer, topic, last, messages.size)
-        self._awaited[producer] += 1
+        report = partial(self._on_delivery, topic, last, messages.size)
         try:
+            if (producer := self._carriers.get(topic)) is None:
+                producer = self._carriers[topic] = pool.least_busy()
+            self._awaited[topic] += 1
             produce_all(producer, topic, partition, self._recoded(topic, messages), report)
         except KafkaException as error:
             self._fail(topic, error.args[0])
@@ -109,7 +94,6 @@ class PlainWriter(Writer):
 
     def _on_delivery(
         self,
-        producer: Producer,
         topic: str,
         expected: int | None,
         size: int,
@@ -118,7 +102,9 @@ class PlainWriter(Writer):
     ) -> None:
         self._last_delivery, offset = time.monotonic(), message.offset()
         self._undelivered_bytes -= size
-        self._awaited[producer] -= 1
+        self._awaited[topic] -= 1
+        if not self._awaited[topic]:
+            del self._carriers[topic]
         if error:
             self._fail(topic, error)
         # A retry that the broker already had is acknowledged without an offset.

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from flows.codecs import attachments
+from flows.job.checkpointer import LONGEST_REST_SECONDS
 from flows.kafka.consumer import Partition
 from flows.kafka.topic_reader import TopicReader
 from flows.messages import DEAD_LETTER_BYTES
@@ -104,6 +105,9 @@ def _retention_faults(
     if topic not in (topics.events, *settings.label_topics, *own):
         return
     needed = duration(job.checkpoint_interval) + duration(job.broker_patience)
+    if topic == topics.control_name:
+        # It goes on while an idle partition's checkpoint rests.
+        needed += int(1000 * LONGEST_REST_SECONDS)
     advice = f"set retention.ms={max(needed, _OUTAGE)} or more"
     if _UNLIMITED < kept < needed:
         fault = f"too short for recovery, which can reach back {span(needed)} without any downtime"

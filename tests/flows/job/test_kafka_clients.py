@@ -11,11 +11,14 @@ from contextlib import closing
 import pytest
 from confluent_kafka import Producer
 from kafka.errors import NotLeaderForPartitionError, RequestTimedOutError
+from msgspec.structs import replace
 
 from flows.codecs.codec import Messages, Output
 from flows.errors import JobError
+from flows.kafka import producers as pools
 from flows.kafka.fetch_size import LARGEST, SMALLEST, FetchSize
-from flows.kafka.plain_writer import PlainWriter, Producers
+from flows.kafka.plain_writer import PlainWriter
+from flows.kafka.producers import Producers
 from flows.kafka.reader import Reader
 from flows.settings.tree import Settings
 from flows.state.folder import StateFolder
@@ -157,6 +160,34 @@ def test_partitions_that_share_producers_keep_their_own_accounts(apache_kafka, d
         with pytest.raises(JobError, match="something else writes to partition 1"):
             second.flush()
     assert job.ends("outcomes") == [1, 0]
+
+
+def test_a_pool_grows_while_its_producers_are_busy_and_shrinks_afterwards(
+    apache_kafka, deploy, monkeypatch
+):
+    job, one, none = deploy(2), Messages(["k"], [b"{}"]), Messages([], [])
+    monkeypatch.setattr(pools, "_CONNECTING_SECONDS", 0)
+    with closing(KafkaProxy(job.kafka)) as proxy:
+        settings, ends = Settings(kafka=proxy.kafka, topics=job.topics), {job.topics.decisions: 0}
+        # A batch that must be retried waits this long.
+        slow = replace(
+            proxy.kafka, properties={"retry.backoff.ms": 1000, "retry.backoff.max.ms": 1000}
+        )
+        with closing(Producers(slow, 1000)) as producers:
+            first, second = (PlainWriter(settings, n, ends, producers) for n in range(2))
+            proxy.fail("Produce", NotLeaderForPartitionError)
+            first.send(Output(one, none, none))
+            wait_until(lambda: not proxy.pending)
+            carrier = producers.prompt.least_busy()
+            assert len(producers.prompt) == 2
+            assert producers.prompt.least_busy() is not carrier
+            second.send(Output(one, none, none))
+            second.flush()
+            first.flush()
+            monkeypatch.setattr(pools, "_UNUSED_SECONDS", 0)
+            producers.shrink()
+            assert len(producers.prompt) == 1
+    assert job.ends("decisions") == [1, 1]
 
 
 @pytest.mark.slow
