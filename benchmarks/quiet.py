@@ -17,7 +17,8 @@ from producers.messages.times import duration
 
 RATE = 100
 _CHECKPOINT_SECONDS = duration(JobSettings().checkpoint_interval) / 1000
-_SETTLING = 2
+_SETTLING = 7
+"""Seconds for what fell due in the pause, and for the partitions to stop answering each other."""
 
 
 def trickle(stage, turns=4, seconds=1.5):

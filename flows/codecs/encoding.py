@@ -24,7 +24,9 @@ _STATUSES = np.array(["labelled", "corrected", "retracted", "assumed"], object)
 
 def _where(present: Bools, values: Array) -> Iterable[Any]:
     """An optional field."""
-    return np.where(present, values, None).tolist() if present.any() else repeat(None)  # type: ignore[call-overload]
+    if not np.count_nonzero(present):
+        return repeat(None)
+    return np.where(present, values, None).tolist()  # type: ignore[call-overload, no-any-return]
 
 
 def _objects(names: Sequence[str], rows: Floats | None) -> Iterable[dict[str, float] | None]:
