@@ -14,13 +14,13 @@ def test_a_flood_of_unknown_ids_evicts_no_decision_and_stays_bounded(tmp_path, m
     monkeypatch.setattr(log, "SEGMENT_BYTES", 4096)
     harness = Harness(tmp_path, learner=THRESHOLD, ledger={"max_entries": 100} | more)
     harness.play([event(n) for n in range(90)])
-    largest, make_room = [0], journal.JournaledQueue._make_room
+    largest, make_room = [0], journal.JournaledQueue._compact
 
     def measured(queue, wanted):
         make_room(queue, wanted)
         largest.append(len(queue.entries))
 
-    monkeypatch.setattr(journal.JournaledQueue, "_make_room", measured)
+    monkeypatch.setattr(journal.JournaledQueue, "_compact", measured)
     for start in range(0, 20_000, 2000):
         flood = [label(f"x{n}", 1) for n in range(start, start + 2000)]
         harness.play(flood, range(0, 2000, 200)).restart()
