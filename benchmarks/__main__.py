@@ -4,7 +4,6 @@ import argparse
 import subprocess
 import sys
 import time
-from importlib.util import find_spec
 
 from benchmarks import cores, job, latency, quiet
 from benchmarks.stage import open_stage
@@ -17,9 +16,8 @@ def heading(name):
 
 
 def run_apart(name, *arguments):
-    if find_spec(module := f"benchmarks.{name}"):
-        heading(name)
-        subprocess.run([sys.executable, "-m", module, *arguments], check=True)
+    heading(name)
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}", *arguments], check=True)
 
 
 def main():
