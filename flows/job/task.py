@@ -268,11 +268,9 @@ class PartitionTask:
     def _next_turn(self, now: float) -> float:
         """An idle partition has only its progress to commit."""
         checkpoints, mailbox, relay = self._checkpoints, self._source.mailbox, self._relay
-        times = [
-            self._progress.due_at,
-            self._report_at,
-            self._peers.due_at if self._peers else math.inf,
-        ]
+        times = [self._progress.due_at, self._peers.due_at if self._peers else math.inf]
+        if not self._is_idle:
+            times.append(self._report_at)
         if not self._merged.exhausted:
             times.append(self._order.rests_until or now)
         if (mailbox and mailbox.misses_some) or (relay and not relay.is_idle):
@@ -287,10 +285,14 @@ class PartitionTask:
         return max(min(times), now + pause)
 
     @property
+    def _is_idle(self) -> bool:
+        """Since its last report, which so stays true."""
+        is_quiet = self._worked_at < self._reported_at and not len(self._merged.events)
+        return self._is_reported and is_quiet
+
+    @property
     def _report_at(self) -> float:
-        is_idle = self._is_reported and self._worked_at < self._reported_at
-        is_idle = is_idle and not len(self._merged.events)
-        return self._reported_at + (_IDLE_REPORT_SECONDS if is_idle else _REPORT_SECONDS)
+        return self._reported_at + (_IDLE_REPORT_SECONDS if self._is_idle else _REPORT_SECONDS)
 
     @property
     def _is_saved(self) -> bool:
