@@ -148,7 +148,7 @@ class Processor:
         decided, settled = self._short_path.event(event, scores)
         control = exchange.seen if (exchange := self.engine.exchange) else None
         decision = self.codec.encode_decision(event, decided, (offset, label_offset, control))
-        self._losses.note_keys([], self.engine.keys, self.engine.counters["keys_dropped"] > 0)
+        self._note_keys([], 0)
         return decision, self._outcomes(settled) if settled else NO_MESSAGES
 
     def process_label(self, label: Label) -> Messages:

@@ -233,6 +233,6 @@ class LocalPartition:
         columns: Timed,
         rejections: dict[int, Rejection] | None = None,
     ) -> Decoded[Timed]:
-        first = getattr(self._position, topic)
+        first = self._position.offsets[topic]
         offsets = np.arange(first, first + len(values))
         return Decoded(topic, offsets, values, lambda row: None, columns, rejections or {})
